@@ -1,0 +1,26 @@
+//! Prints every figure of `docs/performance.md`, each against a baseline measured in the same run.
+//!
+//! `cargo bench --all-features -- WORD` runs only the areas whose names contain WORD.
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+mod report;
+
+use report::Report;
+
+type Area = (&'static str, fn(&mut Report));
+
+const AREAS: &[Area] = &[
+    // One line for each area.
+];
+
+fn main() {
+    report::act_as_probe();
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let mut report = Report::new();
+    for (name, figures) in AREAS {
+        if words.is_empty() || words.iter().any(|word| name.contains(word)) {
+            figures(&mut report);
+        }
+    }
+}

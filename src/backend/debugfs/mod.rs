@@ -1,0 +1,1 @@
+//! Any wave on a GPU, through debugfs.

@@ -1,0 +1,1 @@
+//! Waves from the files of a bug report.

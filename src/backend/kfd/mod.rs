@@ -1,0 +1,1 @@
+//! A ROCm process's waves, through KFD.

@@ -1,0 +1,119 @@
+//! The command line: argument parsing and wiring, one file for each command.
+
+mod attach;
+mod capture;
+mod demo;
+mod disasm;
+mod doctor;
+mod dump;
+mod regs;
+mod run;
+mod serve;
+mod trace;
+mod triage;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::model::{Error, printable};
+
+const EXAMPLES: &str = "\
+Examples:
+  wavestub demo
+  wavestub run saxpy.hsaco --grid 8 --block 128 --arg file:y.bin --arg file:x.bin --arg f32:2 --arg u32:1000 --gdb
+  wavestub triage umr_waves.log dmesg.txt
+  wavestub attach --lldb -- ./my_hip_program
+
+Exit status: 0 done; 1 the kernel faulted, deadlocked or failed a check; 2 bad usage or input;
+3 the device or system refused.";
+
+/// Debug AMD GPU waves with stock gdb and lldb: on a simulator, in a dump, or on a live GPU.
+#[derive(Parser)]
+#[command(name = "wavestub", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Debug a built-in kernel that has a bug, on the simulator
+    Demo(demo::Args),
+    /// Launch a kernel on the simulator, stopped at its entry, and serve it
+    Run(run::Args),
+    /// Serve the waves of dumps, snapshots or cores
+    Dump(dump::Args),
+    /// Serve the waves of a live GPU
+    Attach(attach::Args),
+    /// Halt a live GPU, save a snapshot and resume
+    Capture(capture::Args),
+    /// Say on one screen what went wrong
+    Triage(triage::Args),
+    /// Say which live routes this machine allows, and how to enable the others
+    Doctor(doctor::Args),
+    /// Disassemble a code object
+    Disasm(disasm::Args),
+    /// Decode, encode and list hardware registers
+    Regs(regs::Args),
+    /// Decode an SQ thread trace
+    Trace(trace::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+/// Runs the `wavestub` command. The first argument is the program's name.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+        }
+    };
+    let _ = env_logger::Builder::from_env(env_logger::Env::new().filter_or("WAVESTUB_LOG", "warn"))
+        .format(|out, record| {
+            let level = if record.level() == log::Level::Warn { "warning" } else { record.level().as_str() };
+            writeln!(out, "wavestub: {}: {}", level.to_lowercase(), record.args())
+        })
+        .try_init();
+    dispatch(cli.command).unwrap_or_else(|error| report(&error))
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    let mut page = Vec::new();
+    match command {
+        Command::Demo(args) => return demo::run(args),
+        Command::Run(args) => return run::run(args),
+        Command::Dump(args) => return dump::run(args),
+        Command::Attach(args) => return attach::run(args),
+        Command::Capture(args) => return capture::run(args),
+        Command::Triage(args) => return triage::run(args),
+        Command::Doctor(args) => return doctor::run(args),
+        Command::Disasm(args) => return disasm::run(args),
+        Command::Regs(args) => return regs::run(args),
+        Command::Trace(args) => return trace::run(args),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "wavestub", &mut page)
+        }
+        Command::Man => clap_mangen::Man::new(Cli::command()).render(&mut page)?,
+    }
+    std::io::stdout().write_all(&page)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints an error as one line and picks its exit status.
+fn report(error: &anyhow::Error) -> ExitCode {
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("wavestub: {}", printable(&format!("{error:#}")));
+    ExitCode::from(match error.downcast_ref() {
+        Some(Error::System(_) | Error::Refused(_) | Error::Gone(_)) => 3,
+        Some(Error::Input(_)) | None => 2,
+    })
+}

@@ -1,0 +1,1 @@
+//! AMDGPU code objects rewritten as ELF files that stock debuggers read.

@@ -1,0 +1,1 @@
+//! GPUVM page tables.

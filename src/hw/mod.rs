@@ -1,0 +1,7 @@
+//! Layouts that the hardware and its drivers fix, as pure codecs.
+
+pub mod cwsr;
+pub mod gpuvm;
+pub mod sqtt;
+pub mod trap;
+pub mod wave_record;

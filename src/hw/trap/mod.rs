@@ -1,0 +1,1 @@
+//! The trap handler's ABI, and why a wave stopped.

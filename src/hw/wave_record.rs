@@ -1,0 +1,1 @@
+//! What a wave's SQ_WAVE registers say about it.

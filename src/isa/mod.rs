@@ -1,0 +1,1 @@
+//! Bytes to instructions to text. No I/O.

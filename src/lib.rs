@@ -1,0 +1,46 @@
+//! A GDB remote-protocol stub for AMD GPU shader waves.
+//!
+//! The product is the `wavestub` command; this library exports only its entry point.
+#![allow(dead_code, unused_imports)]
+
+// A module uses only those declared above it. `tests/layers.rs` reads the order from here.
+mod model;
+
+mod regdb;
+
+mod chip;
+
+mod isa;
+
+mod object;
+
+mod gpu;
+
+mod hw;
+
+mod sys;
+
+mod backend;
+
+#[cfg(any(test, feature = "fake-driver"))]
+mod fake;
+
+mod unwind;
+
+mod dwarf;
+
+mod view;
+
+mod trace;
+
+mod triage;
+
+mod control;
+
+mod monitor;
+
+mod rsp;
+
+mod cli;
+
+pub use cli::run;

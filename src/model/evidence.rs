@@ -1,0 +1,29 @@
+//! What a bug report says beside its waves.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Nothing in the report tells the generation, so `Inspect::chip` is only a default.
+    pub chip_unknown: bool,
+    /// The most trustworthy comes first.
+    pub faults: Vec<PageFault>,
+    /// Instructions known only as text, by GPUVM address.
+    pub listing: BTreeMap<u64, String>,
+    /// Other things worth showing, such as the process or the ring that timed out.
+    pub facts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// A GPUVM fault as the kernel or a runtime logged it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PageFault {
+    pub address: u64,
+    pub vmid: Option<u8>,
+    /// `VM_L2_PROTECTION_FAULT_STATUS`.
+    pub status: Option<u32>,
+    /// The block that asked, such as `TCP` or `SQC (data)`.
+    pub client: Option<String>,
+}

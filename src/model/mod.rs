@@ -1,0 +1,19 @@
+//! Plain values that every other module shares.
+
+mod address;
+mod error;
+mod evidence;
+mod program;
+mod register;
+mod stop;
+mod text;
+mod wave;
+
+pub use address::{Address, Space, Watch, WatchKind, canonical};
+pub use error::{Error, Result};
+pub use evidence::*;
+pub use program::{Dispatch, LoadedCode, Region, RegionKind};
+pub use register::{HwReg, Lanes, Scalar, Vector};
+pub use stop::{Event, Reason, Stop};
+pub use text::{lane_ranges, lanes_in, parse_number, printable};
+pub use wave::{Focus, Slot, WaveId, WaveInfo};

@@ -1,0 +1,45 @@
+//! What is loaded and running on a GPU.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A code object and where it was loaded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadedCode {
+    /// For people only: never a path to open.
+    pub name: String,
+    /// GPUVM address minus ELF address.
+    pub load_bias: u64,
+    pub elf: Arc<[u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RegionKind {
+    /// Instructions, with or without a code object.
+    Code,
+    /// The buffer of the kernel argument with this index.
+    Argument(u32),
+    Data,
+}
+
+/// A range of GPUVM that is known to be readable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Region {
+    pub name: String,
+    pub range: Range<u64>,
+    pub kind: RegionKind,
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub id: u64,
+    pub kernel: Option<String>,
+    pub entry: Option<u64>,
+    pub kernarg: Option<u64>,
+    /// Workgroups, and work-items in each.
+    pub grid: Option<[u32; 3]>,
+    pub block: Option<[u32; 3]>,
+}

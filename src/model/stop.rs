@@ -1,0 +1,90 @@
+//! Why waves stop, and what else a running target reports.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, WaveId};
+
+/// Ordered from the least suspicious to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Reason {
+    /// One instruction has run.
+    Step,
+    /// The wave ran `Execute::breakpoint_word`. Its PC is back on that word.
+    Breakpoint,
+    /// The wave accessed watched memory. Its PC is past the access.
+    Watch,
+    /// `s_trap 3`, or a trap with no other meaning. Its PC is past the trap.
+    DebugTrap,
+    /// No wave can ever move again.
+    Deadlock,
+    /// A `--check` finding. Its PC is on the guilty instruction, which runs if the wave is resumed.
+    Check,
+    /// `s_trap 2`.
+    Assert,
+    FloatException,
+    IllegalInstruction,
+    MemoryViolation,
+}
+
+impl Reason {
+    /// Whether the program is at fault, as opposed to the debugger having asked for the stop.
+    pub fn is_fault(self) -> bool {
+        self >= Self::Deadlock
+    }
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::Step => "step",
+            Self::Breakpoint => "breakpoint",
+            Self::Watch => "watchpoint",
+            Self::DebugTrap => "debug trap",
+            Self::Deadlock => "deadlock",
+            Self::Check => "check failed",
+            Self::Assert => "assert trap",
+            Self::FloatException => "float exception",
+            Self::IllegalInstruction => "illegal instruction",
+            Self::MemoryViolation => "memory violation",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    pub reason: Reason,
+    /// The rest of the sentence for the user, naming lanes, address or bytes. May be empty.
+    pub detail: String,
+    /// The guilty instruction, where the source knows it for certain.
+    pub instruction: Option<u64>,
+    /// The lanes that are to blame; 0 if unknown.
+    pub lanes: u64,
+    /// What the first of those lanes accessed. For `Watch`, an address inside the watched range.
+    pub address: Option<Address>,
+}
+
+impl From<Reason> for Stop {
+    fn from(reason: Reason) -> Self {
+        Self { reason, detail: String::new(), instruction: None, lanes: 0, address: None }
+    }
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.reason.title())?;
+        if self.detail.is_empty() { Ok(()) } else { write!(f, ": {}", self.detail) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Stopped(WaveId, Stop),
+    /// The plan's stepped wave, or a wave of `Run::Only`, has ended. Other waves end silently.
+    Ended(WaveId),
+    /// Every wave that the plan lets run waits for one that it holds. A back end that cannot tell says nothing.
+    Stalled,
+    /// `Inspect::code_objects` has changed, and none of the new code has run yet.
+    CodeChanged,
+    /// The kernel or the process has ended, with this status.
+    Exited(u8),
+}

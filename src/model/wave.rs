@@ -1,0 +1,116 @@
+//! A wave's identity and shape.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Stop;
+
+/// Rises from 1 and is never reused, unlike a hardware slot. Below 2^24.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WaveId(pub u32);
+
+/// One lane of one wave: what source-level variables are shown for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Focus {
+    pub wave: WaveId,
+    pub lane: u8,
+}
+
+/// Where a wave sits in the chip.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Slot {
+    pub se: u8,
+    /// SH, or SA where there are WGPs.
+    pub array: u8,
+    /// CU, or WGP.
+    pub unit: u8,
+    pub simd: u8,
+    pub wave: u8,
+    pub has_wgps: bool,
+}
+
+impl fmt::Display for Slot {
+    /// As umr prints it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (array, unit) = if self.has_wgps { ("sa", "wgp") } else { ("sh", "cu") };
+        write!(
+            f,
+            "se{}.{array}{}.{unit}{}.simd{}.wave{}",
+            self.se, self.array, self.unit, self.simd, self.wave
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WaveInfo {
+    pub id: WaveId,
+    /// 32 or 64.
+    pub lanes: u8,
+    pub slot: Option<Slot>,
+    pub vmid: Option<u8>,
+    /// The `id` of its `Dispatch`.
+    pub dispatch: Option<u64>,
+    pub workgroup: Option<[u32; 3]>,
+    /// Its index within the workgroup.
+    pub index: Option<u32>,
+    /// What its source calls it, such as `wave_7124`, where that is all there is to go by.
+    pub label: Option<String>,
+    /// How many VGPRs and AGPRs may be readable.
+    pub vgprs: u16,
+    pub agprs: u16,
+    /// How much LDS, and how much scratch for each lane, may be readable.
+    pub lds_bytes: u32,
+    pub private_bytes: u32,
+    /// False if it ran while it was read, so that its registers may be of different moments.
+    pub halted: bool,
+    /// It has arrived at a barrier, its PC is past that instruction, and it waits for its workgroup.
+    pub in_barrier: bool,
+    /// Why it stopped by itself, if it did.
+    pub stop: Option<Stop>,
+}
+
+impl WaveInfo {
+    /// A halted wave of which nothing else is known.
+    pub fn new(id: WaveId, lanes: u8) -> Self {
+        Self {
+            id,
+            lanes,
+            slot: None,
+            vmid: None,
+            dispatch: None,
+            workgroup: None,
+            index: None,
+            label: None,
+            vgprs: 0,
+            agprs: 0,
+            lds_bytes: 0,
+            private_bytes: 0,
+            halted: true,
+            in_barrier: false,
+            stop: None,
+        }
+    }
+
+    /// One bit for each lane that the wave has.
+    pub fn lane_mask(&self) -> u64 {
+        u64::MAX >> (64 - self.lanes)
+    }
+
+    pub fn shares_workgroup_with(&self, other: &Self) -> bool {
+        self.workgroup.is_some() && (self.dispatch, self.workgroup) == (other.dispatch, other.workgroup)
+    }
+}
+
+impl fmt::Display for WaveInfo {
+    /// The thread's name. The workgroup and index are spelled as in ROCgdb.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("AMDGPU Wave ")?;
+        match (self.workgroup.zip(self.index), self.slot, &self.label) {
+            (Some(([x, y, z], index)), ..) => write!(f, "({x},{y},{z})/{index}"),
+            (_, Some(slot), _) => write!(f, "{slot}"),
+            (.., Some(label)) => f.write_str(&super::printable(label)),
+            _ => write!(f, "{}", self.id.0),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Code objects, their containers, kernels, symbols and source lines.

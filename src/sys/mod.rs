@@ -1,0 +1,1 @@
+//! The one seam at the system calls.

@@ -1,0 +1,1 @@
+//! SQ thread trace.

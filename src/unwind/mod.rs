@@ -1,0 +1,1 @@
+//! Call stacks, worked out from the code and a wave's state.
