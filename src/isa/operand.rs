@@ -1,0 +1,142 @@
+//! What an instruction reads and writes.
+
+use serde::Deserialize;
+
+/// What an operand is for. The same operation has the same roles in every encoding and generation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// The result: of an ALU, a comparison (VCC in the short form; none for `v_cmpx` from gfx10 on), a load, or
+    /// an atomic that returns. Where a buffer or scalar atomic returns, it overlaps `Data`.
+    Dst,
+    /// A second result, a lane mask: the carry of `v_add_co_u32` and `v_mad_u64_u32`, `v_div_scale`'s flag.
+    Carry,
+    /// ALU inputs, in the order of the three-operand form. So `Src2` is the lane mask of `v_cndmask_b32`, a
+    /// carry in, and the addend of `v_fmac` and `v_dot2c` (a hidden copy of `Dst`); the constant of `v_fmamk` is
+    /// `Src1`, that of `v_fmaak` `Src2`. The register that `s_cmpk`, `s_setreg` and `s_setpc` read is `Src0`, as
+    /// is the constant of `s_setreg_imm32_b32`. SOPK's and SOPP's 16 bits are `Field::Simm16`.
+    Src0,
+    Src1,
+    Src2,
+    /// Exports only.
+    Src3,
+    /// The VGPRs of an address, an index or an offset; absent if `off`. An image instruction may have several.
+    Address,
+    /// The SGPRs of a base address: SMEM's `sbase` (a descriptor for `s_buffer_*`), or `saddr`; absent if `off`.
+    Base,
+    /// A buffer's or an image's descriptor.
+    Resource,
+    Sampler,
+    /// A scalar byte offset.
+    Offset,
+    /// What a store or an atomic writes to memory.
+    Data,
+    /// The second data operand of an LDS instruction.
+    Data1,
+}
+
+/// How an ALU reads a constant in this place. Operands that take no constant are `B32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Type {
+    /// 32-bit integers and floats read constants alike.
+    B32,
+    I16,
+    F16,
+    Bf16,
+    /// Two halves in a dword.
+    PkI16,
+    PkF16,
+    PkBf16,
+    I64,
+    F64,
+    /// One bit for each lane: a dword in wave32, two in wave64.
+    Mask,
+}
+
+/// A scalar register or value with a name of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Special {
+    VccLo,
+    VccHi,
+    ExecLo,
+    ExecHi,
+    FlatScratchLo,
+    FlatScratchHi,
+    XnackMaskLo,
+    XnackMaskHi,
+    TbaLo,
+    TbaHi,
+    TmaLo,
+    TmaHi,
+    M0,
+    /// Reads as zero and drops writes.
+    Null,
+    SrcSharedBase,
+    SrcSharedLimit,
+    SrcPrivateBase,
+    SrcPrivateLimit,
+    SrcPopsExitingWaveId,
+    SrcVccz,
+    SrcExecz,
+    SrcScc,
+    SrcLdsDirect,
+}
+
+/// Where an operand is. A register is the first of `Operand::dwords`: `vcc` is `VccLo` with two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Sgpr(u8),
+    Ttmp(u8),
+    Special(Special),
+    Vgpr(u8),
+    Agpr(u8),
+    /// An inline constant, -16 to 64.
+    Integer(i8),
+    /// An inline constant: ±0.5, ±1, ±2, ±4 or 1/2π.
+    Float(f64),
+    /// The dword after the instruction.
+    Literal(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operand {
+    pub role: Role,
+    pub place: Place,
+    pub dwords: u8,
+    pub ty: Type,
+    /// Applied after `abs`. In packed maths, to the low half only.
+    pub neg: bool,
+    pub abs: bool,
+    /// Packed maths: negate the high half.
+    pub neg_hi: bool,
+    /// SDWA: sign-extend the selected part.
+    pub sext: bool,
+    /// `op_sel`, or a 16-bit register's `.h`: a 16-bit operand, or the low half of a packed one, is bits 31:16.
+    pub high: bool,
+    /// `op_sel_hi`: the high half of a packed operand is bits 31:16. For `v_fma_mix`, the operand is an f16.
+    pub high_hi: bool,
+}
+
+impl Operand {
+    pub fn is_written(&self) -> bool {
+        matches!(self.role, Role::Dst | Role::Carry)
+    }
+
+    /// The bits of a constant, as wide as `ty` and before any modifier. `None` for a register.
+    pub fn constant(&self) -> Option<u64> {
+        let wide = matches!(self.ty, Type::I64 | Type::F64) || self.ty == Type::Mask && self.dwords == 2;
+        Some(match (self.place, self.ty) {
+            (Place::Integer(value), _) if wide => i64::from(value) as u64,
+            (Place::Integer(value), _) => u64::from(i32::from(value) as u32),
+            (Place::Float(value), _) if wide => value.to_bits(),
+            (Place::Float(value), Type::F16 | Type::PkF16) => half::f16::from_f64(value).to_bits().into(),
+            (Place::Float(value), Type::Bf16 | Type::PkBf16) => ((value as f32).to_bits() >> 16).into(),
+            (Place::Float(value), _) => (value as f32).to_bits().into(),
+            (Place::Literal(value), Type::F64) => u64::from(value) << 32,
+            (Place::Literal(value), _) => value.into(),
+            _ => return None,
+        })
+    }
+}
