@@ -1,1 +1,4 @@
 //! The simulator.
+
+pub mod exec;
+pub mod wave;

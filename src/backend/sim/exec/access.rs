@@ -1,0 +1,63 @@
+//! What instructions ask of memory.
+
+/// Where generic (flat) addresses reach LDS and scratch, as KFD lays them out. Each aperture is 4 GiB.
+pub const SHARED_APERTURE: u64 = 0x0001_0000_0000_0000;
+pub const PRIVATE_APERTURE: u64 = 0x0002_0000_0000_0000;
+
+/// The memories that one wave can reach. Scratch is part of GPUVM.
+pub trait Memory {
+    /// The bytes from a 48-bit `address` on, as far as they are contiguous in the host; `None` if unmapped.
+    fn readable(&self, address: u64) -> Option<&[u8]>;
+    /// The same, or `None` if waves may not write there. May be called for a store that then faults elsewhere.
+    fn writable(&mut self, address: u64) -> Option<&mut [u8]>;
+    /// The workgroup's LDS. Beyond its end loads give zero and stores are dropped, as on hardware.
+    fn lds(&self) -> &[u8];
+    fn lds_mut(&mut self) -> &mut [u8];
+    /// For `s_memtime` and its like. It must never fall, and must repeat when a run is replayed.
+    fn clock(&self) -> u64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Segment {
+    Global,
+    Lds,
+    /// Addresses are offsets into each lane's scratch, for a wave whose scratch starts at `base` in GPUVM.
+    Private {
+        base: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+    Atomic,
+}
+
+/// One run of bytes for each of some lanes. A scalar instruction's access is given as lane 0's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub segment: Segment,
+    pub direction: Direction,
+    pub scalar: bool,
+    /// Without the lanes that a buffer descriptor's range check has dropped.
+    pub lanes: u64,
+    pub bytes: u32,
+    pub addresses: [u64; 64],
+}
+
+/// Where a byte of a lane's scratch is, from the wave's base: lanes are interleaved dword by dword.
+pub fn swizzle(offset: u64, lane: u8, lanes: u8) -> u64 {
+    (offset / 4 * u64::from(lanes) + u64::from(lane)) * 4 + offset % 4
+}
+
+/// An access to GPUVM that is not mapped for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub segment: Segment,
+    pub direction: Direction,
+    /// The lanes whose addresses are bad; 0 for a scalar instruction.
+    pub lanes: u64,
+    /// What the first of them accessed, within `segment`.
+    pub address: u64,
+}
