@@ -1,4 +1,5 @@
 //! The simulator.
 
 pub mod exec;
+pub mod memory;
 pub mod wave;
