@@ -1,0 +1,238 @@
+//! Finds the code objects in a file, and picks the one that the user means.
+//!
+//! Offload bundles, host programs and libraries all hold their code objects whole, so one search for ELF
+//! headers serves them all. Only a compressed bundle (CCOB) has to be unpacked first.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use memchr::memmem;
+use memmap2::Mmap;
+use object::LittleEndian as LE;
+use object::elf::{ELFMAG, EM_AMDGPU, FileHeader64};
+use object::read::elf::{FileHeader, SectionHeader};
+
+use super::code_object::damaged;
+use super::target::Wanted;
+use super::{CodeObject, Kernel, Setting, Target, demangle};
+use crate::model::{Error, Result, printable};
+
+const MAX_UNPACKED_BYTES: u64 = 2 << 30;
+/// How many names an error message lists.
+const LISTED: usize = 12;
+
+/// The file's code objects for one target, in the file's order. `gfx` may be `None` if it has only one GPU.
+pub fn open(path: &Path, gfx: Option<&str>) -> Result<Vec<CodeObject>> {
+    let bytes = map(path).map_err(|error| {
+        Error::Input(format!("cannot read {}: {error}; check the path", printable(&path.to_string_lossy())))
+    })?;
+    extract(&bytes, gfx).map_err(|error| in_file(path, error))
+}
+
+/// One kernel and its code object. A C++ kernel goes by its symbol, its full signature or its bare name.
+pub fn open_kernel(path: &Path, gfx: Option<&str>, name: Option<&str>) -> Result<(CodeObject, Kernel)> {
+    let mut objects = open(path, gfx)?;
+    let (index, kernel) = choose_kernel(&objects, name).map_err(|error| in_file(path, error))?;
+    Ok((objects.swap_remove(index), kernel))
+}
+
+fn in_file(path: &Path, error: Error) -> Error {
+    Error::Input(format!("{}: {error}", printable(&path.to_string_lossy())))
+}
+
+fn map(path: &Path) -> std::io::Result<Mmap> {
+    if !path.metadata()?.is_file() {
+        return Err(std::io::Error::other("it is not a regular file"));
+    }
+    #[allow(unsafe_code)]
+    // SAFETY: the map is read-only and short-lived, and what we keep is copied before it is parsed.
+    unsafe {
+        Mmap::map(&File::open(path)?)
+    }
+}
+
+/// `open`, for a file's contents.
+pub fn extract(bytes: &[u8], gfx: Option<&str>) -> Result<Vec<CodeObject>> {
+    let mut search = Search { wanted: gfx.map(Wanted::parse).transpose()?, ..Search::default() };
+    search.plain(bytes);
+    search.compressed(bytes);
+    let Search { wanted, seen, mut found, problem } = search;
+    if seen.is_empty() {
+        return Err(problem.unwrap_or_else(|| {
+            Error::Input(
+                "it holds no AMD GPU code: pass a code object, an offload bundle or a HIP program".into(),
+            )
+        }));
+    }
+    let chips: BTreeSet<_> = seen.iter().map(|id| id.split(':').next()).collect();
+    if wanted.is_none() && chips.len() > 1 {
+        return Err(Error::Input(format!(
+            "it holds code for {}: choose one with --gfx",
+            list(&seen, usize::MAX)
+        )));
+    }
+    // A chip's own code comes before generic code, and xnack- before xnack+, as on a default system.
+    let rank = |target: &Target| {
+        let settings = [target.xnack, target.sramecc].map(|setting| (setting < Setting::Off, setting));
+        (target.chip.name.ends_with("-generic"), settings)
+    };
+    let Some(best) = found.iter().map(|(target, _)| *target).min_by_key(rank) else {
+        let (gfx, seen) = (printable(gfx.unwrap_or_default()), list(&seen, usize::MAX));
+        return Err(Error::Input(format!("it holds no code for {gfx}, only for {seen}: change --gfx")));
+    };
+    found.retain(|(target, _)| target.agrees_with(&best));
+    found.into_iter().map(|(_, elf)| CodeObject::parse(elf)).collect()
+}
+
+#[derive(Default)]
+struct Search<'a> {
+    wanted: Option<Wanted<'a>>,
+    /// Every target ID in the file.
+    seen: BTreeSet<String>,
+    found: Vec<(Target, std::sync::Arc<[u8]>)>,
+    /// Why the first candidate was passed over. A host program may hold a magic number by chance.
+    problem: Option<Error>,
+}
+
+impl Search<'_> {
+    fn plain(&mut self, mut bytes: &[u8]) {
+        while let Some(at) = memmem::find(bytes, &ELFMAG) {
+            bytes = &bytes[at..];
+            let length = self.take(bytes).unwrap_or_else(|error| {
+                self.problem.get_or_insert(error);
+                0
+            });
+            bytes = &bytes[length.max(ELFMAG.len())..];
+        }
+    }
+
+    /// Returns the length of the code object that starts `bytes`, or 0 if this is another ELF file.
+    fn take(&mut self, bytes: &[u8]) -> Result<usize> {
+        let header = FileHeader64::<LE>::parse(bytes).ok().filter(|header| header.e_machine(LE) == EM_AMDGPU);
+        let Some(header) = header else { return Ok(0) };
+        let target = Target::of(header)?;
+        let sections = header.section_headers(LE, bytes).map_err(|_| damaged("it is cut short"))?;
+        let table = (header.e_shoff(LE), size_of_val(sections) as u64);
+        let parts = sections.iter().filter_map(|section| section.file_range(LE));
+        let end = parts.chain([table]).fold(0, |end, (at, size)| at.saturating_add(size).max(end));
+        let elf = bytes.get(..end as usize).ok_or_else(|| damaged("it is cut short"))?;
+        self.seen.insert(target.to_string());
+        let first_chip = self.found.first().is_none_or(|(first, _)| first.chip.name == target.chip.name);
+        if self.wanted.as_ref().map_or(first_chip, |wanted| wanted.runs(&target)) {
+            self.found.push((target, elf.into()));
+        }
+        Ok(elf.len())
+    }
+
+    fn compressed(&mut self, bytes: &[u8]) {
+        for at in memmem::find_iter(bytes, b"CCOB") {
+            let Some((method, size, packed)) = compressed_bundle(&bytes[at..]) else { continue };
+            match decompress(method, packed, size) {
+                Ok(bundle) => self.plain(&bundle),
+                Err(error) => self.problem = self.problem.take().or(Some(error)),
+            }
+        }
+    }
+}
+
+pub(super) enum Method {
+    Zlib,
+    Zstd,
+}
+
+/// The method, the unpacked size and the data of a CCOB, as Clang's "Offload Bundler" page lays it out.
+fn compressed_bundle(bytes: &[u8]) -> Option<(Method, u64, &[u8])> {
+    let number = |at: usize, width: usize| {
+        Some(bytes.get(at..at + width)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+    };
+    let (size, data) = match number(4, 2)? {
+        1 => (number(8, 4)?, 20),
+        2 => (number(12, 4)?, 24),
+        3 => (number(16, 8)?, 32),
+        _ => return None,
+    };
+    let method = match number(6, 2)? {
+        0 => Method::Zlib,
+        1 => Method::Zstd,
+        _ => return None,
+    };
+    Some((method, size, bytes.get(data..)?))
+}
+
+/// Memory follows what the data really holds, whatever `size` claims.
+pub(super) fn decompress(method: Method, packed: &[u8], size: u64) -> Result<Vec<u8>> {
+    if size > MAX_UNPACKED_BYTES {
+        return Err(Error::Input(format!(
+            "a compressed part unpacks to {size} bytes, over the limit of 2 GiB: build for fewer GPUs"
+        )));
+    }
+    let reader: Box<dyn Read> = match method {
+        Method::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        Method::Zstd => Box::new(
+            ruzstd::decoding::StreamingDecoder::new_with_max_window_size(packed, MAX_UNPACKED_BYTES)
+                .map_err(damaged)?,
+        ),
+    };
+    let mut bytes = Vec::new();
+    reader.take(size).read_to_end(&mut bytes).map_err(damaged)?;
+    if (bytes.len() as u64) < size { Err(damaged("its compressed data is cut short")) } else { Ok(bytes) }
+}
+
+fn choose_kernel(objects: &[CodeObject], name: Option<&str>) -> Result<(usize, Kernel)> {
+    let all = || {
+        let numbered = objects.iter().enumerate();
+        numbered.flat_map(|(index, object)| object.kernels.iter().map(move |kernel| (index, kernel)))
+    };
+    if all().next().is_none() {
+        let old = objects.iter().any(|object| object.target.version == Some(2));
+        return Err(Error::Input(if old {
+            "code object version 2 is not supported: rebuild it with clang 12 or later".into()
+        } else {
+            "it has no kernel: mark one `kernel` or `__global__`, and build for amdgcn-amd-amdhsa".into()
+        }));
+    }
+    let mut matches: Vec<_> =
+        all().filter(|(_, kernel)| name.is_none_or(|name| kernel.name == name)).collect();
+    if let (Some(name), []) = (name, &matches[..]) {
+        matches = all().filter(|(_, kernel)| is_called(&demangle(&kernel.name), name)).collect();
+    }
+    // A template's kernel can be in several of a library's objects.
+    let names: BTreeSet<_> = matches.iter().map(|(_, kernel)| &kernel.name).collect();
+    match names.len() {
+        1 => Ok((matches[0].0, matches[0].1.clone())),
+        0 => {
+            let name = name.unwrap_or_default();
+            let mut names: Vec<_> = all().map(|(_, kernel)| demangle(&kernel.name)).collect();
+            names.sort_by_key(|candidate| !candidate.contains(name));
+            let (name, names) = (printable(name), list(names, LISTED));
+            Err(Error::Input(format!("it has no kernel `{name}`: give --kernel one of {names}")))
+        }
+        count => {
+            let names = list(names.into_iter().map(|name| demangle(name)), LISTED);
+            Err(Error::Input(format!("{count} kernels fit: give --kernel one of {names}")))
+        }
+    }
+}
+
+/// Whether `name` is `signature`, perhaps less its result, namespaces, template arguments or parameters.
+fn is_called(signature: &str, name: &str) -> bool {
+    signature.match_indices(name).any(|(at, _)| {
+        let (before, after) = (&signature[..at], &signature[at + name.len()..]);
+        let outermost = before.matches(['(', '<']).count() == before.matches([')', '>']).count();
+        outermost
+            && (before.is_empty() || before.ends_with([' ', ':']))
+            && (after.is_empty() || after.starts_with(['(', '<']))
+    })
+}
+
+fn list(names: impl IntoIterator<Item = impl AsRef<str>>, limit: usize) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<_> =
+        names.by_ref().take(limit).map(|name| printable(name.as_ref()).into_owned()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
