@@ -1,9 +1,12 @@
 //! GPUs by name, and what differs between them, from `regdb/`.
 
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, OnceLock};
+
 use serde::Deserialize;
 
 use crate::model::{Error, HwReg, Result};
-use crate::regdb::{Database, Field};
+use crate::regdb::{Database, Field, Layout};
 
 /// One target of the compiler, such as gfx1030.
 #[derive(Debug, Deserialize)]
@@ -19,10 +22,12 @@ pub struct Chip {
     /// Whether it has wave32, and with it WGPs.
     pub wave32: bool,
     pub agprs: bool,
+    /// A key of `Catalog::register_sets`.
+    register_set: Option<String>,
 }
 
 /// A one-bit field of a wave's state, whichever register a generation keeps it in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
 pub enum Flag {
     Scc,
     Priv,
@@ -46,26 +51,74 @@ pub enum Flag {
     SaveCtx,
 }
 
+impl Flag {
+    const COUNT: usize = Self::SaveCtx as usize + 1;
+}
+
+/// `regdb/chips.json`.
+#[derive(Deserialize)]
+struct Catalog {
+    chips: Vec<Chip>,
+    /// The chip that a generation's name stands for.
+    aliases: BTreeMap<String, String>,
+    register_sets: BTreeMap<String, RegisterSet>,
+    /// Where each flag may be, as register, field and bit of that field. The first that a chip has counts.
+    flags: BTreeMap<Flag, Vec<(HwReg, String, u8)>>,
+}
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../regdb/chips.json")).expect("regdb/chips.json is valid")
+});
+
+/// What the chips with one set of registers have in common.
+#[derive(Deserialize)]
+pub struct RegisterSet {
+    #[serde(flatten)]
+    layout: Layout,
+    /// The unit of GPR_ALLOC.VGPR_SIZE.
+    pub vgpr_granule: u16,
+    /// The unit of GPR_ALLOC.SGPR_SIZE. `None` where every wave has all SGPRs.
+    pub sgpr_granule: Option<u16>,
+    #[serde(skip)]
+    database: OnceLock<Database>,
+    #[serde(skip)]
+    flags: OnceLock<[Option<(HwReg, Field)>; Flag::COUNT]>,
+}
+
 impl Chip {
     pub fn all() -> &'static [Chip] {
-        &[]
+        &CATALOG.chips
     }
 
     /// By a target's name such as `gfx90a:xnack-`, or a generation's such as `gfx9` or `gfx10.3`.
     pub fn named(name: &str) -> Result<&'static Chip> {
-        Self::all()
-            .iter()
-            .find(|chip| chip.name == name)
-            .ok_or_else(|| Error::Input(format!("unknown GPU {name}")))
+        let target = name.split(':').next().unwrap_or(name).to_ascii_lowercase();
+        let target = if target.starts_with("gfx") { target } else { format!("gfx{target}") };
+        let target = CATALOG.aliases.get(&target).unwrap_or(&target);
+        Self::all().iter().find(|chip| chip.name == *target).ok_or_else(|| {
+            Error::Input(format!(
+                "unknown GPU {}: name a target such as gfx90a or gfx1030, or a generation such as gfx10.3",
+                crate::model::printable(name)
+            ))
+        })
     }
 
     pub fn from_mach(mach: u8) -> Option<&'static Chip> {
         Self::all().iter().find(|chip| chip.mach == mach)
     }
 
+    /// `None` if we know only the chip's name.
+    pub fn register_set(&self) -> Option<&'static RegisterSet> {
+        CATALOG.register_sets.get(self.register_set.as_ref()?)
+    }
+
+    /// Empty if we know only the chip's name.
     pub fn registers(&self) -> &'static Database {
-        static EMPTY: std::sync::LazyLock<Database> = std::sync::LazyLock::new(Database::default);
-        &EMPTY
+        static EMPTY: LazyLock<Database> = LazyLock::new(Database::default);
+        match self.register_set.as_ref().zip(self.register_set()) {
+            Some((name, set)) => set.database.get_or_init(|| Database::built_in(name, &set.layout)),
+            None => &EMPTY,
+        }
     }
 
     /// A field of one of the wave's registers.
@@ -74,7 +127,18 @@ impl Chip {
     }
 
     /// Cheap enough for every stop.
-    pub fn flag(&self, _flag: Flag) -> Option<(HwReg, &'static Field)> {
-        None
+    pub fn flag(&self, flag: Flag) -> Option<(HwReg, &'static Field)> {
+        let flags = self.register_set()?.flags.get_or_init(|| self.locate_flags());
+        flags[flag as usize].as_ref().map(|(register, field)| (*register, field))
+    }
+
+    fn locate_flags(&self) -> [Option<(HwReg, Field)>; Flag::COUNT] {
+        let mut flags = [const { None }; Flag::COUNT];
+        for (&flag, places) in &CATALOG.flags {
+            flags[flag as usize] = places.iter().find_map(|(register, field, bit)| {
+                Some((*register, self.field(*register, field)?.bit(*bit)))
+            });
+        }
+        flags
     }
 }

@@ -1,0 +1,112 @@
+//! The JSON of Mesa's `src/amd/registers`, which `regdb/` uses too.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+use super::{Field, Location, NamedValue, Register};
+use crate::model::{Error, Result, printable};
+
+/// How a generation appears in register files.
+#[derive(Debug, Deserialize)]
+pub struct Layout {
+    /// What Mesa's files call it.
+    pub mesa_name: String,
+    /// The dword at which each segment of the GC block starts, rising. Files hold addresses that assume these.
+    pub segments: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+pub struct File {
+    #[serde(default)]
+    enums: FxHashMap<String, Enum>,
+    register_mappings: Vec<Mapping>,
+    #[serde(default)]
+    register_types: FxHashMap<String, Type>,
+}
+
+#[derive(Deserialize)]
+struct Enum {
+    entries: Arc<[NamedValue]>,
+}
+
+#[derive(Deserialize)]
+struct Mapping {
+    name: String,
+    /// Without a list, it holds for every chip.
+    chips: Option<Vec<String>>,
+    map: Place,
+    type_ref: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Place {
+    at: u32,
+    to: String,
+}
+
+#[derive(Deserialize)]
+struct Type {
+    fields: Vec<TypeField>,
+}
+
+#[derive(Deserialize)]
+struct TypeField {
+    name: String,
+    bits: [u8; 2],
+    enum_ref: Option<String>,
+}
+
+impl File {
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        let refuse =
+            |why: String| Error::Input(format!("not a register file like Mesa's: {}", printable(&why)));
+        let file: Self = serde_json::from_slice(json).map_err(|error| refuse(error.to_string()))?;
+        for (name, kind) in &file.register_types {
+            if let Some(field) = kind.fields.iter().find(|f| f.bits[0] > f.bits[1] || f.bits[1] > 31) {
+                return Err(refuse(format!("{name}.{} has the bits {:?}", field.name, field.bits)));
+            }
+        }
+        Ok(file)
+    }
+
+    /// The registers that it maps for `chip`.
+    pub(super) fn registers(&self, chip: &str, layout: &Layout) -> impl Iterator<Item = Register> {
+        self.register_mappings
+            .iter()
+            .filter(move |mapping| mapping.chips.as_ref().is_none_or(|all| all.iter().any(|c| c == chip)))
+            .map(|mapping| Register {
+                name: mapping.name.clone(),
+                location: mapping.location(layout),
+                fields: self.fields(mapping),
+            })
+    }
+
+    fn fields(&self, mapping: &Mapping) -> Vec<Field> {
+        let kind = mapping.type_ref.as_ref().and_then(|name| self.register_types.get(name));
+        let field = |field: &TypeField| {
+            let values = field.enum_ref.as_ref().and_then(|name| self.enums.get(name));
+            let values = values.map(|values| values.entries.clone()).unwrap_or_default();
+            Field { name: field.name.clone(), bits: field.bits, values }
+        };
+        kind.map(|kind| kind.fields.iter().map(field).collect()).unwrap_or_default()
+    }
+}
+
+impl Mapping {
+    fn location(&self, layout: &Layout) -> Location {
+        let dword = self.map.at / 4;
+        match self.map.to.as_str() {
+            "ix" => Location::Indirect(self.map.at),
+            // Mesa lists a wave's registers and the descriptor words as if they were memory-mapped.
+            "mm" if self.name.starts_with("SQ_WAVE_") => Location::Indirect(dword),
+            "mm" if self.name.starts_with("SQ_BUF_") || self.name.starts_with("SQ_IMG_") => Location::None,
+            "mm" => match layout.segments.iter().rposition(|&base| base <= dword) {
+                Some(n) => Location::Mmio { segment: n as u8, offset: dword - layout.segments[n] },
+                None => Location::None,
+            },
+            _ => Location::None,
+        }
+    }
+}
