@@ -103,7 +103,7 @@ pub struct Plan {
 pub enum Run {
     Only(Vec<WaveId>),
     /// New waves may launch too.
-    AllBut(Vec<WaveId>),
+    All,
 }
 
 /// Changes and runs a GPU. The cycle is `resume`, `poll` until something happens, `halt`.
