@@ -1,12 +1,13 @@
 //! GPUs by name, and what differs between them, from `regdb/`.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{LazyLock, OnceLock};
 
 use serde::Deserialize;
 
 use crate::model::{Error, HwReg, Result};
-use crate::regdb::{Database, Field, Layout};
+use crate::regdb::{Database, Field, File, Layout};
 
 /// One target of the compiler, such as gfx1030.
 #[derive(Debug, Deserialize)]
@@ -119,6 +120,25 @@ impl Chip {
             Some((name, set)) => set.database.get_or_init(|| Database::built_in(name, &set.layout)),
             None => &EMPTY,
         }
+    }
+
+    /// Its registers, with those of Mesa's `files` added.
+    pub fn registers_with(&self, files: &[PathBuf]) -> Result<Database> {
+        let unknown = Layout { mesa_names: vec![self.generation.clone()], segments: vec![0] };
+        let layout = self.register_set().map_or(&unknown, |set| &set.layout);
+        let mut database = self.registers().clone();
+        for path in files {
+            File::read(path)
+                .and_then(|file| database.add(&file, layout))
+                .map_err(|error| Error::Input(format!("{}: {error}", path.display())))?;
+        }
+        if files.is_empty() && self.register_set.is_none() {
+            let name = &self.name;
+            return Err(Error::Input(format!(
+                "no registers of {name} are built in: add a file with --regdb"
+            )));
+        }
+        Ok(database)
     }
 
     /// A field of one of the wave's registers.

@@ -1,5 +1,7 @@
 //! The JSON of Mesa's `src/amd/registers`, which `regdb/` uses too.
 
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -11,8 +13,8 @@ use crate::model::{Error, Result, printable};
 /// How a generation appears in register files.
 #[derive(Debug, Deserialize)]
 pub struct Layout {
-    /// What Mesa's files call it.
-    pub mesa_name: String,
+    /// What Mesa's files call it, then the names whose registers serve where a file lacks that one.
+    pub mesa_names: Vec<String>,
     /// The dword at which each segment of the GC block starts, rising. Files hold addresses that assume these.
     pub segments: Vec<u32>,
 }
@@ -59,6 +61,23 @@ struct TypeField {
 }
 
 impl File {
+    /// Mesa's largest has half a megabyte.
+    const MAX_BYTES: u64 = 16 << 20;
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut json = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(Self::MAX_BYTES + 1).read_to_end(&mut json))
+            .map_err(|error| Error::Input(error.to_string()))?;
+        if json.len() as u64 > Self::MAX_BYTES {
+            return Err(Error::Input(format!(
+                "the limit for a register file is {} MiB",
+                Self::MAX_BYTES >> 20
+            )));
+        }
+        Self::parse(&json)
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self> {
         let refuse =
             |why: String| Error::Input(format!("not a register file like Mesa's: {}", printable(&why)));
@@ -77,7 +96,7 @@ impl File {
             .iter()
             .filter(move |mapping| mapping.chips.as_ref().is_none_or(|all| all.iter().any(|c| c == chip)))
             .map(|mapping| Register {
-                name: mapping.name.clone(),
+                name: printable(&mapping.name).into_owned(),
                 location: mapping.location(layout),
                 fields: self.fields(mapping),
             })
@@ -88,7 +107,7 @@ impl File {
         let field = |field: &TypeField| {
             let values = field.enum_ref.as_ref().and_then(|name| self.enums.get(name));
             let values = values.map(|values| values.entries.clone()).unwrap_or_default();
-            Field { name: field.name.clone(), bits: field.bits, values }
+            Field { name: printable(&field.name).into_owned(), bits: field.bits, values }
         };
         kind.map(|kind| kind.fields.iter().map(field).collect()).unwrap_or_default()
     }

@@ -1,6 +1,7 @@
 //! Register names, offsets, fields and enum values, from `regdb/`.
 
 mod file;
+mod text;
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,6 +9,8 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 pub use file::{File, Layout};
+
+use crate::model::{Error, Result};
 
 /// The registers of one generation.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +26,23 @@ impl Database {
         });
         let registers = FILE.registers(name, layout).map(|register| (register.name.clone(), register));
         Self { registers: registers.collect() }
+    }
+
+    /// Adds the registers of one of Mesa's files. Where both have a register, the file's fields count.
+    pub fn add(&mut self, file: &File, layout: &Layout) -> Result<()> {
+        let chip = layout.mesa_names.iter().find(|chip| file.registers(chip, layout).next().is_some());
+        let chip = chip.ok_or_else(|| {
+            let wanted = layout.mesa_names.join(" or ");
+            Error::Input(format!("it has no registers for {wanted}: give the file of that generation"))
+        })?;
+        for register in file.registers(chip, layout) {
+            match self.registers.get_mut(&register.name) {
+                Some(_) if register.fields.is_empty() => {}
+                Some(known) => known.fields = register.fields,
+                None => _ = self.registers.insert(register.name.clone(), register),
+            }
+        }
+        Ok(())
     }
 
     /// By its name in AMD's headers, without `mm`, `reg` or `ix`: `SQ_WAVE_STATUS`, `SQ_CMD`.
