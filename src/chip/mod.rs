@@ -75,7 +75,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
 #[derive(Deserialize)]
 pub struct RegisterSet {
     #[serde(flatten)]
-    layout: Layout,
+    pub layout: Layout,
     /// The unit of GPR_ALLOC.VGPR_SIZE.
     pub vgpr_granule: u16,
     /// The unit of GPR_ALLOC.SGPR_SIZE. `None` where every wave has all SGPRs.

@@ -237,3 +237,10 @@ impl Drop for File {
         let _ = self.sys.call(&Call::Close(self.fd));
     }
 }
+
+/// One thing that a live route needs from this machine.
+pub struct Check {
+    pub what: String,
+    /// What was found, or the cause and the remedy.
+    pub outcome: Result<String, String>,
+}

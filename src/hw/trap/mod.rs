@@ -250,6 +250,6 @@ impl Abi {
     }
 }
 
-fn sopp(opcode: u32) -> u32 {
+pub fn sopp(opcode: u32) -> u32 {
     0xBF80_0000 | opcode << 16
 }

@@ -1,0 +1,300 @@
+//! Running waves without a trap handler: steps by SQ_CMD, and breakpoints that are a branch to themselves.
+
+use std::time::Duration;
+
+use super::Debugfs;
+use super::memory::Vm;
+use super::nodes::Place;
+use super::sq::{Command, Record};
+use super::wave::{Hold, Wave};
+use crate::chip::Flag;
+use crate::gpu::{Execute, Plan, Run, Wake};
+use crate::hw::gpuvm::Context;
+use crate::hw::trap::sopp;
+use crate::model::{
+    Address, Error, Event, Lanes, Reason, Result, Scalar, Space, Vector, Watch, WaveId, canonical,
+};
+
+/// The operand of a branch to itself.
+const SELF: u32 = 0xffff;
+/// After a branch, a few commands pass before the next instruction issues. umr sends as many.
+const STEP_COMMANDS: usize = 5;
+/// Lets a slow instruction finish before another command follows, which could run a second one.
+const STEP_TIME: Duration = Duration::from_micros(50);
+/// Each part of the clean-up is tried this often.
+const RELEASE_TRIES: usize = 3;
+
+pub struct Planted {
+    /// The page tables, and not the VMID: that may be another process's by the time we lift it.
+    context: Context,
+    original: u32,
+}
+
+/// A step that has not finished.
+pub struct Step {
+    place: Place,
+    from: Record,
+    /// It has been seen in a barrier, so its instruction has issued.
+    arrived: bool,
+    /// It cannot go on until other waves move.
+    pub waits: bool,
+}
+
+impl Debugfs {
+    fn spin_word(&self) -> u32 {
+        sopp(self.nodes.identity.layout.s_branch) | SELF
+    }
+
+    pub(super) fn is_at_breakpoint(&mut self, place: Place, record: &Record) -> Result<bool> {
+        match self.planted.get(&record.pc()).map(|planted| planted.context) {
+            Some(context) if !record.is(Flag::InBarrier) => {
+                Ok(self.context(Vm { xcc: place.instance.xcc, vmid: record.vmid() })? == context)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// The selected address space, provided that a wave at rest keeps it from changing hands.
+    fn writable_context(&mut self) -> Result<Context> {
+        self.nodes.check_present()?;
+        let vm = self.selected.filter(|&vm| self.waves.values().any(|wave| wave.vm() == vm));
+        self.context(
+            vm.ok_or_else(|| Error::Refused("debugfs writes only to the memory of a halted wave".into()))?,
+        )
+    }
+
+    fn lift(&mut self, address: u64) -> Result<()> {
+        let Some(&Planted { context, original }) = self.planted.get(&address) else { return Ok(()) };
+        // If the word is no longer ours, the code has been unloaded and its memory may be anyone's.
+        if self.memory.word(&context, address)? == Some(self.spin_word()) {
+            self.memory.write(&context, address, &original.to_le_bytes())?;
+        }
+        self.nodes.invalidate_instruction_caches()?;
+        self.planted.remove(&address);
+        Ok(())
+    }
+
+    /// Lifts the breakpoints that run control cannot see any more, because their VMID has changed hands.
+    fn lift_strays(&mut self) -> Result<()> {
+        let Some(vm) = self.selected.filter(|_| !self.planted.is_empty()) else { return Ok(()) };
+        let current = self.context(vm)?;
+        self.lift_all_but(Some(current))
+    }
+
+    fn lift_all_but(&mut self, kept: Option<Context>) -> Result<()> {
+        let others = self.planted.iter().filter(|(_, planted)| Some(planted.context) != kept);
+        let addresses: Vec<u64> = others.map(|(address, _)| *address).collect();
+        addresses.into_iter().try_for_each(|address| self.lift(address))
+    }
+
+    /// The stop that a wave would only repeat if it moved.
+    fn repeated_stop(&mut self, place: Place) -> Result<Option<Event>> {
+        let wave = &self.waves[&place];
+        let (id, record) = (wave.id, wave.record.clone());
+        let stop = match wave.hold {
+            Hold::Theirs if wave.stop.as_ref().is_some_and(|stop| stop.reason.is_fault()) => {
+                wave.stop.clone()
+            }
+            _ => self.is_at_breakpoint(place, &record)?.then(|| Reason::Breakpoint.into()),
+        };
+        if stop.is_some() {
+            self.find(id)?.0.stop.clone_from(&stop);
+        }
+        Ok(stop.map(|stop| Event::Stopped(id, stop)))
+    }
+
+    fn begin_step(&mut self, id: WaveId) -> Result<()> {
+        self.nodes.supports(Command::Step)?;
+        let (wave, nodes, _) = self.find(id)?;
+        wave.refresh(nodes)?;
+        let (place, from) = (wave.place, wave.record.clone());
+        if let Some(event) = self.repeated_stop(place)? {
+            self.watchers.events.push(event);
+            return Ok(());
+        }
+        self.find(id)?.0.stop = None;
+        self.watchers.named.insert(id);
+        self.step = Some(Step { place, arrived: from.is(Flag::InBarrier), waits: false, from });
+        self.advance_step(STEP_COMMANDS)
+    }
+
+    /// Sends up to `commands`, until the stepped wave has run its instruction.
+    fn advance_step(&mut self, commands: usize) -> Result<()> {
+        let Some(mut step) = self.step.take() else { return Ok(()) };
+        for sent in 0..=commands {
+            let Some(record) = self.look(step.place)? else { return Ok(()) };
+            let Some(wave) = self.waves.get_mut(&step.place) else { return Ok(()) };
+            wave.update(record.clone());
+            step.waits = record.is(Flag::InBarrier);
+            step.arrived |= step.waits;
+            let in_handler = record.is(Flag::Priv) && !step.from.is(Flag::Priv);
+            let moved = step.arrived || record.pc() != step.from.pc();
+            if record.is(Flag::FatalHalt) || moved && !step.waits && !in_handler {
+                return self.end_step(step.place);
+            }
+            if step.waits || sent == commands {
+                break;
+            }
+            self.nodes.command(step.place, Command::Step)?;
+            self.sleep(STEP_TIME)?;
+        }
+        if !step.waits && commands > 0 {
+            let context = self.context(self.waves[&step.place].vm())?;
+            let word = self.memory.word(&context, step.from.pc())?.unwrap_or(0);
+            let barrier_wait = self.nodes.identity.layout.s_barrier_wait.map(sopp);
+            step.waits = barrier_wait == Some(word & !SELF);
+            // Any other SOPP instruction with this operand that leaves the PC alone is a branch to itself.
+            if !step.waits && word & (sopp(0) | SELF) == sopp(0) | SELF {
+                return self.end_step(step.place);
+            }
+        }
+        self.step = Some(step);
+        Ok(())
+    }
+
+    fn end_step(&mut self, place: Place) -> Result<()> {
+        let id = self.waves[&place].id;
+        let (wave, nodes, abi) = self.find(id)?;
+        if wave.record.is(Flag::FatalHalt) || wave.is_trapped(nodes, abi)? {
+            wave.hold = Hold::Theirs;
+        }
+        let cause = if wave.hold == Hold::Theirs { wave.cause(nodes, abi)? } else { None };
+        let stop = wave.stop.insert(cause.unwrap_or(Reason::Step.into())).clone();
+        self.watchers.events.push(Event::Stopped(id, stop));
+        Ok(())
+    }
+
+    fn run(&mut self, run: &Run) -> Result<()> {
+        let mut places: Vec<Place> = match run {
+            Run::Only(ids) => {
+                self.watchers.named.extend(ids);
+                ids.iter().filter_map(|id| self.places.get(id)).copied().collect()
+            }
+            Run::All => self.waves.keys().copied().collect(),
+        };
+        places.retain(|&place| self.step.as_ref().is_none_or(|step| step.place != place));
+        places.sort();
+        places.dedup();
+        for place in places.extract_if(.., |place| self.waves[place].hold == Hold::Theirs).collect::<Vec<_>>()
+        {
+            let event = self.repeated_stop(place)?;
+            self.watchers.events.extend(event);
+        }
+        for wave in self.waves.values_mut().filter(|wave| places.binary_search(&wave.place).is_ok()) {
+            wave.remember(&mut self.nodes)?;
+        }
+        self.let_go(&places)?;
+        self.watchers.anywhere |= *run == Run::All;
+        Ok(())
+    }
+}
+
+impl Execute for Debugfs {
+    fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
+        self.nodes.check_present()?;
+        let (wave, nodes, abi) = self.find(wave)?;
+        wave.write_scalar(nodes, abi, register, value)
+    }
+
+    fn write_vector(&mut self, wave: WaveId, register: Vector, lanes: &Lanes) -> Result<()> {
+        let Vector::Vgpr(number) = register else {
+            return Err(Error::Refused("debugfs does not reach AGPRs; use attach --pid".into()));
+        };
+        self.nodes.check_present()?;
+        self.vectors = None;
+        let (wave, nodes, _) = self.find(wave)?;
+        wave.write_vector(nodes, number, lanes)
+    }
+
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
+        if address.space != Space::Global {
+            return Err(Error::Refused(
+                "debugfs reaches neither LDS nor private memory; use attach --pid".into(),
+            ));
+        }
+        let context = self.writable_context()?;
+        self.memory.write(&context, address.offset, bytes)?;
+        self.nodes.invalidate_instruction_caches()
+    }
+
+    fn breakpoint_word(&self) -> Result<u32> {
+        self.nodes.supports(Command::Step).map(|()| self.spin_word())
+    }
+
+    fn patch(&mut self, address: u64, word: u32) -> Result<()> {
+        let address = canonical(address);
+        if word != self.spin_word() {
+            if let Some(planted) = self.planted.get_mut(&address) {
+                planted.original = word;
+            }
+            return self.lift(address);
+        }
+        let context = self.writable_context()?;
+        let original = self.memory.word(&context, address)?.unwrap_or(word);
+        self.planted.entry(address).or_insert(Planted { context, original });
+        self.write(Address::global(address), &word.to_le_bytes())
+    }
+
+    fn set_watches(&mut self, watches: &[Watch]) -> Result<()> {
+        if watches.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Refused(
+            "watchpoints need a trap handler, which debugfs cannot install; use attach --pid".into(),
+        ))
+    }
+
+    fn resume(&mut self, plan: &Plan) -> Result<()> {
+        self.nodes.check_present()?;
+        self.vectors = None;
+        if let Some(id) = plan.step {
+            self.begin_step(id)?;
+            // Most steps end here, and no other wave need be touched.
+            if self.step.is_none() {
+                return Ok(());
+            }
+        }
+        self.run(&plan.run)
+    }
+
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        if self.watchers.events.is_empty() {
+            self.nodes.check_present()?;
+            self.advance_step(STEP_COMMANDS)?;
+            let alone = self.step.as_ref().is_some_and(|step| step.waits) && !self.watchers.anywhere;
+            if alone && self.held_by(Hold::Nobody).is_empty() {
+                self.watchers.events.push(Event::Stalled);
+            } else if self.watchers.events.is_empty() && self.watch()? {
+                return self.halt();
+            }
+        }
+        Ok(std::mem::take(&mut self.watchers.events))
+    }
+
+    fn halt(&mut self) -> Result<Vec<Event>> {
+        self.nodes.check_present()?;
+        self.halt_all()?;
+        // A barrier may have opened at the last moment.
+        self.advance_step(0)?;
+        self.step = None;
+        self.selected = self.selected.or(self.waves.values().next().map(Wave::vm));
+        self.lift_strays()?;
+        Ok(std::mem::take(&mut self.watchers.events))
+    }
+
+    fn wake(&self) -> Wake<'_> {
+        Wake::Now
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let parts: [fn(&mut Self) -> Result<()>; 3] =
+            [|gpu| gpu.lift_all_but(None), Self::let_all_go, |gpu| gpu.nodes.allow_gfxoff()];
+        if !self.nodes.holds_gfxoff() {
+            return Ok(());
+        }
+        // A part that fails does not keep the others from being done.
+        let outcomes = parts
+            .map(|part| (1..RELEASE_TRIES).fold(part(self), |outcome, _| outcome.or_else(|_| part(self))));
+        outcomes.into_iter().collect()
+    }
+}
