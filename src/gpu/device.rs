@@ -1,5 +1,6 @@
 //! Access to the chip's own registers, beside those of its waves.
 
+use crate::chip::Chip;
 use crate::model::Result;
 use crate::regdb::Register;
 
@@ -20,4 +21,9 @@ pub trait Device {
 
     /// The GPUVM address of a new buffer, on a back end that can allocate.
     fn allocate(&mut self, bytes: u64) -> Result<u64>;
+
+    /// The chip whose thread trace unit it has, if that is not its own.
+    fn trace_unit(&self) -> Option<&'static Chip> {
+        None
+    }
 }

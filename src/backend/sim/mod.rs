@@ -2,4 +2,5 @@
 
 pub mod exec;
 pub mod memory;
+pub mod sqtt;
 pub mod wave;
