@@ -1,10 +1,58 @@
 //! `wavestub disasm`.
 
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use crate::isa;
+use crate::model::printable;
+use crate::object::{self, CodeObject};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not written yet")
+#[derive(clap::Args)]
+pub struct Args {
+    /// A code object, an offload bundle, or a program or library that embeds them
+    file: PathBuf,
+    /// The GPU whose code to print, where the file holds code for several
+    #[arg(long, value_name = "G")]
+    gfx: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    for object in object::open(&args.file, args.gfx.as_deref())? {
+        let chip = object.target.chip;
+        anyhow::ensure!(
+            chip.family.is_some(),
+            "cannot decode {}'s instructions: try llvm-objdump",
+            chip.name
+        );
+        write_object(&mut out, &object)?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_object(out: &mut impl Write, object: &CodeObject) -> std::io::Result<()> {
+    for (start, section) in object.code() {
+        let mut offset = 0;
+        while offset < section.len() {
+            let address = start.wrapping_add(offset as u64);
+            let later = &object.functions[object.functions.partition_point(|it| it.range.start < address)..];
+            let mut end = section.len();
+            for function in later {
+                if function.range.start > address {
+                    // Data between functions must not swallow the next one's first instruction.
+                    end = end.min((function.range.start - start) as usize);
+                    break;
+                }
+                writeln!(out, "{}:", printable(&function.name))?;
+            }
+            let lanes = object.lanes_at(address);
+            for (address, text) in isa::listing(object.target.chip, lanes, address, &section[offset..end]) {
+                writeln!(out, "{address:x}: {text}")?;
+            }
+            offset = end;
+        }
+    }
+    Ok(())
 }

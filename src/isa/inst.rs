@@ -1,77 +1,9 @@
 //! A decoded instruction.
 
-use std::fmt;
-
-use serde::Deserialize;
-
-use super::{Operand, Role};
-
-/// The microcode formats of AMD's manuals. gfx12's VBUFFER, VIMAGE and so on go by their older names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Encoding {
-    Sop1,
-    Sop2,
-    Sopk,
-    Sopc,
-    Sopp,
-    Smem,
-    Vop1,
-    Vop2,
-    Vopc,
-    Vop3,
-    Vop3p,
-    Vopd,
-    Vintrp,
-    Vinterp,
-    Ldsdir,
-    Ds,
-    Mubuf,
-    Mtbuf,
-    Mimg,
-    Flat,
-    Global,
-    Scratch,
-    Exp,
-}
-
-/// Fields that are not operands, for [`Inst::field`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Field {
-    Simm16,
-    Clamp,
-    /// 1 doubles the result, 2 quadruples it, 3 halves it.
-    Omod,
-    /// All of `op_sel`, for `v_permlane16`, where its bits 0 and 1 are FI and BOUND_CTRL.
-    OpSel,
-    /// The two offsets of `ds_*_2addr`, in elements.
-    Offset0,
-    Offset1,
-    Gds,
-    Offen,
-    Idxen,
-    /// The load writes LDS, not VGPRs.
-    Lds,
-    Tfe,
-    Format,
-    Dmask,
-    Cbsz,
-    Abid,
-    Blgp,
-}
-
-/// One row of the opcode table.
-#[derive(Debug)]
-pub struct Opcode {
-    /// Without `_e32`, `_e64`, `_sdwa` or `_dpp`.
-    pub mnemonic: &'static str,
-    /// The same in every generation: gfx11's mnemonic where it has the instruction, whatever others call it.
-    /// gfx9's `s_load_dword` is `s_load_b32`, its `v_add_u32` is `v_add_nc_u32`, and gfx12's `s_add_co_u32` is
-    /// `s_add_u32`. A half of a dual instruction has the operation's usual name, without `dual_`.
-    pub operation: &'static str,
-    pub encoding: Encoding,
-}
+use super::format::Bits;
+use super::immediate::{Style, hwreg_parts};
+use super::table::{Extension, Slot, Table};
+use super::{Encoding, Field, Opcode, Operand, Role};
 
 /// `Display` gives the text that LLVM 19 prints.
 #[derive(Clone, Debug)]
@@ -79,9 +11,14 @@ pub struct Inst {
     pub opcode: &'static Opcode,
     /// In bytes.
     pub size: usize,
+    /// In the order of the text, then those that it leaves out.
     pub operands: Vec<Operand>,
     /// The Y half of a VOPD instruction. Both halves read their sources before either writes.
     pub dual: Option<Box<Inst>>,
+    /// Its first 16 bytes.
+    pub(super) word: u128,
+    pub(super) extension: Option<&'static Extension>,
+    pub(super) table: &'static Table,
 }
 
 /// The part of a dword that SDWA reads or writes.
@@ -163,42 +100,172 @@ impl Inst {
     }
 
     /// Zero if the instruction has no such field.
-    pub fn field(&self, _field: Field) -> u32 {
-        0
+    pub fn field(&self, field: Field) -> u32 {
+        self.bits(field).map_or(0, |bits| bits.get(self.word))
+    }
+
+    fn bits(&self, field: Field) -> Option<&'static Bits> {
+        let signature = self.opcode.signature;
+        // These share their bits with others, depending on the opcode.
+        let present = match field {
+            Field::Sd => self.opcode.encoding == Encoding::Vopc,
+            Field::Omod if self.extension_has(field) => self.opcode.encoding != Encoding::Vopc,
+            Field::Omod | Field::Lds | Field::Tfe | Field::Gds | Field::D16 | Field::Blgp => {
+                signature.takes(field)
+            }
+            _ => true,
+        };
+        let formats = self.extension.map(|extension| extension.format).into_iter().chain([signature.format]);
+        formats.filter(|_| present).find_map(|format| format.fields.get(&field).copied())
+    }
+
+    pub(super) fn has(&self, field: Field) -> bool {
+        self.bits(field).is_some()
+    }
+
+    pub(super) fn is_set(&self, field: Field) -> bool {
+        self.field(field) != 0
+    }
+
+    pub(super) fn field_max(&self, field: Field) -> u32 {
+        self.bits(field).map_or(0, Bits::max)
+    }
+
+    pub(super) fn extension_has(&self, field: Field) -> bool {
+        self.extension.is_some_and(|extension| extension.format.fields.contains_key(&field))
+    }
+
+    /// Of any memory but LDS.
+    pub fn is_atomic(&self) -> bool {
+        self.opcode.mnemonic.contains("_atomic_")
+    }
+
+    /// `v_fma_mix` and `v_mad_mix`, where `op_sel_hi` picks each operand's type.
+    pub(super) fn is_mixed_precision(&self) -> bool {
+        self.opcode.mnemonic.contains("_mix")
     }
 
     /// A memory instruction's immediate byte offset, sign-extended where the encoding has it signed. Also the
     /// pattern of `ds_swizzle_b32`.
     pub fn offset(&self) -> i32 {
-        0
+        if self.has(Field::Imm) && !self.is_set(Field::Imm) { 0 } else { self.field(Field::Offset) as i32 }
     }
 
     pub fn sdwa(&self) -> Option<Sdwa> {
-        None
+        let select = |field| match self.field(field) as u8 {
+            byte @ 0..=3 => Some(Select::Byte(byte)),
+            word @ 4..=5 => Some(Select::Word(word - 4)),
+            6 => Some(Select::Dword),
+            _ => None,
+        };
+        self.bits(Field::Src0Sel)?;
+        let second = if self.operand(Role::Src1).is_some() { select(Field::Src1Sel)? } else { Select::Dword };
+        let mut sdwa =
+            Sdwa { dst: Select::Dword, unused: Unused::Pad, src: [select(Field::Src0Sel)?, second] };
+        if self.opcode.signature.takes(Field::DstSel) {
+            sdwa.dst = select(Field::DstSel)?;
+            sdwa.unused =
+                *[Unused::Pad, Unused::Sext, Unused::Preserve].get(self.field(Field::DstUnused) as usize)?;
+        }
+        Some(sdwa)
     }
 
     pub fn dpp(&self) -> Option<Dpp> {
-        None
+        let mask = |field| if self.has(field) { self.field(field) as u8 } else { 0xf };
+        Some(Dpp {
+            control: self.dpp_control()?,
+            row_mask: mask(Field::RowMask),
+            bank_mask: mask(Field::BankMask),
+            bound_ctrl: self.is_set(Field::BoundCtrl),
+            fetch_inactive: self.is_set(Field::Fi),
+        })
+    }
+
+    fn dpp_control(&self) -> Option<DppControl> {
+        if let Some(bits) = self.bits(Field::Dpp8) {
+            let lanes = bits.get(self.word);
+            return Some(DppControl::Dpp8(std::array::from_fn(|lane| (lanes >> (3 * lane) & 7) as u8)));
+        }
+        let code = self.bits(Field::DppCtrl)?.get(self.word);
+        if code < 0x100 {
+            return Some(DppControl::QuadPerm(std::array::from_fn(|lane| (code >> (2 * lane) & 3) as u8)));
+        }
+        let amount = (code & 15) as u8;
+        let name = self.table.symbol("dpp", code)?;
+        Some(match name.trim_end_matches(|c: char| c == ':' || c.is_ascii_digit()) {
+            "row_shl" => DppControl::RowShl(amount),
+            "row_shr" => DppControl::RowShr(amount),
+            "row_ror" => DppControl::RowRor(amount),
+            "wave_shl" => DppControl::WaveShl,
+            "wave_rol" => DppControl::WaveRol,
+            "wave_shr" => DppControl::WaveShr,
+            "wave_ror" => DppControl::WaveRor,
+            "row_mirror" => DppControl::RowMirror,
+            "row_half_mirror" => DppControl::RowHalfMirror,
+            "row_bcast" if name.ends_with("15") => DppControl::RowBcast15,
+            "row_bcast" => DppControl::RowBcast31,
+            "row_share" | "row_newbcast" => DppControl::RowShare(amount),
+            "row_xmask" => DppControl::RowXmask(amount),
+            _ => return None,
+        })
     }
 
     /// For every form of `s_waitcnt` and `s_wait_*cnt`.
     pub fn wait(&self) -> Option<Counters> {
-        None
+        let simm16 = self.field(Field::Simm16);
+        let (low, high) = (Some(simm16 as u8 & 63), Some((simm16 >> 8) as u8 & 63));
+        let below_max = |field| (self.field(field) < self.field_max(field)).then(|| self.field(field) as u8);
+        let none = Counters::default();
+        Some(match self.opcode.operation.strip_prefix("s_wait")? {
+            "cnt" => Counters {
+                vm: below_max(Field::Vmcnt),
+                lgkm: below_max(Field::Lgkmcnt),
+                export: below_max(Field::Expcnt),
+                ..none
+            },
+            "cnt_vmcnt" | "_loadcnt" => Counters { vm: low, ..none },
+            "cnt_vscnt" | "_storecnt" => Counters { store: low, ..none },
+            "cnt_lgkmcnt" => Counters { lgkm: low, ..none },
+            "cnt_expcnt" | "_expcnt" => Counters { export: low, ..none },
+            "_dscnt" => Counters { ds: low, ..none },
+            "_kmcnt" => Counters { km: low, ..none },
+            "_samplecnt" => Counters { sample: low, ..none },
+            "_bvhcnt" => Counters { bvh: low, ..none },
+            "_loadcnt_dscnt" => Counters { vm: high, ds: low, ..none },
+            "_storecnt_dscnt" => Counters { store: high, ds: low, ..none },
+            "_idle" => {
+                let zero = Some(0);
+                Counters {
+                    vm: zero,
+                    store: zero,
+                    lgkm: zero,
+                    export: zero,
+                    ds: zero,
+                    km: zero,
+                    sample: zero,
+                    bvh: zero,
+                }
+            }
+            _ => return None,
+        })
+    }
+
+    fn immediate(&self, wanted: Style) -> Option<u32> {
+        self.opcode.signature.slots.iter().find_map(|slot| match *slot {
+            Slot::Immediate(field, style) if style == wanted => Some(self.field(field)),
+            _ => None,
+        })
     }
 
     /// Where `s_branch`, `s_cbranch_*` or `s_call_b64` at `pc` goes when it is taken.
-    pub fn branch_target(&self, _pc: u64) -> Option<u64> {
-        None
+    pub fn branch_target(&self, pc: u64) -> Option<u64> {
+        let dwords = self.immediate(Style::Branch)? as i16;
+        Some(pc.wrapping_add_signed(4 + 4 * i64::from(dwords)))
     }
 
     /// The register, first bit and bit count of `s_getreg` and `s_setreg`. The name is LLVM's, after `HW_REG_`.
     pub fn hardware_register(&self) -> Option<(&'static str, u32, u32)> {
-        None
-    }
-}
-
-impl fmt::Display for Inst {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.opcode.mnemonic)
+        let (id, first, count) = hwreg_parts(self.immediate(Style::Hwreg)?);
+        Some((self.table.symbol("hwreg", id)?, first, count))
     }
 }

@@ -1,21 +1,26 @@
 //! Machine code: bytes to [`Inst`] to text, for every generation, from the tables in `regdb/isa/`.
 
+mod decode;
+mod format;
+mod immediate;
 mod inst;
+mod memory;
 mod operand;
+mod print;
+mod table;
+#[cfg(test)]
+mod tests;
 
-pub use inst::{Counters, Dpp, DppControl, Encoding, Field, Inst, Opcode, Sdwa, Select, Unused};
+pub use decode::decode;
+pub use format::{Encoding, Field};
+pub use inst::{Counters, Dpp, DppControl, Inst, Sdwa, Select, Unused};
 pub use operand::{Operand, Place, Role, Special, Type};
+pub use table::Opcode;
 
 use crate::chip::Chip;
 
 /// No instruction is longer.
 pub const MAX_BYTES: usize = 20;
-
-/// The instruction at the start of `bytes`, for a wave of 32 or 64 `lanes`. `None` if they hold none, or only
-/// the start of one.
-pub fn decode(_chip: &Chip, _lanes: u8, _bytes: &[u8]) -> Option<Inst> {
-    None
-}
 
 /// The size and text of whatever `bytes` start with: an instruction, else `.long`, else `.byte`.
 pub fn disassemble(chip: &Chip, lanes: u8, bytes: &[u8]) -> (usize, String) {
@@ -29,4 +34,19 @@ pub fn disassemble(chip: &Chip, lanes: u8, bytes: &[u8]) -> (usize, String) {
             (bytes.len(), format!(".byte {}", values.join(", ")))
         }
     }
+}
+
+/// The address and text of everything in `bytes`, which are at `address`.
+pub fn listing(
+    chip: &Chip,
+    lanes: u8,
+    mut address: u64,
+    mut bytes: &[u8],
+) -> impl Iterator<Item = (u64, String)> {
+    std::iter::from_fn(move || {
+        let (size, text) = (!bytes.is_empty()).then(|| disassemble(chip, lanes, bytes))?;
+        let start = address;
+        (address, bytes) = (address.wrapping_add(size as u64), &bytes[size..]);
+        Some((start, text))
+    })
 }

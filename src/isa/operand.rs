@@ -37,7 +37,7 @@ pub enum Role {
 
 /// How an ALU reads a constant in this place. Operands that take no constant are `B32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum Type {
     /// 32-bit integers and floats read constants alike.
     B32,
@@ -48,10 +48,20 @@ pub enum Type {
     PkI16,
     PkF16,
     PkBf16,
+    /// A literal is zero-extended.
+    B64,
+    /// A literal is sign-extended.
     I64,
     F64,
     /// One bit for each lane: a dword in wave32, two in wave64.
     Mask,
+}
+
+impl Type {
+    /// Half a dword.
+    pub(super) fn is_16_bit(self) -> bool {
+        matches!(self, Self::I16 | Self::F16 | Self::Bf16)
+    }
 }
 
 /// A scalar register or value with a name of its own.
@@ -82,6 +92,39 @@ pub enum Special {
     SrcExecz,
     SrcScc,
     SrcLdsDirect,
+}
+
+impl Special {
+    /// The name of so many dwords from here, if they make a register.
+    pub(super) fn name(self, dwords: u8) -> Option<&'static str> {
+        let name = match self {
+            Self::VccLo => "vcc_lo",
+            Self::VccHi => "vcc_hi",
+            Self::ExecLo => "exec_lo",
+            Self::ExecHi => "exec_hi",
+            Self::FlatScratchLo => "flat_scratch_lo",
+            Self::FlatScratchHi => "flat_scratch_hi",
+            Self::XnackMaskLo => "xnack_mask_lo",
+            Self::XnackMaskHi => "xnack_mask_hi",
+            Self::TbaLo => "tba_lo",
+            Self::TbaHi => "tba_hi",
+            Self::TmaLo => "tma_lo",
+            Self::TmaHi => "tma_hi",
+            Self::M0 => "m0",
+            Self::Null => "null",
+            Self::SrcSharedBase => "src_shared_base",
+            Self::SrcSharedLimit => "src_shared_limit",
+            Self::SrcPrivateBase => "src_private_base",
+            Self::SrcPrivateLimit => "src_private_limit",
+            Self::SrcPopsExitingWaveId => "src_pops_exiting_wave_id",
+            Self::SrcVccz => "src_vccz",
+            Self::SrcExecz => "src_execz",
+            Self::SrcScc => "src_scc",
+            Self::SrcLdsDirect => "src_lds_direct",
+        };
+        let any_width = self == Self::Null || name.starts_with("src_");
+        if dwords == 1 || any_width { Some(name) } else { name.strip_suffix("_lo").filter(|_| dwords == 2) }
+    }
 }
 
 /// Where an operand is. A register is the first of `Operand::dwords`: `vcc` is `VccLo` with two.
@@ -120,13 +163,32 @@ pub struct Operand {
 }
 
 impl Operand {
+    pub(super) fn new(role: Role, place: Place, dwords: u8, ty: Type) -> Self {
+        Self {
+            role,
+            place,
+            dwords,
+            ty,
+            neg: false,
+            abs: false,
+            neg_hi: false,
+            sext: false,
+            high: false,
+            high_hi: false,
+        }
+    }
+
+    pub(super) fn is_64_bit(&self) -> bool {
+        matches!((self.ty, self.dwords), (Type::B64 | Type::I64 | Type::F64 | Type::Mask, 2))
+    }
+
     pub fn is_written(&self) -> bool {
         matches!(self.role, Role::Dst | Role::Carry)
     }
 
     /// The bits of a constant, as wide as `ty` and before any modifier. `None` for a register.
     pub fn constant(&self) -> Option<u64> {
-        let wide = matches!(self.ty, Type::I64 | Type::F64) || self.ty == Type::Mask && self.dwords == 2;
+        let wide = self.is_64_bit();
         Some(match (self.place, self.ty) {
             (Place::Integer(value), _) if wide => i64::from(value) as u64,
             (Place::Integer(value), _) => u64::from(i32::from(value) as u32),
@@ -135,6 +197,7 @@ impl Operand {
             (Place::Float(value), Type::Bf16 | Type::PkBf16) => ((value as f32).to_bits() >> 16).into(),
             (Place::Float(value), _) => (value as f32).to_bits().into(),
             (Place::Literal(value), Type::F64) => u64::from(value) << 32,
+            (Place::Literal(value), Type::I64) => i64::from(value as i32) as u64,
             (Place::Literal(value), _) => value.into(),
             _ => return None,
         })

@@ -1,0 +1,54 @@
+"""Asks llvm-mc what instructions are."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+
+# An instruction and its length in dwords.
+Code = tuple[int, int]
+
+# Follows each instruction, in case it takes a literal. Where it does not, this is a harmless s_nop.
+LITERAL = 0xBF801234
+SEPARATOR = 0xBF807ABC
+
+# LLVM 19 lacks gfx950. gfx1012 is gfx1010 with the dot products that its siblings have.
+TOOLS = {"gfx950": ("llvm-mc-22", "gfx950"), "gfx1010": ("llvm-mc-19", "gfx1012")}
+
+
+def block(word: int, dwords: int) -> str:
+    """Brackets keep llvm-mc from resuming in the middle of an invalid instruction."""
+    return "[0x" + word.to_bytes(4 * dwords, "little").hex(" ").replace(" ", " 0x") + "]"
+
+
+def disassemble(family: str, wanted: Iterable[Code], *flags: str) -> dict[Code, str]:
+    """The text of each instruction, empty where LLVM rejects it or complains of an operand."""
+    codes = list(dict.fromkeys(wanted))
+    tool, cpu = TOOLS.get(family, ("llvm-mc-19", family))
+    separator = block(SEPARATOR, 1)
+    source = "".join(f"{block(word | LITERAL << 32 * n, n + 1)}\n{separator}\n" for word, n in codes)
+    result = subprocess.run(
+        [tool, "-triple=amdgcn-amd-amdhsa", f"-mcpu={cpu}", "-disassemble", *flags],
+        input=source,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={"LLVM_DISABLE_SYMBOLIZATION": "1", "PATH": os.environ["PATH"]},
+        text=True,
+    )
+    answers = result.stdout.removeprefix("\t.text\n").split(f"\ts_nop {SEPARATOR & 0xFFFF:#x}\n")[:-1]
+    if len(answers) != len(codes):
+        raise SystemExit(f"{tool} stopped after {len(answers)} of {len(codes)} instructions for {cpu}")
+    lines = (answer.partition("\n")[0].strip() for answer in answers)
+    return {code: "" if re.search(r"/\*|;", line) else line for code, line in zip(codes, lines)}
+
+
+def split(text: str) -> tuple[str, list[str], list[str]]:
+    """An instruction's mnemonic, operands and modifiers."""
+    mnemonic, _, rest = text.partition(" ")
+    words = re.findall(r"(?:[^\s,(\[]|\([^)]*\)|\[(?:[^\[\]]|\[[^\]]*\])*\])+", rest)
+    is_modifier = re.compile(
+        r"\w+:|(glc|slc|dlc|scc|sc[01]|nt|gds|lds|tfe|lwe|offen|idxen|unorm|da|r128"
+        r"|[ad]16|clamp|high|done|compr|vm|row_en)$"
+    ).match
+    count = next((n for n, word in enumerate(words) if is_modifier(word)), len(words))
+    return mnemonic, words[:count], words[count:]

@@ -1,0 +1,225 @@
+//! [`Inst`] to the text that LLVM 19 prints.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::decode::FLOATS;
+use super::immediate::{self, Style, signed_hex};
+use super::table::{Modifier, OperandSlot, Slot};
+use super::{DppControl, Encoding, Field, Inst, Operand, Place, Role, Select, Special, Type};
+
+const DIMENSIONS: [&str; 8] = ["1D", "2D", "3D", "CUBE", "1D_ARRAY", "2D_ARRAY", "2D_MSAA", "2D_MSAA_ARRAY"];
+
+/// The FORMAT that LLVM leaves out: 8-bit unorm.
+const DEFAULT_FORMAT: u32 = 1;
+
+impl Display for Inst {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(self.opcode.mnemonic)?;
+        f.write_str(self.extension.map_or(self.opcode.suffix, |extension| extension.suffix))?;
+        let mut separator = " ";
+        for slot in &self.opcode.signature.slots {
+            let text = match slot {
+                Slot::Operand(slot) => self.operand_text(slot),
+                Slot::Immediate(field, style) => immediate::text(self, *field, *style),
+            };
+            if !text.is_empty() {
+                write!(f, "{separator}{text}")?;
+                separator = if matches!(slot, Slot::Immediate(_, Style::Target)) { " " } else { ", " };
+            }
+        }
+        for modifier in &self.opcode.signature.modifiers {
+            self.write_modifier(f, modifier)?;
+        }
+        self.write_sdwa(f)?;
+        self.write_dpp(f)?;
+        self.dual.as_ref().map_or(Ok(()), |second| write!(f, " :: {second}"))
+    }
+}
+
+impl Inst {
+    /// Empty if nothing is printed in this place.
+    fn operand_text(&self, slot: &OperandSlot) -> String {
+        if slot.role == Role::Offset && self.offset_replaces_register() {
+            return signed_hex(self.offset());
+        }
+        let operands = self.operands.iter().filter(|operand| operand.role == slot.role && !slot.hidden);
+        let mut texts: Vec<_> = operands.map(|operand| self.modified_text(operand)).collect();
+        match texts.len() {
+            0 if slot.hidden || slot.role == Role::Dst => String::new(),
+            0 => "off".into(),
+            1 => texts.remove(0),
+            _ => format!("[{}]", texts.join(", ")),
+        }
+    }
+
+    /// A scalar access with no offset register has its immediate offset printed in that place.
+    fn offset_replaces_register(&self) -> bool {
+        let register = self.operand(Role::Offset).map(|operand| operand.place);
+        // Where the offset has 24 bits, LLVM prints a zero one too.
+        let shown = self.offset() != 0 || self.has(Field::Scope);
+        self.opcode.encoding == Encoding::Smem
+            && (register.is_none()
+                || register == Some(Place::Special(Special::Null))
+                    && shown
+                    && self.opcode.signature.takes(Field::Offset))
+    }
+
+    fn modified_text(&self, operand: &Operand) -> String {
+        let signature = self.opcode.signature;
+        let mut text = operand.to_string();
+        if operand.high && !signature.takes(Field::OpSel) {
+            text += ".h";
+        }
+        if operand.abs {
+            text = format!("|{text}|");
+        }
+        if operand.neg && !signature.takes(Field::NegLo) && !signature.takes(Field::NegMatrix) {
+            let bare_constant = operand.constant().is_some() && !operand.abs;
+            text = if bare_constant { format!("neg({text})") } else { format!("-{text}") };
+        }
+        if operand.sext { format!("sext({text})") } else { text }
+    }
+
+    fn write_modifier(
+        &self,
+        f: &mut Formatter<'_>,
+        &Modifier { field, name, entries }: &Modifier,
+    ) -> fmt::Result {
+        let value = self.field(field);
+        match field {
+            Field::Neg | Field::Abs | Field::DstSel => Ok(()),
+            _ if !entries.is_empty() => self.write_list(f, field, name.trim_end_matches("_matrix"), entries),
+            Field::Offset if self.opcode.encoding == Encoding::Smem => {
+                let both = if self.has(Field::Imm) { self.is_set(Field::Imm) } else { value != 0 };
+                if both && !self.offset_replaces_register() {
+                    write!(f, " offset:{}", signed_hex(self.offset()))?;
+                }
+                Ok(())
+            }
+            Field::Dim => write!(f, " dim:SQ_RSRC_IMG_{}", DIMENSIONS[value as usize]),
+            Field::Format if value == DEFAULT_FORMAT => Ok(()),
+            Field::Format => match self.table.symbol("format", value) {
+                Some(format) => write!(f, " format:{format}"),
+                None => write!(f, " format:{value}"),
+            },
+            Field::WaitExp | Field::WaitVdst | Field::WaitVaVdst | Field::WaitVmVsrc => {
+                write!(f, " {name}:{value}")
+            }
+            _ if value == 0 => Ok(()),
+            Field::Offset if self.opcode.operation == "ds_swizzle_b32" => {
+                write!(f, " offset:{}", immediate::swizzle(value))
+            }
+            Field::Omod => write_omod(f, value),
+            Field::Th => write!(f, " th:{}", immediate::temporal_hint(self)),
+            Field::Scope => write!(f, " scope:SCOPE_{}", ["SE", "DEV", "SYS"][value as usize - 1]),
+            Field::SrcByteSel => write!(f, " byte_sel:{value}"),
+            Field::Dmask => write!(f, " dmask:{value:#x}"),
+            Field::Bitop3 if value > 10 => write!(f, " bitop3:{value:#x}"),
+            _ if self.field_max(field) == 1 => write!(f, " {name}"),
+            _ => write!(f, " {name}:{}", value as i32),
+        }
+    }
+
+    /// As `op_sel:[0,1,0]`, unless every entry has its default.
+    fn write_list(&self, f: &mut Formatter<'_>, field: Field, name: &str, entries: &str) -> fmt::Result {
+        let default = u32::from(field == Field::OpSelHi && !self.is_mixed_precision());
+        let value = self.field(field);
+        let bits = entries.chars().map(|entry| entry.to_digit(10).map_or(default, |bit| value >> bit & 1));
+        if bits.clone().all(|bit| bit == default) { Ok(()) } else { write!(f, " {name}:{}", list(bits)) }
+    }
+
+    fn write_sdwa(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(sdwa) = self.sdwa() else { return Ok(()) };
+        if self.is_set(Field::Clamp) {
+            f.write_str(" clamp")?;
+        }
+        write_omod(f, self.field(Field::Omod))?;
+        if self.opcode.signature.takes(Field::DstSel) {
+            write!(
+                f,
+                " dst_sel:{} dst_unused:UNUSED_{}",
+                sdwa.dst,
+                format!("{:?}", sdwa.unused).to_uppercase()
+            )?;
+        }
+        for (index, role) in [Role::Src0, Role::Src1].into_iter().enumerate() {
+            if self.operand(role).is_some() {
+                write!(f, " src{index}_sel:{}", sdwa.src[index])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_dpp(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(dpp) = self.dpp() else { return Ok(()) };
+        match dpp.control {
+            DppControl::Dpp8(lanes) => write!(f, " dpp8:{}", list(lanes))?,
+            DppControl::QuadPerm(lanes) => write!(f, " quad_perm:{}", list(lanes))?,
+            _ => write!(f, " {}", self.table.symbol("dpp", self.field(Field::DppCtrl)).unwrap_or_default())?,
+        }
+        if self.has(Field::RowMask) {
+            write!(f, " row_mask:{:#x} bank_mask:{:#x}", dpp.row_mask, dpp.bank_mask)?;
+        }
+        f.write_str(if dpp.bound_ctrl { " bound_ctrl:1" } else { "" })?;
+        f.write_str(if dpp.fetch_inactive { " fi:1" } else { "" })
+    }
+}
+
+fn write_omod(f: &mut Formatter<'_>, omod: u32) -> fmt::Result {
+    f.write_str(["", " mul:2", " mul:4", " div:2"][omod as usize])
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
+}
+
+impl Display for Select {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Byte(n) => write!(f, "BYTE_{n}"),
+            Self::Word(n) => write!(f, "WORD_{n}"),
+            Self::Dword => f.write_str("DWORD"),
+        }
+    }
+}
+
+/// The register or constant, without modifiers.
+impl Display for Operand {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (bank, first) = match self.place {
+            Place::Sgpr(n) => ("s", n),
+            Place::Ttmp(n) => ("ttmp", n),
+            Place::Vgpr(n) => ("v", n),
+            Place::Agpr(n) => ("a", n),
+            Place::Special(special) => return f.write_str(special.name(self.dwords).unwrap_or_default()),
+            Place::Integer(value) => return write!(f, "{value}"),
+            Place::Float(_) | Place::Literal(_) => return self.write_constant(f),
+        };
+        match self.dwords {
+            1 => write!(f, "{bank}{first}"),
+            dwords => write!(f, "{bank}[{first}:{}]", first + (dwords - 1)),
+        }
+    }
+}
+
+impl Operand {
+    /// A literal that could have been an inline constant is printed as one.
+    fn write_constant(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let bits = self.constant().unwrap_or_default();
+        let (bits, signed) = match self.ty {
+            Type::F16 | Type::Bf16 => (bits & 0xffff, i64::from(bits as i16)),
+            _ if self.is_64_bit() => (bits, bits as i64),
+            _ => (bits, i64::from(bits as i32)),
+        };
+        let same = |&value: &f64| Self { place: Place::Float(value), ..*self }.constant() == Some(bits);
+        match (FLOATS.into_iter().find(same), self.place) {
+            _ if (-16..=64).contains(&signed) && self.ty != Type::I64 => write!(f, "{signed}"),
+            (Some(value), _) if value.abs() >= 0.5 => write!(f, "{value:.1}"),
+            (Some(_), _) if self.is_64_bit() => f.write_str("0.15915494309189532"),
+            (Some(_), _) => f.write_str("0.15915494"),
+            (_, Place::Literal(value @ 0..=64)) if self.ty == Type::I64 => write!(f, "{value}"),
+            (_, Place::Literal(value)) if !self.ty.is_16_bit() => write!(f, "{value:#x}"),
+            _ => write!(f, "{:#x}", bits & 0xffff),
+        }
+    }
+}

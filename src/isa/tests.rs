@@ -1,0 +1,169 @@
+//! Every opcode of every family, with random fields, against llvm-mc.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::io::Seek;
+use std::process::{Command, Stdio};
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
+
+use super::format::{Format, families};
+use super::table::{Slot, Source, Table};
+use super::*;
+
+/// An `s_nop` that no case holds.
+const SEPARATOR: u32 = 0xbf80_7abc;
+
+/// Literals that LLVM prints in different ways.
+const LITERALS: [u32; 10] =
+    [0x1234_5678, 0xfedc_ba98, 0x1234, 0xffff_fff5, 0xfff5, 7, 0x3800, 0x3f80, 0x3f80_0000, 0x3ff0_0000];
+
+/// The first line that llvm-mc prints for each case, if it takes the bytes without complaint.
+fn llvm(family: &str, lanes: u8, cases: &[Vec<u8>]) -> Vec<Option<String>> {
+    let (tool, cpu) = match family {
+        "gfx950" => ("llvm-mc-22", family),
+        "gfx1010" => ("llvm-mc-19", "gfx1012"),
+        _ => ("llvm-mc-19", family),
+    };
+    let mut source = String::new();
+    for bytes in cases.iter().flat_map(|case| [case.clone(), SEPARATOR.to_le_bytes().to_vec()]) {
+        writeln!(source, "{bytes:?}").unwrap();
+    }
+    let mut input = tempfile::tempfile().unwrap();
+    std::io::Write::write_all(&mut input, source.as_bytes()).unwrap();
+    input.rewind().unwrap();
+    let output = Command::new(tool)
+        .args(["-triple=amdgcn-amd-amdhsa", "-disassemble", &format!("-mcpu={cpu}")])
+        .arg(format!("-mattr=+wavefrontsize{lanes}"))
+        .stdin(input)
+        .stderr(Stdio::null())
+        .output()
+        .unwrap_or_else(|error| panic!("{tool}: {error}"));
+    let text = String::from_utf8_lossy(&output.stdout);
+    let answers: Vec<_> = (text.trim_start_matches("\t.text\n"))
+        .split_terminator(&format!("\ts_nop {:#x}\n", SEPARATOR as u16))
+        .map(|answer| answer.lines().next().filter(|line| !line.contains("/*") && !line.contains(';')))
+        .map(|line| line.map(|line| line.trim().to_string()))
+        .collect();
+    assert_eq!(answers.len(), cases.len(), "{tool} died");
+    answers
+}
+
+fn pick<T: Copy>(random: &mut TestRng, choices: &[T]) -> T {
+    choices[random.next_u32() as usize % choices.len()]
+}
+
+/// Fills most of the fields that an opcode uses, and a few of the others.
+fn fill(random: &mut TestRng, format: &Format, opcode: &Opcode, mut word: u128) -> u128 {
+    let signature = opcode.signature;
+    for (&field, bits) in &format.fields {
+        let is_register = signature.slots.iter().any(|slot| match slot {
+            Slot::Operand(slot) => slot.source == Source::Field(field),
+            Slot::Immediate(..) => false,
+        });
+        let is_immediate =
+            signature.slots.iter().any(|slot| matches!(slot, Slot::Immediate(it, _) if *it == field));
+        let is_extension = !format.selectors.is_empty();
+        let odds = if is_register || is_immediate {
+            1
+        } else if signature.takes(field) || is_extension {
+            2
+        } else {
+            8
+        };
+        if field != Field::Op && random.next_u32().is_multiple_of(odds) {
+            let any = random.next_u32();
+            let value = match field {
+                _ if is_register => {
+                    pick(random, &[any, any & 0x2ff | 0x100, any & 0x7c | 0x100, any & 0x5c, 124, 125, 255])
+                }
+                Field::Saddr => pick(random, &[124, 125, 127]),
+                _ => pick(random, &[any, any, any & 0x3f, any & 0x3ff, 1, u32::MAX]),
+            };
+            word = bits.set(word, value);
+        }
+    }
+    word
+}
+
+fn random_case(random: &mut TestRng, table: &Table, number: u32, opcode: &Opcode) -> Vec<u8> {
+    let format = opcode.signature.format;
+    let set = |format: &Format, field, word, value| {
+        format.fields.get(&field).map_or(word, |it| it.set(word, value))
+    };
+    let mut word = u128::from(format.pattern);
+    if opcode.encoding == Encoding::Vopd {
+        for half in table.formats.iter().filter(|it| it.encoding == Some(opcode.encoding)) {
+            word = set(half, Field::Op, word | u128::from(half.pattern), 3);
+        }
+    }
+    word = set(format, Field::Op, fill(random, format, opcode, word), number);
+    let mut dwords = format.dwords;
+    if let Some(extension) = opcode.signature.extensions.get(random.next_u32() as usize % 4) {
+        word = set(format, Field::Src0, word, pick(random, extension.format.selectors));
+        word = fill(random, extension.format, opcode, word);
+        dwords = extension.format.dwords;
+    }
+    let mut bytes = word.to_le_bytes()[..4 * dwords].to_vec();
+    bytes.extend((0..3).flat_map(|_| pick(random, &LITERALS).to_le_bytes()));
+    bytes
+}
+
+/// Tries each opcode until LLVM has taken it `wanted` times.
+fn compare_with_llvm(family: &str, lanes: u8, wanted: usize) -> Vec<String> {
+    let chip = Chip::named(family).unwrap();
+    let table = Table::of(chip).unwrap();
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[lanes; 32]);
+    let mut taken: BTreeMap<_, _> = table.opcodes.keys().map(|&key| (key, 0)).collect();
+    let mut problems = Vec::new();
+    for tries in [1, 4, 32, 512, 8192] {
+        let (mut keys, mut cases) = (Vec::new(), Vec::new());
+        for key in taken.keys().flat_map(|&key| std::iter::repeat_n(key, tries * wanted)) {
+            let bytes = random_case(&mut random, table, key.1, &table.opcodes[&key]);
+            // LLVM crashes on some of the words that we reject.
+            if let Some(inst) = decode(chip, lanes, &bytes) {
+                keys.push(key);
+                cases.push(bytes[..inst.size].to_vec());
+            }
+        }
+        for ((key, case), theirs) in keys.iter().zip(&cases).zip(llvm(family, lanes, &cases)) {
+            let Some(theirs) = theirs else { continue };
+            let ours = disassemble(chip, lanes, case).1;
+            if ours != theirs {
+                problems.push(format!("{family} {}\n  ours {ours}\n  LLVM {theirs}", hex::encode(case)));
+            }
+            taken.entry(*key).and_modify(|count| *count += 1);
+        }
+        taken.retain(|_, count| *count < wanted.min(512 / tries).max(1));
+    }
+    problems
+        .extend(taken.keys().map(|key| format!("{family}: LLVM never took {}", table.opcodes[key].mnemonic)));
+    problems
+}
+
+#[test]
+fn every_opcode_prints_as_llvm_does() {
+    let mut problems = Vec::new();
+    for family in families() {
+        problems.extend(compare_with_llvm(family, 64, 3));
+        if Chip::named(family).unwrap().wave32 {
+            problems.extend(compare_with_llvm(family, 32, 3));
+        }
+    }
+    assert!(problems.is_empty(), "{} problems:\n{}", problems.len(), problems.join("\n"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_bytes_give_text(bytes in proptest::collection::vec(any::<u8>(), 0..200), wave64: bool) {
+        for family in families() {
+            for start in 0..bytes.len() {
+                let (size, text) = disassemble(Chip::named(family).unwrap(), 32 << u8::from(wave64), &bytes[start..]);
+                prop_assert!((1..=MAX_BYTES.min(bytes.len() - start)).contains(&size) && !text.is_empty());
+            }
+        }
+    }
+}
