@@ -2,6 +2,7 @@
 
 pub mod cwsr;
 pub mod gpuvm;
+pub mod process;
 pub mod sqtt;
 pub mod trap;
 pub mod wave_record;

@@ -4,6 +4,7 @@
 //! recorded, replayed, counted or sabotaged by one small wrapper, and a simulated driver can stand below.
 
 mod file;
+pub mod kfd;
 mod linux;
 mod process;
 pub mod record;

@@ -1,9 +1,14 @@
 //! Starting, tracing and ending the program under debug.
 
+use std::io::{IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 
 use nix::libc;
+use nix::sys::ptrace;
+use nix::sys::uio::{self, RemoteIoVec};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::linux::errno;
@@ -13,10 +18,9 @@ use super::{Call, Errno, Reply, Sys, SysResult};
 #[serde(rename_all = "snake_case")]
 pub enum ProcessCall {
     /// The child is traced, and stops with SIGTRAP after its `exec`. The reply's value is its pid.
-    /// Without `stdio` it reads nothing and prints to our standard error.
+    /// Without `stdio` it reads nothing, prints to our standard error, and is spared the terminal's Ctrl-C.
     Spawn {
         command: Vec<String>,
-        environment: Vec<(String, String)>,
         stdio: bool,
     },
     Ptrace(i32, Ptrace),
@@ -29,19 +33,40 @@ pub enum ProcessCall {
         pid: i32,
         signal: i32,
     },
+    /// `process_vm_readv`. The reply's bytes stop where the first range fails.
+    ReadMemory {
+        pid: i32,
+        ranges: Vec<Range<u64>>,
+    },
+    /// `process_vm_writev`. The reply's value is how many bytes were written.
+    WriteMemory {
+        pid: i32,
+        ranges: Vec<Range<u64>>,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
 }
 
 /// A signal of 0 delivers none.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ptrace {
-    Seize { options: i32 },
+    Seize {
+        options: i32,
+    },
     Interrupt,
     Listen,
-    Continue { signal: i32 },
-    Detach { signal: i32 },
-    PeekUser { offset: usize },
-    PokeUser { offset: usize, value: u64 },
+    Continue {
+        signal: i32,
+    },
+    Detach {
+        signal: i32,
+    },
+    PeekUser {
+        offset: usize,
+    },
+    /// The reply's value is the message: the id of a new thread or process.
+    EventMessage,
 }
 
 impl Sys {
@@ -69,15 +94,15 @@ impl ProcessCall {
     #[allow(unsafe_code)]
     pub(super) fn on_linux(&self) -> SysResult<Reply> {
         match *self {
-            Self::Spawn { ref command, ref environment, stdio } => {
+            Self::Spawn { ref command, stdio } => {
                 let (program, arguments) = command.split_first().ok_or(Errno::ENOENT)?;
                 let mut child = Command::new(program);
-                child.args(arguments).envs(environment.iter().cloned());
+                child.args(arguments);
                 if !stdio {
-                    child.stdin(Stdio::null()).stdout(std::io::stderr());
+                    child.stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0);
                 }
                 // SAFETY: the closure makes one system call and allocates nothing.
-                unsafe { child.pre_exec(|| Ok(nix::sys::ptrace::traceme()?)) };
+                unsafe { child.pre_exec(|| Ok(ptrace::traceme()?)) };
                 Ok(Reply::value(child.spawn().map_err(errno)?.id().into()))
             }
             Self::Ptrace(pid, request) => {
@@ -88,7 +113,7 @@ impl ProcessCall {
                     Ptrace::Continue { signal } => (libc::PTRACE_CONT, 0, signal as usize),
                     Ptrace::Detach { signal } => (libc::PTRACE_DETACH, 0, signal as usize),
                     Ptrace::PeekUser { offset } => (libc::PTRACE_PEEKUSER, offset, 0),
-                    Ptrace::PokeUser { offset, value } => (libc::PTRACE_POKEUSER, offset, value as usize),
+                    Ptrace::EventMessage => return Ok(Reply::value(ptrace::getevent(Pid::from_raw(pid))?)),
                 };
                 Errno::clear();
                 // SAFETY: none of these requests reads or writes our memory.
@@ -107,8 +132,29 @@ impl ProcessCall {
             }
             Self::Kill { pid, signal } => {
                 let signal = nix::sys::signal::Signal::try_from(signal)?;
-                nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), signal).map(|()| Reply::default())
+                nix::sys::signal::kill(Pid::from_raw(pid), signal).map(|()| Reply::default())
+            }
+            Self::ReadMemory { pid, ref ranges } => {
+                let remote = remote(ranges);
+                let mut bytes = vec![0; remote.iter().map(|range| range.len).sum()];
+                let length =
+                    uio::process_vm_readv(Pid::from_raw(pid), &mut [IoSliceMut::new(&mut bytes)], &remote)?;
+                bytes.truncate(length);
+                Ok(Reply::bytes(bytes))
+            }
+            Self::WriteMemory { pid, ref ranges, ref bytes } => {
+                let length =
+                    uio::process_vm_writev(Pid::from_raw(pid), &[IoSlice::new(bytes)], &remote(ranges))?;
+                Ok(Reply::value(length as i64))
             }
         }
     }
+}
+
+fn remote(ranges: &[Range<u64>]) -> Vec<RemoteIoVec> {
+    let vector = |range: &Range<u64>| RemoteIoVec {
+        base: range.start as usize,
+        len: (range.end - range.start) as usize,
+    };
+    ranges.iter().map(vector).collect()
 }

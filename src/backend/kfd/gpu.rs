@@ -1,0 +1,188 @@
+//! The seam that run control sees.
+
+use std::os::fd::AsFd;
+
+use super::events::FIRST_LOOK;
+use super::watch::Watches;
+use super::waves::Wave;
+use super::{Kfd, failed};
+use crate::chip::Chip;
+use crate::gpu::{Execute, Inspect, Plan, Run, Wake};
+use crate::hw::process::{ProcessMemory, kernel_name};
+use crate::hw::trap;
+use crate::model::{
+    Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Result, Scalar, Space, Vector, Watch,
+    WaveId, WaveInfo,
+};
+
+impl Kfd {
+    /// A wave whose place in the save area is known.
+    fn resting(&self, wave: WaveId) -> Option<&Wave> {
+        self.waves.all.get(&wave).filter(|_| self.waves.are_suspended())
+    }
+
+    /// Where some bytes lie in the process. Those past the end of LDS or scratch lie nowhere.
+    fn locate(&self, address: Address, length: usize) -> Vec<std::ops::Range<u64>> {
+        let Address { space, offset } = address;
+        match space {
+            Space::Global => std::iter::once(offset..offset.saturating_add(length as u64)).collect(),
+            Space::Lds(wave) | Space::Private(wave, _) => {
+                self.resting(wave).map(|wave| wave.saved.locate(space, offset, length)).unwrap_or_default()
+            }
+        }
+    }
+}
+
+impl Inspect for Kfd {
+    fn chip(&self) -> &'static Chip {
+        self.waves.layout.chip
+    }
+
+    fn waves(&mut self, limit: usize) -> Result<Vec<WaveId>> {
+        Ok(self.waves.all.keys().take(limit).copied().collect())
+    }
+
+    fn wave(&mut self, wave: WaveId) -> Option<WaveInfo> {
+        Some(self.waves.all.get(&wave)?.info.clone())
+    }
+
+    fn scalar(&mut self, wave: WaveId, register: Scalar) -> Result<Option<u64>> {
+        Ok(self.resting(wave).and_then(|wave| wave.saved.scalar(register, &self.waves.abi)))
+    }
+
+    fn vector(&mut self, wave: WaveId, register: Vector) -> Result<Lanes> {
+        let Some(range) = self.resting(wave).and_then(|wave| wave.saved.vector(register)) else {
+            return Ok(Lanes::UNKNOWN);
+        };
+        let bytes = self.memory.read(range)?;
+        Ok(Lanes::from_values(bytes.as_chunks().0.iter().map(|&lane| u32::from_le_bytes(lane))))
+    }
+
+    fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
+        if !self.link.host.is_traced() {
+            return Ok(0);
+        }
+        let bytes = self.memory.read_pieces(&self.locate(address, buffer.len()))?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        Ok(bytes.len())
+    }
+
+    fn code_objects(&mut self) -> Vec<LoadedCode> {
+        self.code.loaded()
+    }
+
+    fn dispatches(&mut self) -> Vec<Dispatch> {
+        let code = self.code.loaded();
+        let named = |dispatch: &Dispatch| Dispatch {
+            kernel: dispatch.entry.and_then(|entry| kernel_name(&code, entry)),
+            ..dispatch.clone()
+        };
+        self.waves.dispatches.values().map(named).collect()
+    }
+
+    fn evidence(&self) -> Option<&Evidence> {
+        Some(&self.evidence).filter(|evidence| !evidence.faults.is_empty())
+    }
+
+    fn execute(&mut self) -> Option<&mut dyn Execute> {
+        Some(self)
+    }
+}
+
+impl Execute for Kfd {
+    fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
+        if matches!(register, Scalar::Ttmp(_)) {
+            return Err(Error::Refused(format!("{register} belongs to the trap handler")));
+        }
+        self.scalar(wave, register)?.ok_or_else(|| lacks(register))?;
+        if let Some(wave) = self.waves.all.get_mut(&wave) {
+            wave.saved.set_scalar(register, value, &self.waves.abi);
+        }
+        Ok(())
+    }
+
+    fn write_vector(&mut self, wave: WaveId, register: Vector, lanes: &Lanes) -> Result<()> {
+        let range =
+            self.resting(wave).and_then(|wave| wave.saved.vector(register)).ok_or_else(|| lacks(register))?;
+        let mut bytes = self.memory.read(range.clone())?;
+        if (bytes.len() as u64) < range.end - range.start {
+            return Err(Error::System(format!("{register} cannot be read from the save area")));
+        }
+        for (lane, slot) in (0..).zip(bytes.as_chunks_mut().0) {
+            *slot = lanes.get(lane).map_or(*slot, u32::to_le_bytes);
+        }
+        self.memory.write(range.start, &bytes)
+    }
+
+    fn write(&mut self, address: Address, mut bytes: &[u8]) -> Result<()> {
+        let pieces = self.locate(address, bytes.len());
+        if pieces.iter().map(|piece| piece.end - piece.start).sum::<u64>() < bytes.len() as u64 {
+            return Err(Error::Refused(format!("the memory at {address} cannot be written")));
+        }
+        for piece in pieces {
+            let (now, later) = bytes.split_at((piece.end - piece.start) as usize);
+            self.memory.write(piece.start, now)?;
+            bytes = later;
+        }
+        Ok(())
+    }
+
+    fn breakpoint_word(&self) -> Result<u32> {
+        Ok(self.waves.abi.s_trap(trap::BREAKPOINT))
+    }
+
+    fn set_watches(&mut self, watches: &[Watch]) -> Result<()> {
+        Watches::check(watches, &self.waves.devices)?;
+        let old = std::mem::replace(&mut self.watches.wanted, watches.into());
+        self.arm_watches().or_else(|error| {
+            self.watches.wanted = old;
+            self.arm_watches().and(Err(error))
+        })
+    }
+
+    fn resume(&mut self, plan: &Plan) -> Result<()> {
+        self.waves.plan(plan);
+        self.evidence.faults.clear();
+        self.next_look = None;
+        if plan.step.is_some() || plan.run != Run::All {
+            self.next_look =
+                Some((self.sys.clock().map_err(failed("read the clock"))? + FIRST_LOOK, FIRST_LOOK));
+        }
+        if plan.run == Run::All {
+            self.link.host.release_held()?;
+        }
+        match self.waves.resume(&self.link.trap, &mut self.memory) {
+            // `poll` will tell how it ended.
+            Err(Error::Gone(_)) if self.memory.is_gone() => Ok(()),
+            result => result,
+        }
+    }
+
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        self.report(Self::listen)
+    }
+
+    fn halt(&mut self) -> Result<Vec<Event>> {
+        self.report(Self::come_to_rest)
+    }
+
+    fn wake(&self) -> Wake<'_> {
+        match &self.link.pollable {
+            Some(pipe) => Wake::Readable(pipe.as_fd()),
+            None => Wake::Now,
+        }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.leave()
+    }
+
+    fn kill(&mut self) -> Result<()> {
+        let killed = if self.link.host.launched { self.link.host.kill() } else { Ok(()) };
+        killed.and(self.leave())
+    }
+}
+
+fn lacks(register: impl std::fmt::Display) -> Error {
+    Error::Refused(format!("this wave has no {register}"))
+}

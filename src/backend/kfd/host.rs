@@ -1,0 +1,320 @@
+//! The target's CPU threads. KFD serves only their tracer, but we let them run and pass their signals on.
+//!
+//! They stop for one thing: the runtime's loader calls `r_brk` after it has changed the list of code objects.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use nix::libc;
+
+use super::memory::Memory;
+use super::{failed, twice};
+use crate::hw::process::ProcessMemory;
+use crate::model::{Error, Result, printable};
+use crate::sys::{Errno, ProcessCall, Ptrace, Sys, SysResult};
+
+const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC;
+/// x86-64's `int3; ret`. `r_brk` does nothing, so a thread that has trapped just goes on.
+const HOOK: [u8; 2] = [0xcc, 0xc3];
+/// Where x86-64's `user_regs_struct` has RIP.
+const RIP: usize = 16 * 8;
+/// How long we wait for threads to stop or end, in naps.
+const NAP: Duration = Duration::from_millis(1);
+const NAPS: u32 = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostEvent {
+    /// This thread is held in `r_brk`.
+    Loader(i32),
+    /// The process has become another program, and is held.
+    Exec,
+    Exited(u8),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Thread {
+    Running,
+    /// In a ptrace stop, with the signal that it is owed, or 0.
+    Stopped(i32),
+}
+
+pub struct Host {
+    sys: Sys,
+    pub pid: i32,
+    /// Empty once the process has ended or we have detached.
+    threads: BTreeMap<i32, Thread>,
+    /// The address of `HOOK`, and the bytes that it replaced.
+    hook: Option<(u64, Vec<u8>)>,
+    pub launched: bool,
+    /// It was launched for a debugger that could not start.
+    doomed: bool,
+}
+
+impl Host {
+    pub fn attach(sys: &Sys, pid: i32) -> Result<Self> {
+        let mut host = Self::new(sys, pid, false);
+        host.seize(OPTIONS)?;
+        // A thread that is traced reports those that it makes. The others may still make more.
+        loop {
+            let names = sys.read_dir(&format!("/proc/{pid}/task")).map_err(failed("list the threads"))?;
+            let tids = names.iter().filter_map(|name| name.parse().ok());
+            let new: Vec<i32> = tids.filter(|tid| !host.threads.contains_key(tid)).collect();
+            if new.is_empty() {
+                return Ok(host);
+            }
+            for tid in new {
+                match sys.ptrace(tid, Ptrace::Seize { options: OPTIONS }) {
+                    // It is ours already, or it has ended: `wait` will tell.
+                    Ok(_) | Err(Errno::EPERM | Errno::ESRCH) => host.threads.insert(tid, Thread::Running),
+                    Err(errno) => return Err(failed("trace a thread")(errno)),
+                };
+            }
+        }
+    }
+
+    /// The program runs no instruction before the first `poll`.
+    pub fn launch(sys: &Sys, command: &[String], stdio: bool) -> Result<Self> {
+        let spawn = ProcessCall::Spawn { command: command.into(), stdio };
+        let pid = sys.process(spawn).map_err(|errno| {
+            let program = printable(command.first().map_or("", String::as_str));
+            Error::Input(format!("cannot run {program}: {}; check its path and mode", errno.desc()))
+        })? as i32;
+        let mut host = Self::new(sys, pid, true);
+        host.threads.insert(pid, Thread::Running);
+        // Only a seized thread can be interrupted without a signal. A stop keeps it still while we change over.
+        sys.wait(pid, true).map_err(failed("start the program"))?;
+        sys.ptrace(pid, Ptrace::Detach { signal: libc::SIGSTOP }).map_err(failed("start the program"))?;
+        host.seize(OPTIONS | libc::PTRACE_O_EXITKILL)?;
+        sys.process(ProcessCall::Kill { pid, signal: libc::SIGCONT }).map_err(failed("start the program"))?;
+        Ok(host)
+    }
+
+    /// From now on, a program that we launched outlives our leaving it.
+    pub fn keep_alive(&mut self) {
+        self.doomed = false;
+    }
+
+    fn new(sys: &Sys, pid: i32, launched: bool) -> Self {
+        Self { sys: sys.clone(), pid, threads: BTreeMap::new(), hook: None, launched, doomed: launched }
+    }
+
+    fn seize(&mut self, options: i32) -> Result<()> {
+        let pid = self.pid;
+        self.sys.ptrace(pid, Ptrace::Seize { options }).map_err(|errno| match errno {
+            Errno::ESRCH => Error::Input(format!("there is no process {pid}: see `ps`")),
+            Errno::EPERM => Error::System(format!(
+                "process {pid} cannot be traced: end any debugger that has it, and see `wavestub doctor`"
+            )),
+            _ => failed("trace the process")(errno),
+        })?;
+        self.threads.insert(pid, Thread::Running);
+        Ok(())
+    }
+
+    pub fn is_traced(&self) -> bool {
+        !self.threads.is_empty()
+    }
+
+    /// Deals with whatever the threads have stopped for, up to the first event.
+    pub fn poll(&mut self) -> Result<Option<HostEvent>> {
+        for tid in self.those(|thread| thread == Thread::Running) {
+            let Some(status) = self.wait(tid)? else { continue };
+            if !self.threads.contains_key(&tid) {
+                if tid == self.pid {
+                    self.threads.clear();
+                    let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+                    return Ok(Some(HostEvent::Exited(code as u8)));
+                }
+                continue;
+            }
+            match (event(status), status.stopped_signal()) {
+                (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(HostEvent::Exec)),
+                (0, Some(libc::SIGTRAP)) if self.is_in_hook(tid)? => {
+                    self.threads.insert(tid, Thread::Stopped(0));
+                    return Ok(Some(HostEvent::Loader(tid)));
+                }
+                // Job control has stopped the process, and SIGCONT must still reach it.
+                (libc::PTRACE_EVENT_STOP, signal) if signal != Some(libc::SIGTRAP) => {
+                    self.restart(tid, Ptrace::Listen)?;
+                }
+                _ => self.go_on(tid)?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// The exit or `exec` that must follow when the process's memory has gone.
+    pub fn await_end(&mut self) -> Result<Option<HostEvent>> {
+        for _ in 0..NAPS {
+            // A held thread is killed like any other.
+            self.release_held()?;
+            if let Some(event) = self.poll()? {
+                return Ok(Some(event));
+            }
+            self.nap()?;
+        }
+        Ok(None)
+    }
+
+    pub fn release_held(&mut self) -> Result<()> {
+        self.those(|thread| thread != Thread::Running).into_iter().try_for_each(|tid| self.go_on(tid))
+    }
+
+    fn those(&self, test: impl Fn(Thread) -> bool) -> Vec<i32> {
+        // The main thread's end is reported only after all the others'.
+        self.threads.iter().rev().filter(|(_, thread)| test(**thread)).map(|(tid, _)| *tid).collect()
+    }
+
+    /// Brings `threads` up to date with what has happened to one of them.
+    fn wait(&mut self, tid: i32) -> Result<Option<ExitStatus>> {
+        // `waitpid(-1)` would take the end of a debugger that we started from whoever waits for that.
+        let status = match self.sys.wait(tid, false) {
+            Ok(Some((_, status))) => status,
+            Ok(None) => return Ok(None),
+            Err(Errno::ECHILD) => ExitStatus::default(),
+            Err(errno) => return Err(failed("wait for the process")(errno)),
+        };
+        let Some(signal) = status.stopped_signal() else {
+            self.threads.remove(&tid);
+            return Ok(Some(status));
+        };
+        self.threads.insert(tid, Thread::Stopped(if event(status) == 0 { signal } else { 0 }));
+        let newcomer = || self.sys.ptrace(tid, Ptrace::EventMessage).map_err(failed("follow a new thread"));
+        match event(status) {
+            libc::PTRACE_EVENT_CLONE => _ = self.threads.entry(newcomer()? as i32).or_insert(Thread::Running),
+            libc::PTRACE_EVENT_FORK => self.disown(newcomer()? as i32)?,
+            libc::PTRACE_EVENT_EXEC => self.hook = None,
+            _ => {}
+        }
+        Ok(Some(status))
+    }
+
+    /// A forked child has a copy of the hook, and no tracer to catch it.
+    fn disown(&self, child: i32) -> Result<()> {
+        self.sys.wait(child, true).map_err(failed("wait for a forked child"))?;
+        let unhooked = self.restore(child);
+        unless_dead(self.sys.ptrace(child, Ptrace::Detach { signal: 0 }))?;
+        unhooked
+    }
+
+    pub fn go_on(&mut self, tid: i32) -> Result<()> {
+        match self.threads.get(&tid) {
+            Some(&Thread::Stopped(signal)) => self.restart(tid, Ptrace::Continue { signal }),
+            _ => Ok(()),
+        }
+    }
+
+    fn restart(&mut self, tid: i32, request: Ptrace) -> Result<()> {
+        unless_dead(self.sys.ptrace(tid, request))?;
+        self.threads.insert(tid, Thread::Running);
+        Ok(())
+    }
+
+    fn nap(&self) -> Result<()> {
+        self.sys.sleep(NAP).map_err(failed("sleep"))
+    }
+
+    pub fn hook(&mut self, memory: &mut Memory, r_brk: u64) -> Result<()> {
+        if !cfg!(target_arch = "x86_64") {
+            return Err(Error::System("the KFD route needs an x86-64 host: use `attach --gpu`".into()));
+        }
+        let original = memory.read(r_brk..r_brk.saturating_add(HOOK.len() as u64))?;
+        if original.len() < HOOK.len() {
+            return Err(Error::System(format!("the runtime's loader is not at {r_brk:#x}, where it says")));
+        }
+        self.hook = Some((r_brk, original));
+        memory.write(r_brk, &HOOK)
+    }
+
+    /// No thread may be inside the hook.
+    pub fn unhook(&mut self) -> Result<()> {
+        self.restore(self.pid)?;
+        self.hook = None;
+        Ok(())
+    }
+
+    fn restore(&self, pid: i32) -> Result<()> {
+        let Some((address, original)) = &self.hook else { return Ok(()) };
+        Memory::open(&self.sys, pid)?.write(*address, original)
+    }
+
+    /// Whether a stopped thread has run the `int3` and not the `ret`.
+    fn is_in_hook(&self, tid: i32) -> Result<bool> {
+        let Some((address, _)) = self.hook else { return Ok(false) };
+        Ok(unless_dead(self.sys.ptrace(tid, Ptrace::PeekUser { offset: RIP }))? as u64 == address + 1)
+    }
+
+    pub fn leave(&mut self) -> Result<()> {
+        twice(|| if self.doomed { self.kill() } else { self.detach() })
+    }
+
+    fn detach(&mut self) -> Result<()> {
+        for _ in 0..NAPS {
+            if self.stop_outside_hook()? {
+                break;
+            }
+            self.nap()?;
+        }
+        if self.threads.contains_key(&self.pid) {
+            self.unhook()?;
+        }
+        // Linux lets go of a thread that would not stop when we exit.
+        while let Some((&tid, &thread)) = self.threads.first_key_value() {
+            if let Thread::Stopped(signal) = thread {
+                unless_dead(self.sys.ptrace(tid, Ptrace::Detach { signal }))?;
+            }
+            self.threads.remove(&tid);
+        }
+        Ok(())
+    }
+
+    /// One round of stopping every thread. True when that is done.
+    fn stop_outside_hook(&mut self) -> Result<bool> {
+        for tid in self.those(|thread| thread == Thread::Running) {
+            unless_dead(self.sys.ptrace(tid, Ptrace::Interrupt))?;
+            self.wait(tid)?;
+        }
+        for tid in self.those(|thread| thread != Thread::Running) {
+            // Its SIGTRAP may be yet to come, and would kill the process once we have left.
+            if self.is_in_hook(tid)? {
+                if self.threads[&tid] == Thread::Stopped(libc::SIGTRAP) {
+                    self.threads.insert(tid, Thread::Stopped(0));
+                }
+                self.go_on(tid)?;
+            }
+        }
+        Ok(self.those(|thread| thread == Thread::Running).is_empty())
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        if self.is_traced() {
+            unless_dead(self.sys.process(ProcessCall::Kill { pid: self.pid, signal: libc::SIGKILL }))?;
+            self.await_end()?;
+            self.threads.clear();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if let Err(error) = self.leave() {
+            log::warn!("{error}");
+        }
+    }
+}
+
+/// The `PTRACE_EVENT_` of a stop, or 0 for a signal.
+fn event(status: ExitStatus) -> i32 {
+    status.into_raw() >> 16
+}
+
+/// SIGKILL can end a thread at any moment, even a stopped one.
+fn unless_dead(result: SysResult<i64>) -> Result<i64> {
+    match result {
+        Err(Errno::ESRCH) => Ok(0),
+        result => result.map_err(failed("control the process")),
+    }
+}
