@@ -1,0 +1,189 @@
+//! The scraps of memory that a dump holds.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::model::{Region, RegionKind, canonical};
+
+/// Runs of known bytes with gaps between them. Where two writes overlap, the first stands.
+#[derive(Clone, Default)]
+pub struct Memory {
+    runs: BTreeMap<u64, Run>,
+}
+
+#[derive(Clone)]
+enum Run {
+    Written(Vec<u8>),
+    Mapped(Bytes),
+}
+
+impl Run {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Written(bytes) => bytes,
+            Self::Mapped(bytes) => bytes,
+        }
+    }
+}
+
+impl Memory {
+    /// Adds a few bytes, such as one row of a listing.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) {
+        self.fill_gaps(address, bytes.len(), |runs, at, part| match runs.range_mut(..at).next_back() {
+            Some((start, Run::Written(run))) if start + run.len() as u64 == at => run.extend(&bytes[part]),
+            _ => drop(runs.insert(at, Run::Written(bytes[part].to_vec()))),
+        });
+    }
+
+    /// Adds a part of a file without copying it.
+    pub fn map(&mut self, address: u64, bytes: Bytes) {
+        self.fill_gaps(address, bytes.len(), |runs, at, part| {
+            runs.insert(at, Run::Mapped(bytes.slice(part)));
+        });
+    }
+
+    /// Calls `fill` with the address of each unknown stretch, and with its offsets from `start`.
+    fn fill_gaps(
+        &mut self,
+        start: u64,
+        length: usize,
+        mut fill: impl FnMut(&mut BTreeMap<u64, Run>, u64, Range<usize>),
+    ) {
+        let (mut at, end) = (start, start.saturating_add(length as u64));
+        while at < end {
+            let known = self.from(at).len() as u64;
+            if known > 0 {
+                at += known;
+                continue;
+            }
+            let gap_end = self.runs.range(at..end).next().map_or(end, |(&next, _)| next);
+            fill(&mut self.runs, at, (at - start) as usize..(gap_end - start) as usize);
+            at = gap_end;
+        }
+    }
+
+    /// The rest of the run that holds `address`.
+    fn from(&self, address: u64) -> &[u8] {
+        let run = self.runs.range(..=address).next_back();
+        run.and_then(|(start, run)| run.bytes().get((address - start) as usize..)).unwrap_or_default()
+    }
+
+    /// Fills a prefix of `buffer` and returns its length.
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        gather(address, buffer, |at| self.from(at))
+    }
+
+    pub fn word(&self, address: u64) -> Option<u32> {
+        let mut bytes = [0; 4];
+        (self.read(address, &mut bytes) == 4).then_some(u32::from_le_bytes(bytes))
+    }
+
+    /// By rising address.
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = (u64, &[u8])> {
+        self.runs.iter().map(|(&address, run)| (address, run.bytes()))
+    }
+
+    /// Just past the last known byte.
+    pub fn end(&self) -> u64 {
+        self.runs().next_back().map_or(0, |(address, bytes)| address + bytes.len() as u64)
+    }
+}
+
+fn gather<'a>(address: u64, buffer: &mut [u8], from: impl Fn(u64) -> &'a [u8]) -> usize {
+    let mut done = 0;
+    while done < buffer.len() {
+        let bytes = from(address + done as u64);
+        let length = bytes.len().min(buffer.len() - done);
+        if length == 0 {
+            break;
+        }
+        buffer[done..done + length].copy_from_slice(&bytes[..length]);
+        done += length;
+    }
+    done
+}
+
+/// Global memory, by VMID. What a source gives without a VMID is kept under `None`, and every wave sees it.
+#[derive(Default)]
+pub struct Gpuvm {
+    spaces: BTreeMap<Option<u8>, AddressSpace>,
+}
+
+#[derive(Default)]
+pub struct AddressSpace {
+    /// Instructions of no code object. Each stretch of them is a region.
+    pub code: Memory,
+    pub data: Memory,
+    /// The parts of `data` that have a name.
+    pub regions: Vec<Region>,
+}
+
+impl Gpuvm {
+    pub fn space(&mut self, vmid: Option<u8>) -> &mut AddressSpace {
+        self.spaces.entry(vmid).or_default()
+    }
+
+    /// A VMID's own space first. A wave of unknown VMID sees them all.
+    fn visible(&self, vmid: Option<u8>) -> impl Iterator<Item = &AddressSpace> {
+        let visible = move |key: Option<u8>| key.zip(vmid).is_none_or(|(key, vmid)| key == vmid);
+        self.spaces.iter().rev().filter(move |(key, _)| visible(**key)).map(|(_, space)| space)
+    }
+
+    pub fn read(&self, vmid: Option<u8>, address: u64, buffer: &mut [u8]) -> usize {
+        // Only a sign extension may be dropped: other high bits make an address that GPUVM rejects.
+        let address = if (address as i64) >> 47 == -1 { canonical(address) } else { address };
+        gather(address, buffer, |at| {
+            let memories = self.visible(vmid).flat_map(|space| [&space.code, &space.data]);
+            memories.map(|memory| memory.from(at)).find(|bytes| !bytes.is_empty()).unwrap_or_default()
+        })
+    }
+
+    pub fn regions(&self, vmid: Option<u8>) -> Vec<Region> {
+        let code = self.visible(vmid).flat_map(|space| space.code.runs());
+        let mut code: Vec<_> = code.map(|(start, bytes)| start..start + bytes.len() as u64).collect();
+        code.sort_by_key(|range| range.start);
+        code.dedup_by(|next, joined| {
+            let touches = next.start <= joined.end;
+            if touches {
+                joined.end = joined.end.max(next.end);
+            }
+            touches
+        });
+        let code =
+            code.into_iter().map(|range| Region { name: "shader".into(), range, kind: RegionKind::Code });
+        code.chain(self.visible(vmid).flat_map(|space| space.regions.clone())).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spaces.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_write_stands_and_a_read_ends_at_a_gap() {
+        let mut memory = Memory::default();
+        memory.write(4, b"ef");
+        memory.map(2, Bytes::from_static(b"cdXXgh"));
+        memory.write(9, b"j");
+        let mut buffer = [0; 8];
+        assert_eq!(memory.read(2, &mut buffer), 6);
+        assert_eq!(&buffer[..6], b"cdefgh");
+        assert_eq!(memory.read(1, &mut buffer), 0);
+    }
+
+    #[test]
+    fn a_wave_does_not_see_the_memory_of_another_vmid() {
+        let mut gpuvm = Gpuvm::default();
+        gpuvm.space(Some(1)).code.write(0x8000_0000_0000, b"a");
+        gpuvm.space(None).code.write(0x8000_0000_0001, b"b");
+        assert_eq!(gpuvm.read(Some(1), 0xffff_8000_0000_0000, &mut [0; 4]), 2);
+        assert_eq!(gpuvm.read(Some(2), 0x8000_0000_0000, &mut [0; 4]), 0);
+        assert_eq!(gpuvm.regions(Some(1))[0].range, 0x8000_0000_0000..0x8000_0000_0002);
+    }
+}

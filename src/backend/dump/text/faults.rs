@@ -1,0 +1,200 @@
+//! What the kernel, a devcoredump, RADV and the ROCm runtime log about page faults and hangs.
+
+use super::Reader;
+use super::cursor::{self, Cursor, tidy};
+use crate::backend::dump::incident::Incident;
+use crate::backend::dump::infer::Clue;
+use crate::model::{PageFault, canonical};
+
+const PAGE_SHIFT: u32 = 12;
+
+#[derive(Default)]
+pub struct Faults {
+    /// From the line before the address, in the kernel's log.
+    vmid: Option<u8>,
+    /// The fault is the multimedia hub's, which no shader uses.
+    in_mmhub: bool,
+    /// The fault that the next lines are about.
+    open: Option<(Witness, PageFault)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Witness {
+    Process,
+    Kernel,
+    /// It has the lines of a fault even when there was none.
+    Devcoredump,
+}
+
+impl Reader for Faults {
+    fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        if let Some((witness, address)) = rest.attempt(|rest| address(first, rest, incident)) {
+            self.close(incident);
+            let fault =
+                PageFault { address: canonical(address), vmid: self.vmid.take(), ..PageFault::default() };
+            if std::mem::take(&mut self.in_mmhub) {
+                incident.fact("the multimedia hub had a page fault, which no shader causes");
+            } else {
+                self.open = Some((witness, fault));
+            }
+            return Some(());
+        }
+        rest.attempt(|rest| self.detail(first, rest, incident))
+            .or_else(|| circumstance(first, rest, incident))
+    }
+
+    fn end(mut self: Box<Self>, incident: &mut Incident) {
+        self.close(incident);
+    }
+}
+
+impl Faults {
+    fn close(&mut self, incident: &mut Incident) {
+        match self.open.take() {
+            Some((Witness::Process, fault)) => incident.evidence.faults.push(fault),
+            Some((Witness::Devcoredump, PageFault { address: 0, status: None, .. })) | None => {}
+            Some((_, fault)) => incident.kernel_faults.push(fault),
+        }
+    }
+
+    fn detail(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        match first {
+            b"gfxhub" | b"gfxhub0" | b"mmhub" | b"mmhub0" | b"mmhub1" => {
+                rest.expect("]")?;
+                self.in_mmhub = first[0] == b'm';
+            }
+            // `page fault (src_id:0 ring:24 vmid:4 pasid:32802)`
+            b"src_id" => {
+                rest.until(&["vmid:", "vm_id:"], 32)
+                    .and_then(|_| rest.until(&[":"], 8))
+                    .and(rest.expect(":"))?;
+                self.vmid = rest.decimal();
+            }
+            // Before gfx9: `VM fault (0x02, vmid 3, pasid 32769) at page 1048576, read from 'TC4'`
+            b"VM" => {
+                rest.expect("fault (").and_then(|()| rest.hex()).and(rest.expect(", vmid"))?;
+                let vmid = rest.decimal();
+                rest.until(&[")"], 32).and(rest.expect(") at page"))?;
+                let address = u64::from(rest.decimal::<u32>()?) << PAGE_SHIFT;
+                let client = rest
+                    .attempt(|rest| rest.until(&["'"], 24).and(rest.expect("'")).map(|()| tidy(rest.word())));
+                incident.kernel_faults.push(PageFault { address, vmid, status: None, client });
+            }
+            b"VM_L2_PROTECTION_FAULT_STATUS" => self.status(rest)?,
+            b"GCVM_L2_PROTECTION_FAULT_STATUS" => {
+                incident.hints.clue(Clue::GcHub);
+                self.status(rest)?;
+            }
+            b"Protection" => rest.expect("fault status register").and_then(|()| self.status(rest))?,
+            b"UTCL2" => {
+                rest.expect("client ID:")?;
+                self.client(rest.until(&["(0x"], 32)?)?;
+            }
+            b"CLIENT_ID" => {
+                rest.expect(": (")?;
+                self.client(rest.until(&[") 0x"], 32)?)?;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// The register is zero for each fault after the first of a burst, and the client is then wrong too.
+    fn status(&mut self, rest: &mut Cursor) -> Option<()> {
+        rest.expect(":")?;
+        let status = rest.attempt(Cursor::dword).or_else(|| rest.hex()?.try_into().ok())?;
+        let (_, fault) = self.open.as_mut()?;
+        fault.status = fault.status.or(Some(status).filter(|&status| status != 0));
+        Some(())
+    }
+
+    fn client(&mut self, name: &[u8]) -> Option<()> {
+        let (_, fault) = self.open.as_mut().filter(|(_, fault)| fault.status.is_some())?;
+        fault.client.get_or_insert_with(|| tidy(name));
+        Some(())
+    }
+}
+
+fn address(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<(Witness, u64)> {
+    let (witness, phrase) = match first {
+        b"in" => (Witness::Kernel, "page starting at address"),
+        b"at" => (Witness::Kernel, "page"),
+        b"Faulty" => (Witness::Devcoredump, "page starting at address"),
+        b"GPUVM" => (Witness::Process, "fault detected at address"),
+        b"Failing" => (Witness::Process, "VM page"),
+        b"Faulting" => (Witness::Process, "page"),
+        b"faulting" => (Witness::Process, "addr"),
+        b"Memory" => return Some((Witness::Process, runtime_fault(rest, incident)?)),
+        b"Address" => return Some((Witness::Process, agent_fault(rest, incident)?)),
+        _ => return None,
+    };
+    rest.expect(phrase)?;
+    rest.accept(":");
+    rest.clone().expect("0x")?;
+    Some((witness, rest.hex()?))
+}
+
+/// `Memory access fault by GPU node-1 (Agent handle: 0x…) on address 0x…. Reason: Page not present.`
+fn runtime_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
+    rest.expect("access fault by GPU")?;
+    if rest.accept("agent: AMD") {
+        incident.hints.name_by_text(&tidy(rest.word()));
+        return None;
+    }
+    rest.until(&[")"], 64).and(rest.expect(") on address"))?;
+    let address = if rest.accept("(nil)") { 0 } else { rest.hex()? };
+    if rest.accept("(may not be exact address)") {
+        incident.warn("the runtime says that the fault address may not be exact");
+    }
+    if let Some(reason) = rest.attempt(|rest| rest.expect(". Reason:").and_then(|()| rest.until(&["."], 160)))
+    {
+        incident.fact(format!("the runtime's reason for the fault: {}", tidy(reason)));
+    }
+    Some(address)
+}
+
+/// `Address: 0x18DB4xxx (page not present;)`, from version 1 of the Debug Agent.
+fn agent_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
+    rest.expect(":")?;
+    let page = cursor::hex(rest.hex_digits())?;
+    rest.expect("xxx")?;
+    if let Some(reason) = rest.attempt(|rest| rest.expect("(").and_then(|()| rest.until(&[";)"], 240))) {
+        incident.fact(format!("the runtime's reason for the fault: {}", tidy(reason).replace(';', ", ")));
+    }
+    Some(page << PAGE_SHIFT)
+}
+
+/// The process, the ring that hung, the runtime's error, and the GPU.
+fn circumstance(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    let fact = match first {
+        b"Process" | b"process" | b"process_name" => {
+            rest.accept("information: process");
+            rest.accept(":");
+            let name = tidy(rest.until(&[" pid ", " PID: ", "\n"], 40)?);
+            let pid: u32 = (rest.accept("pid") || rest.accept("PID:")).then(|| rest.decimal())??;
+            // Such words are in any log. Only amdgpu goes on with the thread.
+            (pid != 0 && (first == b"process_name" || rest.accept("thread"))).then_some(())?;
+            format!("process {name} (pid {pid})")
+        }
+        b"ring" => {
+            let name = rest.token();
+            rest.expect("timeout")?;
+            format!("ring {} timed out", tidy(name))
+        }
+        b"Ring" => rest.expect("Name:").map(|()| format!("ring {} timed out", tidy(rest.token())))?,
+        b"VRAM" => rest.expect("is lost").map(|()| "the GPU was reset, and lost its VRAM".into())?,
+        b"AMDGPU" => return rest.expect("Device Coredump"),
+        // `HWIP: GC[1][0]: v10.3.0.0.0`
+        b"HWIP" => {
+            rest.expect(": GC[").and_then(|()| rest.until(&["v"], 16)).and(rest.expect("v"))?;
+            let major: u8 = rest.decimal()?;
+            let minor: u8 = rest.expect(".").and_then(|()| rest.decimal())?;
+            let names = [format!("gfx{major}.{minor}"), format!("gfx{major}")];
+            return names.iter().find_map(|name| incident.hints.name_by_text(name));
+        }
+        _ if first.starts_with(b"HSA_STATUS_ERROR") => format!("the runtime reports {}", tidy(first)),
+        _ => return None,
+    };
+    incident.fact(fact);
+    Some(())
+}

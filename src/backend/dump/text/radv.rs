@@ -1,0 +1,194 @@
+//! The logs of a RADV hang report, as Mesa's `radv_debug.c` writes them. `umr` and `faults` read the others.
+
+use super::Reader;
+use super::cursor::{Cursor, numbered, tidy};
+use super::sq::{self, Cell, Draft};
+use crate::backend::dump::incident::Incident;
+use crate::backend::dump::wave::{Source, Wave};
+use crate::hw::trap;
+use crate::isa;
+use crate::model::{HwReg, Reason, Scalar, Slot, Stop, canonical};
+
+#[derive(Default)]
+pub struct Radv {
+    /// The wave of `trap_handler.log`, which ends with its PC.
+    trapped: Option<Draft>,
+    /// The last annotated instruction.
+    last: Option<Annotation>,
+    saw_device_info: bool,
+    /// Instructions of a `DISASM:` section, which has no addresses.
+    unplaced: usize,
+}
+
+struct Annotation {
+    pc: u64,
+    shader: u64,
+    /// How far the true address of the next instruction is past the printed one. Before 2023 every
+    /// instruction was counted as 4 or 8 bytes.
+    drift: u64,
+}
+
+impl Reader for Radv {
+    fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        match first {
+            b";" => self.instruction(rest, incident),
+            [b'S', b'E', b'0'..=b'9', ..] => self.sighting(first, rest, incident),
+            b"timestamp" => buffer_event(rest, incident),
+            b"Device" => self.device(rest, incident),
+            b"name" if self.saw_device_info => {
+                rest.expect("=")?;
+                incident.hints.name_by_text(&tidy(rest.word()))
+            }
+            b"UMR" => rest.expect("GFX waves:"),
+            b"Hardware" => rest.expect("registers:").map(|()| {
+                self.close(incident);
+                self.trapped = Some(Draft::new(Source::TrapHandler));
+            }),
+            _ if self.trapped.is_some() => self.trap_record(first, rest, incident),
+            _ => None,
+        }
+    }
+
+    fn end(mut self: Box<Self>, incident: &mut Incident) {
+        if self.trapped.is_some() {
+            incident.cut_short();
+        }
+        self.close(incident);
+        if self.unplaced > 0 && self.last.is_none() {
+            incident.fact(format!("RADV lists {} instructions, without their addresses", self.unplaced));
+        }
+    }
+}
+
+impl Radv {
+    fn close(&mut self, incident: &mut Incident) {
+        let wave = self.trapped.take().map(|draft| draft.finish(incident));
+        wave.into_iter().filter(|wave| wave.scalars().len() > 0).for_each(|wave| incident.add_wave(wave));
+    }
+
+    /// `s_load_dwordx8 s[48:55], s[18:19], s1 ; f40c0c09 02000000 [PC=0x…, off=4, size=8]`
+    fn instruction(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let comment = rest.clone();
+        let words = rest.dwords(isa::MAX_BYTES / 4);
+        incident.hints.sample(|| comment.mnemonic_before(), Some(*words.first()?));
+        if !rest.accept("[PC=") {
+            return comment.mnemonic_before().map(|_| self.unplaced += 1);
+        }
+        let pc = canonical(rest.hex()?);
+        let offset: u64 = rest.expect(", off=").and_then(|()| rest.decimal())?;
+        let size: u64 = rest.expect(", size=").and_then(|()| rest.decimal())?;
+        let shader = pc.wrapping_sub(offset);
+        let before = self.last.as_ref().filter(|last| last.shader == shader && last.pc < pc);
+        let (drift, bytes) = (before.map_or(0, |last| last.drift), words.bytes());
+        incident.memory.space(None).code.write(pc.wrapping_add(drift), &bytes);
+        let drift = drift.wrapping_add((bytes.len() as u64).saturating_sub(size));
+        self.last = Some(Annotation { pc, shader, drift });
+        Some(())
+    }
+
+    /// `^ SE0 SH0 CU1 SIMD0 WAVE2  EXEC=…  INST32=…` below an instruction, or elsewhere with `INST=… …  PC=…`.
+    fn sighting(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let se = numbered(first, "SE")?;
+        let mut number = |name| numbered(rest.word(), name);
+        let (array, unit, simd, wave) = (number("SH")?, number("CU")?, number("SIMD")?, number("WAVE")?);
+        let slot = Slot { se, array, unit, simd, wave, has_wgps: false };
+        let exec = rest.expect("EXEC=").and_then(|()| rest.hex())?;
+        let is_apart = rest.accept("INST=");
+        if !is_apart && !rest.accept("INST32=") {
+            rest.expect("INST64=")?;
+        }
+        let word = *rest.dwords(2).first()?;
+        let pc =
+            if is_apart { rest.expect("PC=").and_then(|()| rest.hex())? } else { self.last.as_ref()?.pc };
+        let mut wave = Wave::new(Source::Sq);
+        wave.info.slot = Some(slot);
+        wave.set_scalar(Scalar::Pc, canonical(pc));
+        wave.set_scalar(Scalar::Exec, exec);
+        // Mesa prints zeros on the chips that lack the register.
+        if word != 0 {
+            wave.set_scalar(Scalar::Hw(HwReg::InstDw0), word.into());
+        }
+        incident.sightings.push(wave);
+        Some(())
+    }
+
+    /// `Device name: AMD Radeon RX 6800 (RADV NAVI21) (DRM …)`, and `Device info:` over `name = NAVI21`.
+    fn device(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        if rest.accept("info:") {
+            self.saw_device_info = true;
+            return Some(());
+        }
+        rest.expect("name:")?;
+        let name = tidy(rest.until(&["DRM"], 160)?);
+        let mut words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        words.find_map(|word| incident.hints.name_by_text(word));
+        incident.fact(format!("device: {}", name.trim_end_matches([' ', '(', ',', '/'])));
+        Some(())
+    }
+
+    fn trap_record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let draft = self.trapped.as_mut()?;
+        match first {
+            b"m0" | b"exec_lo" | b"exec_hi" => {
+                draft.set(Cell::named(first), rest.expect(":").and_then(|()| rest.dword())?)
+            }
+            b"s" => {
+                let first = row_start(rest)?;
+                for (number, &value) in (first..).zip(sq::braced(&[4], rest, incident)?.iter()) {
+                    draft.set(Cell::operand(number), value);
+                }
+            }
+            b"lds" => {
+                let address = u64::from(row_start(rest)?) * 4;
+                draft.wave.lds_mut().write(address, &sq::braced(&[8], rest, incident)?.bytes());
+            }
+            b"[" => {
+                let number = sq::vgpr_number(rest)?;
+                sq::braced(&[64], rest, incident).inspect(|values| draft.set_vgpr(number, values));
+            }
+            b"PC" => {
+                let pc = rest.expect("=").and_then(|()| rest.hex())?;
+                draft.wave.info.stop = match rest.expect(", trapID=").and_then(|()| rest.decimal())? {
+                    0 => None,
+                    trap::ASSERT => Some(Reason::Assert.into()),
+                    id => Some(Stop { detail: format!("trap id {id}"), ..Reason::DebugTrap.into() }),
+                };
+                draft.wave.set_scalar(Scalar::Pc, canonical(pc));
+                self.close(incident);
+            }
+            _ if first.starts_with(b"SQ_") => draft.set(Cell::named(first), register_value(rest)?),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// The 8 of `[8-11]`.
+fn row_start(rest: &mut Cursor) -> Option<u32> {
+    rest.expect("[")?;
+    let first: u16 = rest.decimal().filter(|_| rest.accept("-"))?;
+    rest.decimal::<u16>().and(rest.expect("]")).map(|()| first.into())
+}
+
+/// `<- 5`, `<- 960 (0x000003c0)`, `<- 2.0f (0x40000000)` or `<- 0x08012100`, as `ac_dump_reg` chooses.
+fn register_value(rest: &mut Cursor) -> Option<u32> {
+    rest.expect("<-")?;
+    if rest.clone().accept("0x") {
+        return rest.dword();
+    }
+    let token = rest.token();
+    if rest.accept("(") {
+        return rest.dword();
+    }
+    super::cursor::decimal(token).filter(|_| token.len() == 1 && !rest.is_cut())
+}
+
+/// `timestamp=…, VA=0000800100000000-0000800100200000, destroyed=1`, from `bo_history.log`.
+fn buffer_event(rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    rest.expect("=").and_then(|()| rest.decimal::<u64>())?;
+    let start = rest.expect(", VA=").and_then(|()| rest.hex())?;
+    let end = rest.expect("-").and_then(|()| rest.hex())?;
+    let destroyed: u8 = rest.expect(", destroyed=").and_then(|()| rest.decimal())?;
+    incident.buffer_history.push((canonical(start)..canonical(end), destroyed != 0));
+    Some(())
+}

@@ -1,0 +1,153 @@
+//! The SQ_WAVE registers and GPR rows that umr prints, and RADV's trap handler after it.
+
+use super::cursor::{Cursor, Dwords};
+use super::damaged;
+use crate::backend::dump::incident::Incident;
+use crate::backend::dump::wave::{Source, Wave};
+use crate::model::{HwReg, Lanes, Scalar, Vector};
+
+/// What SQ returns for a wave that is not there.
+pub const ABSENT: u32 = 0xbebe_beef;
+/// Operand numbers, by which rows of SGPRs go on past the last SGPR.
+const VCC_LO: u32 = 106;
+const VCC_HI: u32 = 107;
+pub const TTMP0: u32 = 108;
+
+/// One dword of a wave's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell {
+    Whole(Scalar),
+    Low(Scalar),
+    High(Scalar),
+    /// A half of TBA or TMA.
+    TrapBase,
+    Unknown,
+}
+
+impl Cell {
+    /// By any of its spellings, such as `ixSQ_WAVE_GPR_ALLOC`, `GPRALLOC` or `Wave_Status`.
+    pub fn named(name: &[u8]) -> Self {
+        let mut buffer = [0; 32];
+        let Some(upper) = buffer.get_mut(..name.len()) else { return Self::Unknown };
+        upper.copy_from_slice(name);
+        upper.make_ascii_uppercase();
+        let name = str::from_utf8(upper).unwrap_or_default();
+        let hardware = |register| Self::Whole(Scalar::Hw(register));
+        match ["IX", "SQ_", "WAVE_"]
+            .iter()
+            .fold(name, |name, prefix| name.strip_prefix(prefix).unwrap_or(name))
+        {
+            "PC_LO" => Self::Low(Scalar::Pc),
+            "PC_HI" => Self::High(Scalar::Pc),
+            "EXEC_LO" => Self::Low(Scalar::Exec),
+            "EXEC_HI" => Self::High(Scalar::Exec),
+            "M0" => Self::Whole(Scalar::M0),
+            "TBA_LO" | "TBA_HI" | "TMA_LO" | "TMA_HI" => Self::TrapBase,
+            "GPRALLOC" => hardware(HwReg::GprAlloc),
+            "LDSALLOC" => hardware(HwReg::LdsAlloc),
+            "IBSTS" | "IBSTS1" => hardware(HwReg::IbSts),
+            "IBSTS2" => hardware(HwReg::IbSts2),
+            name => HwReg::named(name).map_or(Self::Unknown, hardware),
+        }
+    }
+
+    pub fn operand(number: u32) -> Self {
+        match number {
+            ..VCC_LO => Self::Whole(Scalar::Sgpr(number as u8)),
+            VCC_LO => Self::Low(Scalar::Vcc),
+            VCC_HI => Self::High(Scalar::Vcc),
+            _ if number - TTMP0 < Scalar::TTMPS.into() => Self::Whole(Scalar::Ttmp((number - TTMP0) as u8)),
+            _ => Self::Unknown,
+        }
+    }
+}
+
+/// A wave that is being read.
+pub struct Draft {
+    pub wave: Wave,
+    /// The state registers so far. A 64-bit register is known only with both its halves.
+    cells: Vec<(Cell, u32)>,
+}
+
+impl Draft {
+    pub fn new(source: Source) -> Self {
+        Self { wave: Wave::new(source), cells: Vec::with_capacity(24) }
+    }
+
+    pub fn get(&self, cell: Cell) -> Option<u32> {
+        self.cells.iter().find(|(known, _)| *known == cell).map(|&(_, value)| value)
+    }
+
+    pub fn has(&self, register: HwReg) -> bool {
+        self.get(Cell::Whole(Scalar::Hw(register))).is_some()
+    }
+
+    /// Whether `value` can be of this wave, which it cannot if the wave has another.
+    pub fn admits(&self, cell: Cell, value: u32) -> bool {
+        self.get(cell).is_none_or(|known| known == value)
+    }
+
+    pub fn set(&mut self, cell: Cell, value: u32) {
+        match cell {
+            Cell::TrapBase | Cell::Unknown => {}
+            Cell::Whole(Scalar::Sgpr(_) | Scalar::Ttmp(_)) if value == ABSENT => {}
+            Cell::Whole(gpr @ (Scalar::Sgpr(_) | Scalar::Ttmp(_))) => self.wave.set_scalar(gpr, value.into()),
+            _ if self.get(cell).is_some() => {}
+            _ => self.cells.push((cell, value)),
+        }
+    }
+
+    pub fn set_vgpr(&mut self, number: u8, values: &[u32]) {
+        let mut lanes = Lanes::UNKNOWN;
+        (0..)
+            .zip(values)
+            .filter(|(_, value)| **value != ABSENT)
+            .for_each(|(lane, &value)| lanes.set(lane, value));
+        *self.wave.vector_mut(Vector::Vgpr(number)) = lanes;
+    }
+
+    pub fn finish(mut self, incident: &mut Incident) -> Wave {
+        // The driver masks some registers, so that only a part of `ABSENT` shows. Such bits look like exceptions.
+        let is_part = |value: u32| value & !ABSENT == 0;
+        let is_masked = |cell| {
+            use HwReg::*;
+            matches!(cell, Cell::Whole(Scalar::Hw(register)) if !matches!(register, InstDw0 | InstDw1 | HwId | HwId1 | HwId2))
+        };
+        let is_absent = |&(cell, value): &(Cell, u32)| {
+            value == ABSENT || is_masked(cell) && is_part(value) && value.count_ones() > 15
+        };
+        if self.cells.iter().any(is_absent) {
+            incident.warn(
+                "some waves ended while they were read (bebebeef): their lost registers are unavailable",
+            );
+            self.cells.retain(|&(cell, value)| value != ABSENT && !(is_masked(cell) && is_part(value)));
+        }
+        for &(cell, value) in &self.cells {
+            match cell {
+                Cell::Whole(register) => self.wave.set_scalar(register, value.into()),
+                Cell::Low(register) if let Some(high) = self.get(Cell::High(register)) => {
+                    self.wave.set_scalar(register, u64::from(high) << 32 | u64::from(value));
+                }
+                _ => {}
+            }
+        }
+        self.wave
+    }
+}
+
+/// Reads `= { … }` with one of these `lengths`. A torn row yields nothing, since its values may have shifted.
+pub fn braced(lengths: &[usize], rest: &mut Cursor, incident: &mut Incident) -> Option<Dwords> {
+    let row = rest.expect("= {").map(|()| rest.dwords(64));
+    let whole = row.filter(|row| lengths.contains(&row.len()) && rest.expect("}").is_some());
+    if whole.is_none() {
+        damaged(rest, incident);
+    }
+    whole
+}
+
+/// Reads the `N]` of a row of VGPRs, if the row's values follow.
+pub fn vgpr_number(rest: &mut Cursor) -> Option<u8> {
+    let number = rest.decimal()?;
+    rest.expect("]")?;
+    rest.clone().expect("= {").map(|()| number)
+}

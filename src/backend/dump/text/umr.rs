@@ -1,0 +1,418 @@
+//! The output of `umr --waves`, as `print_waves.c` has printed it since 2017.
+//!
+//! A wave is a row of a table, or a block under a title such as `se0.sh0.cu2.simd0.wave0`. Its GPRs and the code
+//! around its PC follow. In the older blocks more registers follow those, so a wave ends only where the next begins.
+
+use super::cursor::{self, Cursor, numbered};
+use super::sq::{self, ABSENT, Cell, Draft};
+use super::{Reader, damaged};
+use crate::backend::dump::incident::Incident;
+use crate::backend::dump::infer::Clue;
+use crate::backend::dump::wave::Source;
+use crate::model::{HwReg, Scalar, Slot, canonical};
+
+/// The columns after WAVE#, for rows that were pasted without their header. Early versions lack MODE.
+const CU_COLUMNS: &str = "STATUS PC_HI PC_LO INST_DW0 INST_DW1 EXEC_HI EXEC_LO HW_ID GPRALLOC LDSALLOC TRAPSTS \
+    IBSTS TBA_HI TBA_LO TMA_HI TMA_LO IB_DBG0 M0 MODE";
+const WGP_COLUMNS: &str = "STATUS PC_HI PC_LO INST_DW0 EXEC_HI EXEC_LO HW_ID1 HW_ID2 GPRALLOC LDSALLOC TRAPSTS \
+    IBSTS1 IBSTS2 IB_DBG1 M0 MODE";
+const MAX_COLUMNS: usize = 40;
+/// umr shows at least this many words of code. The versions that show only this many print no closing line.
+const CODE_ROWS: [u32; 2] = [8, 16];
+
+#[derive(Default)]
+pub struct Umr {
+    table: Option<Table>,
+    open: Option<Open>,
+    /// What the waves so far had, and so what the last one should have.
+    waves: usize,
+    shows_code: bool,
+    closes_code: bool,
+}
+
+struct Table {
+    columns: Vec<Cell>,
+    has_wgps: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Row,
+    /// Cells such as `pc_hi:` and sections such as `Wave_Status[…]:`.
+    OldBlock,
+    /// Cells such as `ixSQ_WAVE_PC_HI:`.
+    NewBlock,
+}
+
+/// The parts of a wave, in the order in which they are printed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Title,
+    Registers,
+    Sgprs,
+    Ttmps,
+    Vgprs,
+    Code,
+    End,
+}
+
+struct Open {
+    draft: Draft,
+    form: Form,
+    /// The part that was read last, and the lowest number that its next row can have.
+    reached: (Part, u32),
+    /// The addresses of the rows marked `*`, as far as it takes to tell one from many.
+    marked: Vec<u64>,
+    has_trap_base: bool,
+    /// Whether the last of the state registers has come.
+    has_record: bool,
+}
+
+impl Open {
+    fn new(slot: Option<Slot>, form: Form) -> Self {
+        let mut draft = Draft::new(Source::Sq);
+        draft.wave.info.slot = slot;
+        let reached = (Part::Title, 0);
+        Self { draft, form, reached, marked: Vec::new(), has_trap_base: false, has_record: form == Form::Row }
+    }
+
+    fn set(&mut self, cell: Cell, value: u32, incident: &mut Incident) {
+        // The old forms print TBA and TMA for gfx9 too, as zeros.
+        if cell == Cell::TrapBase && (self.form == Form::NewBlock || ![0, ABSENT].contains(&value)) {
+            self.has_trap_base = true;
+            incident.hints.clue(Clue::TrapBase);
+        }
+        self.draft.set(cell, value);
+    }
+}
+
+impl Reader for Umr {
+    fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        match first {
+            b"pgm" => self.code_row(false, rest, incident),
+            b"*" => rest.expect("pgm").and_then(|()| self.code_row(true, rest, incident)),
+            b"SGPRS" => self.scalars(Part::Sgprs, rest, incident),
+            b"TTMP" => self.scalars(Part::Ttmps, rest, incident),
+            b"TBA" => self.trap_base(rest, incident),
+            b"[" => self.bare_row(rest, incident),
+            b"SE" => self.header(rest, incident),
+            b"Main" => {
+                rest.expect("Registers:").map(|()| self.advance(Part::Registers, 0, incident).reached.1 = 1)
+            }
+            b"End" if self.open.is_some() => rest.expect("of disassembly").map(|()| {
+                self.closes_code = true;
+                self.advance(Part::End, 0, incident);
+            }),
+            b"No" | b"THIS" | b"Wave" => self.message(first, rest, incident),
+            [b'0'..=b'9'] | [b'0'..=b'9', b'0'..=b'9'] => self.table_row(first, rest, incident),
+            [b's', b'e', b'0'..=b'9', ..] => self.title(first, rest, incident),
+            _ if rest.touches(b':') || rest.touches(b'[') => self.cell(first, rest, incident),
+            _ => None,
+        }
+    }
+
+    fn end(mut self: Box<Self>, incident: &mut Incident) {
+        if self.open.as_ref().is_some_and(|open| self.is_unfinished(open)) {
+            incident.cut_short();
+        }
+        self.close(true, incident);
+    }
+}
+
+impl Umr {
+    fn begin(&mut self, slot: Option<Slot>, form: Form, incident: &mut Incident) -> &mut Open {
+        self.close(false, incident);
+        if let Some(slot) = slot {
+            incident.hints.clue(if slot.has_wgps { Clue::Wgps } else { Clue::ComputeUnits });
+        }
+        self.open.insert(Open::new(slot, form))
+    }
+
+    /// The wave that row `number` of `part` belongs to. A row out of order is of a wave whose start is lost.
+    fn advance(&mut self, part: Part, number: u32, incident: &mut Incident) -> &mut Open {
+        // Pasted fragments come in any order.
+        let follows = |open: &Open| {
+            open.reached <= (part, number)
+                || open.draft.wave.info.slot.is_none()
+                    && open.reached.0 != part
+                    && part != Part::Registers
+                    && open.reached.0 != Part::End
+        };
+        let open = self.current(follows, incident);
+        open.reached = (part, number);
+        open
+    }
+
+    fn current(&mut self, fits: impl Fn(&Open) -> bool, incident: &mut Incident) -> &mut Open {
+        if !self.open.as_ref().is_some_and(fits) {
+            self.close(false, incident);
+        }
+        self.open.get_or_insert_with(|| Open::new(None, Form::OldBlock))
+    }
+
+    fn close(&mut self, last: bool, incident: &mut Incident) {
+        let Some(open) = self.open.take() else { return };
+        let is_new = open.form == Form::NewBlock && open.has_record;
+        if is_new && !open.has_trap_base {
+            incident.hints.clue(Clue::NoTrapBase);
+        }
+        if is_new && !open.draft.has(HwReg::InstDw0) {
+            incident.hints.clue(Clue::NoInstDw0);
+        }
+        let mut wave = open.draft.finish(incident);
+        if let (None, &[pc]) = (wave.scalar(Scalar::Pc), &open.marked[..]) {
+            wave.set_scalar(Scalar::Pc, pc);
+        }
+        // umr prints GPRs only for a halted wave, so they tell where STATUS is lost.
+        wave.info.halted = open.reached.0 > Part::Registers;
+        // On gfx9 these versions read the TTMPs at an offset that the driver's amdgpu_gprwave file ignores.
+        if is_new && wave.has(HwReg::HwId) && !open.has_trap_base {
+            wave.retain_scalars(|register, _| !matches!(register, Scalar::Ttmp(_)));
+        }
+        if wave.info.slot.is_none() {
+            let is_alone = last && self.waves == 0 && wave.scalars().len() + wave.vectors().len() > 0;
+            if wave.scalar(Scalar::Pc).is_none() && !is_alone {
+                return;
+            }
+            incident.warn("some rows have no wave's title above them: they are shown as a wave of their own");
+            wave.info.label = Some("fragment".into());
+        }
+        self.waves += 1;
+        incident.add_wave(wave);
+    }
+
+    fn is_unfinished(&self, open: &Open) -> bool {
+        let lacks_rows = match open.reached {
+            (Part::Sgprs | Part::Ttmps | Part::Vgprs, _) => self.shows_code || open.form == Form::NewBlock,
+            (Part::Code, rows) => {
+                self.closes_code || open.form == Form::NewBlock || !CODE_ROWS.contains(&rows)
+            }
+            _ => false,
+        };
+        open.draft.wave.info.slot.is_some() && (lacks_rows || !open.has_record)
+    }
+
+    /// `SE SH CU SIMD WAVE# WAVE_STATUS PC_HI …`
+    fn header(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let has_wgps = !rest.accept("SH CU SIMD WAVE#");
+        if has_wgps {
+            rest.expect("SA WGP SIMD WAVE#")?;
+        }
+        let column = |rest: &mut Cursor| {
+            let (wrapped, name) = (rest.at_line_end(), rest.word());
+            let cell = Cell::named(name);
+            (cell != Cell::Unknown || !wrapped && name.first()?.is_ascii_uppercase()).then_some(cell)
+        };
+        let columns = std::iter::from_fn(|| rest.attempt(column)).take(MAX_COLUMNS).collect();
+        self.table = Some(Table { columns, has_wgps });
+        if rest.is_cut() {
+            incident.cut_short();
+        }
+        Some(())
+    }
+
+    /// `0 0 1 0 0 08412000 00000001 …`
+    fn table_row(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let se = cursor::decimal(first)?;
+        let mut number = || cursor::decimal(Some(rest.word()).filter(|word| word.len() <= 2)?);
+        let (array, unit, simd, wave) = (number()?, number()?, number()?, number()?);
+        let values = rest.dwords(self.table.as_ref().map_or(MAX_COLUMNS, |table| table.columns.len()));
+        if values.is_empty() {
+            return None;
+        }
+        let table = match self.table.take() {
+            Some(table) => table,
+            None => Table::implied_by(&values, wave)?,
+        };
+        let open = self.begin(
+            Some(Slot { se, array, unit, simd, wave, has_wgps: table.has_wgps }),
+            Form::Row,
+            incident,
+        );
+        open.reached = (Part::Registers, 1);
+        // A row that lacks a value somewhere has the others in the wrong columns.
+        if values.len() == table.columns.len() || rest.is_cut() {
+            table
+                .columns
+                .iter()
+                .zip(values.iter())
+                .for_each(|(&cell, &value)| open.set(cell, value, incident));
+        }
+        if values.len() < table.columns.len() {
+            damaged(rest, incident);
+        }
+        self.table = Some(table);
+        Some(())
+    }
+
+    /// `se0.sh0.cu2.simd0.wave0`
+    fn title(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let se = numbered(first, "se")?;
+        let has_wgps = rest.clone().accept(".sa");
+        let [array, unit] = if has_wgps { [".sa", ".wgp"] } else { [".sh", ".cu"] };
+        let mut number = |name| rest.expect(name).and_then(|()| rest.decimal());
+        let slot = (|| {
+            let (array, unit) = (number(array)?, number(unit)?);
+            Some(Slot { se, array, unit, simd: number(".simd")?, wave: number(".wave")?, has_wgps })
+        })();
+        if slot.is_none() && self.open.is_some() && rest.is_cut() {
+            incident.cut_short();
+        }
+        self.begin(Some(slot?), Form::OldBlock, incident);
+        Some(())
+    }
+
+    /// `ixSQ_WAVE_M0: 80000000 |`, `m0: 80000000 |` or `GPR_ALLOC[02090615]:`. The fields that umr decodes are
+    /// passed over: their names vary, and they are decimal in some versions.
+    fn cell(&mut self, name: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let is_section = rest.accept("[");
+        let value = if is_section { rest.dword() } else { rest.expect(":").and_then(|()| rest.dword()) }?;
+        rest.expect(if is_section { "]" } else { "|" })?;
+        let is_new = name.starts_with(b"ixSQ_WAVE_");
+        if !(is_new || is_section || name[0].is_ascii_lowercase()) {
+            return self.open.as_ref().map(drop);
+        }
+        let cell = Some(Cell::named(name)).filter(|&cell| cell != Cell::Unknown)?;
+        let open = self.current(|open| open.form != Form::Row && open.draft.admits(cell, value), incident);
+        if is_new {
+            open.form = Form::NewBlock;
+        }
+        open.set(cell, value, incident);
+        let has = |register| open.draft.has(register);
+        open.has_record = has(HwReg::TrapCtrl)
+            || has(HwReg::Trapsts) && (!is_new || open.draft.get(Cell::Whole(Scalar::M0)).is_some());
+        Some(())
+    }
+
+    /// `SGPRS[0..3] = { … }`, or the heading `SGPRS:` over rows without a name. Likewise for `TTMP`.
+    fn scalars(&mut self, part: Part, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        if rest.accept("[") {
+            return self.scalar_row(part, rest, incident);
+        }
+        // RADV's trap handler has the same heading.
+        self.open.as_ref().and(rest.expect(":"))?;
+        self.advance(part, 0, incident);
+        Some(())
+    }
+
+    /// `TBA/TMA`, as a heading or with its row.
+    fn trap_base(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        rest.expect("/TMA")?;
+        rest.accept(":");
+        rest.until(&["[0..3]", "..   3]"], 160).and_then(|_| rest.until(&["="], 16));
+        incident.hints.clue(Clue::TrapBase);
+        self.advance(Part::Ttmps, 0, incident).has_trap_base = true;
+        Some(())
+    }
+
+    /// `[   0..   3] = { … }` under a heading, or `[  0] = { … }`.
+    fn bare_row(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        if let Some(number) = rest.attempt(sq::vgpr_number) {
+            let open = self.advance(Part::Vgprs, number.into(), incident);
+            open.reached.1 += 1;
+            if let Some(values) = sq::braced(&[32, 64], rest, incident) {
+                open.draft.wave.info.lanes = values.len() as u8;
+                open.draft.set_vgpr(number, &values);
+            }
+            return Some(());
+        }
+        let mut ahead = rest.clone();
+        let number: u8 = ahead.decimal().filter(|_| ahead.accept(".."))?;
+        match self.open.as_ref().map(|open| open.reached.0) {
+            Some(part @ (Part::Sgprs | Part::Ttmps)) => self.scalar_row(part, rest, incident),
+            // Without its heading, a row with a low number could be either.
+            _ if number >= Scalar::TTMPS => self.scalar_row(Part::Sgprs, rest, incident),
+            _ => None,
+        }
+    }
+
+    fn scalar_row(&mut self, part: Part, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        let numbers = (|| {
+            let first = u32::from(rest.decimal::<u8>()?);
+            rest.expect("..")?;
+            (rest.decimal() == Some(first + 3)).then_some(first).filter(|_| rest.accept("]"))
+        })();
+        let Some(first) = numbers else {
+            damaged(rest, incident);
+            return None;
+        };
+        let open = self.advance(part, first, incident);
+        open.reached.1 += 4;
+        let base = if part == Part::Ttmps { sq::TTMP0 } else { 0 };
+        // Before gfx10, what lies past VCC is not sure to be the TTMPs.
+        let has_wgps = open.draft.wave.info.slot.is_some_and(|slot| slot.has_wgps);
+        if let Some(values) = sq::braced(&[4], rest, incident)
+            && (part == Part::Ttmps || first < sq::TTMP0 || has_wgps)
+        {
+            (base + first..)
+                .zip(values.iter())
+                .for_each(|(number, &value)| open.draft.set(Cell::operand(number), value));
+        }
+        Some(())
+    }
+
+    /// `pgm[5@0x1000e10ac + 0x20 ] = 0xc40008cf`, or at first `pgm[4@100040a20] = 7e021101`.
+    fn code_row(&mut self, marked: bool, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        rest.expect("[")?;
+        let row = (|| {
+            let vmid = rest.decimal::<u8>().filter(|_| rest.accept("@"))?;
+            let base = rest.hex()?;
+            let offset = if rest.accept("+") { rest.hex()? } else { 0 };
+            rest.expect("] =")?;
+            Some((vmid, canonical(base.wrapping_add(offset)), rest.dword()?))
+        })();
+        let Some((vmid, address, word)) = row else {
+            damaged(rest, incident);
+            return Some(());
+        };
+        let rows =
+            self.open.as_ref().filter(|open| open.reached.0 == Part::Code).map_or(0, |open| open.reached.1);
+        self.shows_code = true;
+        let open = self.advance(Part::Code, rows.saturating_add(1), incident);
+        if open.draft.wave.info.slot.is_none() {
+            open.draft.wave.info.vmid = Some(vmid);
+        }
+        if marked && open.marked.len() < 2 {
+            open.marked.push(address);
+        }
+        if word != ABSENT {
+            incident.memory.space(Some(vmid)).code.write(address, &word.to_le_bytes());
+            incident.hints.sample(|| cursor::mnemonic(rest.clone().word()), Some(word));
+        }
+        Some(())
+    }
+
+    fn message(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+        match first {
+            b"No" if rest.accept("active waves") => {
+                incident.fact("umr found no active waves. On a GPU with GFXOFF it needs `-go 0`");
+            }
+            b"No" if rest.accept("valid mapping for") => {
+                incident
+                    .fact("umr found no mapping for some addresses, which its scan of the ring can cause");
+            }
+            b"Wave" if rest.accept("listing is unreliable") => {
+                incident.warn("umr ran without `-O halt_waves`, which it needs to read GPRs and code");
+            }
+            b"THIS" if rest.accept("WAVE DATA IS POSSIBLY TAINTED") => {
+                incident.warn("umr says that a wave may have changed while it was read");
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+impl Table {
+    /// The table that a row is from, by its length. The row must repeat the number of its `wave` in HW_ID.
+    fn implied_by(values: &[u32], wave: u8) -> Option<Self> {
+        [(CU_COLUMNS, false), (WGP_COLUMNS, true)].into_iter().find_map(|(names, has_wgps)| {
+            let mut columns: Vec<_> = names.split(' ').map(|name| Cell::named(name.as_bytes())).collect();
+            let id = Cell::Whole(Scalar::Hw(if has_wgps { HwReg::HwId1 } else { HwReg::HwId }));
+            let id = values.get(columns.iter().position(|&cell| cell == id)?)?;
+            let fits = columns.len().checked_sub(values.len())? <= 1 && id % 16 == u32::from(wave % 16);
+            columns.truncate(values.len());
+            fits.then_some(Self { columns, has_wgps })
+        })
+    }
+}
