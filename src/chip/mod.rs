@@ -162,3 +162,66 @@ impl Chip {
         flags
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    /// What an llvm-readelf calls each EF_AMDGPU_MACH.
+    fn targets_of(readelf: &str) -> Vec<(u8, String)> {
+        let folder = tempfile::tempdir().unwrap();
+        let files = (0x20..=0xff).map(|mach: u8| {
+            let mut header = [0; 64];
+            header[..9].copy_from_slice(b"\x7fELF\x02\x01\x01\x40\x02");
+            (header[16], header[18], header[20], header[48], header[52]) = (3, 224, 1, mach, 64);
+            let path = folder.path().join(mach.to_string());
+            std::fs::write(&path, header).unwrap();
+            path
+        });
+        let output = Command::new(readelf).arg("-h").args(files).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        let flags =
+            text.lines().filter_map(|line| line.trim().strip_prefix("Flags:")?.trim().split_once(", "));
+        flags.map(|(mach, name)| (u8::from_str_radix(&mach[2..], 16).unwrap(), name.to_owned())).collect()
+    }
+
+    #[test]
+    fn the_chips_are_those_that_llvm_names() {
+        let theirs: BTreeMap<_, _> =
+            ["llvm-readelf-19", "llvm-readelf-22"].into_iter().flat_map(targets_of).collect();
+        let ours: BTreeMap<_, _> = Chip::all().iter().map(|chip| (chip.mach, chip.name.clone())).collect();
+        assert_eq!(ours, theirs);
+    }
+
+    #[test]
+    fn generations_and_target_features_are_accepted() {
+        let names = ["gfx9", "gfx10", "GFX10.3", "gfx90a:xnack-", "1100"];
+        let found = names.map(|name| Chip::named(name).unwrap().name.as_str());
+        assert_eq!(found, ["gfx900", "gfx1010", "gfx1030", "gfx90a", "gfx1100"]);
+        assert!(CATALOG.aliases.keys().all(|alias| Chip::named(alias).is_ok()));
+    }
+
+    #[test]
+    fn every_family_has_what_run_control_needs() {
+        for chip in Chip::all().iter().filter(|chip| chip.family.is_some()) {
+            assert_eq!(Chip::named(chip.family.as_ref().unwrap()).unwrap().family, chip.family);
+            for flag in [Flag::Scc, Flag::Halt, Flag::Valid, Flag::DebugEn, Flag::MemViol] {
+                assert!(chip.flag(flag).is_some(), "{} lacks {flag:?}", chip.name);
+            }
+            assert_eq!(chip.flag(Flag::Wave64).is_some(), chip.wave32, "{}", chip.name);
+        }
+    }
+
+    /// The masks of the driver's trap handlers, cwsr_trap_handler_gfx*.asm.
+    #[test]
+    fn flags_follow_a_generation_to_their_registers() {
+        let place = |chip, flag| Chip::named(chip).unwrap().flag(flag).map(|(at, field)| (at, field.mask()));
+        assert_eq!(place("gfx900", Flag::MemViol), Some((HwReg::Trapsts, 0x100)));
+        assert_eq!(place("gfx1030", Flag::DebugEn), Some((HwReg::Mode, 0x800)));
+        assert_eq!(place("gfx1100", Flag::Halt), Some((HwReg::Status, 0x2000)));
+        assert_eq!(place("gfx1201", Flag::Halt), Some((HwReg::StatePriv, 0x4000)));
+        assert_eq!(place("gfx1201", Flag::DebugEn), Some((HwReg::TrapCtrl, 0x200)));
+    }
+}

@@ -124,3 +124,40 @@ impl<F: Fn(HwReg) -> Option<u32>> WaveRecord<F> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(chip: &str, register: HwReg, value: u32) -> WaveRecord<impl Fn(HwReg) -> Option<u32>> {
+        WaveRecord::new(Chip::named(chip).unwrap(), move |asked| (asked == register).then_some(value))
+    }
+
+    #[test]
+    fn a_slot_comes_from_the_generations_own_register() {
+        let slot = |chip, register, value| record(chip, register, value).slot().map(|slot| slot.to_string());
+        assert_eq!(slot("gfx900", HwReg::HwId, 0x5729).unwrap(), "se2.sh1.cu7.simd2.wave9");
+        assert_eq!(slot("gfx1100", HwReg::HwId1, 0x15_0e0f).unwrap(), "se5.sa1.wgp3.simd2.wave15");
+        assert_eq!(slot("gfx1100", HwReg::HwId, 0), None);
+    }
+
+    #[test]
+    fn agprs_are_a_second_file_or_the_top_of_one() {
+        let counts = |chip, value| record(chip, HwReg::GprAlloc, value).vector_counts().unwrap();
+        assert_eq!(counts("gfx900", 0x300), VectorCounts { vgprs: 16, agprs: 0 });
+        assert_eq!(counts("gfx908", 0x300), VectorCounts { vgprs: 16, agprs: 16 });
+        assert_eq!(counts("gfx90a", 0x20c0), VectorCounts { vgprs: 12, agprs: 20 });
+    }
+
+    #[test]
+    fn split_counters_are_joined() {
+        let outstanding = record("gfx1030", HwReg::IbSts, 0x0940_0382).outstanding().unwrap();
+        assert_eq!(outstanding, Outstanding { vm: 18, lgkm: 51, stores: 2, exports: 0 });
+    }
+
+    #[test]
+    fn what_the_source_lacks_is_unknown() {
+        let record = record("gfx1030", HwReg::Mode, 0);
+        assert_eq!((record.lanes(), record.halted(), record.outstanding()), (None, None, None));
+    }
+}

@@ -129,3 +129,31 @@ impl Mapping {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_bits_are_refused_or_decode(low in 0u8..40, high in 0u8..40, at: u32, value: u32, cut in 0usize..999) {
+            let json = serde_json::json!({
+                "register_mappings": [{"name": "R", "map": {"at": at, "to": "mm"}, "type_ref": "R"}],
+                "register_types": {"R": {"fields": [{"name": "F", "bits": [low, high], "enum_ref": "none"}]}},
+            })
+            .to_string();
+            let parsed = File::parse(&json.as_bytes()[..cut.min(json.len())]);
+            prop_assert_eq!(parsed.is_ok(), low <= high && high < 32 && cut >= json.len());
+            if let Ok(file) = parsed {
+                let layout = Layout { mesa_names: Vec::new(), segments: vec![0x1260, 0xa000] };
+                let field = u64::from(value) % (2 << high) >> low;
+                prop_assert_eq!(file.registers("any", &layout).next().unwrap().decode(value), format!("F = {field}\n"));
+            }
+        }
+    }
+}

@@ -3,11 +3,12 @@
 mod path;
 mod recording;
 pub mod report;
+mod session;
 mod unit;
 
-pub use path::{Step, rebuild};
+pub use path::Step;
 pub use recording::{Recording, TracedWave};
-pub use unit::{Engine, Setup, Unit};
+pub use session::{Buffer, Session};
 
 /// The largest buffer of one shader engine, in bytes.
 pub const MAX_BUFFER: u64 = 256 << 20;

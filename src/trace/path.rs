@@ -19,6 +19,16 @@ pub enum Step {
     Mismatch { pc: u64, class: Class },
 }
 
+impl Step {
+    pub fn instructions(&self) -> u64 {
+        match self {
+            Self::Ran { .. } => 1,
+            Self::Unplaced(count) => *count,
+            Self::Mismatch { .. } => 0,
+        }
+    }
+}
+
 /// `first` and `last` are the wave's PC when the trace started and stopped, where known.
 pub fn rebuild(
     wave: &TracedWave,

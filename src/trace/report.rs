@@ -12,7 +12,7 @@ use crate::hw::sqtt::{Class, Kind};
 use crate::model::Slot;
 
 /// A raw buffer does not say which shader engine wrote it.
-fn simd_name(slot: Slot) -> String {
+pub fn simd_name(slot: Slot) -> String {
     format!("sa{}.wgp{}.simd{}", slot.array, slot.unit, slot.simd)
 }
 

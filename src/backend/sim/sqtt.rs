@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::memory::Memory;
 use crate::chip::Chip;
 use crate::gpu::{Bank, Tick};
-use crate::hw::sqtt::{Class, Format, Kind, LINE, PAGE, Part, Writer};
+use crate::hw::sqtt::{Class, Format, Kind, LINE, PAGE, Part, Writer, same_simd};
 use crate::isa;
 use crate::model::{Error, Result, Slot};
 use crate::regdb::Register;
@@ -181,7 +181,7 @@ impl Unit {
     pub fn launched(&mut self, now: Tick, slot: Slot) {
         if let Some((engine, time)) = self.at(now, slot) {
             engine.tokens.push(time, Kind::WaveStart, &place(slot));
-            if engine.details(slot) {
+            if same_simd(slot, engine.detailed) {
                 engine.pcs.remove(&slot.wave);
             }
         }
@@ -194,7 +194,7 @@ impl Unit {
             let mut bytes = [0; isa::MAX_BYTES];
             let length = memory.read(pc, &mut bytes);
             if let Some(inst) = isa::decode(gpu, lanes, &bytes[..length]) {
-                if engine.details(slot) {
+                if same_simd(slot, engine.detailed) {
                     engine.instruction(format, time + 1, slot.wave, pc, next_pc, &inst);
                 }
                 if Class::ends_wave(&inst) {
@@ -248,10 +248,6 @@ impl Engine {
         );
         self.finished = false;
         self.pcs.clear();
-    }
-
-    fn details(&self, slot: Slot) -> bool {
-        (slot.array, slot.unit, slot.simd) == (self.detailed.array, self.detailed.unit, self.detailed.simd)
     }
 
     fn instruction(&mut self, format: &Format, time: u64, slot: u8, pc: u64, next_pc: u64, inst: &isa::Inst) {

@@ -1,0 +1,5 @@
+//! Thread trace: files, and the monitor commands on the simulator.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod files;
