@@ -2,6 +2,7 @@
 
 mod attach;
 mod capture;
+mod client;
 mod demo;
 mod disasm;
 mod doctor;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::{Error, printable};
+use crate::view::Client;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,6 +62,11 @@ enum Command {
     Regs(regs::Args),
     /// Decode an SQ thread trace
     Trace(trace::Args),
+    /// Print our script for gdb or lldb, to load it by hand or from an editor
+    Script {
+        #[arg(value_parser = ["gdb", "lldb"])]
+        client: String,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -75,10 +82,14 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitC
             return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
         }
     };
-    let _ = env_logger::Builder::from_env(env_logger::Env::new().filter_or("WAVESTUB_LOG", "warn"))
+    let _ = env_logger::Builder::from_env(env_logger::Env::new().filter_or("WAVESTUB_LOG", "wavestub=warn"))
         .format(|out, record| {
             let level = if record.level() == log::Level::Warn { "warning" } else { record.level().as_str() };
-            writeln!(out, "wavestub: {}: {}", level.to_lowercase(), record.args())
+            let line = format!("{}: {}", level.to_lowercase(), printable(&record.args().to_string()));
+            if record.level() <= log::Level::Warn {
+                crate::rsp::relay_to_client(line.clone());
+            }
+            writeln!(out, "wavestub: {line}")
         })
         .try_init();
     dispatch(cli.command).unwrap_or_else(|error| report(&error))
@@ -97,6 +108,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Disasm(args) => return disasm::run(args),
         Command::Regs(args) => return regs::run(args),
         Command::Trace(args) => return trace::run(args),
+        Command::Script { client } => {
+            page.extend(client::script(if client == "gdb" { Client::Gdb } else { Client::Lldb }).1.bytes());
+        }
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "wavestub", &mut page)
         }

@@ -1,11 +1,51 @@
 //! What every serving command shares.
 
+use std::ffi::OsString;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::{Context, ensure};
+use tempfile::TempDir;
+
+use super::client;
+use crate::control::Debugger;
 use crate::gpu::Inspect;
+use crate::model::{Error, Reason};
+use crate::monitor::Monitor;
+use crate::rsp::{Endpoint, Server};
+use crate::view::Client;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[group(id = "serving")]
+#[command(next_help_heading = "Serving")]
+pub struct Args {
+    /// HOST:PORT, where port 0 picks one, or the path of a Unix socket [default: 127.0.0.1:2345]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Let --listen name an address that other hosts reach. Whoever connects then controls the GPU
+    #[arg(long, requires = "listen")]
+    allow_remote: bool,
+    /// Speak on standard input and output, for `target remote | wavestub …`
+    #[arg(long, conflicts_with_all = ["listen", "gdb", "lldb"])]
+    stdio: bool,
+    /// Start gdb, connected and with our script loaded, and end with it
+    #[arg(long, conflicts_with = "lldb")]
+    gdb: bool,
+    /// Start lldb, connected and with our script loaded, and end with it
+    #[arg(long)]
+    lldb: bool,
+    /// One more argument for that client, after ours
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    client_arg: Vec<OsString>,
+    /// Waves listed to the client, beside those that stopped
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    thread_limit: u32,
+    /// The one directory in which monitor commands create files
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    save_dir: PathBuf,
+}
 
 /// What the back end is, as far as serving it cares.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,11 +57,84 @@ pub enum Source {
     Live,
 }
 
+impl Args {
+    fn client(&self) -> Option<Client> {
+        self.gdb.then_some(Client::Gdb).or(self.lldb.then_some(Client::Lldb))
+    }
+
+    /// Starts gdb unless the user has asked for another way to connect.
+    pub fn prefer_gdb(&mut self) {
+        self.gdb |= self.listen.is_none() && !self.stdio && !self.lldb;
+    }
+
+    fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        // A client that we start is told the port, so any will do.
+        let default = if self.client().is_some() { "127.0.0.1:0" } else { "127.0.0.1:2345" };
+        let endpoint = if self.stdio {
+            Endpoint::Stdio
+        } else {
+            Endpoint::parse(self.listen.as_deref().unwrap_or(default))?
+        };
+        ensure!(
+            self.allow_remote || !endpoint.is_reachable_from_other_hosts(),
+            "other hosts can reach {endpoint}, and the protocol has no authentication: use ssh with --stdio, or add \
+             --allow-remote"
+        );
+        Ok(endpoint)
+    }
+}
+
 /// Checks the flags and takes the port before `open` halts or reads anything.
 pub fn serve(
-    _args: Args,
-    _source: Source,
-    _open: impl FnOnce() -> anyhow::Result<Box<dyn Inspect>>,
+    args: Args,
+    source: Source,
+    open: impl FnOnce() -> anyhow::Result<Box<dyn Inspect>>,
 ) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not written yet")
+    ensure!(args.client_arg.is_empty() || args.client().is_some(), "--client-arg needs --gdb or --lldb");
+    ensure!(
+        args.save_dir.is_dir(),
+        "{} is not a directory: give --save-dir one that exists",
+        args.save_dir.display()
+    );
+    client::check_arguments(&args.client_arg)?;
+    let mut server = Server::bind(&args.endpoint()?)?;
+    server.owner_only = source == Source::Live && !args.allow_remote;
+    server.single_client |= source == Source::Live;
+
+    let (_outer, files) = unlisted_directory().map_err(|error| Error::System(format!("{error:#}")))?;
+    let mut debugger = Debugger::new(open()?, args.thread_limit as usize, &files)?;
+    let endpoint = server.endpoint()?;
+    let client = args
+        .client()
+        .map(|client| client::command(client, &endpoint, &files, &args.client_arg))
+        .transpose()?;
+
+    if let Some(wave) = debugger.most_suspicious()?.and_then(|wave| debugger.gpu.wave(wave))
+        && let Some(stop) = wave.stop.as_ref().filter(|stop| stop.reason >= Reason::DebugTrap)
+    {
+        eprintln!("{wave}: {stop}");
+    }
+    if endpoint != Endpoint::Stdio {
+        eprintln!("listening on {endpoint}");
+        if client.is_none() {
+            let (gdb, lldb) =
+                (client::connect(Client::Gdb, &endpoint), client::connect(Client::Lldb, &endpoint));
+            eprintln!("In gdb: {gdb}\nIn lldb: {lldb}");
+        }
+    }
+    let monitor = Monitor::new(std::path::absolute(&args.save_dir)?);
+    Ok(server.serve(debugger, monitor, &files, client)?.into())
+}
+
+/// A directory for the symbol files. A client reads them by path, and may not be root when we are; so it is
+/// open to whoever knows its name, and its parent, which goes when dropped, does not tell.
+fn unlisted_directory() -> anyhow::Result<(TempDir, PathBuf)> {
+    let create = |parent: &Path, prefix: &str, mode: u32| {
+        let directory = tempfile::Builder::new().prefix(prefix).rand_bytes(12).tempdir_in(parent)?;
+        std::fs::set_permissions(&directory, Permissions::from_mode(mode)).map(|()| directory)
+    };
+    let remedy = "cannot create a temporary directory (set TMPDIR to a writable one)";
+    let outer = create(&std::env::temp_dir(), "wavestub-", 0o711).context(remedy)?;
+    let inner = create(outer.path(), "", 0o755).context(remedy)?.keep();
+    Ok((outer, inner))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Stop;
+use super::{Reason, Stop};
 
 /// Rises from 1 and is never reused, unlike a hardware slot. Below 2^24.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -95,6 +95,15 @@ impl WaveInfo {
     /// One bit for each lane that the wave has.
     pub fn lane_mask(&self) -> u64 {
         u64::MAX >> (64 - self.lanes)
+    }
+
+    /// What a list of waves should say about this one.
+    pub fn remark(&self) -> Option<String> {
+        match &self.stop {
+            Some(stop) if stop.reason >= Reason::DebugTrap => Some(stop.to_string()),
+            _ if !self.halted => Some("was not halted".into()),
+            _ => self.in_barrier.then(|| "in a barrier".into()),
+        }
     }
 
     pub fn shares_workgroup_with(&self, other: &Self) -> bool {

@@ -1,1 +1,133 @@
-//! Monitor commands.
+//! Monitor commands: a clap grammar over the debugger. Each returns text.
+
+mod disasm;
+mod lanes;
+mod program;
+mod values;
+mod waves;
+
+use std::path::{Component, Path, PathBuf};
+
+use clap::{Parser, Subcommand};
+pub use disasm::instruction;
+
+use crate::control::Debugger;
+use crate::model::{Error, Result, WaveId, printable};
+
+#[derive(Parser)]
+#[command(
+    name = "monitor",
+    no_binary_name = true,
+    disable_help_flag = true,
+    override_usage = "monitor COMMAND, or monitor help COMMAND",
+    term_width = 110
+)]
+struct Line {
+    /// Act on this wave, by its id in `waves`, and not on the selected one
+    #[arg(long, global = true, value_name = "ID")]
+    wave: Option<u32>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List and filter all waves, and bring unlisted ones into view
+    Waves(waves::Args),
+    /// List the wave's lanes, with their values in the vector registers given
+    Lanes(lanes::Args),
+    /// Show a vector register or memory as numbers of a type, f16 and bf16 among them
+    Values(values::Args),
+    /// Disassemble at the PC or at an address
+    Disasm(disasm::Args),
+    /// List the known ranges of GPU memory
+    Buffers,
+    /// List the kernel launches
+    Dispatches,
+    /// Make the next command that runs the waves run them backwards, in lldb
+    Reverse,
+}
+
+pub struct Monitor {
+    /// Where commands may create files.
+    directory: PathBuf,
+    backward: bool,
+}
+
+impl Monitor {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, backward: false }
+    }
+
+    pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {
+        let words = if line.trim().is_empty() { "help" } else { line }.split_whitespace();
+        let Line { wave, command } = match Line::try_parse_from(words) {
+            Ok(line) => line,
+            Err(usage) => return Ok(usage.to_string()),
+        };
+        let wave = match wave.map(WaveId).or(selected) {
+            Some(wave) if debugger.gpu.wave(wave).is_some() => Ok(wave),
+            _ => Err(Error::Refused("this needs a wave: select a thread, or see `monitor waves`".into())),
+        };
+        if let Ok(wave) = wave {
+            debugger.gpu.select(wave);
+        }
+        match command {
+            Command::Waves(args) => waves::run(&args, debugger, selected),
+            Command::Lanes(args) => lanes::run(&args, debugger, wave?),
+            Command::Values(args) => values::run(&args, debugger, wave.ok()),
+            Command::Disasm(args) => disasm::run(&args, &mut *debugger.gpu, wave.ok()),
+            Command::Buffers => Ok(program::buffers(&mut *debugger.gpu)),
+            Command::Dispatches => program::dispatches(&mut *debugger.gpu),
+            Command::Reverse if !debugger.can_reverse() => {
+                Err(Error::Refused("only the simulator runs backwards".into()))
+            }
+            Command::Reverse => {
+                self.backward = true;
+                Ok("The next `continue`, `stepi` or `step` runs backwards.".into())
+            }
+        }
+    }
+
+    pub fn faces_backward(&self) -> bool {
+        self.backward
+    }
+
+    /// The user has been shown a stop, which ends `monitor reverse`.
+    pub fn face_forward(&mut self) {
+        self.backward = false;
+    }
+
+    /// Where a command may create the file `name`. Whoever creates it must refuse to replace one.
+    fn new_file(&self, name: &str) -> Result<PathBuf> {
+        match Vec::from_iter(Path::new(name).components()).as_slice() {
+            [Component::Normal(name)] => Ok(self.directory.join(name)),
+            _ => Err(Error::Refused(format!(
+                "`{}` is not a plain file name: files go into {}, which --save-dir changes",
+                printable(name),
+                self.directory.display()
+            ))),
+        }
+    }
+}
+
+/// Rows with their columns lined up.
+fn table(rows: &[Vec<String>]) -> String {
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        cells.trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(String::from).into()
+}
+
+/// `unavailable` for what the source does not hold.
+fn or_unavailable(text: Option<String>) -> String {
+    text.unwrap_or_else(|| "unavailable".into())
+}

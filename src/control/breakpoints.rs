@@ -1,0 +1,178 @@
+//! Breakpoints and their conditions.
+//!
+//! Traps are in GPUVM only while waves run. So no read or snapshot ever sees one, and a stub that is killed
+//! while the user thinks leaves none behind.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::threads::active_lanes;
+use super::{Debugger, code, execute};
+use crate::gpu::Inspect;
+use crate::model::{Address, Error, Focus, Reason, Result, Stop, WaveId, lanes_in};
+use crate::view::{KERNEL_END, View};
+
+/// An expression that is evaluated in the stub, for one lane at a time.
+pub trait Condition {
+    fn holds(&self, view: &mut View, gpu: &mut dyn Inspect, focus: Focus) -> Result<bool>;
+}
+
+#[derive(Default)]
+pub struct Breakpoints {
+    /// A breakpoint stops if any of its conditions holds, or if it has none.
+    wanted: BTreeMap<u64, Vec<Rc<dyn Condition>>>,
+    /// Conditions set by a monitor command. They outlast the client's removing a breakpoint to step over it.
+    attached: BTreeMap<u64, Rc<dyn Condition>>,
+    /// What the client has inserted since waves last moved or a condition was attached.
+    inserted: Vec<u64>,
+    /// What it has removed since waves last moved.
+    removed: Vec<u64>,
+    /// gdb inserts every breakpoint again at each resume, and the checks are slow.
+    checked: HashSet<u64>,
+    /// Each with the word that it replaced.
+    planted: BTreeMap<u64, u32>,
+}
+
+impl Breakpoints {
+    pub fn within(&self, range: Range<u64>) -> Option<u64> {
+        self.wanted.range(range).next().map(|(address, _)| *address)
+    }
+
+    /// Those in GPU code.
+    pub fn addresses(&self) -> Vec<u64> {
+        self.wanted.keys().copied().filter(|address| !KERNEL_END.contains(address)).collect()
+    }
+
+    /// Whether the client has taken away a breakpoint at `pc`, as it does to step over it.
+    pub fn was_removed(&self, pc: u64) -> bool {
+        self.removed.contains(&pc) && !self.wanted.contains_key(&pc)
+    }
+
+    /// Waves are about to move. If all of them do, what the client has removed is gone for good.
+    pub fn settle(&mut self, all_run: bool) {
+        self.inserted.clear();
+        self.removed.clear();
+        if all_run {
+            self.attached.retain(|address, _| self.wanted.contains_key(address));
+        }
+    }
+
+    pub fn are_planted(&self) -> bool {
+        !self.planted.is_empty()
+    }
+
+    pub fn plant(&mut self, gpu: &mut dyn Inspect, spared: Option<u64>) -> Result<()> {
+        for address in self.addresses().into_iter().filter(|address| Some(*address) != spared) {
+            let original = u32::from_le_bytes(gpu.read_array(Address::global(address))?);
+            let execute = execute(gpu)?;
+            let trap = execute.breakpoint_word()?;
+            self.planted.insert(address, original);
+            execute.patch(address, trap)?;
+        }
+        Ok(())
+    }
+
+    /// Lifts all that it can, and returns the first error.
+    pub fn lift(&mut self, gpu: &mut dyn Inspect) -> Result<()> {
+        let mut outcome = Ok(());
+        for (address, original) in std::mem::take(&mut self.planted) {
+            // Code may have been unloaded meanwhile, and its memory put to other use.
+            let found = gpu.read_up_to(Address::global(address), 4);
+            let execute = execute(gpu)?;
+            let trap = execute.breakpoint_word()?.to_le_bytes();
+            if found.is_err() || found.is_ok_and(|found| found == trap) {
+                // A trap left behind would kill the program later, so it is worth a second try.
+                outcome = outcome
+                    .and(execute.patch(address, original).or_else(|_| execute.patch(address, original)));
+            }
+        }
+        outcome
+    }
+
+    pub fn is_planted(&self, address: u64) -> bool {
+        self.planted.contains_key(&address)
+    }
+}
+
+/// What a wave on a breakpoint's address should do.
+pub enum Verdict {
+    NoBreakpoint,
+    Pass,
+    Stop(Stop),
+}
+
+impl Debugger {
+    /// Inserts a breakpoint, or replaces its conditions.
+    pub fn insert_breakpoint(&mut self, address: u64, conditions: Vec<Rc<dyn Condition>>) -> Result<()> {
+        if !KERNEL_END.contains(&address) && !self.breakpoints.checked.contains(&address) {
+            // A dump accepts them, so that the refusal to resume is the one message that the user gets.
+            if let Some(execute) = self.gpu.execute() {
+                execute.breakpoint_word()?;
+            }
+            self.gpu.read_array::<4>(Address::global(address))?;
+            if code::splits_instruction(&mut *self.gpu, address) {
+                return Err(Error::Refused(format!(
+                    "{address:#x} is inside an instruction: see `monitor disasm`"
+                )));
+            }
+            self.breakpoints.checked.insert(address);
+        }
+        self.breakpoints.wanted.insert(address, conditions);
+        self.breakpoints.inserted.push(address);
+        Ok(())
+    }
+
+    pub fn remove_breakpoint(&mut self, address: u64) {
+        if self.breakpoints.wanted.remove(&address).is_some() {
+            self.breakpoints.removed.push(address);
+            self.breakpoints.inserted.retain(|inserted| *inserted != address);
+        }
+    }
+
+    /// The breakpoints inserted since waves last moved or a condition was attached.
+    pub fn newest_breakpoints(&self) -> &[u64] {
+        &self.breakpoints.inserted
+    }
+
+    /// Gives the breakpoint at `address` a condition, or takes it away.
+    pub fn attach_condition(&mut self, address: u64, condition: Option<Rc<dyn Condition>>) -> Result<()> {
+        if !self.breakpoints.wanted.contains_key(&address) {
+            return Err(Error::Refused(format!("there is no breakpoint at {address:#x}")));
+        }
+        self.breakpoints.inserted.retain(|inserted| *inserted != address);
+        match condition {
+            Some(condition) => self.breakpoints.attached.insert(address, condition),
+            None => self.breakpoints.attached.remove(&address),
+        };
+        Ok(())
+    }
+
+    /// Tries the breakpoint at the wave's PC on every active lane. The stop names the lanes that match.
+    pub(super) fn judge(&mut self, wave: WaveId) -> Result<Verdict> {
+        let pc = self.pc(wave)?;
+        let Some(own) = self.breakpoints.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
+        let conditions = self.breakpoints.attached.get(&pc).map_or(own.as_slice(), std::slice::from_ref);
+        let mut stop = Stop::from(Reason::Breakpoint);
+        if conditions.is_empty() {
+            return Ok(Verdict::Stop(stop));
+        }
+        let gpu = &mut *self.gpu;
+        self.view.invalidate();
+        let mut failure = None;
+        for lane in lanes_in(active_lanes(gpu, wave)?) {
+            for condition in conditions {
+                match condition.holds(&mut self.view, gpu, Focus { wave, lane }) {
+                    Ok(holds) => stop.lanes |= u64::from(holds) << lane,
+                    Err(error) => failure = failure.or(Some((lane, error))),
+                }
+            }
+        }
+        // Passing a lane that might have matched would be a guess.
+        if let (0, Some((lane, error))) = (stop.lanes, failure) {
+            log::warn!("the breakpoint's condition cannot be evaluated on lane {lane}: {error}");
+            stop.lanes = 1 << lane;
+        }
+        Ok(if stop.lanes == 0 { Verdict::Pass } else { Verdict::Stop(stop) })
+    }
+}

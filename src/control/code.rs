@@ -1,0 +1,60 @@
+//! What run control needs to know about the program's instructions.
+
+use crate::gpu::Inspect;
+use crate::isa::{self, Inst, Place, Role, Special};
+use crate::model::{Address, Result};
+use crate::object::CodeObject;
+
+pub fn instruction_at(gpu: &mut dyn Inspect, lanes: u8, address: u64) -> Result<Option<Inst>> {
+    let bytes = gpu.read_up_to(Address::global(address), isa::MAX_BYTES)?;
+    Ok(isa::decode(gpu.chip(), lanes, &bytes))
+}
+
+pub fn waits_for_workgroup(inst: &Inst) -> bool {
+    matches!(inst.opcode.mnemonic, "s_barrier" | "s_barrier_wait")
+}
+
+/// Whether a call returns to `address`. Every call instruction is one dword.
+pub fn follows_call(gpu: &mut dyn Inspect, address: u64) -> Result<bool> {
+    let before = instruction_at(gpu, 64, address.wrapping_sub(4))?;
+    Ok(before.is_some_and(|inst| matches!(inst.opcode.mnemonic, "s_swappc_b64" | "s_call_b64")))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ExecWrite {
+    /// From the program's control flow, or back to it.
+    Logical,
+    /// From a constant. Compilers do that around register spills, and it says nothing about the source's lanes.
+    WholeWave,
+}
+
+pub fn exec_write(inst: &Inst) -> Option<ExecWrite> {
+    let name = inst.opcode.mnemonic;
+    let names_exec = inst.operand(Role::Dst).is_some_and(|dst| dst.place == Place::Special(Special::ExecLo));
+    if !(names_exec || name.contains("exec_b") || name.starts_with("v_cmpx")) {
+        return None;
+    }
+    let constant = inst.operand(Role::Src0).and_then(|source| source.constant());
+    let whole_wave =
+        (name.starts_with("s_mov") || name.contains("saveexec")) && constant.is_some_and(|mask| mask != 0);
+    Some(if whole_wave { ExecWrite::WholeWave } else { ExecWrite::Logical })
+}
+
+/// Whether `address` is known to lie inside an instruction, where a trap would change the program.
+pub fn splits_instruction(gpu: &mut dyn Inspect, address: u64) -> bool {
+    let chip = gpu.chip();
+    !address.is_multiple_of(4)
+        || gpu.code_objects().into_iter().any(|loaded| {
+            let target = address.wrapping_sub(loaded.load_bias);
+            let Ok(object) = CodeObject::parse(loaded.elf) else { return false };
+            let Some(function) = object.function_at(target) else { return false };
+            let (lanes, mut at) = (object.lanes_at(target), function.range.start);
+            while at < target {
+                match isa::decode(chip, lanes, object.code_in(at..function.range.end)) {
+                    Some(inst) => at += inst.size as u64,
+                    None => return false,
+                }
+            }
+            at > target
+        })
+}

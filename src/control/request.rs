@@ -1,0 +1,71 @@
+//! What a client asks of run control, and what it hears back.
+
+use std::ops::Range;
+
+use crate::gpu::Run;
+use crate::model::{Stop, WaveId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub motion: Motion,
+    /// The wave to step, or else the one that the user is looking at.
+    pub wave: Option<WaveId>,
+    /// The waves that the client expects a stop from. A step moves them only to open a barrier.
+    pub company: Run,
+    pub reverse: bool,
+}
+
+impl Request {
+    pub fn admits(&self, wave: WaveId) -> bool {
+        match &self.company {
+            Run::All => true,
+            Run::Only(waves) => waves.contains(&wave),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Motion {
+    Continue,
+    /// One instruction.
+    Step,
+    /// Part of a source-level step: until the PC is outside the range and the focused lane is active.
+    StepLane(Range<u64>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    Stopped(WaveId, Stop),
+    /// The waves were found at rest. `None`, here and below, if there is no wave.
+    Halted(Option<WaveId>),
+    Interrupted(Option<WaveId>),
+    /// Nothing more can happen under this request, for the reason given.
+    Stuck(Option<WaveId>, String),
+    /// The wave that was to be moved has ended, and the program has not.
+    WaveEnded {
+        wave: WaveId,
+        passing_breakpoint: bool,
+    },
+    /// There are new symbol files. The client places its pending breakpoints and resumes.
+    CodeChanged(Option<WaveId>),
+    /// A reverse run has reached the launch.
+    HistoryStart(Option<WaveId>),
+    /// The program has ended, and the client has a breakpoint at this address in `kernel_end`.
+    AtEnd(u64),
+    Exited(u8),
+}
+
+impl Report {
+    /// The resident wave that the report is about.
+    pub fn wave(&self) -> Option<WaveId> {
+        match self {
+            Self::Stopped(wave, _) => Some(*wave),
+            Self::Halted(wave)
+            | Self::Interrupted(wave)
+            | Self::Stuck(wave, _)
+            | Self::CodeChanged(wave)
+            | Self::HistoryStart(wave) => *wave,
+            Self::WaveEnded { .. } | Self::AtEnd(_) | Self::Exited(_) => None,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Stepping one wave: by instruction, or following a lane through a source line.
+
+use std::ops::Range;
+
+use super::breakpoints::Verdict;
+use super::code::{self, ExecWrite};
+use super::forward::{BARRIER_PATIENCE, Leg, Next, Outcome, Purpose};
+use super::threads::active_lanes;
+use super::{Debugger, Motion, Report, Request};
+use crate::gpu::{Plan, Run};
+use crate::model::{Reason, Result, Stop, WaveId, WaveInfo};
+
+pub struct Stepper {
+    wave: WaveId,
+    /// The client has lifted a breakpoint to get this wave past it, and holds every other wave.
+    passing_breakpoint: bool,
+    /// Where the current instruction is.
+    from: u64,
+    /// The wave was in a barrier already, so that the current instruction is yet to come.
+    waiting: bool,
+    trail: Option<Trail>,
+}
+
+/// The lane that a source-level step follows.
+struct Trail {
+    range: Range<u64>,
+    lane: u8,
+    active: bool,
+    /// The last write to EXEC, the current instruction's included.
+    exec: ExecWrite,
+}
+
+impl Debugger {
+    pub(super) fn start_step(&mut self, wave: WaveId, request: &Request) -> Result<Stepper> {
+        let mut stepper = Stepper { wave, passing_breakpoint: false, from: 0, waiting: false, trail: None };
+        if self.gpu.wave(wave).is_none() {
+            return Ok(stepper);
+        }
+        let pc = self.pc(wave)?;
+        stepper.passing_breakpoint = request.company != Run::All && self.breakpoints.was_removed(pc);
+        if let Motion::StepLane(range) = &request.motion {
+            let lane = self.focus(wave).lane;
+            self.threads.choose(wave, lane);
+            let active = active_lanes(&mut *self.gpu, wave)? >> lane & 1 == 1;
+            stepper.trail = Some(Trail { range: range.clone(), lane, active, exec: ExecWrite::Logical });
+        }
+        self.queued.retain(|(queued, stop)| *queued != wave || stop.reason != Reason::Breakpoint);
+        Ok(stepper)
+    }
+
+    pub(super) fn next_step(&mut self, stepper: &mut Stepper, request: &Request) -> Result<Next> {
+        let wave = stepper.wave;
+        let Some(info) = self.gpu.wave(wave) else {
+            return Ok(Next::Report(Report::WaveEnded {
+                wave,
+                passing_breakpoint: stepper.passing_breakpoint,
+            }));
+        };
+        if let Some(next) = self.next_queued(|queued| queued == wave)? {
+            return Ok(next);
+        }
+        (stepper.from, stepper.waiting) = (self.pc(wave)?, info.in_barrier);
+        let inst = code::instruction_at(&mut *self.gpu, info.lanes, stepper.from)?;
+        if let (Some(trail), Some(write)) = (&mut stepper.trail, inst.as_ref().and_then(code::exec_write)) {
+            trail.exec = write;
+        }
+        let alone = |patience| {
+            let plan = Plan { step: Some(wave), run: Run::Only(Vec::new()) };
+            Next::Leg(Leg { purpose: Purpose::Step, plan, patience })
+        };
+        if info.in_barrier {
+            self.gather_workgroup(&info, request)
+        } else if !inst.as_ref().is_some_and(code::waits_for_workgroup) {
+            Ok(alone(None))
+        } else if stepper.passing_breakpoint
+            || self.breakpoints.within(stepper.from..stepper.from + 1).is_some()
+        {
+            // The others would run past the lifted breakpoint unseen, so this wave only enters the barrier.
+            Ok(alone(Some(BARRIER_PATIENCE)))
+        } else {
+            self.gather_workgroup(&info, request)
+        }
+    }
+
+    /// Lets the rest of the workgroup run until the barrier opens, or until one of them stops.
+    fn gather_workgroup(&mut self, stepped: &WaveInfo, request: &Request) -> Result<Next> {
+        let wave = stepped.id;
+        // Where workgroups are unknown, its waves are among those of its CU or WGP.
+        let unit = |info: &WaveInfo| info.slot.map(|slot| (slot.se, slot.array, slot.unit));
+        let is_peer = |other: &WaveInfo| match stepped.workgroup {
+            Some(_) => stepped.shares_workgroup_with(other),
+            None => unit(stepped) == unit(other),
+        };
+        let peers = self.gpu.all_waves()?.into_iter().filter(|other| other.id != wave && is_peer(other));
+        let mut peers: Vec<WaveId> = peers.map(|peer| peer.id).collect();
+        if stepped.in_barrier {
+            match self.next_queued(|queued| peers.contains(&queued))? {
+                Some(Next::Report(Report::Stopped(peer, stop))) if !request.admits(peer) => {
+                    let name = self.gpu.wave(peer).map(|info| info.to_string()).unwrap_or_default();
+                    let why = format!(
+                        "waiting at a barrier for {name}, which has stopped ({stop}): use `continue`"
+                    );
+                    self.queued.push_front((peer, stop));
+                    return Ok(Next::Report(Report::Stuck(Some(wave), why)));
+                }
+                Some(next) => return Ok(next),
+                None => {}
+            }
+        }
+        let all = peers.len();
+        peers.retain(|peer| !self.queued.iter().any(|(queued, _)| queued == peer));
+        let patience = (peers.len() < all).then_some(BARRIER_PATIENCE);
+        Ok(Next::Leg(Leg {
+            purpose: Purpose::Step,
+            plan: Plan { step: Some(wave), run: Run::Only(peers) },
+            patience,
+        }))
+    }
+
+    /// `None` if the step goes on.
+    pub(super) fn after_step(&mut self, stepper: &mut Stepper, outcome: &Outcome) -> Result<Option<Report>> {
+        let wave = stepper.wave;
+        if self.gpu.wave(wave).is_none() || self.queued.iter().any(|(queued, _)| *queued == wave) {
+            return Ok(None);
+        }
+        let pc = self.pc(wave)?;
+        if (stepper.waiting || !outcome.stepped) && pc == stepper.from {
+            let why = "waiting at a barrier for waves that cannot arrive: use `continue`";
+            return Ok(outcome.stalled.then(|| Report::Stuck(Some(wave), why.into())));
+        }
+        let mut done = Stop::from(Reason::Step);
+        if let Verdict::Stop(hit) = self.judge(wave)? {
+            // A client that steps by instruction sees the breakpoint for itself, but not which lanes match.
+            done.lanes = hit.lanes;
+            return Ok(Some(Report::Stopped(wave, if stepper.trail.is_some() { hit } else { done })));
+        }
+        if let Some(trail) = &mut stepper.trail {
+            if trail.exec == ExecWrite::Logical {
+                trail.active = active_lanes(&mut *self.gpu, wave)? >> trail.lane & 1 == 1;
+            }
+            if !trail.active || trail.range.contains(&pc) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Report::Stopped(wave, done)))
+    }
+}

@@ -1,0 +1,89 @@
+//! Which waves the client sees as threads, and which lane of each is in focus.
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::gpu::Inspect;
+use crate::model::{Reason, Result, Scalar, Stop, WaveId, lanes_in};
+
+/// Both clients slow down with every thread, so they get the first `limit` waves and a few chosen ones.
+pub struct Threads {
+    limit: usize,
+    /// Waves that stopped or were asked for, the latest last. At most `limit`.
+    chosen: VecDeque<WaveId>,
+    listed: Vec<WaveId>,
+    lanes: HashMap<WaveId, LaneFocus>,
+}
+
+/// While steps lead through code where the `wanted` lane is masked off, an active one is shown in its place.
+#[derive(Clone, Copy)]
+struct LaneFocus {
+    wanted: u8,
+    shown: u8,
+}
+
+impl Threads {
+    pub fn new(gpu: &mut dyn Inspect, limit: usize) -> Result<Self> {
+        let stopped = gpu.all_waves()?.into_iter().filter(|wave| wave.stop.is_some());
+        let chosen = stopped.map(|wave| wave.id).take(limit).collect();
+        Ok(Self { limit, chosen, listed: Vec::new(), lanes: HashMap::new() })
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn listed(&self) -> &[WaveId] {
+        &self.listed
+    }
+
+    pub fn relist(&mut self, gpu: &mut dyn Inspect, chosen: &[WaveId]) -> Result<()> {
+        self.chosen.retain(|wave| !chosen.contains(wave) && gpu.wave(*wave).is_some());
+        self.chosen.extend(chosen);
+        self.chosen.drain(..self.chosen.len().saturating_sub(self.limit));
+        self.listed = gpu.waves(self.limit)?;
+        self.listed.extend(&self.chosen);
+        self.listed.sort();
+        self.listed.dedup();
+        self.lanes.retain(|wave, _| self.listed.binary_search(wave).is_ok());
+        Ok(())
+    }
+
+    /// After a step. Other waves can have ended at a barrier, or in a replay.
+    pub fn drop_ended(&mut self, gpu: &mut dyn Inspect, stepped: WaveId) {
+        self.listed.retain(|wave| gpu.wave(*wave).is_some());
+        if let Err(place) = self.listed.binary_search(&stepped) {
+            self.listed.insert(place, stepped);
+        }
+    }
+
+    /// Until one is chosen, the first active lane.
+    pub fn lane(&self, gpu: &mut dyn Inspect, wave: WaveId) -> u8 {
+        match self.lanes.get(&wave) {
+            Some(focus) => focus.shown,
+            None => active_lanes(gpu, wave).ok().and_then(|active| lanes_in(active).next()).unwrap_or(0),
+        }
+    }
+
+    pub fn choose(&mut self, wave: WaveId, lane: u8) {
+        self.lanes.insert(wave, LaneFocus { wanted: lane, shown: lane });
+    }
+
+    /// Moves the focus to a lane that caused the stop, or else to an active one. It stays if it can.
+    pub fn refocus(&mut self, gpu: &mut dyn Inspect, wave: WaveId, stop: &Stop) -> Result<()> {
+        let candidates = if stop.lanes == 0 { active_lanes(gpu, wave)? } else { stop.lanes };
+        let Some(first) = lanes_in(candidates).next() else { return Ok(()) };
+        let focus = self.lanes.entry(wave).or_insert(LaneFocus { wanted: first, shown: first });
+        let kept = [focus.wanted, focus.shown].into_iter().find(|lane| candidates >> lane & 1 == 1);
+        focus.shown = kept.unwrap_or(first);
+        if stop.reason != Reason::Step {
+            focus.wanted = focus.shown;
+        }
+        Ok(())
+    }
+}
+
+/// EXEC, cut to the wave's size. 0 if it is unknown.
+pub fn active_lanes(gpu: &mut dyn Inspect, wave: WaveId) -> Result<u64> {
+    let Some(info) = gpu.wave(wave) else { return Ok(0) };
+    Ok(gpu.scalar(wave, Scalar::Exec)?.unwrap_or(0) & info.lane_mask())
+}

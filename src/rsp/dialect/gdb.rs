@@ -1,0 +1,131 @@
+//! gdb.
+
+use std::fmt::Write;
+
+use gdbstub::common::{Signal, Tid};
+
+use super::{Dialect, Talk, describe, signal_of};
+use crate::control::Report;
+use crate::model::{Error, Reason, WatchKind};
+use crate::rsp::files::xml_text;
+use crate::rsp::framing::{escape, hex_number, window};
+use crate::rsp::stub::{Stub, tid_of};
+use crate::view::Client;
+
+pub struct Gdb;
+
+const NO_XML: &str = "this gdb was built without XML support, so it cannot see GPU registers or code objects: \
+    use one built with expat, such as your distribution's";
+
+impl Dialect for Gdb {
+    fn client(&self) -> Client {
+        Client::Gdb
+    }
+
+    fn description(&self) -> &'static str {
+        include_str!("../../../target-xml/gdb.xml")
+    }
+
+    fn features(&self) -> &'static str {
+        ";qXfer:threads:read+;ConditionalBreakpoints+"
+    }
+
+    fn lists_libraries_as_svr4(&self) -> bool {
+        false
+    }
+
+    fn names_every_thread(&self) -> bool {
+        false
+    }
+
+    fn answer(&self, stub: &mut Stub, talk: &mut Talk, packet: &str) -> Option<Vec<u8>> {
+        if let Some(range) = packet.strip_prefix("qXfer:threads:read::") {
+            let (offset, length) = range.split_once(',')?;
+            let (offset, length) = (hex_number(offset)?, hex_number(length)? as usize);
+            if offset == 0 {
+                talk.threads_xml = threads_xml(stub, talk);
+                talk.unseen = None;
+            }
+            let part = window(talk.threads_xml.as_bytes(), offset, length / 2);
+            let last = offset.saturating_add(part.len() as u64) >= talk.threads_xml.len() as u64;
+            return Some([if last { b"l" } else { b"m" }, escape(part).as_slice()].concat());
+        }
+        if let Some(arguments) = packet.strip_prefix("Z0,").or(packet.strip_prefix("Z1,")) {
+            let inserted = stub.insert_conditional(arguments);
+            return Some(
+                inserted.map_or_else(|error| self.error_reply(talk, &error), |()| "OK".into()).into(),
+            );
+        }
+        // While it connects, this is the one reply whose error text gdb shows without giving up.
+        let lacks_xml = talk.offer.contains("qRelocInsn+") && !talk.offer.contains("xmlRegisters=");
+        if packet.starts_with("qAttached") && lacks_xml {
+            log::warn!("{NO_XML}");
+            return Some(self.error_reply(talk, &Error::Refused(NO_XML.into())).into());
+        }
+        None
+    }
+
+    fn error_reply(&self, _: &Talk, error: &Error) -> String {
+        format!("E.{}", error.to_string().replace(['#', '$', '*', '}'], " "))
+    }
+
+    fn stop_reply(&self, stub: &mut Stub, talk: &Talk) -> String {
+        let mut tid = tid_of(talk.report.wave());
+        let (signal, reason) = match &talk.report {
+            Report::Stopped(_, stop) => {
+                let reason = match (stop.reason, stub.watch_hit(stop.address)) {
+                    (Reason::Breakpoint, _) => "swbreak:;".into(),
+                    (Reason::Watch, Some((address, WatchKind::Write))) => format!("watch:{address:x};"),
+                    (Reason::Watch, Some((address, WatchKind::Read))) => format!("rwatch:{address:x};"),
+                    (Reason::Watch, Some((address, WatchKind::Access))) => format!("awatch:{address:x};"),
+                    _ => String::new(),
+                };
+                (signal_of(stop.reason), reason)
+            }
+            Report::AtEnd(_) => (Signal::SIGTRAP, "swbreak:;".into()),
+            Report::Halted(_) => (Signal::SIGTRAP, String::new()),
+            Report::Interrupted(_) => (Signal::SIGINT, String::new()),
+            Report::CodeChanged(_) => (Signal::SIGTRAP, "library:;".into()),
+            Report::HistoryStart(_) => (Signal::SIGTRAP, "replaylog:begin;".into()),
+            // Only a finished step makes gdb go on with the `continue` that this step was part of.
+            Report::WaveEnded { wave, passing_breakpoint: true } => {
+                (stub.ended, tid) = (Some(*wave), tid_of(Some(*wave)));
+                (Signal::SIGTRAP, String::new())
+            }
+            Report::WaveEnded { .. } => {
+                tid = stub.threads()[0];
+                (Signal::SIGZERO, String::new())
+            }
+            Report::Stuck(..) | Report::Exited(_) => (Signal::SIGZERO, String::new()),
+        };
+        stub.selected = tid;
+        talk.reply_head(stub, tid, signal) + &reason
+    }
+
+    fn announcement(&self, stub: &mut Stub, report: &Report) -> Option<String> {
+        match report {
+            Report::Stopped(wave, stop) if stop.reason > Reason::Breakpoint => {
+                Some(describe(stub, *wave, stop))
+            }
+            Report::Stuck(_, why) => Some(why.clone()),
+            Report::WaveEnded { passing_breakpoint: false, .. } => Some("The wave has ended.".into()),
+            _ => None,
+        }
+    }
+
+    /// gdb 13 takes a 0xc3 at the PC for `ret`, and then ignores our unwind rules.
+    fn is_misled_by(&self, stub: &mut Stub, tid: Tid, address: u64, bytes: &[u8]) -> bool {
+        bytes == [0xc3] && stub.pc(tid) == Some(address)
+    }
+}
+
+fn threads_xml(stub: &mut Stub, talk: &Talk) -> String {
+    let mut xml = String::from("<threads>");
+    for tid in stub.threads() {
+        let (name, remark) = stub.title(tid);
+        let (id, name, remark) =
+            (talk.thread_id(tid), xml_text(&name), xml_text(&remark.unwrap_or_default()));
+        let _ = write!(xml, r#"<thread id="{id}" name="{name}">{remark}</thread>"#);
+    }
+    xml + "</threads>"
+}

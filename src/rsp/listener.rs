@@ -1,0 +1,173 @@
+//! Where clients connect, and who they are.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::Uid;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+
+use crate::model::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Endpoint {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+    Stdio,
+}
+
+impl Endpoint {
+    /// `HOST:PORT`, `:PORT` or `PORT` on loopback, or else a path.
+    pub fn parse(text: &str) -> Result<Self> {
+        let is_number = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        let address = match text.strip_prefix(':') {
+            _ if text.contains('/') || !(is_number || text.contains(':')) => {
+                return Ok(Self::Unix(text.into()));
+            }
+            Some(port) => format!("127.0.0.1:{port}"),
+            None if is_number => format!("127.0.0.1:{text}"),
+            None => text.into(),
+        };
+        let bad = |why| {
+            Error::Input(format!("cannot listen on `{text}` ({why}): give HOST:PORT, or a socket's path"))
+        };
+        let found = address
+            .to_socket_addrs()
+            .map_err(|error| bad(error.to_string()))?
+            .min_by_key(SocketAddr::is_ipv6);
+        found.map(Self::Tcp).ok_or_else(|| bad("no such host".into()))
+    }
+
+    pub fn is_reachable_from_other_hosts(&self) -> bool {
+        matches!(self, Self::Tcp(address) if !address.ip().is_loopback())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => path.display().fmt(f),
+            Self::Stdio => f.write_str("standard input"),
+        }
+    }
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+
+pub struct Peer {
+    pub stream: Box<dyn Stream>,
+    /// `None` for another host.
+    uid: Option<u32>,
+}
+
+impl Peer {
+    /// Whether it is the user who started us, directly or through sudo.
+    pub fn is_owner(&self) -> bool {
+        self.uid.is_some_and(|uid| uid == Uid::current().as_raw() || Some(uid) == sudo_user())
+    }
+}
+
+fn sudo_user() -> Option<u32> {
+    std::env::var("SUDO_UID").ok()?.parse().ok().filter(|_| Uid::effective().is_root())
+}
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener, PathBuf),
+    Stdio { taken: std::cell::Cell<bool> },
+}
+
+impl Listener {
+    pub async fn bind(endpoint: &Endpoint) -> Result<Self> {
+        let bound = match endpoint {
+            Endpoint::Tcp(address) => TcpListener::bind(address).await.map(Self::Tcp),
+            Endpoint::Unix(path) => bind_private(path),
+            Endpoint::Stdio => Ok(Self::Stdio { taken: false.into() }),
+        };
+        bound.map_err(|error| {
+            let remedy = match (error.kind(), endpoint) {
+                (ErrorKind::AddrInUse, Endpoint::Unix(_)) => {
+                    "remove that file, or give --listen another path"
+                }
+                (ErrorKind::AddrInUse, _) => {
+                    "stop what uses the port, or pick a free one with --listen 127.0.0.1:0"
+                }
+                _ => "give --listen another address",
+            };
+            Error::System(format!("cannot listen on {endpoint}: {error}; {remedy}"))
+        })
+    }
+
+    /// With the port that the system picked.
+    pub fn endpoint(&self) -> io::Result<Endpoint> {
+        Ok(match self {
+            Self::Tcp(listener) => Endpoint::Tcp(listener.local_addr()?),
+            Self::Unix(_, path) => Endpoint::Unix(path.clone()),
+            Self::Stdio { .. } => Endpoint::Stdio,
+        })
+    }
+
+    pub async fn accept(&self) -> io::Result<Peer> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                Ok(Peer { uid: socket_owner(peer, stream.local_addr()?), stream: Box::new(stream) })
+            }
+            Self::Unix(listener, _) => {
+                let (stream, _) = listener.accept().await?;
+                Ok(Peer { uid: Some(stream.peer_cred()?.uid()), stream: Box::new(stream) })
+            }
+            Self::Stdio { taken } if taken.replace(true) => std::future::pending().await,
+            Self::Stdio { .. } => {
+                let stream = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
+                Ok(Peer { uid: Some(Uid::current().as_raw()), stream: Box::new(stream) })
+            }
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// The socket has mode 0600 from the moment that it exists.
+fn bind_private(path: &PathBuf) -> io::Result<Listener> {
+    let mask = umask(Mode::from_bits_truncate(0o177));
+    let bound = UnixListener::bind(path);
+    umask(mask);
+    let listener = Listener::Unix(bound?, path.clone());
+    std::os::unix::fs::lchown(path, sudo_user(), None)?;
+    Ok(listener)
+}
+
+/// The user whose socket on this host connects `from` to `to`, by the kernel's tables (proc_net_tcp(5)).
+fn socket_owner(from: SocketAddr, to: SocketAddr) -> Option<u32> {
+    const ESTABLISHED: &str = "01";
+    let spell = |address: SocketAddr, six: bool| {
+        let octets = match address.ip() {
+            IpAddr::V4(ip) if six => ip.to_ipv6_mapped().octets().to_vec(),
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        };
+        let words = octets.as_chunks().0.iter().map(|word| format!("{:08X}", u32::from_ne_bytes(*word)));
+        format!("{}:{:04X}", String::from_iter(words), address.port())
+    };
+    [("/proc/net/tcp", false), ("/proc/net/tcp6", true)].into_iter().find_map(|(table, six)| {
+        // A socket that its process has closed is listed under user 0, and is not in this state.
+        let wanted = [spell(from, six), spell(to, six), ESTABLISHED.into()];
+        let table = std::fs::read_to_string(table).ok()?;
+        let mut rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace()));
+        rows.find(|row| row.get(1..4).is_some_and(|ends| ends == wanted))?.get(7)?.parse().ok()
+    })
+}
