@@ -2,13 +2,8 @@
 
 use crate::gpu::Inspect;
 use crate::isa::{self, Inst, Place, Role, Special};
-use crate::model::{Address, Result};
+use crate::model::Result;
 use crate::object::CodeObject;
-
-pub fn instruction_at(gpu: &mut dyn Inspect, lanes: u8, address: u64) -> Result<Option<Inst>> {
-    let bytes = gpu.read_up_to(Address::global(address), isa::MAX_BYTES)?;
-    Ok(isa::decode(gpu.chip(), lanes, &bytes))
-}
 
 pub fn waits_for_workgroup(inst: &Inst) -> bool {
     matches!(inst.opcode.mnemonic, "s_barrier" | "s_barrier_wait")
@@ -16,7 +11,7 @@ pub fn waits_for_workgroup(inst: &Inst) -> bool {
 
 /// Whether a call returns to `address`. Every call instruction is one dword.
 pub fn follows_call(gpu: &mut dyn Inspect, address: u64) -> Result<bool> {
-    let before = instruction_at(gpu, 64, address.wrapping_sub(4))?;
+    let before = gpu.instruction_at(64, address.wrapping_sub(4))?;
     Ok(before.is_some_and(|inst| matches!(inst.opcode.mnemonic, "s_swappc_b64" | "s_call_b64")))
 }
 

@@ -60,7 +60,7 @@ impl Debugger {
             return Ok(next);
         }
         (stepper.from, stepper.waiting) = (self.pc(wave)?, info.in_barrier);
-        let inst = code::instruction_at(&mut *self.gpu, info.lanes, stepper.from)?;
+        let inst = self.gpu.instruction_at(info.lanes, stepper.from)?;
         if let (Some(trail), Some(write)) = (&mut stepper.trail, inst.as_ref().and_then(code::exec_write)) {
             trail.exec = write;
         }

@@ -9,6 +9,7 @@ use std::os::fd::BorrowedFd;
 pub use device::*;
 
 use crate::chip::{Chip, Flag};
+use crate::isa::{self, Inst};
 use crate::model::{
     Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Stop, Vector,
     Watch, WaveId, WaveInfo,
@@ -79,6 +80,12 @@ impl dyn Inspect + '_ {
             return Err(Error::Refused(format!("the memory at {address} is unavailable")));
         }
         Ok(bytes)
+    }
+
+    /// As a wave of this many `lanes` would run it. `None` if the memory is unavailable or holds no instruction.
+    pub fn instruction_at(&mut self, lanes: u8, address: u64) -> Result<Option<Inst>> {
+        let bytes = self.read_up_to(Address::global(address), isa::MAX_BYTES)?;
+        Ok(isa::decode(self.chip(), lanes, &bytes))
     }
 
     /// As many of `bytes` bytes as can be read.
