@@ -23,9 +23,9 @@ REGISTERS = {
 }  # fmt: skip
 IMMEDIATES = ["simm16", "imm8", "offset", "attr", "param", "target"]
 # In the order that LLVM prints them.
-MODIFIERS = """neg abs format idxen offen offset offset0 offset1 gds dmask dim unorm glc sc0 slc nt dlc scc sc1
-    th scope lds r128 a16 tfe lwe da d16 high op_sel op_sel_hi index_key neg_lo neg_hi cbsz abid blgp neg_matrix
-    byte_sel src_byte_sel bitop3 clamp omod wait_exp wait_vdst wait_va_vdst wait_vm_vsrc done compr vm
+MODIFIERS = """neg abs sext format idxen offen offset offset0 offset1 gds dmask dim unorm glc sc0 slc nt dlc scc sc1
+    th scope lds r128 a16 tfe lwe da d16 high bitop3 op_sel op_sel_hi index_key neg_lo neg_hi cbsz abid blgp neg_matrix
+    byte_sel src_byte_sel clamp omod wait_exp wait_vdst wait_va_vdst wait_vm_vsrc done compr vm
     row_en""".split()
 # The table says `cache` for whichever of these a family has.
 CACHE = {"glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope"}
@@ -111,12 +111,9 @@ class Opcode:
     def register_probes(self, name: str) -> list[Code]:
         return [self.changed(name, value) for value in (AGPR + REGISTER, REGISTER)]
 
-    def immediate_probes(self, name: str) -> list[Code]:
-        return [self.changed(name, value) for value in (1, 100)]
-
     def modifier_probes(self, name: str) -> list[Code]:
         bits = self.form.fields[name]
-        flips = range(min(bits.width, 4) if re.match("neg|abs|op_sel|th", name) else 1)
+        flips = range(min(bits.width, 4) if re.match("neg|abs|sext|op_sel|th", name) else 1)
         return [self.changed(name, bits.get(self.word) ^ 1 << bit) for bit in flips]
 
     def extension_probes(self, extension: Format) -> list[Code]:
@@ -132,7 +129,7 @@ class Opcode:
         for name in self.present(REGISTERS):
             yield from self.register_probes(name)
         for name in self.present(IMMEDIATES):
-            yield from self.immediate_probes(name)
+            yield self.changed(name, 1)
         for name in self.present(MODIFIERS):
             yield from self.modifier_probes(name)
         for extension in self.extensions:
@@ -150,7 +147,9 @@ class Opcode:
             "|",
             *dict.fromkeys(self.modifiers(text)),
         ]
-        for extension in self.extensions:
+        if re.search(r"v\d+\.l", text):
+            parts.append("true16")
+        for extension in self.extensions if operands else []:
             if extended := next(filter(None, map(self.text, self.extension_probes(extension))), None):
                 suffix = split(extended)[0].removeprefix(bare(mnemonic))
                 parts += ["dst_sel"] * ("dst_sel" in extended) + [f"+{extension.name}={suffix}"]
@@ -158,7 +157,8 @@ class Opcode:
 
     def modifiers(self, text: str) -> Iterator[str]:
         mnemonic = split(text)[0]
-        for name in self.present(MODIFIERS):
+        # buffer_store_lds_dword has `lds` built in, before the cache policy.
+        for name in self.present(["offset", "lds", *MODIFIERS] if "store_lds" in mnemonic else MODIFIERS):
             texts = [text, *map(self.text, self.modifier_probes(name))]
             sign = SIGNS.get(name, rf" {name}\b")
             # v_cvt_sr picks a byte of its destination, and v_cvt_f32 one of its source.
@@ -169,7 +169,13 @@ class Opcode:
                 yield "cache" if name in CACHE else name + self.list_order(name, sign)
 
     def list_order(self, name: str, sign: str) -> str:
-        """For a modifier such as `op_sel:[0,0,1]`, the bit behind each entry: `=013`."""
+        """For a modifier such as `op_sel:[0,0,1]`, the bit behind each entry: `=013`.
+
+        For one that shows on an operand, the bits that do.
+        """
+        if name in ("neg", "abs", "sext"):
+            probes = enumerate(self.modifier_probes(name))
+            return "=" + "".join(str(bit) for bit, probe in probes if re.search(sign, self.text(probe)))
         order: dict[int, str] = {}
         for bit, probe in enumerate(self.modifier_probes(name)):
             if match := re.search(rf"(?:{sign}):?\[([01,]+)\]", self.text(probe)):
@@ -199,12 +205,11 @@ class Opcode:
     def immediate(self, mnemonic: str, position: int, operand: str) -> str | None:
         """The field and style of an operand that is no register."""
         for name in self.present(IMMEDIATES):
-            small, large = (
-                "".join(split(self.text(p))[1][position:][:1]) for p in self.immediate_probes(name)
-            )
-            if small not in ("", operand):
+            changed = split(self.text(self.changed(name, 1)))[1][position:]
+            # s_waitcnt's one operand is several words.
+            if changed and (changed[0] != operand or self.form.name == "SOPP"):
                 styles = (style for pattern, style in STYLES.items() if re.match(pattern, mnemonic))
-                number = "hex" if small == "0x1" else "decimal" if large == "100" else "number"
+                number = "hex" if changed[0] == "0x1" else "number"
                 return f"#{name}:{name if name in ('attr', 'param', 'target') else next(styles, number)}"
         return None
 

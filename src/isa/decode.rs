@@ -56,6 +56,9 @@ impl Decoder<'_> {
         if inst.operands.iter().any(|operand| matches!(operand.place, Place::Literal(_))) {
             inst.size += 4;
         }
+        if opcode.mnemonic.ends_with("f8f6f4") {
+            narrow_matrices(&mut inst)?;
+        }
         memory::shape(&mut inst, self.bytes)?;
         inst.operands.iter_mut().try_for_each(fit)?;
         let valid_extension = extension.is_none() || inst.sdwa().is_some() || inst.dpp().is_some();
@@ -64,6 +67,9 @@ impl Decoder<'_> {
 
     fn operand(&self, inst: &Inst, slot: &OperandSlot) -> Option<Operand> {
         let place = match slot.source {
+            Source::Field(field @ (Field::MatrixA | Field::MatrixB)) if inst.field(field) & 0x100 == 0 => {
+                return None;
+            }
             Source::Field(field) => self.place(inst, inst.field(field))?,
             Source::Vcc if inst.field(Field::Sd) == 1 && slot.role == Role::Dst => {
                 self.place(inst, inst.field(Field::Sdst))?
@@ -110,12 +116,13 @@ fn modify(inst: &Inst, slot: &OperandSlot, operand: &mut Operand) {
     let bit = match slot.source {
         Source::Field(Field::Src0 | Field::MatrixA) => 0,
         Source::Field(Field::Src1 | Field::MatrixB) => 1,
+        Source::Field(Field::Src2) => 2,
         _ if slot.role == Role::Src2 => 2,
         Source::Field(Field::Vdst) => 3,
         _ => return,
     };
     let is_set = |field| inst.field(field) >> bit & 1 == 1;
-    let applies = |field| is_set(field) && (signature.takes(field) || inst.extension_has(field));
+    let applies = |field| is_set(field) && (signature.takes_bit(field, bit) || inst.extension_has(field));
     operand.neg = applies(Field::Neg) || applies(Field::NegLo) || applies(Field::NegMatrix);
     operand.abs = applies(Field::Abs);
     operand.neg_hi = applies(Field::NegHi);
@@ -126,6 +133,14 @@ fn modify(inst: &Inst, slot: &OperandSlot, operand: &mut Operand) {
     if operand.high_hi && inst.is_mixed_precision() {
         operand.ty = Type::F16;
     }
+}
+
+/// CBSZ and BLGP give the formats of the two matrices, whose elements have 8, 6 or 4 bits.
+fn narrow_matrices(inst: &mut Inst) -> Option<()> {
+    for (index, field) in [(1, Field::Cbsz), (2, Field::Blgp)] {
+        inst.operands[index].dwords = *[8, 8, 6, 6, 4].get(inst.field(field) as usize)?;
+    }
+    Some(())
 }
 
 /// Aligns a group of scalar registers as the hardware does. `None` if a group runs off its register file.

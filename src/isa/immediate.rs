@@ -177,7 +177,7 @@ pub(super) fn temporal_hint(inst: &Inst) -> String {
     let (hint, scope) = (inst.field(Field::Th), inst.field(Field::Scope));
     let stores = inst.opcode.mnemonic.contains("store");
     let (kind, names) = match (inst.is_atomic(), stores) {
-        (true, _) if hint >= 4 && scope < 2 => return format!("{hint:#x}"),
+        (true, _) if hint >= 4 && scope < 2 => return format!("TH_ATOMIC_{hint:#x}"),
         (true, _) => {
             ("ATOMIC", ["RETURN", "NT", "NT_RETURN", "CASCADE_RT", "CASCADE_RT", "CASCADE_NT", "CASCADE_NT"])
         }

@@ -22,6 +22,13 @@ use crate::chip::Chip;
 /// No instruction is longer.
 pub const MAX_BYTES: usize = 20;
 
+/// Whether the chip has an instruction of this name, with or without a suffix such as `_e32`.
+pub fn has_mnemonic(chip: &Chip, name: &str) -> bool {
+    let bare =
+        ["_dpp", "_sdwa", "_e32", "_e64"].iter().fold(name, |name, suffix| name.trim_end_matches(suffix));
+    table::Table::of(chip).is_some_and(|table| table.opcodes.values().any(|opcode| opcode.mnemonic == bare))
+}
+
 /// The size and text of whatever `bytes` start with: an instruction, else `.long`, else `.byte`.
 pub fn disassemble(chip: &Chip, lanes: u8, bytes: &[u8]) -> (usize, String) {
     if let Some(inst) = decode(chip, lanes, bytes) {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::decode::FLOATS;
 use super::immediate::{self, Style, signed_hex};
-use super::table::{Modifier, OperandSlot, Slot};
+use super::table::{Modifier, OperandSlot, Slot, Source};
 use super::{DppControl, Encoding, Field, Inst, Operand, Place, Role, Select, Special, Type};
 
 const DIMENSIONS: [&str; 8] = ["1D", "2D", "3D", "CUBE", "1D_ARRAY", "2D_ARRAY", "2D_MSAA", "2D_MSAA_ARRAY"];
@@ -16,7 +16,9 @@ impl Display for Inst {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(self.opcode.mnemonic)?;
         f.write_str(self.extension.map_or(self.opcode.suffix, |extension| extension.suffix))?;
-        let mut separator = " ";
+        // The second space is LLVM's.
+        let mut separator =
+            if self.is_set(Field::Nsa) && self.operand(Role::Sampler).is_some() { "  " } else { " " };
         for slot in &self.opcode.signature.slots {
             let text = match slot {
                 Slot::Operand(slot) => self.operand_text(slot),
@@ -42,6 +44,12 @@ impl Inst {
         if slot.role == Role::Offset && self.offset_replaces_register() {
             return signed_hex(self.offset());
         }
+        if slot.source == Source::Literal
+            && !self.opcode.operation.starts_with("s_setreg")
+            && let Some(Operand { place: Place::Literal(value), .. }) = self.operand(slot.role)
+        {
+            return format!("{value:#x}");
+        }
         let operands = self.operands.iter().filter(|operand| operand.role == slot.role && !slot.hidden);
         let mut texts: Vec<_> = operands.map(|operand| self.modified_text(operand)).collect();
         match texts.len() {
@@ -55,20 +63,29 @@ impl Inst {
     /// A scalar access with no offset register has its immediate offset printed in that place.
     fn offset_replaces_register(&self) -> bool {
         let register = self.operand(Role::Offset).map(|operand| operand.place);
-        // Where the offset has 24 bits, LLVM prints a zero one too.
-        let shown = self.offset() != 0 || self.has(Field::Scope);
         self.opcode.encoding == Encoding::Smem
             && (register.is_none()
                 || register == Some(Place::Special(Special::Null))
-                    && shown
+                    && self.shows_offset()
                     && self.opcode.signature.takes(Field::Offset))
+    }
+
+    /// In gfx12's format, LLVM prints a scalar offset of zero too.
+    fn shows_offset(&self) -> bool {
+        self.offset() != 0 || self.has(Field::Scope)
     }
 
     fn modified_text(&self, operand: &Operand) -> String {
         let signature = self.opcode.signature;
         let mut text = operand.to_string();
-        if operand.high && !signature.takes(Field::OpSel) {
-            text += ".h";
+        if matches!(operand.place, Place::Vgpr(_)) && !signature.takes(Field::OpSel) {
+            text += if operand.high {
+                ".h"
+            } else if signature.true16 {
+                ".l"
+            } else {
+                ""
+            };
         }
         if operand.abs {
             text = format!("|{text}|");
@@ -87,10 +104,10 @@ impl Inst {
     ) -> fmt::Result {
         let value = self.field(field);
         match field {
-            Field::Neg | Field::Abs | Field::DstSel => Ok(()),
+            Field::Neg | Field::Abs | Field::Sext | Field::DstSel => Ok(()),
             _ if !entries.is_empty() => self.write_list(f, field, name.trim_end_matches("_matrix"), entries),
             Field::Offset if self.opcode.encoding == Encoding::Smem => {
-                let both = if self.has(Field::Imm) { self.is_set(Field::Imm) } else { value != 0 };
+                let both = if self.has(Field::Imm) { self.is_set(Field::Imm) } else { self.shows_offset() };
                 if both && !self.offset_replaces_register() {
                     write!(f, " offset:{}", signed_hex(self.offset()))?;
                 }
@@ -205,6 +222,9 @@ impl Display for Operand {
 impl Operand {
     /// A literal that could have been an inline constant is printed as one.
     fn write_constant(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let (Place::Float(value), Type::I16) = (self.place, self.ty) {
+            return write!(f, "{:#x}", half::f16::from_f64(value).to_bits());
+        }
         let bits = self.constant().unwrap_or_default();
         let (bits, signed) = match self.ty {
             Type::F16 | Type::Bf16 => (bits & 0xffff, i64::from(bits as i16)),

@@ -37,6 +37,8 @@ pub(super) struct Signature {
     pub slots: Vec<Slot>,
     pub modifiers: Vec<Modifier>,
     pub extensions: Vec<Extension>,
+    /// LLVM prints `.l` after the low half of a VGPR.
+    pub true16: bool,
 }
 
 /// A place in an instruction's list of operands.
@@ -69,6 +71,7 @@ pub(super) struct Modifier {
     pub field: Field,
     pub name: &'static str,
     /// For a list such as `op_sel:[0,0,1]`, the number of each entry's bit, or `-` where there is none.
+    /// For `neg`, `abs` and `sext`, the bits that count.
     pub entries: &'static str,
 }
 
@@ -84,14 +87,24 @@ impl Signature {
         self.modifiers.iter().any(|modifier| modifier.field == field)
     }
 
+    pub fn takes_bit(&self, field: Field, bit: u8) -> bool {
+        self.modifiers.iter().any(|it| it.field == field && it.entries.contains(char::from(b'0' + bit)))
+    }
+
     /// `None` for one that the family cannot have.
     fn parse(line: &'static str, formats: &'static FxHashMap<&str, Format>) -> Option<Self> {
         let (operands, rest) = line.split_once(" | ").unwrap_or((line, ""));
         let mut operands = operands.split(' ');
         let format = formats.get(operands.next()?)?;
         let slots = operands.map(Slot::parse).collect::<Option<_>>()?;
-        let mut signature = Self { format, slots, modifiers: Vec::new(), extensions: Vec::new() };
-        for word in rest.split_whitespace() {
+        let mut signature = Self {
+            format,
+            slots,
+            modifiers: Vec::new(),
+            extensions: Vec::new(),
+            true16: rest.contains("true16"),
+        };
+        for word in rest.split_whitespace().filter(|&word| word != "true16") {
             let (name, value) = word.split_once('=').unwrap_or((word, ""));
             if let Some(name) = name.strip_prefix('+') {
                 signature.extensions.push(Extension { format: formats.get(name)?, suffix: value });

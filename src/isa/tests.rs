@@ -1,8 +1,6 @@
 //! Every opcode of every family, with random fields, against llvm-mc.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::io::Seek;
+use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 
 use proptest::prelude::*;
@@ -15,39 +13,64 @@ use super::*;
 /// An `s_nop` that no case holds.
 const SEPARATOR: u32 = 0xbf80_7abc;
 
+/// Two of `s_nop 0`, which show how many bytes LLVM took.
+const PADDING: [u8; 8] = [0, 0, 0x80, 0xbf, 0, 0, 0x80, 0xbf];
+
 /// Literals that LLVM prints in different ways.
 const LITERALS: [u32; 10] =
     [0x1234_5678, 0xfedc_ba98, 0x1234, 0xffff_fff5, 0xfff5, 7, 0x3800, 0x3f80, 0x3f80_0000, 0x3ff0_0000];
 
-/// The first line that llvm-mc prints for each case, if it takes the bytes without complaint.
-fn llvm(family: &str, lanes: u8, cases: &[Vec<u8>]) -> Vec<Option<String>> {
-    let (tool, cpu) = match family {
-        "gfx950" => ("llvm-mc-22", family),
-        "gfx1010" => ("llvm-mc-19", "gfx1012"),
-        _ => ("llvm-mc-19", family),
-    };
-    let mut source = String::new();
-    for bytes in cases.iter().flat_map(|case| [case.clone(), SEPARATOR.to_le_bytes().to_vec()]) {
-        writeln!(source, "{bytes:?}").unwrap();
+/// One family's llvm-mc, for one wave size.
+struct Llvm {
+    family: &'static str,
+    lanes: u8,
+}
+
+impl Llvm {
+    fn run(&self, flag: &str, source: &str) -> String {
+        let (tool, cpu) = match self.family {
+            "gfx950" => ("llvm-mc-22", self.family),
+            "gfx1010" => ("llvm-mc-19", "gfx1012"),
+            _ => ("llvm-mc-19", self.family),
+        };
+        let input = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&input, source).unwrap();
+        let output = Command::new(tool)
+            .args(["-triple=amdgcn-amd-amdhsa", flag, &format!("-mcpu={cpu}")])
+            .arg(format!("-mattr=+wavefrontsize{}", self.lanes))
+            .arg(input.path())
+            .stderr(Stdio::null())
+            .output()
+            .unwrap_or_else(|error| panic!("{tool}: {error}"));
+        assert!(output.status.code().is_some(), "{tool} crashed on {}", self.family);
+        String::from_utf8_lossy(&output.stdout).trim_start_matches("\t.text\n").into()
     }
-    let mut input = tempfile::tempfile().unwrap();
-    std::io::Write::write_all(&mut input, source.as_bytes()).unwrap();
-    input.rewind().unwrap();
-    let output = Command::new(tool)
-        .args(["-triple=amdgcn-amd-amdhsa", "-disassemble", &format!("-mcpu={cpu}")])
-        .arg(format!("-mattr=+wavefrontsize{lanes}"))
-        .stdin(input)
-        .stderr(Stdio::null())
-        .output()
-        .unwrap_or_else(|error| panic!("{tool}: {error}"));
-    let text = String::from_utf8_lossy(&output.stdout);
-    let answers: Vec<_> = (text.trim_start_matches("\t.text\n"))
-        .split_terminator(&format!("\ts_nop {:#x}\n", SEPARATOR as u16))
-        .map(|answer| answer.lines().next().filter(|line| !line.contains("/*") && !line.contains(';')))
-        .map(|line| line.map(|line| line.trim().to_string()))
-        .collect();
-    assert_eq!(answers.len(), cases.len(), "{tool} died");
-    answers
+
+    /// The text of each case, if LLVM takes it without complaint. `lit(…)` is syntax that LLVM 19 lacks.
+    fn disassemble(&self, cases: &[Vec<u8>]) -> Vec<Option<String>> {
+        let separator = SEPARATOR.to_le_bytes();
+        let source: String = cases
+            .iter()
+            .map(|case| format!("{:?}\n{separator:?}\n", [case, &PADDING[..]].concat()))
+            .collect();
+        let text = self.run("-disassemble", &source);
+        let answer = |lines: &str| {
+            let line = lines
+                .lines()
+                .next()
+                .filter(|line| !["/*", ";", "lit("].iter().any(|it| line.contains(it)))?;
+            let same_size = lines.lines().count() == 1 + PADDING.len() / 4;
+            Some(format!("{}{}", line.trim(), if same_size { "" } else { " ; of another size" }))
+        };
+        text.split_terminator(&format!("\ts_nop {:#x}\n", SEPARATOR as u16)).map(answer).collect()
+    }
+
+    /// The bytes of the lines that LLVM takes.
+    fn assemble(&self, lines: &[String]) -> Vec<Vec<u8>> {
+        let text = self.run("-show-encoding", &lines.join("\n"));
+        let encodings = text.lines().filter_map(|line| line.split_once("encoding: [")?.1.strip_suffix(']'));
+        encodings.map(|bytes| hex::decode(bytes.replace("0x", "").replace(',', "")).unwrap()).collect()
+    }
 }
 
 fn pick<T: Copy>(random: &mut TestRng, choices: &[T]) -> T {
@@ -70,7 +93,7 @@ fn fill(random: &mut TestRng, format: &Format, opcode: &Opcode, mut word: u128) 
         } else if signature.takes(field) || is_extension {
             2
         } else {
-            8
+            4
         };
         if field != Field::Op && random.next_u32().is_multiple_of(odds) {
             let any = random.next_u32();
@@ -110,16 +133,18 @@ fn random_case(random: &mut TestRng, table: &Table, number: u32, opcode: &Opcode
     bytes
 }
 
-/// Tries each opcode until LLVM has taken it `wanted` times.
-fn compare_with_llvm(family: &str, lanes: u8, wanted: usize) -> Vec<String> {
+/// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
+fn compare(llvm: &Llvm) -> Vec<String> {
+    let &Llvm { family, lanes } = llvm;
     let chip = Chip::named(family).unwrap();
     let table = Table::of(chip).unwrap();
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[lanes; 32]);
-    let mut taken: BTreeMap<_, _> = table.opcodes.keys().map(|&key| (key, 0)).collect();
-    let mut problems = Vec::new();
-    for tries in [1, 4, 32, 512, 8192] {
+    let mut unproven: BTreeSet<_> = table.opcodes.keys().copied().collect();
+    unproven.retain(|key| lanes == 32 || table.opcodes[key].encoding != Encoding::Vopd);
+    let mut differing = Vec::new();
+    for tries in [6, 32, 512, 16384] {
         let (mut keys, mut cases) = (Vec::new(), Vec::new());
-        for key in taken.keys().flat_map(|&key| std::iter::repeat_n(key, tries * wanted)) {
+        for key in unproven.iter().flat_map(|&key| std::iter::repeat_n(key, tries)) {
             let bytes = random_case(&mut random, table, key.1, &table.opcodes[&key]);
             // LLVM crashes on some of the words that we reject.
             if let Some(inst) = decode(chip, lanes, &bytes) {
@@ -127,29 +152,33 @@ fn compare_with_llvm(family: &str, lanes: u8, wanted: usize) -> Vec<String> {
                 cases.push(bytes[..inst.size].to_vec());
             }
         }
-        for ((key, case), theirs) in keys.iter().zip(&cases).zip(llvm(family, lanes, &cases)) {
-            let Some(theirs) = theirs else { continue };
-            let ours = disassemble(chip, lanes, case).1;
-            if ours != theirs {
-                problems.push(format!("{family} {}\n  ours {ours}\n  LLVM {theirs}", hex::encode(case)));
+        for ((key, case), theirs) in keys.iter().zip(&cases).zip(llvm.disassemble(&cases)) {
+            match theirs {
+                Some(theirs) if theirs == disassemble(chip, lanes, case).1 => _ = unproven.remove(key),
+                theirs => differing.extend(theirs),
             }
-            taken.entry(*key).and_modify(|count| *count += 1);
         }
-        taken.retain(|_, count| *count < wanted.min(512 / tries).max(1));
     }
-    problems
-        .extend(taken.keys().map(|key| format!("{family}: LLVM never took {}", table.opcodes[key].mnemonic)));
-    problems
+    // Random fields can contradict each other. A difference counts if it survives LLVM's assembler.
+    let cases = llvm.assemble(&differing);
+    let differences = cases.iter().zip(llvm.disassemble(&cases)).filter_map(|(case, theirs)| {
+        let ours = disassemble(chip, lanes, case).1;
+        let theirs = theirs.filter(|theirs| *theirs != ours)?;
+        Some(format!("{family} {}\n  ours {ours}\n  LLVM {theirs}", hex::encode(case)))
+    });
+    differences
+        .chain(
+            unproven.iter().map(|key| format!("{family}: LLVM never took {}", table.opcodes[key].mnemonic)),
+        )
+        .collect()
 }
 
 #[test]
 fn every_opcode_prints_as_llvm_does() {
     let mut problems = Vec::new();
-    for family in families() {
-        problems.extend(compare_with_llvm(family, 64, 3));
-        if Chip::named(family).unwrap().wave32 {
-            problems.extend(compare_with_llvm(family, 32, 3));
-        }
+    for &family in families() {
+        let sizes: &[u8] = if Chip::named(family).unwrap().wave32 { &[32, 64] } else { &[64] };
+        problems.extend(sizes.iter().flat_map(|&lanes| compare(&Llvm { family, lanes })));
     }
     assert!(problems.is_empty(), "{} problems:\n{}", problems.len(), problems.join("\n"));
 }
