@@ -29,10 +29,15 @@ pub mod slot {
     pub const XNACK_MASK: u8 = 130;
     /// 0 or 1, and followed by a zero so that it can be read as 64 bits.
     pub const SCC: u8 = 132;
+    /// Like `SCC`, but brought up to date only for an instruction that reads them.
+    pub const VCCZ: u8 = 134;
+    pub const EXECZ: u8 = 136;
+    pub const TBA: u8 = 138;
+    pub const TMA: u8 = 140;
     /// The start of 16 slots that read as zero.
-    pub const ZERO: u8 = 134;
+    pub const ZERO: u8 = 144;
     /// The start of 16 slots that nothing reads.
-    pub const DISCARD: u8 = 150;
+    pub const DISCARD: u8 = 160;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,7 +146,12 @@ impl Wave {
     /// A mask of one bit for each lane, from one or two scalar slots.
     #[inline]
     pub(super) fn lane_mask(&self, slot: u8) -> u64 {
-        self.pair(slot) & u64::MAX >> (64 - self.lanes)
+        if self.lanes == 64 { self.pair(slot) } else { self.word(slot).into() }
+    }
+
+    #[inline]
+    pub(super) fn set_lane_mask(&mut self, slot: u8, mask: u64) {
+        if self.lanes == 64 { self.set_pair(slot, mask) } else { self.set_word(slot, mask as u32) }
     }
 
     #[inline]
@@ -181,6 +191,12 @@ impl Wave {
             (_, Some(slot)) if register.bytes() == 8 => self.set_pair(slot, value),
             (_, Some(slot)) => self.set_word(slot, value as u32),
         }
+    }
+
+    /// Sets the trap handler's address and that of its data, which a handler can ask for.
+    pub fn set_trap_addresses(&mut self, tba: u64, tma: u64) {
+        self.set_pair(slot::TBA, tba);
+        self.set_pair(slot::TMA, tma);
     }
 
     /// One value for each lane, or `None` if the wave was not given that register.
@@ -263,8 +279,8 @@ impl Wave {
         self.mode = Mode {
             round,
             denorm,
-            // A chip without these two bits behaves as if they were set.
-            ieee: field("IEEE") != Some(0),
+            ieee: field("IEEE") == Some(1),
+            // A chip without the bit always clamps NaN to zero.
             dx10_clamp: field("DX10_CLAMP") != Some(0),
             exceptions,
             gpr_index,
