@@ -17,13 +17,34 @@ pub fn prepare(context: &Context) -> Prepared {
 /// Waits, hints and cache control: here every instruction is complete, for all to see, before the next starts.
 fn does_nothing(name: &str) -> bool {
     const PREFIXES: &[&str] = &[
-        "s_wait", "s_dcache_", "s_prefetch_", "s_atc_probe", "s_ttracedata", "buffer_wb", "buffer_gl", "buffer_inv",
+        "s_wait",
+        "s_dcache_",
+        "s_prefetch_",
+        "s_atc_probe",
+        "s_ttracedata",
+        "buffer_wb",
+        "buffer_gl",
+        "buffer_inv",
         "global_wb",
     ];
     const NAMES: &[&str] = &[
-        "s_nop", "v_nop", "ds_nop", "s_clause", "s_delay_alu", "s_setprio", "s_version", "s_wakeup", "v_pipeflush",
-        "s_icache_inv", "s_gl1_inv", "global_inv", "s_incperflevel", "s_decperflevel", "s_buffer_prefetch_data",
-        "s_set_inst_prefetch_distance", "s_singleuse_vdst",
+        "s_nop",
+        "v_nop",
+        "ds_nop",
+        "s_clause",
+        "s_delay_alu",
+        "s_setprio",
+        "s_version",
+        "s_wakeup",
+        "v_pipeflush",
+        "s_icache_inv",
+        "s_gl1_inv",
+        "global_inv",
+        "s_incperflevel",
+        "s_decperflevel",
+        "s_buffer_prefetch_data",
+        "s_set_inst_prefetch_distance",
+        "s_singleuse_vdst",
     ];
     NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
@@ -100,7 +121,7 @@ fn events(context: &Context) -> Prepared {
             }))
         }
         "s_memtime" | "s_memrealtime" => query(context, |_, memory| memory.clock()),
-        "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => match immediate {
+        "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => match context.inst.field(Field::Imm8) {
             // GET_DOORBELL, GET_DDID and SAVE_WAVE: there is one queue, and a wave may always be saved.
             128 | 129 | 132 => query(context, |_, _| 0),
             130 => query(context, |wave, _| wave.pair(slot::TMA)),
@@ -144,7 +165,7 @@ fn state(context: &Context) -> Prepared {
         "s_set_gpr_idx_idx" => Some(plain(set_index(context.uniform(Role::Src0)?, 0, 0x00ff))),
         "s_set_gpr_idx_mode" => Some(plain(set_index(Uniform::constant(0), immediate, 0xf000))),
         "s_set_gpr_idx_on" => {
-            let set_index = set_index(context.uniform(Role::Src0)?, immediate, 0xf0ff);
+            let set_index = set_index(context.uniform(Role::Src0)?, context.inst.field(Field::Imm8), 0xf0ff);
             Some(plain(move |wave| {
                 set_index(wave);
                 wave.set_field(HwReg::Mode, "GPR_IDX_EN", 1);
@@ -156,7 +177,8 @@ fn state(context: &Context) -> Prepared {
             query(context, move |wave, memory| ((register.read(wave, memory) & mask) >> start).into())
         }
         "s_setreg_b32" | "s_setreg_imm32_b32" => {
-            let ((register, start, mask), source) = (StateRegister::of(context)?, context.uniform(Role::Src0)?);
+            let ((register, start, mask), source) =
+                (StateRegister::of(context)?, context.uniform(Role::Src0)?);
             Some(ending(move |wave| {
                 register.write(wave, source.word(wave) << start, mask);
                 Outcome::StateChanged

@@ -42,7 +42,9 @@ fn single_lanes(context: &Context) -> Prepared {
     match context.name() {
         "v_readfirstlane_b32" => {
             let (result, source) = (context.written_slot(Role::Dst)?, context.source(Role::Src0)?);
-            Some(plain(move |wave| wave.set_word(result, read(wave, source, wave.exec().trailing_zeros() & last))))
+            Some(plain(move |wave| {
+                wave.set_word(result, read(wave, source, wave.exec().trailing_zeros() & last))
+            }))
         }
         "v_readlane_b32" => {
             let (result, source) = (context.written_slot(Role::Dst)?, context.source(Role::Src0)?);
@@ -52,7 +54,9 @@ fn single_lanes(context: &Context) -> Prepared {
         "v_writelane_b32" => {
             let (value, lane) = (context.uniform(Role::Src0)?, context.uniform(Role::Src1)?);
             let result = context.register(Role::Dst)?;
-            Some(plain(move |wave| result.write(wave, 1 << (lane.word(wave) & last), &[value.word(wave); 64])))
+            Some(plain(move |wave| {
+                result.write(wave, 1 << (lane.word(wave) & last), &[value.word(wave); 64])
+            }))
         }
         name @ ("v_mbcnt_lo_u32_b32" | "v_mbcnt_hi_u32_b32") => {
             let (mask, addend) = (context.source(Role::Src0)?, context.source(Role::Src1)?);
@@ -106,7 +110,8 @@ fn gather(
 fn permutations(context: &Context) -> Prepared {
     let (name, offset) = (context.name(), context.inst.offset() as u32);
     let span = if context.quirks.permutes_within_32_lanes { 32 } else { u32::from(context.lanes) };
-    let addressed = move |lane: u32, address: u32| lane / span * span + address.wrapping_add(offset) / 4 % span;
+    let addressed =
+        move |lane: u32, address: u32| lane / span * span + address.wrapping_add(offset) / 4 % span;
     match name {
         "ds_bpermute_b32" | "ds_bpermute_fi_b32" => {
             let inactive = if name.contains("_fi_") { Inactive::Value } else { Inactive::Zero };
@@ -125,8 +130,10 @@ fn permutations(context: &Context) -> Prepared {
             }))
         }
         "ds_swizzle_b32" => {
-            let data = context.source(Role::Address).or(context.source(Role::Data))?;
-            gather(context, data, [data; 2], Inactive::Zero, move |lane, _| lane & 32 | swizzle(offset, lane % 32))
+            let data = context.source(Role::Address)?;
+            gather(context, data, [data; 2], Inactive::Zero, move |lane, _| {
+                lane & 32 | swizzle(offset, lane % 32)
+            })
         }
         "v_permlane64_b32" if context.lanes == 32 => Some(plain(|_| {})),
         "v_permlane64_b32" => {
@@ -143,7 +150,8 @@ fn permutations(context: &Context) -> Prepared {
             let selectors = [Role::Src1, if per_lane { Role::Src1 } else { Role::Src2 }];
             let selectors = [context.source(selectors[0])?, context.source(selectors[1])?];
             gather(context, context.source(Role::Src0)?, selectors, inactive, move |lane, selectors| {
-                let column = if per_lane { selectors[0] } else { selectors[lane as usize / 8 % 2] >> (lane % 8 * 4) };
+                let column =
+                    if per_lane { selectors[0] } else { selectors[lane as usize / 8 % 2] >> (lane % 8 * 4) };
                 (lane & !15 ^ other_row) | column & 15
             })
         }

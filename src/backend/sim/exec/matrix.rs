@@ -18,7 +18,10 @@ enum Element {
     /// An f32 of which only ten bits of fraction count.
     Xf32,
     Float8(Float8),
-    Integer { bits: u32, signed: bool },
+    Integer {
+        bits: u32,
+        signed: bool,
+    },
 }
 
 impl Element {
@@ -113,7 +116,8 @@ impl Matrix {
             };
             let [low, high] = [0, 1].map(|next| self.source.dword((start / 32 + next) as u8).column(wave));
             std::array::from_fn(|lane| {
-                let value = self.element.decode((u64::from(high[lane]) << 32 | u64::from(low[lane])) >> (start % 32));
+                let value =
+                    self.element.decode((u64::from(high[lane]) << 32 | u64::from(low[lane])) >> (start % 32));
                 let value = if self.absolute { value.abs() } else { value };
                 if self.negated[item % 2] { -value } else { value }
             })
@@ -203,7 +207,12 @@ impl Product {
                 }
             };
             let a_block = block & !shared | field(Field::Abid) & shared;
-            self.cells.push(Cell { item, lane, a_lane: a_block * size + row, b_lane: block * size + lane % size });
+            self.cells.push(Cell {
+                item,
+                lane,
+                a_lane: a_block * size + row,
+                b_lane: block * size + lane % size,
+            });
         }
     }
 
@@ -248,7 +257,8 @@ impl Product {
                 results[start / 32 + 1][cell.lane] = (bits >> 32) as u32;
             }
         }
-        let changed = if self.c.item_bits > self.c.element.bits() { 0xffff << self.c.first_bit } else { u32::MAX };
+        let changed =
+            if self.c.item_bits > self.c.element.bits() { 0xffff << self.c.first_bit } else { u32::MAX };
         for (dword, values) in results.iter().enumerate() {
             self.result.plus(dword).write_bits(wave, u64::MAX, values, changed);
         }

@@ -7,7 +7,13 @@ use half::f16;
 
 /// f16, f32 or f64. Each fits an f64 exactly, so most operations are written once, on that.
 pub trait Float:
-    Copy + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Neg<Output = Self> + 'static
+    Copy
+    + PartialOrd
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Neg<Output = Self>
+    + 'static
 {
     const FORMAT: Format;
 

@@ -78,7 +78,9 @@ fn bitwise(alu: Alu, stem: &str) -> Prepared {
             alu.updating().value(move |old, bit| old & !(1 << (bit & last)) | set << (bit & last))
         }
         "bitreplicate_b64" => alu.value(|a, _| (0..32).map(|bit| (a >> bit & 1) * (3 << (2 * bit))).sum()),
-        "quadmask" => alu.nonzero(|a, _| (0..16).map(|quad| u64::from(a >> (4 * quad) & 15 != 0) << quad).sum()),
+        "quadmask" => {
+            alu.nonzero(|a, _| (0..16).map(|quad| u64::from(a >> (4 * quad) & 15 != 0) << quad).sum())
+        }
         "wqm" => alu.nonzero(|a, _| ((a | a >> 1 | a >> 2 | a >> 3) & 0x1111_1111_1111_1111) * 15),
         _ => {
             let table = Logic::named(stem)?;
@@ -242,7 +244,9 @@ impl Alu {
 
     /// An operation whose only result is SCC.
     fn test(self, holds: impl Fn(u64, u64) -> bool + 'static) -> Prepared {
-        Some(plain(move |wave| wave.set_word(slot::SCC, holds(self.read(wave, 0), self.read(wave, 1)).into())))
+        Some(plain(move |wave| {
+            wave.set_word(slot::SCC, holds(self.read(wave, 0), self.read(wave, 1)).into())
+        }))
     }
 
     /// Only 32-bit values are ever ordered, and those are extended, so one signed comparison serves all.

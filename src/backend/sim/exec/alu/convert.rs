@@ -104,16 +104,17 @@ fn to_halves(name: &str) -> Option<Operation> {
 }
 
 fn eight_bit_floats(name: &str, one_zero: bool) -> Option<Operation> {
-    let (name, format) = name.split('_').find_map(|word| Some((name.replace(word, "8"), Float8::named(word, one_zero)?)))?;
+    let (name, format) =
+        name.split('_').find_map(|word| Some((name.replace(word, "8"), Float8::named(word, one_zero)?)))?;
     Some(match name.as_str() {
         "f32_8" => op(move |a: u8| format.decode(a)),
         "pk_f32_8" => op(move |a: u16| {
             let [low, high] = a.to_le_bytes().map(|byte| format.decode(byte).to_lane());
             low | high << 32
         }),
-        "pk_8_f32" => {
-            op(move |a: f32, b: f32| u16::from_le_bytes([a, b].map(|value| format.encode(value, f64::round_ties_even))))
-        }
+        "pk_8_f32" => op(move |a: f32, b: f32| {
+            u16::from_le_bytes([a, b].map(|value| format.encode(value, f64::round_ties_even)))
+        }),
         // Stochastic rounding: random bits are added below the last place, and the sum is truncated.
         "sr_8_f32" => op(move |a: f32, random: u32| {
             let spare_bits = 23 - format.fraction_bits;

@@ -104,7 +104,8 @@ impl Plan {
             Destination::Vector { register, .. } if !register.accumulator => register.number * halves,
             _ => return None,
         };
-        let mut feeds = [[Feed { from: Origin::Slot, index: slot::ZERO.into(), keep: 0, flip: 0 }; 2]; INPUTS];
+        let mut feeds =
+            [[Feed { from: Origin::Slot, index: slot::ZERO.into(), keep: 0, flip: 0 }; 2]; INPUTS];
         for (input, feeds) in general.inputs.iter().zip(&mut feeds) {
             let dwords = if matches!(input.kind.bits(), 1 | 64) { 2 } else { 1 };
             for dword in 0..dwords {

@@ -60,12 +60,15 @@ pub fn fmas<T: Float + Lane>(a: T, b: T, c: T, scaled: bool) -> T {
 pub fn fixup<T: Float + Lane>(quotient: T, denominator: T, numerator: T) -> T {
     let format = T::FORMAT;
     let (n, d) = (numerator.wide().abs(), denominator.wide().abs());
-    let underflows = exponent(numerator) - exponent(denominator) < -format.bias() - format.fraction_bits as i32;
+    let underflows =
+        exponent(numerator) - exponent(denominator) < -format.bias() - format.fraction_bits as i32;
     let sign = (numerator.to_lane() ^ denominator.to_lane()) & format.sign();
     T::from_lane(match () {
         () if n.is_nan() => numerator.to_lane() | format.quiet_bit(),
         () if d.is_nan() => denominator.to_lane() | format.quiet_bit(),
-        () if n == d && (n == 0.0 || n.is_infinite()) => format.sign() | format.infinity() | format.quiet_bit(),
+        () if n == d && (n == 0.0 || n.is_infinite()) => {
+            format.sign() | format.infinity() | format.quiet_bit()
+        }
         () if d == 0.0 || n.is_infinite() => sign | format.infinity(),
         () if n == 0.0 || d.is_infinite() || underflows => sign,
         // An overflow in the steps before may have left a NaN.
@@ -74,7 +77,27 @@ pub fn fixup<T: Float + Lane>(quotient: T, denominator: T, numerator: T) -> T {
 }
 
 /// The first 1,201 bits of 2/π after the point.
-const TWO_OVER_PI: [u64; 19] = [0xa2f9_836e_4e44_1529, 0xfc27_57d1_f534_ddc0, 0xdb62_9599_3c43_9041, 0xfe51_63ab_debb_c561, 0xb724_6e3a_424d_d2e0, 0x0649_2eea_09d1_921c, 0xfe1d_eb1c_b129_a73e, 0xe882_35f5_2ebb_4484, 0xe99c_7026_b45f_7e41, 0x3991_d639_8353_39f4, 0x9c84_5f8b_bdf9_283b, 0x1ff8_97ff_de05_980f, 0xef2f_118b_5a0a_6d1f, 0x6d36_7ecf_27cb_09b7, 0x4f46_3f66_9e5f_ea2d, 0x7527_bac7_ebe5_f17b, 0x3d07_39f7_8a52_92ea, 0x6bfb_5fb1_1f8d_5d08, 0x5603_3046_fc7b_0000];
+const TWO_OVER_PI: [u64; 19] = [
+    0xa2f9_836e_4e44_1529,
+    0xfc27_57d1_f534_ddc0,
+    0xdb62_9599_3c43_9041,
+    0xfe51_63ab_debb_c561,
+    0xb724_6e3a_424d_d2e0,
+    0x0649_2eea_09d1_921c,
+    0xfe1d_eb1c_b129_a73e,
+    0xe882_35f5_2ebb_4484,
+    0xe99c_7026_b45f_7e41,
+    0x3991_d639_8353_39f4,
+    0x9c84_5f8b_bdf9_283b,
+    0x1ff8_97ff_de05_980f,
+    0xef2f_118b_5a0a_6d1f,
+    0x6d36_7ecf_27cb_09b7,
+    0x4f46_3f66_9e5f_ea2d,
+    0x7527_bac7_ebe5_f17b,
+    0x3d07_39f7_8a52_92ea,
+    0x6bfb_5fb1_1f8d_5d08,
+    0x5603_3046_fc7b_0000,
+];
 
 /// `v_trig_preop_f64`: 53 bits of 2/π, from the `segment`th of those that matter for reducing `angle`.
 pub fn two_over_pi(angle: f64, segment: u32) -> f64 {

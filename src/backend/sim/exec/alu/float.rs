@@ -33,7 +33,9 @@ fn arithmetic<T: Float + Lane>(stem: &str) -> Option<Operation> {
         "ldexp" if T::FORMAT == Format::F16 => scaling::<T, i16>(),
         "ldexp" => scaling::<T, i32>(),
         "div_scale" => op(division::scale::<T>).meaning(0..0),
-        "div_fmas" => op(|a: T, b: T, c: T, Bit(scaled)| division::fmas(a, b, c, scaled)).flushing(Flush::Results),
+        "div_fmas" => {
+            op(|a: T, b: T, c: T, Bit(scaled)| division::fmas(a, b, c, scaled)).flushing(Flush::Results)
+        }
         "div_fixup" | "div_fixup_legacy" => op(division::fixup::<T>).meaning(1..3),
         _ => return None,
     })
@@ -109,7 +111,8 @@ struct Contagion {
 impl Contagion {
     #[inline(always)]
     fn apply<T: Float + Lane>(self, a: T, b: T, otherwise: T) -> T {
-        let spreads = |value: T| self.any & T::FORMAT.is_nan(value.to_lane()) & (value.to_lane() & self.unless == 0);
+        let spreads =
+            |value: T| self.any & T::FORMAT.is_nan(value.to_lane()) & (value.to_lane() & self.unless == 0);
         let quiet = |value: T| T::from_lane(value.to_lane() | T::FORMAT.quiet_bit());
         if spreads(a) {
             quiet(a)
@@ -169,20 +172,24 @@ pub fn special(context: &Context, name: &str) -> Option<Operation> {
     let half = |bits: u16| f16::from_bits(bits).wide();
     let brain = |bits: u16| bf16_to_f32(bits.into()).wide();
     Some(match name {
-        "mul_dx9_zero_f32" | "mul_legacy_f32" => op(dx9_product),
-        "fma_dx9_zero_f32" | "fmac_dx9_zero_f32" | "fma_legacy_f32" | "fmac_legacy_f32" => {
+        "mul_dx9_zero_f32" => op(dx9_product),
+        "fma_dx9_zero_f32" | "fmac_dx9_zero_f32" => {
             op(move |a: f32, b: f32, c: f32| dx9(a, b).0.mul_add(dx9(a, b).1, c))
         }
         "mad_legacy_f32" | "mac_legacy_f32" => {
             op(move |a: f32, b: f32, c: f32| unfused(dx9(a, b).0, dx9(a, b).1, c)).flushing(Flush::Always)
         }
-        "mullit_f32" => op(move |a: f32, b: f32, c: f32| {
-            if b > f32::MIN && c > 0.0 { dx9_product(a, b) } else { f32::MIN }
-        }),
+        "mullit_f32" => op(
+            move |a: f32, b: f32, c: f32| {
+                if b > f32::MIN && c > 0.0 { dx9_product(a, b) } else { f32::MIN }
+            },
+        ),
         "fma_mix_f32" => op(f32::mul_add).exactly(|terms| terms),
         "fma_mixlo_f16" | "fma_mixhi_f16" => op(|a: f32, b: f32, c: f32| f16::from_f32(a.mul_add(b, c))),
         "mad_mix_f32" => op(unfused).flushing(Flush::Always),
-        "mad_mixlo_f16" | "mad_mixhi_f16" => op(move |a: f32, b: f32, c: f32| f16::from_f32(unfused(a, b, c))),
+        "mad_mixlo_f16" | "mad_mixhi_f16" => {
+            op(move |a: f32, b: f32, c: f32| f16::from_f32(unfused(a, b, c)))
+        }
         "dot2_f32_f16" | "dot2acc_f32_f16" | "dot2c_f32_f16" => {
             op(move |a: Halves, b: Halves, c: f32| dot2(a, b, c.wide(), half) as f32)
         }
@@ -200,11 +207,13 @@ pub fn special(context: &Context, name: &str) -> Option<Operation> {
         "cubema_f32" => op(|x: f32, y: f32, z: f32| cube_face(x, y, z)[3] * 2.0),
         _ => {
             let (a, b) = name.strip_prefix("dot4_f32_")?.split_once('_')?;
-            let [a_format, b_format] = [a, b].map(|name| Float8::named(name, context.quirks.fp8_has_one_zero));
+            let [a_format, b_format] =
+                [a, b].map(|name| Float8::named(name, context.quirks.fp8_has_one_zero));
             let (a_format, b_format) = (a_format?, b_format?);
             op(move |a: u32, b: u32, c: f32| {
                 let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
-                pairs.fold(c.wide(), |sum, (a, b)| sum + (a_format.decode(a) * b_format.decode(b)).wide()) as f32
+                pairs.fold(c.wide(), |sum, (a, b)| sum + (a_format.decode(a) * b_format.decode(b)).wide())
+                    as f32
             })
         }
     })

@@ -20,7 +20,10 @@ pub enum Kind {
     Absent,
     /// The lane's bit of a mask.
     Bit,
-    Integer { bits: u32, signed: bool },
+    Integer {
+        bits: u32,
+        signed: bool,
+    },
     Float(Format),
     /// Two 16-bit values, which `op_sel` chooses and `neg` negates separately.
     Halves,
@@ -235,7 +238,8 @@ pub fn op<Args, F: Formula<Args>>(formula: F) -> Operation {
         let mut mask = 0;
         for lane in lanes_in(lanes) {
             let lane = usize::from(lane) % 64;
-            let (value, bit) = formula.apply([inputs[0][lane], inputs[1][lane], inputs[2][lane], inputs[3][lane]]);
+            let (value, bit) =
+                formula.apply([inputs[0][lane], inputs[1][lane], inputs[2][lane], inputs[3][lane]]);
             results[lane] = value;
             mask |= u64::from(bit) << lane;
         }

@@ -33,7 +33,10 @@ impl Part {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extract {
     All,
-    Part { part: Part, signed: bool },
+    Part {
+        part: Part,
+        signed: bool,
+    },
     /// An f16 that is converted to f32.
     Widened(Part),
     Halves([Part; 2]),
@@ -60,7 +63,11 @@ pub enum Rest {
 #[derive(Clone, Copy)]
 pub enum Destination {
     Nowhere,
-    Vector { register: Register, part: Part, rest: Rest },
+    Vector {
+        register: Register,
+        part: Part,
+        rest: Rest,
+    },
     /// The instruction is a scalar one: it ignores EXEC and writes an SGPR, or SCC if it is a comparison.
     Scalar(u8),
 }
@@ -108,7 +115,8 @@ impl General {
     /// Whether it uses whole registers and no modifier but `abs` and `neg`.
     pub fn is_plain(&self) -> bool {
         let whole = !matches!(self.destination, Destination::Vector { part, .. } if part != Part::WHOLE);
-        let is_mask_in_vgpr = |input: &Input| input.kind == Kind::Bit && matches!(input.source, Source::Vector(_));
+        let is_mask_in_vgpr =
+            |input: &Input| input.kind == Kind::Bit && matches!(input.source, Source::Vector(_));
         whole
             && self.inputs.iter().all(|input| input.extract == Extract::All && !is_mask_in_vgpr(input))
             && self.dpp.is_none()
@@ -177,7 +185,8 @@ impl General {
                 let nearest = results.values[lane];
                 let side = compare_exact([a, b, c], format.decode(nearest));
                 // Terms of opposite sign that cancel give -0 when rounding down, and +0 otherwise.
-                let cancels = a * b == -c && side.is_eq() && (a * b).is_sign_negative() != c.is_sign_negative();
+                let cancels =
+                    a * b == -c && side.is_eq() && (a * b).is_sign_negative() != c.is_sign_negative();
                 let sign = if cancels && rounding == Rounding::Down { format.sign() } else { 0 };
                 results.values[lane] = format.round(nearest, side, rounding) | sign;
             }
@@ -201,7 +210,9 @@ impl General {
     /// The float inputs that a lane's result stands for.
     fn float_inputs(&self, results: &Results, lane: usize) -> impl Iterator<Item = (Format, u64)> {
         let meant = self.operation.meant.clone();
-        meant.filter_map(move |index| Some((self.operation.inputs[index].format()?, results.inputs[index][lane])))
+        meant.filter_map(move |index| {
+            Some((self.operation.inputs[index].format()?, results.inputs[index][lane]))
+        })
     }
 
     fn makes_nan(&self, results: &Results, lane: usize) -> bool {
@@ -213,7 +224,8 @@ impl General {
     fn exceptions(&self, results: &Results, lane: usize) -> u8 {
         let inputs = || self.float_inputs(results, lane);
         let raised = |condition: bool, exception: u8| if condition { exception } else { 0 };
-        let invalid = self.makes_nan(results, lane) || inputs().any(|(format, value)| format.is_signalling(value));
+        let invalid =
+            self.makes_nan(results, lane) || inputs().any(|(format, value)| format.is_signalling(value));
         let of_inputs = raised(invalid, exception::INVALID)
             | raised(inputs().any(|(format, value)| format.is_denormal(value)), exception::DENORMAL_INPUT);
         let Some(format) = self.operation.output.format().filter(|_| !self.operation.meant.is_empty()) else {
@@ -222,8 +234,10 @@ impl General {
         let result = format.decode(results.values[lane]);
         let exact = self.exact(results, lane);
         let inexact = exact.is_some_and(|exact| compare_exact(exact, result).is_ne());
-        let unbounded = result.is_infinite() && inputs().all(|(format, value)| format.decode(value).is_finite());
-        let pole = unbounded && exact.is_none() && inputs().any(|(format, value)| format.magnitude(value) == 0);
+        let unbounded =
+            result.is_infinite() && inputs().all(|(format, value)| format.decode(value).is_finite());
+        let pole =
+            unbounded && exact.is_none() && inputs().any(|(format, value)| format.magnitude(value) == 0);
         of_inputs
             | raised(pole, exception::DIVISION_BY_ZERO)
             | raised(unbounded && !pole, exception::OVERFLOW | exception::INEXACT)
@@ -235,18 +249,25 @@ impl General {
         match self.destination {
             Destination::Nowhere => {}
             Destination::Scalar(slot) => {
-                let value = bit_field(results.values[0], 0, self.operation.output.bits(), false) | results.mask;
+                let value =
+                    bit_field(results.values[0], 0, self.operation.output.bits(), false) | results.mask;
                 wave.set_word(slot, value as u32);
             }
             Destination::Vector { register, part, rest } => {
                 let register = register.plus(self.offsets(wave)[3]);
                 let bits = self.operation.output.bits();
                 if bits == 64 {
-                    register.plus(1).write(wave, results.lanes, &results.values.map(|value| (value >> 32) as u32));
+                    register.plus(1).write(
+                        wave,
+                        results.lanes,
+                        &results.values.map(|value| (value >> 32) as u32),
+                    );
                 }
                 let (width, signed) = (part.bits.min(bits), rest == Rest::Sign);
-                let placed = results.values.map(|value| (bit_field(value, 0, width, signed) as u32) << part.start);
-                let changed = if rest == Rest::Keep { u32::MAX >> (32 - part.bits) << part.start } else { u32::MAX };
+                let placed =
+                    results.values.map(|value| (bit_field(value, 0, width, signed) as u32) << part.start);
+                let changed =
+                    if rest == Rest::Keep { u32::MAX >> (32 - part.bits) << part.start } else { u32::MAX };
                 register.write_bits(wave, results.lanes, &placed, changed);
             }
         }
@@ -282,7 +303,10 @@ impl Action for General {
             return 0;
         }
         let results = self.compute(wave);
-        lanes_in(results.lanes).filter(|&lane| self.makes_nan(&results, lane.into())).map(|lane| 1 << lane).sum()
+        lanes_in(results.lanes)
+            .filter(|&lane| self.makes_nan(&results, lane.into()))
+            .map(|lane| 1 << lane)
+            .sum()
     }
 }
 
@@ -324,7 +348,9 @@ impl Input {
             Extract::Widened(part) => {
                 each(values, |value| Format::F32.encode(Format::F16.decode(field(value, part))));
             }
-            Extract::Halves([low, high]) => each(values, |value| field(value, low) | field(value, high) << 16),
+            Extract::Halves([low, high]) => {
+                each(values, |value| field(value, low) | field(value, high) << 16)
+            }
         }
         if (self.keep, self.flip) != (u64::MAX, 0) {
             each(values, |value| value & self.keep ^ self.flip);

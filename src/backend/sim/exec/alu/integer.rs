@@ -116,7 +116,9 @@ fn bits(name: &str) -> Option<Operation> {
         "bfi_b32" => op(|mask: u32, a: u32, b: u32| mask & a | !mask & b),
         "bfm_b32" => op(|width: u32, start: u32| ((1u32 << (width % 32)) - 1) << (start % 32)),
         "bfe_u32" => hot(|a: u32, start: u32, width: u32| a >> (start % 32) & ((1 << (width % 32)) - 1)),
-        "bfe_i32" => op(|a: i32, start: u32, width: u32| bit_field(a as u64, start % 32, width % 32, true) as i32),
+        "bfe_i32" => {
+            op(|a: i32, start: u32, width: u32| bit_field(a as u64, start % 32, width % 32, true) as i32)
+        }
         "alignbit_b32" => hot(move |a: u32, b: u32, shift: u32| (joined(a, b) >> (shift % 32)) as u32),
         "alignbyte_b32" => op(move |a: u32, b: u32, shift: u32| (joined(a, b) >> (shift % 4 * 8)) as u32),
         "perm_b32" => op(move |a: u32, b: u32, selectors: u32| permute_bytes(joined(a, b), selectors)),
@@ -165,13 +167,16 @@ fn elements(context: &Context, name: &str) -> Option<Operation> {
             fit::<T>(extend(a[0]) * extend(b[0]) + extend(a[1]) * extend(b[1]) + c.into())
         })
     }
-    let negated = [Role::Src0, Role::Src1].map(|role| context.inst.operand(role).is_some_and(|source| source.neg));
+    let negated =
+        [Role::Src0, Role::Src1].map(|role| context.inst.operand(role).is_some_and(|source| source.neg));
     let summed = |bits, masked, shift: u32| {
         op(move |a: u32, b: u32, c: u32| fit::<u32>((sad(a, b, bits, masked) << shift) + i64::from(c)))
     };
     let sliding = |masked| {
         op(move |a: u64, b: u32, c: u64| {
-            let part = |at: u32| (sad((a >> (8 * at)) as u32, b, 8, masked) as u16).wrapping_add((c >> (16 * at)) as u16);
+            let part = |at: u32| {
+                (sad((a >> (8 * at)) as u32, b, 8, masked) as u16).wrapping_add((c >> (16 * at)) as u16)
+            };
             (0..4).map(|at| u64::from(part(at)) << (16 * at)).sum::<u64>()
         })
     };

@@ -61,7 +61,9 @@ fn operation(context: &Context, name: &str) -> Option<Operation> {
 fn comparison(relation: &str, suffix: &str) -> Option<Operation> {
     fn of<T: Lane + PartialOrd>(relation: &str) -> Option<Operation> {
         if relation == "class" {
-            return T::KIND.format().map(|format| op(move |a: T, classes: u32| float::is_in(format, a.to_lane(), classes)));
+            return T::KIND
+                .format()
+                .map(|format| op(move |a: T, classes: u32| float::is_in(format, a.to_lane(), classes)));
         }
         // Whether it holds for less, equal, greater and unordered.
         let holds = |relation| match relation {
@@ -188,7 +190,8 @@ fn input(context: &Context, operand: &Operand, kind: Kind, index: usize) -> Opti
             ..Input::new(source, kind, Extract::Halves(parts.map(Part::half)))
         });
     }
-    let selected = inst.sdwa().and_then(|sdwa| sdwa.src.get(index).copied()).filter(|&select| select != Select::Dword);
+    let selected =
+        inst.sdwa().and_then(|sdwa| sdwa.src.get(index).copied()).filter(|&select| select != Select::Dword);
     let unsigned = |part| Extract::Part { part, signed: false };
     let extract = match (selected, kind.bits()) {
         (Some(select), _) => Extract::Part { part: select.into(), signed: operand.sext },
@@ -220,7 +223,9 @@ fn result_part(context: &Context, kind: Kind, inputs: usize) -> Option<(Part, Re
         16 => {
             let high = inst.operand(Role::Dst)?.high || name.contains("mixhi");
             let is_old = inputs < 3 && !name.contains("_nc_i16") && !name.contains("_pk_")
-                || ["legacy", "_mac_", "_madak_", "_madmk_"].iter().any(|old| inst.opcode.mnemonic.contains(old));
+                || ["legacy", "_mac_", "_madak_", "_madmk_"]
+                    .iter()
+                    .any(|old| inst.opcode.mnemonic.contains(old));
             let zeroes = context.quirks.zeroes_high_half && is_old && !high;
             (Part::half(high), if zeroes { Rest::Zero } else { Rest::Keep })
         }
@@ -236,7 +241,8 @@ fn packed(context: &Context, name: &str, high: bool) -> Option<General> {
         _ => operation(context, name)?,
     };
     let mut inputs = Vec::new();
-    for (role, &kind) in SOURCES.into_iter().zip(&operation.inputs).filter(|(_, kind)| **kind != Kind::Absent) {
+    for (role, &kind) in SOURCES.into_iter().zip(&operation.inputs).filter(|(_, kind)| **kind != Kind::Absent)
+    {
         let operand = inst.operand(role)?;
         let upper = match inst.opcode.encoding {
             Encoding::Vop3p if high && name != "mov_b32" => operand.high_hi,
@@ -252,11 +258,22 @@ fn packed(context: &Context, name: &str, high: bool) -> Option<General> {
     }
     let register = context.register(Role::Dst)?;
     let destination = match operation.output.bits() {
-        32 => Destination::Vector { register: register.plus(high.into()), part: Part::WHOLE, rest: Rest::Zero },
+        32 => {
+            Destination::Vector { register: register.plus(high.into()), part: Part::WHOLE, rest: Rest::Zero }
+        }
         _ => Destination::Vector { register, part: Part::half(high), rest: Rest::Keep },
     };
     let (masks, clamp) = ([slot::DISCARD; 2], inst.field(Field::Clamp) != 0);
-    Some(General { operation, inputs, destination, masks, dpp: inst.dpp(), clamp, scale: None, indexing: None })
+    Some(General {
+        operation,
+        inputs,
+        destination,
+        masks,
+        dpp: inst.dpp(),
+        clamp,
+        scale: None,
+        indexing: None,
+    })
 }
 
 /// Two operations that both read before either writes.

@@ -1,0 +1,150 @@
+//! Addresses through a buffer descriptor, as in the "Buffer Addressing" section of each ISA guide.
+
+use super::places::{Piece, Places};
+use crate::backend::sim::exec::Segment;
+use crate::backend::sim::exec::operand::{Context, Register, Source, Uniform};
+use crate::backend::sim::wave::Wave;
+use crate::isa::{Field, Role};
+use crate::model::{canonical, lanes_in};
+use crate::regdb;
+
+/// The SGPRs that hold a descriptor, and where the chip keeps its fields.
+#[derive(Clone, Copy)]
+pub struct Resource {
+    words: Uniform,
+    stride: &'static regdb::Field,
+    swizzle_enable: &'static regdb::Field,
+    index_stride: &'static regdb::Field,
+    add_tid_enable: &'static regdb::Field,
+    oob_select: Option<&'static regdb::Field>,
+}
+
+pub struct Descriptor {
+    pub base: u64,
+    pub stride: u32,
+    pub records: u32,
+    /// The bytes of an element, and how many indices are interleaved.
+    swizzle: Option<(u32, u32)>,
+    adds_lane: bool,
+    oob_select: Option<u32>,
+}
+
+impl Resource {
+    pub fn new(context: &Context, role: Role) -> Option<Self> {
+        let registers = context.chip.registers();
+        let (second, fourth) =
+            (registers.register("SQ_BUF_RSRC_WORD1")?, registers.register("SQ_BUF_RSRC_WORD3")?);
+        Some(Self {
+            words: context.uniform(role)?,
+            stride: second.field("STRIDE")?,
+            swizzle_enable: second.field("SWIZZLE_ENABLE")?,
+            index_stride: fourth.field("INDEX_STRIDE")?,
+            add_tid_enable: fourth.field("ADD_TID_ENABLE")?,
+            oob_select: fourth.field("OOB_SELECT"),
+        })
+    }
+
+    pub fn read(&self, wave: &Wave) -> Descriptor {
+        let [_, second, records, fourth] = [0, 1, 2, 3].map(|index| self.words.dword(index).word(wave));
+        let swizzle = self.swizzle_enable.get(second);
+        Descriptor {
+            base: canonical(self.words.pair(wave)),
+            stride: self.stride.get(second),
+            records,
+            swizzle: (swizzle != 0).then(|| (2 << swizzle, 8 << self.index_stride.get(fourth))),
+            adds_lane: self.add_tid_enable.get(fourth) != 0,
+            oob_select: self.oob_select.map(|field| field.get(fourth)),
+        }
+    }
+}
+
+impl Descriptor {
+    /// Whether the bytes of record `index` up to `end` are within the buffer. The scalar offset does not count.
+    fn holds(&self, has_index: bool, index: u32, end: u64) -> bool {
+        let (in_records, in_stride) = (index < self.records, end <= self.stride.into());
+        match self.oob_select {
+            Some(0) => in_records && in_stride,
+            Some(1) => in_records,
+            Some(2) => self.records != 0,
+            Some(_) if self.swizzle.is_some() && self.stride != 0 => in_records && in_stride,
+            None if self.adds_lane && !has_index => true,
+            None if has_index && self.stride != 0 => in_records,
+            _ => end <= self.records.into(),
+        }
+    }
+
+    fn locate(&self, index: u32, offset: u32) -> u64 {
+        let [index, offset, stride] = [index, offset, self.stride].map(u64::from);
+        let Some((element, group)) =
+            self.swizzle.map(|(element, group)| (u64::from(element), u64::from(group)))
+        else {
+            return index * stride + offset;
+        };
+        (index / group * stride + offset / element * element) * group
+            + index % group * element
+            + offset % element
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    resource: Resource,
+    index: Option<Register>,
+    offset: Option<Register>,
+    scalar_offset: Uniform,
+    immediate: u32,
+}
+
+impl Buffer {
+    pub fn new(context: &Context) -> Option<Self> {
+        let [has_index, has_offset] =
+            [Field::Idxen, Field::Offen].map(|field| context.inst.field(field) != 0);
+        let first = context.register(Role::Address);
+        Some(Self {
+            resource: Resource::new(context, Role::Resource)?,
+            index: first.filter(|_| has_index),
+            offset: first.filter(|_| has_offset).map(|first| first.plus(has_index.into())),
+            scalar_offset: context.uniform_or_zero(Role::Offset)?,
+            immediate: context.inst.offset() as u32,
+        })
+    }
+
+    /// Lanes that are out of range get no piece: their loads give zero and their stores are dropped.
+    pub fn resolve(&self, wave: &Wave, whole: Piece, places: &mut Places) {
+        let (descriptor, scalar_offset) = (self.resource.read(wave), self.scalar_offset.word(wave));
+        let column =
+            |register: Option<Register>| register.map_or([0; 64], |at| Source::Vector(at).column(wave));
+        let offsets = column(self.offset).map(|offset| offset.wrapping_add(self.immediate));
+
+        let lanes = u32::from(wave.lanes());
+        if descriptor.adds_lane && descriptor.swizzle == Some((4, lanes)) && self.index.is_none() {
+            // Scratch. The scalar offset is not swizzled, so compilers scale the stack pointer by the wave's size.
+            let (frame, rest) = (scalar_offset / (4 * lanes) * 4, scalar_offset % (4 * lanes));
+            places.addresses = offsets.map(|offset| offset.wrapping_add(frame).into());
+            let segment = Segment::Private { base: descriptor.base + u64::from(rest) };
+            return places.push(Piece { segment, ..whole });
+        }
+
+        let indices = column(self.index);
+        let mut in_range = [0; 4];
+        let dwords = whole.bytes.div_ceil(4) as usize;
+        for lane in lanes_in(whole.lanes) {
+            let (index, offset) = (indices[usize::from(lane)], offsets[usize::from(lane)]);
+            let index = index.wrapping_add(if descriptor.adds_lane { lane.into() } else { 0 });
+            let start = descriptor.base + u64::from(scalar_offset);
+            places.addresses[usize::from(lane)] = start + descriptor.locate(index, offset);
+            for (dword, lanes) in (1..).zip(&mut in_range[..dwords]) {
+                let end = u64::from(offset) + u64::from(whole.bytes.min(4 * dword));
+                *lanes |= u64::from(descriptor.holds(self.index.is_some(), index, end)) << lane;
+            }
+        }
+        let step = descriptor.locate(0, 4);
+        if step == 4 && in_range[0] == in_range[dwords - 1] {
+            return places.push(Piece { lanes: in_range[0], ..whole });
+        }
+        for (first_dword, &lanes) in in_range.iter().enumerate() {
+            let displacement = descriptor.locate(0, 4 * first_dword as u32);
+            places.push(Piece { lanes, displacement, bytes: whole.bytes.min(4), first_dword, ..whole });
+        }
+    }
+}
