@@ -5,7 +5,7 @@
   <!-- gdb drops a description whose architecture it does not know, so x86-64 is the carrier. -->
   <architecture>i386:x86-64</architecture>
   <osabi>none</osabi>
-  <!-- All 40 are required. rip is the PC; rax, rbx, rbp, rsp and r12 serve the symbol files. -->
+  <!-- All 40 are required. rip is the PC; rax, rbx, rsp and r12 serve the symbol files. -->
   <feature name="org.gnu.gdb.i386.core">
     <reg name="rax" bitsize="64" type="int64"/>
     <reg name="rbx" bitsize="64" type="int64"/>
@@ -48,6 +48,26 @@
     <reg name="fooff" bitsize="32" type="int32"/>
     <reg name="fop" bitsize="32" type="int32"/>
   </feature>
+  <!-- For xmm0, in which `finish` looks for a float. -->
+  <feature name="org.gnu.gdb.i386.sse">
+    <reg name="xmm0" bitsize="128" type="uint128"/>
+    <reg name="xmm1" bitsize="128" type="uint128"/>
+    <reg name="xmm2" bitsize="128" type="uint128"/>
+    <reg name="xmm3" bitsize="128" type="uint128"/>
+    <reg name="xmm4" bitsize="128" type="uint128"/>
+    <reg name="xmm5" bitsize="128" type="uint128"/>
+    <reg name="xmm6" bitsize="128" type="uint128"/>
+    <reg name="xmm7" bitsize="128" type="uint128"/>
+    <reg name="xmm8" bitsize="128" type="uint128"/>
+    <reg name="xmm9" bitsize="128" type="uint128"/>
+    <reg name="xmm10" bitsize="128" type="uint128"/>
+    <reg name="xmm11" bitsize="128" type="uint128"/>
+    <reg name="xmm12" bitsize="128" type="uint128"/>
+    <reg name="xmm13" bitsize="128" type="uint128"/>
+    <reg name="xmm14" bitsize="128" type="uint128"/>
+    <reg name="xmm15" bitsize="128" type="uint128"/>
+    <reg name="mxcsr" bitsize="32" type="int32"/>
+  </feature>
   <feature name="org.wavestub.amdgpu.wave">
     <flags id="{state}_bits" size="4">{fields}</flags>
     <vector id="lanes_u" type="uint32" count="{lanes}"/>
@@ -58,6 +78,8 @@
       <field name="i" type="lanes_i"/>
       <field name="f" type="lanes_f"/>
     </union>
+    <reg name="lane" regnum="57" bitsize="32" type="uint32"/>
+    <reg name="_lane" regnum="58" bitsize="32" type="uint32"/>
     <reg name="{scalar}" regnum="{number}" bitsize="{bits}" type="uint{bits}"/>
     <reg name="{state}" regnum="{number}" bitsize="32" type="{state}_bits"/>
     <reg name="{sgpr}" regnum="{number}" bitsize="32" type="uint32"/>

@@ -5,6 +5,7 @@
     <flags id="{state}_bits" size="4">{fields}</flags>
     <!-- A plain `register read` prints the first group. -->
     <reg name="pc" regnum="16" bitsize="64" group="wave" generic="pc" dwarf_regnum="16" ehframe_regnum="16"/>
+    <reg name="lane" altname="_lane" regnum="57" bitsize="32" group="wave"/>
     <reg name="{scalar}" regnum="{number}" bitsize="{bits}" group="wave"/>
     <reg name="{state}" regnum="{number}" bitsize="32" group="state" type="{state}_bits" encoding="uint" format="hex"/>
     <reg name="{sgpr}" regnum="{number}" bitsize="32" group="scalar"/>
@@ -13,8 +14,8 @@
     <!-- The x86-64 registers that the symbol files are based on. -->
     <reg name="rax" regnum="0" bitsize="64" group="carrier" dwarf_regnum="0" ehframe_regnum="0"/>
     <reg name="rbx" regnum="1" bitsize="64" group="carrier" dwarf_regnum="3" ehframe_regnum="3"/>
-    <reg name="rbp" regnum="6" bitsize="64" group="carrier" generic="fp" dwarf_regnum="6" ehframe_regnum="6"/>
     <reg name="rsp" regnum="7" bitsize="64" group="carrier" generic="sp" dwarf_regnum="7" ehframe_regnum="7"/>
     <reg name="r12" regnum="12" bitsize="64" group="carrier" dwarf_regnum="12" ehframe_regnum="12"/>
+    <reg name="xmm0" regnum="40" bitsize="128" group="carrier" encoding="vector" format="vector-uint8"/>
   </feature>
 </target>

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 import gdb
 import gdb.disassembler
 
-CARRIER = re.compile(r"r[a-d]x|r[sd]i|r[bsi]p|r\d+|eflags|[cdefgs]s|st\d|f(ctrl|stat|tag|[io]seg|[io]off|op)")
 EM_AMDGPU = b"\xe0\x00"
 LDS_WINDOW = 0x1_0000_0000_0000
 PRIVATE_WINDOW = 0x2_0000_0000_0000
@@ -86,7 +85,7 @@ def print_registers(names: list[str]) -> None:
 def gpu_registers(vector: bool) -> list[str]:
     """Those that the source holds."""
     names = [each.name for each in gdb.selected_frame().architecture().registers("all")]
-    ours = names[names.index("fop") + 1 :]
+    ours = names[names.index("_lane") + 1 :]
     wanted = [name for name in ours if bool(re.fullmatch(r"[va]\d+", name)) == vector]
     return [name for name in wanted if is_available(name)]
 
@@ -98,7 +97,7 @@ def info_registers(argument: str) -> None:
     names: list[str] = []
     for word in argument.replace("$", "").split() or ["scalar"]:
         if word in ("scalar", "all"):
-            names += ["pc", *gpu_registers(vector=False)]
+            names += ["pc", "lane", *gpu_registers(vector=False)]
         if word in ("vector", "all"):
             names += gpu_registers(vector=True)
         if word not in ("scalar", "vector", "all"):
@@ -225,12 +224,6 @@ class Window(gdb.Function):
         return gdb.parse_and_eval(f"(void *) {self.base + sum(int(offset) for offset in offsets)}")
 
 
-def track_lane(*_: object) -> None:
-    """gdb has no computed variables, so $_lane is set whenever the lane may have changed."""
-    with contextlib.suppress(gdb.error):
-        gdb.set_convenience_variable("_lane", int(register("lane")))
-
-
 def refuse_code_object() -> None:
     """gdb takes a code object for i386 code, and then cannot connect."""
     path = gdb.current_progspace().filename
@@ -246,8 +239,5 @@ def refuse_code_object() -> None:
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")
 Window("local", LDS_WINDOW)
 Window("private", PRIVATE_WINDOW)
-gdb.events.stop.connect(track_lane)
-gdb.events.before_prompt.connect(track_lane)
-gdb.events.register_changed.connect(track_lane)
 gdb.execute("set breakpoint pending on")
 refuse_code_object()

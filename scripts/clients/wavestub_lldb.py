@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 
 import lldb
 
-WINDOWS = {"local": 0x1_0000_0000_0000, "private": 0x2_0000_0000_0000}
 
 
 class Refusal(Exception):
@@ -188,12 +187,21 @@ def lane(context: Context, argument: str) -> None:
         raise Refusal(f"usage: {lane.__doc__}")
 
 
-@command("p")
-def dwim_print(context: Context, expression: str) -> None:
-    """Print an expression, in which $_lane, $local(N) and $private(N) may stand."""
-    expression = re.sub(r"\$_lane\b", lambda _: str(context.lane()), expression)
-    expression = re.sub(r"\$(local|private)\(", lambda match: f"((char *){WINDOWS[match[1]]:#x} + ", expression)
-    context.print(context.run(f"dwim-print -- {expression}"))
+def run_backwards(context: Context, line: str) -> None:
+    context.monitor("reverse")
+    context.print(context.run(line))
+
+
+@command("reverse-continue")
+def reverse_continue(context: Context, _: str) -> None:
+    """Run the simulator backwards to the last breakpoint or watchpoint hit."""
+    run_backwards(context, "process continue")
+
+
+@command("reverse-stepi")
+def reverse_stepi(context: Context, _: str) -> None:
+    """Undo the selected wave's last instruction."""
+    run_backwards(context, "thread step-inst")
 
 
 def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:

@@ -38,6 +38,10 @@ impl fmt::Display for Address {
     }
 }
 
+/// Where LDS and scratch lie among flat addresses, as KFD sets them up (`kfd_flat_memory.c`).
+pub const SHARED_APERTURE: u64 = 1 << 48;
+pub const PRIVATE_APERTURE: u64 = 2 << 48;
+
 /// The 48 bits that GPUVM translates. Pointers in SGPRs are sign-extended and PCs are not.
 pub fn canonical(address: u64) -> u64 {
     address & ((1 << 48) - 1)

@@ -9,7 +9,7 @@ mod stop;
 mod text;
 mod wave;
 
-pub use address::{Address, Space, Watch, WatchKind, canonical};
+pub use address::{Address, PRIVATE_APERTURE, SHARED_APERTURE, Space, Watch, WatchKind, canonical};
 pub use error::{Error, Result};
 pub use evidence::*;
 pub use program::{Dispatch, LoadedCode, Region, RegionKind};

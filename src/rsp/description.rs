@@ -25,7 +25,6 @@ pub fn describe(gpu: &mut dyn Inspect, dialect: &dyn Dialect) -> Result<String> 
     for (number, register) in Register::all() {
         let mut fields = String::new();
         let (kind, name) = match register {
-            Register::Lane => ("{scalar}", "lane".into()),
             Register::Scc => ("{scalar}", "scc".into()),
             Register::Scalar(scalar @ Scalar::Hw(hardware)) => {
                 let Some(known) = chip.registers().register(&format!("SQ_WAVE_{}", hardware.name())) else {

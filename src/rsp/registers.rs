@@ -1,6 +1,6 @@
 //! Register numbers, and reading and writing by them.
 //!
-//! The first 40 are x86-64's core registers, without which gdb rejects a description: the carrier.
+//! The first 57 are x86-64's, without which gdb rejects a description: the carrier.
 
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
@@ -14,8 +14,9 @@ use gdbstub_arch::x86::reg::id::X86_64CoreRegId;
 use super::stub::{Stub, wave_of};
 use crate::chip::Flag;
 use crate::control::Debugger;
+use crate::gpu::Inspect;
 use crate::model::{Error, Focus, Lanes, Result, Scalar, Vector};
-use crate::view::{Carrier, NO_WAVES as WAVE_ENDED};
+use crate::view::{Carrier, NO_WAVES as WAVE_ENDED, View};
 
 pub enum Amdgpu {}
 
@@ -29,6 +30,8 @@ impl Arch for Amdgpu {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Register {
     Carrier(Carrier),
+    /// xmm0, where `finish` looks for a float. It holds what rax does.
+    FloatResult,
     /// A carrier register that carries nothing, with its size in bytes.
     Idle(usize),
     Scalar(Scalar),
@@ -38,15 +41,13 @@ pub enum Register {
     Vector(Vector, u8),
 }
 
-const CORE_REGISTERS: usize = 40;
-
 static NUMBERED: LazyLock<Vec<Register>> = LazyLock::new(|| {
-    let core = (0..CORE_REGISTERS).filter_map(X86_64CoreRegId::from_raw_id).map(|(id, bytes)| match id {
+    let core = (0..).map_while(X86_64CoreRegId::from_raw_id).map(|(id, bytes)| match id {
         X86_64CoreRegId::Gpr(0) => Register::Carrier(Carrier::Rax),
         X86_64CoreRegId::Gpr(1) => Register::Carrier(Carrier::Rbx),
-        X86_64CoreRegId::Gpr(6) => Register::Carrier(Carrier::Rbp),
         X86_64CoreRegId::Gpr(7) => Register::Carrier(Carrier::Rsp),
         X86_64CoreRegId::Gpr(12) => Register::Carrier(Carrier::R12),
+        X86_64CoreRegId::Xmm(0) => Register::FloatResult,
         X86_64CoreRegId::Rip => Register::Scalar(Scalar::Pc),
         _ => Register::Idle(bytes.map_or(0, NonZeroUsize::get)),
     });
@@ -55,7 +56,8 @@ static NUMBERED: LazyLock<Vec<Register>> = LazyLock::new(|| {
         let files = (0..=255).map(Vector::Vgpr).chain((0..=255).map(Vector::Agpr));
         files.map(move |vector| Register::Vector(vector, lanes))
     });
-    core.chain([Register::Lane, Register::Scc]).chain(scalars).chain(vectors).collect()
+    // gdb has no computed variables, so `$_lane` is a second number for `$lane`.
+    core.chain([Register::Lane, Register::Lane, Register::Scc]).chain(scalars).chain(vectors).collect()
 });
 
 impl Register {
@@ -72,6 +74,7 @@ impl Register {
     pub fn bytes(self) -> usize {
         match self {
             Self::Carrier(_) => 8,
+            Self::FloatResult => 16,
             Self::Idle(bytes) => bytes,
             Self::Scalar(scalar) => scalar.bytes(),
             Self::Scc | Self::Lane => 4,
@@ -148,7 +151,7 @@ impl Stub<'_> {
         let focus = self.focus(tid);
         let (Register::Vector(vector, width), Some(Focus { wave, .. })) = (register, focus) else {
             let value = self.number_in(tid, focus, register)?;
-            return Ok(value.map(|value| value.to_le_bytes()[..register.bytes()].to_vec()));
+            return Ok(value.map(|value| u128::from(value).to_le_bytes()[..register.bytes()].to_vec()));
         };
         // A client shows the unknown part of a register as zeros, so one unknown lane withholds them all.
         let lanes = self.debugger.gpu.vector(wave, vector)?;
@@ -181,20 +184,23 @@ impl Stub<'_> {
                 lanes.known &= self.debugger.gpu.wave(wave).map_or(0, |info| info.lane_mask());
                 self.debugger.edit()?.write_vector(wave, vector, &lanes)
             }
-            Register::Carrier(_) | Register::Idle(_) => Err(refused("the GPU has no such register")),
+            Register::Carrier(_) | Register::FloatResult | Register::Idle(_) => {
+                Err(refused("the GPU has no such register"))
+            }
         }
     }
 }
 
 /// Any register but a vector. `None` if it is unavailable.
 pub fn number_in(
-    view: &mut crate::view::View,
-    gpu: &mut dyn crate::gpu::Inspect,
+    view: &mut View,
+    gpu: &mut dyn Inspect,
     focus: Option<Focus>,
     register: Register,
 ) -> Result<Option<u64>> {
     Ok(match (register, focus) {
         (Register::Carrier(carrier), _) => view.carrier(gpu, focus, carrier),
+        (Register::FloatResult, _) => view.carrier(gpu, focus, Carrier::Rax),
         (Register::Scalar(scalar), Some(focus)) => gpu.scalar(focus.wave, scalar)?,
         (Register::Scc, Some(focus)) => gpu.flag(focus.wave, Flag::Scc)?.map(u64::from),
         (Register::Lane, Some(focus)) => Some(focus.lane.into()),
