@@ -22,19 +22,19 @@ pub trait ProcessMemory {
         ranges.iter().map(|range| self.read(range.clone())).collect()
     }
 
-    /// The ranges' bytes one after another, up to the first that is not mapped.
-    fn read_pieces(&mut self, ranges: &[Range<u64>]) -> Result<Vec<u8>> {
-        if let [range] = ranges {
-            return self.read(range.clone());
-        }
-        let mut bytes = Vec::new();
-        for (range, piece) in ranges.iter().zip(self.gather(ranges)?) {
-            bytes.extend(&piece);
+    /// Puts the ranges' bytes one after another, up to the first that is not mapped, and returns how many.
+    fn read_pieces(&mut self, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<usize> {
+        let pieces =
+            if let [range] = ranges { vec![self.read(range.clone())?] } else { self.gather(ranges)? };
+        let mut length = 0;
+        for (range, piece) in ranges.iter().zip(pieces) {
+            buffer[length..][..piece.len()].copy_from_slice(&piece);
+            length += piece.len();
             if (piece.len() as u64) < range.end - range.start {
                 break;
             }
         }
-        Ok(bytes)
+        Ok(length)
     }
 }
 
@@ -197,4 +197,37 @@ pub fn kernel_name(code: &[LoadedCode], entry: u64) -> Option<String> {
     let loaded =
         code.iter().filter(|loaded| loaded.load_bias <= entry).max_by_key(|loaded| loaded.load_bias)?;
     Some(CodeObject::parse(loaded.elf.clone()).ok()?.kernel_at(entry - loaded.load_bias)?.name.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn uris_name_files_and_memory() {
+        let file = |path: &str, offset, size| Ok(CodeSource::File { path: path.into(), offset, size });
+        assert_eq!(CodeSource::parse("file:///a%20b/c.co"), file("/a b/c.co", 0, None));
+        assert_eq!(CodeSource::parse("file:///a#offset=0x2000&size=13"), file("/a", 0x2000, Some(13)));
+        assert_eq!(CodeSource::parse("memory://7?offset=16&size=0x10"), Ok(CodeSource::Memory(16..32)));
+        for bad in ["", "/a", "memory://7#offset=16", "file:///a#size=0x40000001", "file:///a#offset=x"] {
+            assert!(CodeSource::parse(bad).is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_memory_causes_a_panic_or_an_endless_list(
+            words in proptest::collection::vec(prop_oneof![Just(0), (0..8u64).prop_map(|n| n * 8), any::<u64>()], 16),
+        ) {
+            let mut memory: &[u8] = bytemuck::cast_slice(&words);
+            let list = RDebug::read(&mut memory, 0).unwrap().list(&mut memory);
+            prop_assert!(list.ok().flatten().is_none_or(|list| list.len() < 8 * words.len()));
+            prop_assert!(read_dispatch(&mut memory, 1, 0).is_ok());
+        }
+    }
 }

@@ -147,7 +147,7 @@ uapi! {
 /// No GPU has more: KFD keeps the XCCs in a mask of 16 bits.
 const XCC_LIMIT: u32 = 16;
 /// KFD's own limit on a process's queues.
-const ENTRY_LIMIT: u32 = 1024;
+pub const ENTRY_LIMIT: u32 = 1024;
 
 impl Version {
     pub fn of(kfd: &File) -> SysResult<Self> {
@@ -161,6 +161,11 @@ impl DeviceEntry {
     pub fn chip(&self) -> Result<&'static Chip> {
         let version = self.gfx_target_version;
         Chip::named(&format!("gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100))
+    }
+
+    /// Whether a wave that was launched with no debugger attached knows its dispatch and workgroup.
+    pub fn sets_ttmps_up(&self, runtime: &RuntimeInfo) -> bool {
+        runtime.ttmp_setup != 0 || self.debug_prop & DBG_DISPATCH_INFO_ALWAYS_VALID != 0
     }
 
     pub fn queue(&self, entry: &QueueEntry) -> Queue {
@@ -310,5 +315,22 @@ fn snapshot<T: Pod>(take: impl Fn(&mut [u8], u32, u32) -> SysResult<u32>) -> Sys
         if total <= room {
             return Ok(entries);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layouts_and_numbers_are_those_of_the_kernels_headers() {
+        let mut claims = claims();
+        claims.push(("AMDKFD_IOC_GET_VERSION".into(), GET_VERSION.into()));
+        claims.push(("AMDKFD_IOC_DBG_TRAP".into(), DBG_TRAP.into()));
+        claims.extend(crate::hw::cwsr::header_claims());
+        crate::sys::headers::assert_claims(
+            &["include/uapi/linux/kfd_ioctl.h", "include/uapi/linux/kfd_sysfs.h"],
+            &claims,
+        );
     }
 }

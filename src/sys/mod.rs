@@ -4,6 +4,8 @@
 //! recorded, replayed, counted or sabotaged by one small wrapper, and a simulated driver can stand below.
 
 mod file;
+#[cfg(test)]
+pub mod headers;
 pub mod kfd;
 mod linux;
 mod process;

@@ -20,6 +20,8 @@ use wave::Wave;
 
 use crate::chip::Chip;
 use crate::gpu::Inspect;
+use crate::hw::cwsr::SavedWave;
+use crate::hw::process::ProcessMemory;
 use crate::model::{
     Address, Dispatch, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Space, Vector, WaveId, WaveInfo,
 };
@@ -52,6 +54,10 @@ impl Dump {
         incident.finish()
     }
 
+    fn saved(&self, id: WaveId) -> Option<&SavedWave> {
+        self.find(id)?.saved.as_deref()
+    }
+
     fn find(&self, id: WaveId) -> Option<&Wave> {
         Some(&self.waves[self.waves.binary_search_by_key(&id, |wave| wave.info.id).ok()?])
     }
@@ -75,10 +81,18 @@ impl Inspect for Dump {
     }
 
     fn vector(&mut self, wave: WaveId, register: Vector) -> Result<Lanes> {
+        if let Some(saved) = self.saved(wave) {
+            return saved.read_vector(register, &mut &self.memory);
+        }
         Ok(self.find(wave).and_then(|wave| wave.vector(register)).copied().unwrap_or(Lanes::UNKNOWN))
     }
 
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
+        if let Space::Lds(wave) | Space::Private(wave, _) = address.space
+            && let Some(saved) = self.saved(wave)
+        {
+            return (&self.memory).read_pieces(&saved.locate(address, buffer.len()), buffer);
+        }
         let local = match address.space {
             Space::Global => return Ok(self.memory.read(self.vmid, address.offset, buffer)),
             Space::Lds(wave) => self.find(wave).and_then(Wave::lds),

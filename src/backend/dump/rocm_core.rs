@@ -1,11 +1,230 @@
-//! ROCm GPU cores.
+//! ROCm's GPU cores: `gpucore.PID` by itself, beside the host's core, or merged with it.
+//!
+//! The format is that of ROCr's `amd_core_dump.cpp`. A note lists the queues, whose save areas hold the waves.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
 use bytes::Bytes;
+use object::LittleEndian as Le;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::incident::Incident;
-use crate::model::{Error, Result};
+use super::memory::Gpuvm;
+use super::place::Load;
+use super::wave::{Source, Wave};
+use crate::hw::cwsr::{self, Layout};
+use crate::hw::process::{CodeSource, ProcessMemory, RDebug, decode, kernel_name, read_dispatch};
+use crate::hw::trap::Abi;
+use crate::model::{Error, LoadedCode, Result, Scalar, WaveId};
+use crate::object::CodeObject;
+use crate::sys::kfd::{self, DeviceEntry, QueueEntry, RuntimeInfo};
+
+const NT_AMDGPU_CORE_STATE: u32 = 33;
+const NOTE_VERSION: u64 = 1;
+const ASK_FOR_HOST_CORE: &str = "pass the host's core file beside it";
+
+/// The runtime's state follows, then the devices, then the queues, each padded to 8 bytes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct NoteHeader {
+    version: u64,
+    kfd_version: [u32; 2],
+    runtime_bytes: u64,
+    /// How many entries, and the size of each.
+    devices: [u32; 2],
+    queues: [u32; 2],
+}
+
+struct State {
+    runtime: RuntimeInfo,
+    devices: Vec<DeviceEntry>,
+    queues: Vec<QueueEntry>,
+}
 
 /// `cores` are all the ELF core files of the incident, by name.
-pub fn read(cores: &[(String, Bytes)], _incident: &mut Incident) -> Result<()> {
-    Err(Error::Input(format!("{}: cores are not read yet", cores[0].0)))
+pub fn read(cores: &[(String, Bytes)], incident: &mut Incident) -> Result<()> {
+    let mut found: Option<(&str, &[u8])> = None;
+    for (name, bytes) in cores {
+        let bad = |why: &str| Error::Input(format!("{name}: {why}"));
+        let note = map(bytes, incident).map_err(|error| bad(&format!("this core is damaged: {error}")))?;
+        match (found, note) {
+            (Some((_, first)), Some(note)) if first != note => {
+                return Err(bad("this is the core of a second process: pass one process at a time"));
+            }
+            (None, Some(note)) => found = Some((name, note)),
+            _ => {}
+        }
+    }
+    let Some((name, note)) = found else {
+        let name = &cores[0].0;
+        return Err(Error::Input(format!("{name}: this core has no GPU state: pass gpucore.PID beside it")));
+    };
+    let state = State::parse(note).map_err(|why| Error::Input(format!("{name}: {why}")))?;
+    if let Err(error) = read_code(state.runtime.r_debug, incident) {
+        incident.warn(format!("{error}: for symbols, {ASK_FOR_HOST_CORE}, or the code objects"));
+    }
+    read_waves(&state, incident)
+}
+
+/// Adds a core's memory to the incident's, and returns its GPU note.
+fn map<'a>(bytes: &'a Bytes, incident: &mut Incident) -> object::Result<Option<&'a [u8]>> {
+    let (data, mut found) = (&bytes[..], None);
+    for segment in FileHeader64::<Le>::parse(data)?.program_headers(Le, data)? {
+        let (offset, size) = segment.file_range(Le);
+        let [start, end] = [offset, offset.saturating_add(size)].map(|at| at.min(data.len() as u64) as usize);
+        // At its size limit the runtime stops writing, and leaves the remaining headers zero.
+        if ((end - start) as u64) < size || segment.p_type(Le) == elf::PT_NULL {
+            incident.cut_short();
+        }
+        if segment.p_type(Le) == elf::PT_LOAD {
+            incident.memory.space(None).data.map(segment.p_vaddr(Le), bytes.slice(start..end));
+        }
+        for note in segment.notes(Le, data)?.into_iter().flatten() {
+            let note = note?;
+            if note.name() == b"AMDGPU" && note.n_type(Le).0 == NT_AMDGPU_CORE_STATE {
+                found = Some(note.desc());
+            }
+        }
+    }
+    Ok(found)
+}
+
+impl State {
+    fn parse(mut note: &[u8]) -> Result<Self, String> {
+        let damaged = || "its GPU note is damaged".to_owned();
+        let header =
+            entries::<NoteHeader>(&mut note, [1, size_of::<NoteHeader>() as u32]).ok_or_else(damaged)?[0];
+        if header.version != NOTE_VERSION {
+            return Err(format!("its GPU note has version {}, and this wavestub reads 1", header.version));
+        }
+        let mut state = || {
+            let runtime = entries(&mut note, [1, header.runtime_bytes.try_into().ok()?])?[0];
+            Some(Self {
+                runtime,
+                devices: entries(&mut note, header.devices)?,
+                queues: entries(&mut note, header.queues)?,
+            })
+        };
+        state().ok_or_else(damaged)
+    }
+}
+
+/// Takes a table off the front of `note`. A later kernel's entries may be longer than ours.
+fn entries<T: Pod>(note: &mut &[u8], [count, size]: [u32; 2]) -> Option<Vec<T>> {
+    let (count, size) = (count as usize, size as usize);
+    if count > kfd::ENTRY_LIMIT as usize {
+        return None;
+    }
+    let table = note.split_off(..(count * size).next_multiple_of(8))?;
+    (0..count).map(|index| decode(table[index * size..][..size].get(..size_of::<T>())?)).collect()
+}
+
+fn read_code(r_debug: u64, incident: &mut Incident) -> Result<()> {
+    let listed = RDebug::read(&mut &incident.memory, r_debug)?.list(&mut &incident.memory)?;
+    // Entries may overlap, but all that is true fits in the core.
+    let mut budget = incident.memory.space(None).data.runs().map(|(_, run)| run.len()).sum::<usize>();
+    for code in listed.ok_or_else(|| Error::Input("the runtime was loading code".into()))? {
+        let (load_bias, name) = (code.load_bias, code.uri);
+        let file_bytes = match CodeSource::parse(&name)? {
+            // A path from a bug report is not ours to open.
+            CodeSource::File { size, .. } => size,
+            CodeSource::Memory(range) => {
+                let size = range.end - range.start;
+                let elf = ProcessMemory::read(
+                    &mut &incident.memory,
+                    range.start..range.start + size.min(budget as u64),
+                )?;
+                budget -= elf.len();
+                if let Ok(CodeObject { elf, .. }) = CodeObject::parse(elf.into()) {
+                    incident.code_objects.push(LoadedCode { name, load_bias, elf });
+                    continue;
+                }
+                Some(size)
+            }
+        };
+        incident.fact(format!("loaded at {load_bias:#x}, and not in the core: {name}"));
+        incident.loads.insert(Load { bias: load_bias, image_bytes: None, file_bytes });
+    }
+    Ok(())
+}
+
+fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
+    let device_of = |queue: &QueueEntry| state.devices.iter().find(|device| device.gpu_id == queue.gpu_id);
+    let queues = state.queues.iter().filter(|queue| queue.queue_type == kfd::QUEUE_TYPE_AQL);
+    let queues: Vec<_> = queues.filter_map(|queue| Some((queue, device_of(queue)?))).collect();
+    // A dump is of one kind of GPU: the one that raised an exception.
+    let raised = |(queue, device): &&(&QueueEntry, &DeviceEntry)| {
+        queue.exception_status & !kfd::QUEUE_NEW != 0
+            || device.exception_status & kfd::DEVICE_MEMORY_VIOLATION != 0
+    };
+    let Some(&(_, chosen)) = queues.iter().find(raised).or(queues.first()) else { return Ok(()) };
+    incident.hints.name(chosen.chip()?);
+    let layout = Layout::of(chosen.chip()?)?;
+    let abi = Abi::new(layout.chip)?;
+
+    for (entry, device) in queues {
+        if device.gfx_target_version != chosen.gfx_target_version {
+            incident.warn(format!(
+                "only the waves on {} are shown, not those on other kinds of GPU",
+                layout.chip.name
+            ));
+            continue;
+        }
+        let mut queue = match cwsr::read_queues(layout, &mut &incident.memory, &[device.queue(entry)]) {
+            Ok(mut queues) => queues.remove(0),
+            Err(error) => {
+                incident.warn(format!(
+                    "queue {}: {error}; if this is only gpucore.PID, {ASK_FOR_HOST_CORE}",
+                    entry.queue_id
+                ));
+                continue;
+            }
+        };
+        let mut waves = std::mem::take(&mut queue.waves);
+        if !device.sets_ttmps_up(&state.runtime) {
+            waves.iter_mut().for_each(|saved| abi.discard_origin(saved));
+        }
+        waves.sort_by_key(|saved| {
+            let origin = abi.origin(saved)?;
+            let [x, y, z] = origin.workgroup;
+            Some((queue.packet(origin.packet), [z, y, x], origin.wave_in_group))
+        });
+        let mut dispatches = BTreeMap::new();
+        for mut saved in waves {
+            let mut info = saved.info(WaveId(0), &abi);
+            info.stop = abi.is_stopped(&saved).then(|| abi.accept(&mut saved)).flatten();
+            if let Some((number, address)) = abi.origin(&saved).and_then(|origin| queue.packet(origin.packet))
+            {
+                if !dispatches.contains_key(&number) {
+                    let id = incident.dispatches.len() as u64 + 1;
+                    let mut dispatch = read_dispatch(&mut &incident.memory, id, address)?;
+                    dispatch.kernel =
+                        dispatch.entry.and_then(|entry| kernel_name(&incident.code_objects, entry));
+                    incident.dispatches.push(dispatch);
+                    dispatches.insert(number, id);
+                }
+                info.dispatch = dispatches.get(&number).copied();
+            }
+            let mut wave = Wave::described(info, Source::Complete);
+            for register in Scalar::all() {
+                saved.scalar(register, &abi).inspect(|&value| wave.set_scalar(register, value));
+            }
+            wave.saved = Some(Box::new(saved));
+            incident.add_wave(wave);
+        }
+        incident.check_limits()?;
+    }
+    Ok(())
+}
+
+impl ProcessMemory for &Gpuvm {
+    fn read(&mut self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let length = Gpuvm::read(self, None, range.start, &mut bytes);
+        bytes.truncate(length);
+        Ok(bytes)
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::memory::Memory;
 use crate::chip::Chip;
+use crate::hw::cwsr::SavedWave;
 use crate::hw::trap::{Abi, Exceptions};
 use crate::hw::wave_record::WaveRecord;
 use crate::model::{HwReg, Lanes, Scalar, Vector, WaveId, WaveInfo};
@@ -26,6 +27,8 @@ pub struct Wave {
     /// `Incident::add_wave` sets the id.
     pub info: WaveInfo,
     pub source: Source,
+    /// A wave from a core, whose vectors, LDS and scratch are in the dump's global memory.
+    pub saved: Option<Box<SavedWave>>,
     /// Sorted, and without padding, since a large dump is mostly these.
     scalars: Vec<(Scalar, [u8; 8])>,
     vectors: BTreeMap<Vector, Box<Lanes>>,
@@ -39,7 +42,14 @@ impl Wave {
     }
 
     pub fn described(info: WaveInfo, source: Source) -> Self {
-        Self { info, source, scalars: Vec::new(), vectors: BTreeMap::new(), local: BTreeMap::new() }
+        Self {
+            info,
+            source,
+            saved: None,
+            scalars: Vec::new(),
+            vectors: BTreeMap::new(),
+            local: BTreeMap::new(),
+        }
     }
 
     pub fn scalar(&self, register: Scalar) -> Option<u64> {

@@ -4,7 +4,6 @@ use std::os::fd::AsFd;
 
 use super::events::FIRST_LOOK;
 use super::watch::Watches;
-use super::waves::Wave;
 use super::{Kfd, failed};
 use crate::chip::Chip;
 use crate::gpu::{Execute, Inspect, Plan, Run, Wake};
@@ -16,18 +15,13 @@ use crate::model::{
 };
 
 impl Kfd {
-    /// A wave whose place in the save area is known.
-    fn resting(&self, wave: WaveId) -> Option<&Wave> {
-        self.waves.all.get(&wave).filter(|_| self.waves.are_suspended())
-    }
-
     /// Where some bytes lie in the process. Those past the end of LDS or scratch lie nowhere.
     fn locate(&self, address: Address, length: usize) -> Vec<std::ops::Range<u64>> {
         let Address { space, offset } = address;
         match space {
             Space::Global => std::iter::once(offset..offset.saturating_add(length as u64)).collect(),
             Space::Lds(wave) | Space::Private(wave, _) => {
-                self.resting(wave).map(|wave| wave.saved.locate(space, offset, length)).unwrap_or_default()
+                self.waves.resting(wave).map(|wave| wave.saved.locate(address, length)).unwrap_or_default()
             }
         }
     }
@@ -47,24 +41,21 @@ impl Inspect for Kfd {
     }
 
     fn scalar(&mut self, wave: WaveId, register: Scalar) -> Result<Option<u64>> {
-        Ok(self.resting(wave).and_then(|wave| wave.saved.scalar(register, &self.waves.abi)))
+        Ok(self.waves.resting(wave).and_then(|wave| wave.saved.scalar(register, &self.waves.abi)))
     }
 
     fn vector(&mut self, wave: WaveId, register: Vector) -> Result<Lanes> {
-        let Some(range) = self.resting(wave).and_then(|wave| wave.saved.vector(register)) else {
-            return Ok(Lanes::UNKNOWN);
-        };
-        let bytes = self.memory.read(range)?;
-        Ok(Lanes::from_values(bytes.as_chunks().0.iter().map(|&lane| u32::from_le_bytes(lane))))
+        match self.waves.resting(wave) {
+            Some(wave) => wave.saved.read_vector(register, &mut self.memory),
+            None => Ok(Lanes::UNKNOWN),
+        }
     }
 
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
         if !self.link.host.is_traced() {
             return Ok(0);
         }
-        let bytes = self.memory.read_pieces(&self.locate(address, buffer.len()))?;
-        buffer[..bytes.len()].copy_from_slice(&bytes);
-        Ok(bytes.len())
+        self.memory.read_pieces(&self.locate(address, buffer.len()), buffer)
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {
@@ -102,8 +93,11 @@ impl Execute for Kfd {
     }
 
     fn write_vector(&mut self, wave: WaveId, register: Vector, lanes: &Lanes) -> Result<()> {
-        let range =
-            self.resting(wave).and_then(|wave| wave.saved.vector(register)).ok_or_else(|| lacks(register))?;
+        let range = self
+            .waves
+            .resting(wave)
+            .and_then(|wave| wave.saved.vector(register))
+            .ok_or_else(|| lacks(register))?;
         let mut bytes = self.memory.read(range.clone())?;
         if (bytes.len() as u64) < range.end - range.start {
             return Err(Error::System(format!("{register} cannot be read from the save area")));

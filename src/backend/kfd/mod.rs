@@ -80,9 +80,8 @@ impl Kfd {
             code.foreign.push(other.mach);
         }
         let mut waves = Waves::new(Layout::of(chip)?, devices)?;
-        waves.junk_ttmps = runtime.runtime_state != kfd::RUNTIME_DISABLED
-            && runtime.ttmp_setup == 0
-            && waves.devices[0].debug_prop & kfd::DBG_DISPATCH_INFO_ALWAYS_VALID == 0;
+        waves.junk_ttmps =
+            runtime.runtime_state != kfd::RUNTIME_DISABLED && !waves.devices[0].sets_ttmps_up(&runtime);
         let (watches, evidence) = Default::default();
         let mut kfd =
             Self { sys, link, memory, runtime: None, waves, watches, code, evidence, next_look: None };

@@ -104,6 +104,11 @@ impl Waves {
         self.suspended.is_some()
     }
 
+    /// A wave whose place in the save area is known.
+    pub fn resting(&self, wave: WaveId) -> Option<&Wave> {
+        self.all.get(&wave).filter(|_| self.are_suspended())
+    }
+
     /// Whether each wave that may move waits at a barrier, so for one that may not.
     pub fn are_stalled(&self) -> bool {
         let mut moving = self.all.values().filter(|wave| wave.motion != Motion::Held).peekable();

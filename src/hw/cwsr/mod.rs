@@ -8,6 +8,8 @@ mod queue;
 mod wave;
 
 pub use layout::Layout;
+#[cfg(test)]
+pub use queue::header_claims;
 pub use queue::{Queue, SavedQueue, read_queues};
 pub use wave::SavedWave;
 

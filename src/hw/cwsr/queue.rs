@@ -15,14 +15,14 @@ const PACKET_BYTES: u64 = 64;
 /// The start of `kfd_context_save_area_header`. Offsets count from the header.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Header {
-    pub control_stack_offset: u32,
-    pub control_stack_size: u32,
+struct Header {
+    control_stack_offset: u32,
+    control_stack_size: u32,
     /// The end of the waves' data.
-    pub wave_state_offset: u32,
-    pub wave_state_size: u32,
-    pub debug_offset: u32,
-    pub debug_size: u32,
+    wave_state_offset: u32,
+    wave_state_size: u32,
+    debug_offset: u32,
+    debug_size: u32,
 }
 
 /// ROCr's `amd_queue_t`, from the field that KFD knows as the read pointer.
@@ -165,4 +165,19 @@ impl AmdQueue {
         let start = self.scratch_backing_memory_location.checked_add(share)?.checked_add(offset)?;
         Some(start..start.checked_add(bytes.into())?)
     }
+}
+
+/// C expressions over `kfd_ioctl.h`, and the value that we take each to have.
+#[cfg(test)]
+pub fn header_claims() -> [(String, u64); 6] {
+    use std::mem::offset_of;
+    [
+        ("wave_state.control_stack_offset", offset_of!(Header, control_stack_offset)),
+        ("wave_state.control_stack_size", offset_of!(Header, control_stack_size)),
+        ("wave_state.wave_state_offset", offset_of!(Header, wave_state_offset)),
+        ("wave_state.wave_state_size", offset_of!(Header, wave_state_size)),
+        ("debug_offset", offset_of!(Header, debug_offset)),
+        ("debug_size", offset_of!(Header, debug_size)),
+    ]
+    .map(|(field, offset)| (format!("offsetof(struct kfd_context_save_area_header, {field})"), offset as u64))
 }

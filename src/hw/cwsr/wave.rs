@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::layout::{BLOCK, Layout, Record};
 use crate::chip::Flag;
+use crate::hw::process::ProcessMemory;
 use crate::hw::trap::{Abi, Registers, RegistersMut};
-use crate::model::{Scalar, Space, Vector, WaveId, WaveInfo};
+use crate::model::{Address, Lanes, Result, Scalar, Space, Vector, WaveId, WaveInfo};
 
 /// Indexes into the HWREG block that hold on every chip.
 const M0: usize = 0;
@@ -113,9 +114,14 @@ impl SavedWave {
         (number < count).then_some(start..start + bytes)
     }
 
-    /// The global addresses of up to `length` bytes of this wave's LDS or scratch, from `offset` on.
+    pub fn read_vector(&self, register: Vector, memory: &mut dyn ProcessMemory) -> Result<Lanes> {
+        let bytes = self.vector(register).map(|range| memory.read(range)).transpose()?.unwrap_or_default();
+        Ok(Lanes::from_values(bytes.as_chunks().0.iter().map(|&lane| u32::from_le_bytes(lane))))
+    }
+
+    /// The global addresses of up to `length` bytes of this wave's LDS or scratch.
     /// Scratch holds dword 0 of every lane, then dword 1, and so on.
-    pub fn locate(&self, space: Space, offset: u64, length: usize) -> Vec<Range<u64>> {
+    pub fn locate(&self, Address { space, offset }: Address, length: usize) -> Vec<Range<u64>> {
         let end_within = |size: u64| offset.saturating_add(length as u64).min(size);
         let lanes = u64::from(self.record.lanes);
         match (space, &self.scratch) {
