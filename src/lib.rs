@@ -16,6 +16,8 @@ mod object;
 
 mod gpu;
 
+mod snapshot;
+
 mod hw;
 
 mod sys;

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
     /// Nothing in the report tells the generation, so `Inspect::chip` is only a default.
     pub chip_unknown: bool,
@@ -18,7 +16,7 @@ pub struct Evidence {
 }
 
 /// A GPUVM fault as the kernel or a runtime logged it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PageFault {
     pub address: u64,
     pub vmid: Option<u8>,

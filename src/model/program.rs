@@ -3,10 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 /// A code object and where it was loaded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LoadedCode {
     /// For people only: never a path to open.
     pub name: String,
@@ -15,7 +13,7 @@ pub struct LoadedCode {
     pub elf: Arc<[u8]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegionKind {
     /// Instructions, with or without a code object.
     Code,
@@ -25,7 +23,7 @@ pub enum RegionKind {
 }
 
 /// A range of GPUVM that is known to be readable.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Region {
     pub name: String,
     pub range: Range<u64>,
@@ -33,7 +31,7 @@ pub struct Region {
 }
 
 /// One launch of a kernel.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Dispatch {
     pub id: u64,
     pub kernel: Option<String>,

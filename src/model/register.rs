@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 macro_rules! hardware_registers {
     ($($variant:ident $name:literal)*) => {
         /// A wave's state register. `regdb/` has its fields; not every generation has each.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]
         pub enum HwReg { $(#[serde(rename = $name)] $variant),* }
 
         impl HwReg {
@@ -33,7 +33,7 @@ hardware_registers! {
 }
 
 /// A register with one value for the whole wave. SCC is a field: see `chip::Flag`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Scalar {
     /// The program's PC, even while the wave is parked or in the trap handler.
     Pc,
@@ -81,7 +81,7 @@ impl fmt::Display for Scalar {
 }
 
 /// A register with one value for each lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Vector {
     Vgpr(u8),
     Agpr(u8),

@@ -2,12 +2,10 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Reason, Stop};
 
 /// Rises from 1 and is never reused, unlike a hardware slot. Below 2^24.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WaveId(pub u32);
 
 /// One lane of one wave: what source-level variables are shown for.
@@ -18,7 +16,7 @@ pub struct Focus {
 }
 
 /// Where a wave sits in the chip.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Slot {
     pub se: u8,
     /// SH, or SA where there are WGPs.
@@ -42,7 +40,7 @@ impl fmt::Display for Slot {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct WaveInfo {
     pub id: WaveId,
     /// 32 or 64.

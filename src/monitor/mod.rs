@@ -13,6 +13,7 @@ pub use disasm::instruction;
 
 use crate::control::Debugger;
 use crate::model::{Error, Result, WaveId, printable};
+use crate::snapshot;
 
 #[derive(Parser)]
 #[command(
@@ -44,6 +45,8 @@ enum Command {
     Buffers,
     /// List the kernel launches
     Dispatches,
+    /// Save a snapshot, which `wavestub dump` reopens, as a new file in the --save-dir folder
+    Save { name: String },
     /// Make the next command that runs the waves run them backwards, in lldb
     Reverse,
 }
@@ -79,6 +82,12 @@ impl Monitor {
             Command::Disasm(args) => disasm::run(&args, &mut *debugger.gpu, wave.ok()),
             Command::Buffers => Ok(program::buffers(&mut *debugger.gpu)),
             Command::Dispatches => program::dispatches(&mut *debugger.gpu),
+            Command::Save { name } => {
+                let path = self.new_file(&name)?;
+                let saved = snapshot::save(&mut *debugger.gpu, &path);
+                selected.inspect(|&wave| debugger.gpu.select(wave));
+                Ok(format!("Saved {}: {}.", path.display(), saved?))
+            }
             Command::Reverse if !debugger.can_reverse() => {
                 Err(Error::Refused("only the simulator runs backwards".into()))
             }

@@ -65,13 +65,14 @@ impl Incident {
         Ok(incident)
     }
 
-    /// Numbers the wave and keeps it, unless an earlier file has it: reporters attach umr's output in two forms.
+    /// Keeps the wave, under its own id if that is free. A wave of an earlier file is only completed: reporters
+    /// attach umr's output in two forms.
     pub fn add_wave(&mut self, mut wave: Wave) {
         self.vectors += wave.vectors().len();
         if let Some(index) = identity(&wave).and_then(|identity| self.earlier.remove(&identity)) {
             return self.waves[index].absorb(wave);
         }
-        wave.info.id = WaveId(self.waves.last().map_or(1, |last| last.info.id.0 + 1));
+        wave.info.id = wave.info.id.max(WaveId(self.waves.last().map_or(1, |last| last.info.id.0 + 1)));
         wave.shrink();
         self.waves.push(wave);
     }

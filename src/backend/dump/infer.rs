@@ -39,6 +39,8 @@ pub enum Clue {
     InstDw0,
     /// The debugger lists only the SGPRs that were allocated.
     FewSgprs,
+    /// On gfx10.1 it is as wide as the wave, which is mostly 32 lanes.
+    WideXnackMask,
     NarrowAddress,
 }
 
@@ -126,7 +128,7 @@ impl Hints {
 }
 
 fn fits(chip: &'static Chip, mnemonic: &str, word: Option<u32>) -> bool {
-    let Some(word) = word else { return false };
+    let Some(word) = word else { return isa::has_mnemonic(chip, mnemonic) };
     let mut bytes = [0; isa::MAX_BYTES];
     bytes[..4].copy_from_slice(&word.to_le_bytes());
     same_mnemonic(&isa::disassemble(chip, 64, &bytes).1, mnemonic)

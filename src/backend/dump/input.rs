@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use object::elf::{ELFMAG, ET_CORE};
 
 use super::incident::Incident;
-use super::text;
+use super::{snapshot, text};
 use crate::model::{Error, Result};
 use crate::sys::FileBytes;
 
@@ -29,6 +29,7 @@ enum Kind {
     Gzip,
     /// The name of a way of packing that we do not undo.
     Packed(&'static str),
+    Snapshot,
     Core,
     Code,
     Text,
@@ -38,7 +39,8 @@ impl Kind {
     const HEAD_BYTES: u64 = 32;
 
     fn of(head: &[u8]) -> Self {
-        const MAGIC: [(&[u8], Kind); 9] = [
+        const MAGIC: [(&[u8], Kind); 10] = [
+            (b"\x89wavestub", Kind::Snapshot),
             (b"\x1f\x8b", Kind::Gzip),
             (b"PK\x03\x04", Kind::Packed("zip")),
             (b"\xfd7zXZ\0", Kind::Packed("xz")),
@@ -135,6 +137,7 @@ pub fn read_bytes(name: &str, bytes: Bytes, incident: &mut Incident) -> Result<b
             incident.warn(format!("{name} is packed with {how}: unpack it first"));
             return Ok(false);
         }
+        Kind::Snapshot => snapshot::read(&bytes, incident)?,
         Kind::Core => incident.cores.push((name.into(), bytes)),
         Kind::Code => incident.containers.push((name.into(), bytes)),
     }

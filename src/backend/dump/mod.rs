@@ -9,6 +9,7 @@ mod input;
 mod memory;
 mod place;
 mod rocm_core;
+mod snapshot;
 mod text;
 mod wave;
 

@@ -24,7 +24,6 @@ pub enum Source {
 
 #[derive(Clone)]
 pub struct Wave {
-    /// `Incident::add_wave` sets the id.
     pub info: WaveInfo,
     pub source: Source,
     /// A wave from a core, whose vectors, LDS and scratch are in the dump's global memory.
