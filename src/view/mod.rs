@@ -1,56 +1,149 @@
 //! A wave as a debugger that knows no amdgcn sees it: symbol files, carrier registers and one flat memory.
 
-use std::path::{Path, PathBuf};
+mod files;
+mod slot;
+mod window;
 
-use crate::gpu::Inspect;
-use crate::model::{Address, Error, Focus, Result, Space};
+use std::ops::Range;
+use std::path::Path;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Client {
-    Gdb,
-    Lldb,
-}
+use files::Files;
+pub use files::Library;
+use slot::Scope;
+use window::Window;
 
-/// A symbol file that we wrote.
-pub struct Library {
-    pub path: PathBuf,
-    pub load_bias: u64,
-    /// Where its first segment is in the client's memory.
-    pub address: u64,
-}
-
-/// The x86-64 registers that the symbol files' DWARF is based on. The others are unavailable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
-    Rax,
-    Rbx,
-    Rbp,
-    Rsp,
-    R12,
-}
-
-impl Carrier {
-    pub const ALL: [Self; 5] = [Self::Rax, Self::Rbx, Self::Rbp, Self::Rsp, Self::R12];
-}
+pub use crate::dwarf::Client;
+pub use crate::dwarf::carrier::Carrier;
+use crate::dwarf::carrier::{RECORD_BYTES, SLOT_BYTES, SLOT_STATUS};
+use crate::dwarf::{Location, Source, Translation};
+use crate::gpu::{Execute, Inspect};
+use crate::model::{
+    Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, Vector, WaveId, printable,
+};
+use crate::object::CodeObject;
+use crate::unwind::{Loaded, Program, Stack};
 
 /// The PC of the placeholder thread: the function `no_waves` of the main symbol file.
 pub const NO_WAVES: u64 = 0x1000;
 /// The function `kernel_end` of the main symbol file. A breakpoint in it stops before the program exits.
-pub const KERNEL_END: std::ops::Range<u64> = 0x1010..0x1020;
+pub const KERNEL_END: Range<u64> = 0x1010..0x1020;
+/// The PC of a thread whose wave has just ended: the function `wave_ended` of the main symbol file.
+pub const WAVE_ENDED: u64 = 0x1020;
+
+/// Code without a code object gets symbols up to these limits: ranges, and bytes in each.
+const MAX_SHADERS: usize = 1024;
+const MAX_SHADER_BYTES: u64 = 256 << 10;
 
 pub struct View {
+    client: Client,
+    files: Files,
     main: Library,
+    /// What the back end listed at the last `sync`, unusable objects included.
+    code_objects: Vec<LoadedCode>,
+    shaders: Vec<Range<u64>>,
+    /// These three go by the same index. The library of the shaders comes last, and is in no other.
+    modules: Vec<Loaded>,
+    translations: Vec<Translation>,
+    libraries: Vec<Library>,
+    /// Of the wave that was last asked about. Clients and conditions both go wave by wave.
+    stack: Option<Stack>,
 }
 
 impl View {
     /// Its files go into `directory`.
-    pub fn new(_client: Client, directory: &Path) -> Result<Self> {
-        Ok(Self { main: Library { path: directory.join("wavestub"), load_bias: 0, address: 0 } })
+    pub fn new(client: Client, directory: &Path) -> Result<Self> {
+        let mut files = Files::new(client, directory);
+        let main = files.main(&[
+            ("no_waves", NO_WAVES..KERNEL_END.start),
+            ("kernel_end", KERNEL_END),
+            ("wave_ended", WAVE_ENDED..WAVE_ENDED + 16),
+        ])?;
+        Ok(Self {
+            client,
+            files,
+            main,
+            code_objects: Vec::new(),
+            shaders: Vec::new(),
+            modules: Vec::new(),
+            translations: Vec::new(),
+            libraries: Vec::new(),
+            stack: None,
+        })
     }
 
     /// Writes symbol files for new code. Returns whether `libraries` changed. Cheap when nothing did.
-    pub fn sync(&mut self, _gpu: &mut dyn Inspect) -> Result<bool> {
-        Ok(false)
+    pub fn sync(&mut self, gpu: &mut dyn Inspect) -> Result<bool> {
+        let code_objects = gpu.code_objects();
+        let objects_changed = code_objects.len() != self.code_objects.len()
+            || code_objects.iter().zip(&self.code_objects).any(|(new, old)| !is_same(new, old));
+        if objects_changed {
+            self.load(code_objects)?;
+        }
+        let shaders = self.bare_code(gpu);
+        if !objects_changed && shaders == self.shaders {
+            return Ok(false);
+        }
+        self.libraries.truncate(self.modules.len());
+        if !shaders.is_empty() {
+            self.libraries.push(self.files.shaders(gpu, &shaders)?);
+        }
+        self.shaders = shaders;
+        Ok(true)
+    }
+
+    fn load(&mut self, code_objects: Vec<LoadedCode>) -> Result<()> {
+        self.invalidate();
+        self.libraries.truncate(self.modules.len());
+        let is_of = |loaded: &Loaded, code: &LoadedCode| {
+            loaded.load_bias == code.load_bias && loaded.program.object.elf == code.elf
+        };
+        for index in (0..self.modules.len()).rev() {
+            if !code_objects.iter().any(|code| is_of(&self.modules[index], code)) {
+                self.modules.remove(index);
+                self.translations.remove(index);
+                self.libraries.remove(index);
+            }
+        }
+        for code in code_objects.iter().filter(|new| !self.code_objects.iter().any(|old| is_same(new, old))) {
+            let written = CodeObject::parse(code.elf.clone()).and_then(|object| {
+                let loaded = Loaded { program: Program::new(object), load_bias: code.load_bias };
+                Ok((self.files.code_object(&code.name, &loaded)?, loaded))
+            });
+            match written {
+                Ok(((library, translation), loaded)) => {
+                    self.modules.push(loaded);
+                    self.translations.push(translation);
+                    self.libraries.push(library);
+                }
+                Err(Error::Input(cause)) => log::warn!("{} has no symbols: {cause}", printable(&code.name)),
+                Err(error) => return Err(error),
+            }
+        }
+        self.code_objects = code_objects;
+        Ok(())
+    }
+
+    /// The ranges of code, as bytes or as text, that no code object covers.
+    fn bare_code(&self, gpu: &mut dyn Inspect) -> Vec<Range<u64>> {
+        let regions = gpu.regions().into_iter().filter(|region| region.kind == RegionKind::Code);
+        let listed = gpu.evidence().into_iter().flat_map(|evidence| evidence.listing.keys());
+        let mut ranges: Vec<_> = (regions.map(|region| (region.range, false)))
+            .chain(listed.map(|&address| (address..address.saturating_add(4), true)))
+            .filter(|(range, _)| {
+                !range.is_empty() && !self.modules.iter().any(|loaded| loaded.overlaps(range))
+            })
+            .collect();
+        ranges.sort_by_key(|(range, _)| range.start);
+        ranges.dedup_by(|(next, is_text), (kept, _)| {
+            // The text does not say how long its instructions are.
+            let reach = if *is_text { crate::isa::MAX_BYTES as u64 } else { 0 };
+            let joins = next.start <= kept.end.saturating_add(reach);
+            kept.end = if joins { kept.end.max(next.end) } else { kept.end };
+            joins
+        });
+        let capped =
+            |range: Range<u64>| range.start..range.end.min(range.start.saturating_add(MAX_SHADER_BYTES));
+        ranges.into_iter().take(MAX_SHADERS).map(|(range, _)| capped(range)).collect()
     }
 
     /// The tiny executable that the placeholder thread is parked in.
@@ -59,56 +152,171 @@ impl View {
     }
 
     pub fn libraries(&self) -> &[Library] {
-        &[]
+        &self.libraries
     }
 
     /// Waves have moved or were written to.
-    pub fn invalidate(&mut self) {}
+    pub fn invalidate(&mut self) {
+        self.stack = None;
+    }
+
+    fn unwind(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> (&Stack, &[Translation]) {
+        self.stack.take_if(|stack| stack.wave != wave);
+        (self.stack.get_or_insert_with(|| Stack::unwind(gpu, &self.modules, wave)), &self.translations)
+    }
 
     /// `focus` is `None` on the placeholder thread, here and below.
-    pub fn carrier(
-        &mut self,
-        _gpu: &mut dyn Inspect,
-        _focus: Option<Focus>,
-        register: Carrier,
-    ) -> Option<u64> {
-        (register == Carrier::Rsp).then_some(1 << 62)
+    pub fn carrier(&mut self, gpu: &mut dyn Inspect, focus: Option<Focus>, register: Carrier) -> Option<u64> {
+        let Some(focus) = focus else {
+            let stack = Window::Stack { wave: WaveId(0), offset: window::record_offset(0) };
+            return (register == Carrier::Rsp).then(|| stack.address());
+        };
+        let Focus { wave, lane } = focus;
+        let mut depth = || self.unwind(gpu, wave).0.frames.len().saturating_sub(1);
+        Some(match register {
+            Carrier::Rbx => Window::Slots { focus, depth: depth(), offset: 0 }.address(),
+            Carrier::Rsp => Window::Stack { wave, offset: window::record_offset(depth()) }.address(),
+            Carrier::R12 => Self::flat(Address { space: Space::Lds(wave), offset: 0 }),
+            Carrier::Rax => {
+                let mut vgpr = |n| gpu.vector(wave, Vector::Vgpr(n)).ok()?.get(lane).map(u64::from);
+                vgpr(0)? | vgpr(1)? << 32
+            }
+        })
     }
 
     /// Reads the client's flat memory: GPUVM, or a window on registers, LDS, scratch or the call stack.
     pub fn read(
         &mut self,
         gpu: &mut dyn Inspect,
-        _focus: Option<Focus>,
+        focus: Option<Focus>,
         address: u64,
         buffer: &mut [u8],
     ) -> Result<usize> {
-        gpu.read(Address::global(address), buffer)
+        match Window::at(address, focus) {
+            None => Ok(0),
+            Some(Window::Memory(source)) => gpu.read(source, buffer),
+            Some(Window::Stack { wave, offset }) => Ok(self.read_records(gpu, wave, offset, buffer)),
+            Some(Window::Slots { focus, depth, offset }) => {
+                Ok(self.read_slot(gpu, focus, depth, offset, buffer).unwrap_or(0))
+            }
+        }
+    }
+
+    fn read_records(&mut self, gpu: &mut dyn Inspect, wave: WaveId, start: u64, buffer: &mut [u8]) -> usize {
+        let client = self.client;
+        let frames = &self.unwind(gpu, wave).0.frames;
+        for (index, byte) in buffer.iter_mut().enumerate() {
+            let offset = start + index as u64;
+            let depth = window::record_depth(offset);
+            // An unknown caller ends the backtrace: gdb's on an unreadable record, lldb's on a zero.
+            if depth == Some(0) && client == Client::Gdb {
+                return index;
+            }
+            let caller = depth.and_then(|depth| frames.get(frames.len().checked_sub(depth)?));
+            let record = u128::from(caller.map_or(0, |caller| caller.pc));
+            *byte = record.to_le_bytes()[(offset % RECORD_BYTES) as usize];
+        }
+        buffer.len()
+    }
+
+    /// The frame at `depth`, and the variable in the slot that holds `offset` unless that is slot 0.
+    fn slot(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Focus,
+        depth: usize,
+        offset: u64,
+    ) -> Option<(Scope<'_>, Option<&Location>)> {
+        let (stack, translations) = self.unwind(gpu, focus.wave);
+        let level = stack.frames.len().checked_sub(depth + 1)?;
+        let frame = &stack.frames[level];
+        let location = match (offset / SLOT_BYTES) as usize {
+            0 => None,
+            slot => Some(translations[frame.module].slot(frame.function, slot)?),
+        };
+        Some((Scope { stack, level, focus }, location))
+    }
+
+    fn read_slot(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Focus,
+        depth: usize,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        let (scope, location) = self.slot(gpu, focus, depth, offset)?;
+        let (mut slot, start) = ([0; SLOT_BYTES as usize], (offset % SLOT_BYTES) as usize);
+        match location {
+            None => slot[..8].copy_from_slice(&Self::flat(scope.private(0)?).to_le_bytes()),
+            Some(location) => match scope.read(gpu, location, &mut slot) {
+                Some(()) => slot[SLOT_STATUS as usize] = 1,
+                None if start == SLOT_STATUS as usize => {}
+                None => return None,
+            },
+        }
+        let length = buffer.len().min(slot.len() - start);
+        buffer[..length].copy_from_slice(&slot[start..][..length]);
+        Some(length)
     }
 
     pub fn write(
         &mut self,
         gpu: &mut dyn Inspect,
-        _focus: Option<Focus>,
+        focus: Option<Focus>,
         address: u64,
         bytes: &[u8],
     ) -> Result<()> {
-        let execute = gpu.execute().ok_or_else(|| Error::Refused("a dump cannot be changed".into()))?;
-        execute.write(Address::global(address), bytes)
+        execute(gpu)?;
+        let written = match Window::at(address, focus) {
+            Some(Window::Memory(target)) => Some(execute(gpu)?.write(target, bytes)),
+            Some(Window::Slots { focus, depth, offset }) => self.write_slot(gpu, focus, depth, offset, bytes),
+            Some(Window::Stack { .. }) | None => None,
+        };
+        self.invalidate();
+        written.unwrap_or_else(|| {
+            Err(Error::Refused(format!("there is no GPU memory or variable at {address:#x}")))
+        })
+    }
+
+    fn write_slot(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Focus,
+        depth: usize,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Option<Result<()>> {
+        let (scope, location) = self.slot(gpu, focus, depth, offset)?;
+        let mut slot = [0; SLOT_BYTES as usize];
+        scope.read(gpu, location?, &mut slot)?;
+        slot[(offset % SLOT_BYTES) as usize..].get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(scope.write(gpu, location?, &mut slot))
     }
 
     /// The GPU memory behind a flat address, for a watchpoint. `None` for a window on registers.
-    pub fn resolve(
-        &mut self,
-        _gpu: &mut dyn Inspect,
-        _focus: Option<Focus>,
-        address: u64,
-    ) -> Option<Address> {
-        Some(Address::global(address))
+    pub fn resolve(&mut self, gpu: &mut dyn Inspect, focus: Option<Focus>, address: u64) -> Option<Address> {
+        match Window::at(address, focus)? {
+            Window::Memory(address) => Some(address),
+            Window::Stack { .. } => None,
+            Window::Slots { focus, depth, offset } => {
+                let (scope, location) = self.slot(gpu, focus, depth, offset)?;
+                let [(Source::Frame(start), _)] = location?.pieces[..] else { return None };
+                scope.private(start.checked_add((offset % SLOT_BYTES) as i64)?)
+            }
+        }
     }
 
     /// The inverse of `resolve`.
     pub fn flat(address: Address) -> u64 {
-        address.offset
+        Window::Memory(address).address()
     }
+}
+
+fn is_same(a: &LoadedCode, b: &LoadedCode) -> bool {
+    a.load_bias == b.load_bias && (std::sync::Arc::ptr_eq(&a.elf, &b.elf) || a.elf == b.elf)
+}
+
+fn execute(gpu: &mut dyn Inspect) -> Result<&mut dyn Execute> {
+    gpu.execute().ok_or_else(|| Error::Refused("a dump cannot be changed".into()))
 }

@@ -1,0 +1,109 @@
+//! What the symbol files expect of the x86-64 registers and of the memory behind them.
+
+use gimli::write::{
+    Address, CallFrameInstruction, CommonInformationEntry, Expression, FrameDescriptionEntry, FrameTable,
+};
+use gimli::{Encoding, Register, X86_64};
+
+use super::{Client, Place};
+
+/// The x86-64 registers that the symbol files' DWARF is based on. The others are unavailable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    /// A function's result: v1 and v0 of the focused lane.
+    Rax,
+    /// The frame's slots, as the focused lane sees them.
+    Rbx,
+    /// The frame's record in a made-up call stack. It starts with the return address.
+    Rsp,
+    /// The start of LDS.
+    R12,
+}
+
+impl Carrier {
+    pub const ALL: [Self; 4] = [Self::Rax, Self::Rbx, Self::Rsp, Self::R12];
+}
+
+pub const RECORD_BYTES: u64 = 16;
+/// A slot shows one `Location`. lldb reads memory in aligned lines of this size, so that no two share a line.
+pub const SLOT_BYTES: u64 = 512;
+/// A slot's last byte is 1 if the value can be had, and 0 if not.
+pub const SLOT_STATUS: u64 = SLOT_BYTES - 1;
+/// The distance from a caller's slots to its callee's. Slot 0 holds the address of the frame's private memory.
+pub const FRAME_BYTES: u64 = 8192 * SLOT_BYTES;
+
+const FRAME_SLOTS: Register = X86_64::RBX;
+
+pub(super) fn frame_base() -> Expression {
+    let mut expression = Expression::new();
+    expression.op_breg(FRAME_SLOTS, 0);
+    expression
+}
+
+/// The DWARF for a variable of `bytes` bytes. It keeps to what gdb can turn into agent bytecode, where it can.
+pub(super) fn expression(place: &Place, bytes: u64, client: Client) -> Expression {
+    let mut expression = Expression::new();
+    let offset = |slot: u16| u64::from(slot) * SLOT_BYTES;
+    match place {
+        Place::Global(address) => expression.op_addr(Address::Constant(*address)),
+        Place::Lds(offset) => expression.op_breg(X86_64::R12, (*offset).into()),
+        Place::Behind { slot, displacement } => {
+            expression.op_breg(FRAME_SLOTS, offset(*slot) as i64);
+            expression.op_deref();
+            expression.op_consts(*displacement);
+            expression.op(gimli::DW_OP_plus);
+        }
+        Place::Slot(slot) if client == Client::Gdb && bytes <= 8 => {
+            unless_lost(&mut expression, offset(*slot), bytes)
+        }
+        Place::Slot(slot) => expression.op_breg(FRAME_SLOTS, offset(*slot) as i64),
+        Place::Pieces(pieces) => {
+            for &(slot, bytes) in pieces {
+                if let Some(slot) = slot {
+                    expression.op_breg(FRAME_SLOTS, offset(slot) as i64);
+                }
+                expression.op_piece(bytes);
+            }
+        }
+    }
+    expression
+}
+
+/// A slot, or an empty piece if its status is 0, which gdb prints as `<optimized out>`.
+fn unless_lost(expression: &mut Expression, slot: u64, bytes: u64) {
+    expression.op_breg(FRAME_SLOTS, (slot + SLOT_STATUS) as i64);
+    expression.op_deref_size(1);
+    let present = expression.op_bra();
+    expression.op_piece(bytes);
+    let done = expression.op_skip();
+    expression.set_target(present, expression.next_index());
+    // gdb's bytecode compiler takes all that follows a piece for a value, until it meets `DW_OP_fbreg`. The
+    // addition keeps the address out of gdb's stack cache.
+    expression.op_fbreg(0);
+    expression.op_plus_uconst(slot);
+    expression.set_target(done, expression.next_index());
+    expression.op(gimli::DW_OP_nop);
+}
+
+/// Unwind rules for each function's start, size and whether it has a caller.
+pub(super) fn frame_table(functions: impl Iterator<Item = (u64, u32, bool)>) -> FrameTable {
+    let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 1 };
+    let mut common = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
+    common.add_instruction(CallFrameInstruction::Cfa(X86_64::RSP, RECORD_BYTES as i32));
+    let mut callers_slots = Expression::new();
+    callers_slots.op_breg(FRAME_SLOTS, -(FRAME_BYTES as i64));
+    let mut table = FrameTable::default();
+    let common = table.add_cie(common);
+    for (start, bytes, has_caller) in functions {
+        let mut entry = FrameDescriptionEntry::new(Address::Constant(start), bytes);
+        if has_caller {
+            entry.add_instruction(0, CallFrameInstruction::Offset(X86_64::RA, -(RECORD_BYTES as i32)));
+            entry.add_instruction(0, CallFrameInstruction::ValExpression(FRAME_SLOTS, callers_slots.clone()));
+            entry.add_instruction(0, CallFrameInstruction::SameValue(X86_64::R12));
+        } else {
+            entry.add_instruction(0, CallFrameInstruction::Undefined(X86_64::RA));
+        }
+        table.add_fde(common, entry);
+    }
+    table
+}

@@ -1,0 +1,51 @@
+//! Where each function's body begins, according to the line table.
+
+use std::collections::BTreeMap;
+
+use super::tree::{Row, Tree};
+use crate::unwind::Program;
+
+impl Tree {
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.units.iter().flat_map(|unit| &unit.sequences).flat_map(|sequence| &sequence.rows)
+    }
+
+    /// The end of each function's prologue, by the function's start.
+    pub fn prologue_ends(&self, program: &Program) -> BTreeMap<u64, u64> {
+        let mut ends = BTreeMap::new();
+        for row in self.rows().filter(|row| row.prologue_end) {
+            if let Some(function) = program.object.function_at(row.address) {
+                ends.entry(function.range.start).or_insert(row.address);
+            }
+        }
+        ends
+    }
+
+    /// Gives every kernel a prologue of at least one instruction. Waves start stopped at the entry, and a
+    /// debugger would step the first of them over a breakpoint there.
+    pub fn end_prologues_past_entries(&mut self, program: &Program) {
+        let ends = self.prologue_ends(program);
+        for sequence in self.units.iter_mut().flat_map(|unit| &mut unit.sequences) {
+            let kernels = &program.object.kernels;
+            let first = kernels.partition_point(|kernel| kernel.entry < sequence.rows[0].address);
+            for entry in
+                kernels[first..].iter().map(|kernel| kernel.entry).take_while(|&at| at < sequence.end)
+            {
+                let Some((second, _)) = program.instructions(entry..sequence.end).nth(1) else { continue };
+                if ends.get(&entry).is_some_and(|&end| end > entry) {
+                    continue;
+                }
+                let rows = &mut sequence.rows;
+                let (from, to) = (
+                    rows.partition_point(|row| row.address < entry),
+                    rows.partition_point(|row| row.address <= second),
+                );
+                rows[from..to].iter_mut().for_each(|row| row.prologue_end = false);
+                let last = rows[..to].iter().rfind(|row| row.line != 0).unwrap_or(&rows[to - 1]);
+                let body = Row { address: second, is_statement: true, prologue_end: true, ..*last };
+                let replaced = usize::from(rows[to - 1].address == second);
+                rows.splice(to - replaced..to, [body]);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What the stub needs to know about source types.
+
+use gimli::constants::*;
+
+use super::Pointee;
+use super::tree::{Id, MAX_CHAIN, Tree};
+
+/// A type with its typedefs and qualifiers taken off.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shape {
+    Integer {
+        bytes: u64,
+        signed: bool,
+    },
+    Bool,
+    Float {
+        bytes: u64,
+    },
+    Pointer {
+        target: Option<Id>,
+        pointee: Pointee,
+        is_reference: bool,
+    },
+    /// One count for each dimension.
+    Array {
+        element: Id,
+        counts: Vec<u64>,
+        is_vector: bool,
+    },
+    Record {
+        id: Id,
+        bytes: u64,
+    },
+}
+
+impl Tree {
+    /// The type of a variable, a member, a function's result or another type's target.
+    pub fn type_of(&self, id: Id) -> Option<Id> {
+        self.reference(id, DW_AT_type)
+    }
+
+    pub fn unqualified(&self, ty: Id) -> Option<Id> {
+        let qualifiers = [
+            DW_TAG_typedef,
+            DW_TAG_const_type,
+            DW_TAG_volatile_type,
+            DW_TAG_restrict_type,
+            DW_TAG_atomic_type,
+        ];
+        let mut chain = std::iter::successors(Some(ty), |&ty| self.type_of(ty)).take(MAX_CHAIN);
+        chain.find(|&ty| !qualifiers.contains(&self[ty].tag))
+    }
+
+    pub fn shape(&self, ty: Id) -> Option<Shape> {
+        let id = self.unqualified(ty)?;
+        let bytes = self.number(id, DW_AT_byte_size);
+        let encoding = |id| self.number(id, DW_AT_encoding).map(|encoding| DwAte(encoding as u8));
+        let is_signed = |encoding| matches!(encoding, Some(DW_ATE_signed | DW_ATE_signed_char));
+        Some(match self[id].tag {
+            DW_TAG_base_type => match encoding(id) {
+                Some(DW_ATE_boolean) => Shape::Bool,
+                Some(DW_ATE_float) => Shape::Float { bytes: bytes? },
+                encoding => Shape::Integer { bytes: bytes?, signed: is_signed(encoding) },
+            },
+            DW_TAG_enumeration_type => {
+                let underlying = self.type_of(id).and_then(|ty| self.unqualified(ty));
+                Shape::Integer { bytes: bytes?, signed: is_signed(underlying.and_then(encoding)) }
+            }
+            tag @ (DW_TAG_pointer_type | DW_TAG_reference_type | DW_TAG_rvalue_reference_type) => {
+                let is_reference = tag != DW_TAG_pointer_type;
+                Shape::Pointer { target: self.type_of(id), pointee: self.pointee(id), is_reference }
+            }
+            DW_TAG_array_type => {
+                let count = |&range: &Id| {
+                    let last = self.number(range, DW_AT_upper_bound);
+                    self.number(range, DW_AT_count).or(last.map(|last| last.wrapping_add(1))).unwrap_or(0)
+                };
+                let counts = self[id].children.iter().map(count).collect();
+                let is_vector = self[id].get(DW_AT_GNU_vector).is_some();
+                Shape::Array { element: self.type_of(id)?, counts, is_vector }
+            }
+            DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type => {
+                Shape::Record { id, bytes: bytes? }
+            }
+            _ => return None,
+        })
+    }
+
+    /// Clang 22 renumbered the address classes: 1 was private and became generic.
+    fn pointee(&self, pointer: Id) -> Pointee {
+        let version = || {
+            let producer = self.text(self.units[self[pointer].unit].root, DW_AT_producer)?;
+            producer.split_once("clang version ")?.1.split('.').next()?.parse::<u32>().ok()
+        };
+        match self.number(pointer, DW_AT_address_class) {
+            Some(1) if version() < Some(22) => Pointee::Private,
+            Some(5) => Pointee::Private,
+            Some(2 | 3) => Pointee::Lds,
+            _ => Pointee::Generic,
+        }
+    }
+
+    pub fn bytes(&self, mut ty: Id) -> Option<u64> {
+        let mut elements = 1u64;
+        for _ in 0..MAX_CHAIN {
+            let each = match self.shape(ty)? {
+                Shape::Integer { bytes, .. } | Shape::Float { bytes } | Shape::Record { bytes, .. } => bytes,
+                Shape::Bool => 1,
+                Shape::Pointer { pointee, .. } => pointee.bytes(),
+                Shape::Array { element, counts, is_vector } => {
+                    // A vector of three takes the room of four.
+                    let padded = |count: u64| count + u64::from(is_vector && count == 3);
+                    elements = counts.into_iter().map(padded).try_fold(elements, u64::checked_mul)?;
+                    ty = element;
+                    continue;
+                }
+            };
+            return elements.checked_mul(each);
+        }
+        None
+    }
+
+    /// A member of a record, of its bases or of its unnamed members: its offset and type. Not a bit-field.
+    pub fn member(&self, record: Id, name: &str) -> Option<(u64, Id)> {
+        let mut records = vec![(0u64, record)];
+        for _ in 0..MAX_CHAIN {
+            let (base, record) = records.pop()?;
+            for &child in &self[record].children {
+                let Some((offset, ty)) =
+                    self.number(child, DW_AT_data_member_location).zip(self.type_of(child))
+                else {
+                    continue;
+                };
+                match self.name(child) {
+                    Some(own) if own == name && self[child].get(DW_AT_bit_size).is_none() => {
+                        return Some((base.wrapping_add(offset), ty));
+                    }
+                    Some(_) => {}
+                    None => {
+                        records.extend(self.unqualified(ty).map(|inner| (base.wrapping_add(offset), inner)))
+                    }
+                }
+            }
+        }
+        None
+    }
+}
+
+impl Pointee {
+    /// The size of a pointer.
+    pub fn bytes(self) -> u64 {
+        if self == Self::Generic { 8 } else { 4 }
+    }
+}

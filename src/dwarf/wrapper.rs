@@ -1,0 +1,58 @@
+//! Makes one function again of an OpenCL kernel that clang 21 and later split in two.
+//!
+//! The kernel's body becomes `__clang_ocl_kern_imp_NAME`, and the kernel a wrapper that calls or inlines it. Left
+//! like that, `break NAME` would stop twice and `next` would step over the whole body.
+
+use gimli::constants::*;
+
+use super::elf::Image;
+use super::tree::{Id, Tree, Value};
+use crate::unwind::Program;
+
+const BODY_PREFIX: &str = "__clang_ocl_kern_imp_";
+
+impl Tree {
+    pub fn merge_kernel_wrappers(&mut self, program: &Program, image: &mut Image) {
+        let functions: Vec<_> = self
+            .ids()
+            .filter(|&id| self[id].tag == DW_TAG_subprogram && !self[id].ranges.is_empty())
+            .collect();
+        for &wrapper in &functions {
+            let entry = self[wrapper].ranges[0].start;
+            let Some(kernel) = program.object.kernel_at(entry) else { continue };
+            let body_name = format!("{BODY_PREFIX}{}", kernel.name);
+            let is_body = |id: &&Id| self.text(**id, DW_AT_linkage_name) == Some(&body_name);
+            if let Some(&inlined) = self[wrapper].children.iter().find(is_body) {
+                self.dissolve(inlined, wrapper);
+            } else if let Some(&body) = functions.iter().find(is_body) {
+                let start = self[body].ranges[0].start;
+                let mut callers = program.object.functions.iter().map(|function| function.range.start);
+                let has_other_callers = callers.any(|at| at != entry && program.callees(at).contains(&start));
+                let launcher = format!("{}.launch", kernel.name);
+                self[wrapper].set(DW_AT_name, Value::Text(launcher.as_str().into()));
+                self[body].remove(DW_AT_linkage_name);
+                image.rename(entry, launcher, false);
+                image.rename(start, kernel.name.clone(), has_other_callers);
+            }
+        }
+    }
+
+    /// Replaces the wrapper's variables with those of its inlined body.
+    fn dissolve(&mut self, inlined: Id, wrapper: Id) {
+        let mut children = std::mem::take(&mut self[inlined].children);
+        // Variables that were optimized out, and those in LDS, are only in the abstract function.
+        let described: Vec<_> = children.iter().flat_map(|&child| self.origins(child).last()).collect();
+        let origin = self.origins(inlined).last().unwrap_or(inlined);
+        for variable in self[origin].children.clone() {
+            if self[variable].is_variable() && !described.contains(&variable) {
+                let attributes = vec![(DW_AT_abstract_origin, Value::Reference(variable))];
+                children.push(self.add(Some(wrapper), self[variable].tag, attributes));
+            }
+        }
+        children.sort_by_key(|&child| (!self[child].is_variable(), self.origins(child).last()));
+        for &child in &children {
+            self[child].parent = Some(wrapper);
+        }
+        self[wrapper].children = children;
+    }
+}
