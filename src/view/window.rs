@@ -5,11 +5,9 @@
 
 use crate::dwarf::Pointee;
 use crate::dwarf::carrier::{FRAME_BYTES, RECORD_BYTES};
-use crate::model::{Address, Focus, Space, WaveId};
+use crate::model::{Address, Focus, PRIVATE_APERTURE, SHARED_APERTURE, Space, WaveId};
 use crate::unwind::MAX_DEPTH;
 
-const SHARED_APERTURE: u64 = 1 << 48;
-const PRIVATE_APERTURE: u64 = 2 << 48;
 /// The top hex digit. Slots take 8 to b.
 const LDS: u64 = 4;
 const PRIVATE: u64 = 5;
