@@ -6,15 +6,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::model::{Error, Region, RegionKind, Result};
+use crate::model::{Error, Region, RegionKind, Result, printable};
 
 pub const PAGE: usize = 4096;
-/// Where flat addresses reach LDS and scratch, as KFD places them. Each aperture is 4 GiB.
-pub const SHARED_BASE: u64 = 1 << 48;
-pub const PRIVATE_BASE: u64 = 2 << 48;
-pub const MAX_MAPPING: u64 = STRIDE / 2;
 
 const STRIDE: u64 = 1 << 36;
+const MAX_MAPPING: u64 = STRIDE / 2;
 /// Keeps the mappings away from small integers that are used as pointers.
 const FIRST: u64 = 0x1000_0000_0000;
 const MAX_MAPPINGS: usize = 1024;
@@ -65,6 +62,14 @@ impl Memory {
         Ok(start)
     }
 
+    /// Maps bytes that waves cannot write.
+    pub fn map_constant(&mut self, name: &str, kind: RegionKind, bytes: &[u8]) -> Result<u64> {
+        let start = self.map(name, kind, bytes.len() as u64)?;
+        self.write(start, bytes);
+        self.protect(start, 0..0);
+        Ok(start)
+    }
+
     /// Lets waves write only the pages that hold these offsets of the mapping at `start`.
     pub fn protect(&mut self, start: u64, writable: Range<u64>) {
         let page = PAGE as u64;
@@ -81,6 +86,17 @@ impl Memory {
     /// The region that holds `address`, or the one within 16 GiB that it has strayed from.
     pub fn nearest(&self, address: u64) -> Option<&Region> {
         Some(&self.mappings.get(split(address.wrapping_add(STRIDE / 4)).0)?.region)
+    }
+
+    /// An address, and where it lies from the nearest region.
+    pub fn describe(&self, address: u64) -> String {
+        let Some(Region { name, range, .. }) = self.nearest(address) else { return format!("{address:#x}") };
+        let (name, size) = (printable(name), range.end - range.start);
+        if address < range.start {
+            format!("{address:#x}, {} bytes before {name}, which has {size} bytes", range.start - address)
+        } else {
+            format!("{address:#x}, byte {} of {name}, which has {size} bytes", address - range.start)
+        }
     }
 
     /// Whether a wave may access all these bytes.
@@ -171,14 +187,6 @@ impl Mapping {
 /// `ours`, unless it is the very allocation that `theirs` is.
 pub fn unshared<'a, T>(ours: Option<&'a Rc<T>>, theirs: Option<&Rc<T>>) -> Option<&'a Rc<T>> {
     ours.filter(|ours| theirs.is_none_or(|theirs| !Rc::ptr_eq(ours, theirs)))
-}
-
-/// Where a byte of a lane's scratch is in GPUVM: the lanes' dwords are interleaved from the wave's base.
-#[inline]
-pub fn scratch_address(wave_base: u64, lanes: usize, lane: usize, offset: u64) -> u64 {
-    wave_base
-        .wrapping_add((offset & !3).wrapping_mul(lanes as u64))
-        .wrapping_add(lane as u64 * 4 + offset % 4)
 }
 
 #[cold]
