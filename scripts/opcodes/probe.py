@@ -27,6 +27,7 @@ MODIFIERS = """neg abs sext format idxen offen offset offset0 offset1 gds dmask 
     th scope lds r128 a16 tfe lwe da d16 high bitop3 op_sel op_sel_hi index_key neg_lo neg_hi cbsz abid blgp neg_matrix
     byte_sel src_byte_sel clamp omod wait_exp wait_vdst wait_va_vdst wait_vm_vsrc done compr vm
     row_en""".split()
+FIRST_MODIFIERS = {"buffer_store_lds": ["offset", "lds"], "v_interp_p.*_f16_f32": ["clamp"]}
 # The table says `cache` for whichever of these a family has.
 CACHE = {"glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope"}
 # How a modifier shows in the text, where that is not its name.
@@ -102,7 +103,7 @@ class Opcode:
     def __init__(self, form: Format, number: int, word: int, extensions: list[Format]) -> None:
         self.form, self.number, self.word, self.extensions = form, number, word, extensions
         self.texts: dict[Code, str] = {}
-        # Only WMMA's operands change their width with the wave's size.
+        # Only matrices change their width with the wave's size.
         self.wave64: Opcode | None = None
 
     def changed(self, name: str, value: int) -> Code:
@@ -157,8 +158,8 @@ class Opcode:
 
     def modifiers(self, text: str) -> Iterator[str]:
         mnemonic = split(text)[0]
-        # buffer_store_lds_dword has `lds` built in, before the cache policy.
-        for name in self.present(["offset", "lds", *MODIFIERS] if "store_lds" in mnemonic else MODIFIERS):
+        first = next((names for prefix, names in FIRST_MODIFIERS.items() if re.match(prefix, mnemonic)), [])
+        for name in self.present(first + MODIFIERS):
             texts = [text, *map(self.text, self.modifier_probes(name))]
             sign = SIGNS.get(name, rf" {name}\b")
             # v_cvt_sr picks a byte of its destination, and v_cvt_f32 one of its source.
@@ -240,7 +241,7 @@ class Opcode:
             if role == "src":
                 role, sources = f"src{sources}", sources + 1
             source = "" if role == name else f"={name}"
-            narrower = f"/{wave64[position][1]}" if position in wave64 else ""
+            narrower = f"/{wave64[position][1]}" if wave64.get(position, (name, dwords))[1] != dwords else ""
             specs.append(f"{role}{source}:{operand_type(mnemonic, role, dwords)}{narrower}")
         return specs + hidden_operands(mnemonic, specs)
 
@@ -297,11 +298,11 @@ def rows_of(family: str) -> list[Row]:
     texts = disassemble(family, (code for opcode in opcodes for code in opcode.probes()))
     for opcode in opcodes:
         opcode.texts = texts
-    wmma = [opcode for opcode in opcodes if "wmma" in texts[opcode.word, opcode.form.dwords]]
+    matrices = [opcode for opcode in opcodes if re.search("wmma|_load_tr_", texts[opcode.word, opcode.form.dwords])]
     texts = disassemble(
-        family, (code for opcode in wmma for code in opcode.probes()), "-mattr=+wavefrontsize64"
+        family, (code for opcode in matrices for code in opcode.probes()), "-mattr=+wavefrontsize64"
     )
-    for opcode in wmma:
+    for opcode in matrices:
         opcode.wave64 = Opcode(opcode.form, opcode.number, opcode.word, [])
         opcode.wave64.texts = texts
     return [opcode.row() for opcode in opcodes]

@@ -109,6 +109,7 @@ impl Inst {
         // These share their bits with others, depending on the opcode.
         let present = match field {
             Field::Sd => self.opcode.encoding == Encoding::Vopc,
+            Field::Clamp => !self.has(Field::Sd),
             Field::Omod if self.extension_has(field) => self.opcode.encoding != Encoding::Vopc,
             Field::Omod | Field::Lds | Field::Tfe | Field::Gds | Field::D16 | Field::Blgp => {
                 signature.takes(field)

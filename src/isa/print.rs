@@ -77,7 +77,10 @@ impl Inst {
 
     fn modified_text(&self, operand: &Operand) -> String {
         let signature = self.opcode.signature;
-        let mut text = operand.to_string();
+        // LLVM takes the halves of these two formats for 32-bit values.
+        let whole =
+            operand.ty == Type::F16 && matches!(self.opcode.encoding, Encoding::Sop1 | Encoding::Sopc);
+        let mut text = Operand { ty: if whole { Type::B32 } else { operand.ty }, ..*operand }.to_string();
         if matches!(operand.place, Place::Vgpr(_)) && !signature.takes(Field::OpSel) {
             text += if operand.high {
                 ".h"

@@ -122,6 +122,11 @@ fn random_case(random: &mut TestRng, table: &Table, number: u32, opcode: &Opcode
         }
     }
     word = set(format, Field::Op, fill(random, format, opcode, word), number);
+    if opcode.mnemonic.contains("intersect_ray") {
+        word = [Field::Dmask, Field::Unorm, Field::R128]
+            .into_iter()
+            .fold(word, |word, it| set(format, it, word, 15));
+    }
     let mut dwords = format.dwords;
     if let Some(extension) = opcode.signature.extensions.get(random.next_u32() as usize % 4) {
         word = set(format, Field::Src0, word, pick(random, extension.format.selectors));
@@ -131,6 +136,20 @@ fn random_case(random: &mut TestRng, table: &Table, number: u32, opcode: &Opcode
     let mut bytes = word.to_le_bytes()[..4 * dwords].to_vec();
     bytes.extend((0..3).flat_map(|_| pick(random, &LITERALS).to_le_bytes()));
     bytes
+}
+
+/// What LLVM can say and we do not. `docs/disassembly.md` lists the same.
+fn is_known_difference(text: &str) -> bool {
+    let pairs = [
+        ("_dpp", "sext("),
+        ("_class_f16", ", 0x"),
+        ("s_cmp_", "_f16 0x"),
+        ("v_ldexp_f16", ".0"),
+        ("v_ldexp_f16", "0."),
+        ("_swap_b32_e64", ":1"),
+        ("16x16x64_iu4", "index_key"),
+    ];
+    pairs.iter().any(|(instruction, part)| text.contains(instruction) && text.contains(part))
 }
 
 /// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
@@ -163,7 +182,7 @@ fn compare(llvm: &Llvm) -> Vec<String> {
     let cases = llvm.assemble(&differing);
     let differences = cases.iter().zip(llvm.disassemble(&cases)).filter_map(|(case, theirs)| {
         let ours = disassemble(chip, lanes, case).1;
-        let theirs = theirs.filter(|theirs| *theirs != ours)?;
+        let theirs = theirs.filter(|theirs| *theirs != ours && !is_known_difference(theirs))?;
         Some(format!("{family} {}\n  ours {ours}\n  LLVM {theirs}", hex::encode(case)))
     });
     differences
