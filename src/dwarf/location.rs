@@ -103,7 +103,7 @@ pub fn extend(value: u64, bytes: u64, signed: bool) -> u64 {
 
 /// One of the compiler's location expressions.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Parsed {
+pub enum Parsed {
     Global(u64),
     /// The compiler says no more than that: the address that it gives is always 0.
     Lds,
@@ -113,7 +113,7 @@ pub(super) enum Parsed {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Term {
+pub enum Term {
     Source(Source),
     /// `DW_OP_bregx`, which LLVM writes both for a value in the register and for memory that it points to.
     Based(Register, i64),

@@ -2,6 +2,7 @@
 //!
 //! A code object's DWARF is read into a `tree`, its variables are given `Place`s that a stock debugger can
 //! reach through three carrier registers, and it is written out again with unwind rules of our own.
+#![allow(non_upper_case_globals, reason = "patterns name DWARF's constants as the standard spells them")]
 
 pub mod carrier;
 mod elf;
@@ -12,6 +13,7 @@ mod lines;
 mod listing;
 mod location;
 mod read;
+mod scope;
 mod translate;
 mod tree;
 mod types;
@@ -20,8 +22,9 @@ mod wrapper;
 pub use elf::{Image, SymbolFile};
 pub use listing::Listing;
 pub use location::{Location, Place, Pointee, Source, Step, extend};
+pub use scope::Meaning;
 pub use translate::Translation;
-pub use tree::Id;
+pub use tree::{Id, Tree};
 pub use types::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -58,6 +58,10 @@ impl Translation {
         translation
     }
 
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
     pub fn slot(&self, function: u64, slot: usize) -> Option<&Location> {
         self.slots.get(&function)?.get(slot.checked_sub(1)?)
     }

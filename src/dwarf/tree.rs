@@ -16,7 +16,7 @@ pub struct Id(pub(super) usize);
 pub(super) const MAX_CHAIN: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(super) enum Value {
+pub enum Value {
     /// One that needs no translation: a number, a flag or a block.
     Plain(gimli::write::AttributeValue),
     Text(Rc<str>),
@@ -30,7 +30,7 @@ pub(super) enum Value {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub struct Entry {
     pub tag: DwTag,
     pub unit: usize,
     /// It comes earlier in the tree.
@@ -71,7 +71,7 @@ impl Value {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Row {
+pub struct Row {
     pub address: u64,
     pub file: usize,
     pub line: u32,
@@ -82,13 +82,13 @@ pub(super) struct Row {
 
 /// Rows by rising address, and the address where the last one ends.
 #[derive(Debug)]
-pub(super) struct Sequence {
+pub struct Sequence {
     pub rows: Vec<Row>,
     pub end: u64,
 }
 
 #[derive(Debug)]
-pub(super) struct File {
+pub struct File {
     pub directory: Rc<str>,
     pub name: Rc<str>,
     /// Its contents, if the compiler embedded them.
@@ -96,16 +96,16 @@ pub(super) struct File {
 }
 
 #[derive(Debug)]
-pub(super) struct Unit {
+pub struct Unit {
     pub root: Id,
     pub files: Vec<File>,
     pub sequences: Vec<Sequence>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Tree {
+pub struct Tree {
     entries: Vec<Entry>,
-    pub units: Vec<Unit>,
+    pub(super) units: Vec<Unit>,
 }
 
 impl Tree {

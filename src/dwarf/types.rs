@@ -86,6 +86,10 @@ impl Tree {
         })
     }
 
+    pub fn is_reference(&self, ty: Id) -> bool {
+        matches!(self.shape(ty), Some(Shape::Pointer { is_reference: true, .. }))
+    }
+
     /// Clang 22 renumbered the address classes: 1 was private and became generic.
     fn pointee(&self, pointer: Id) -> Pointee {
         let version = || {

@@ -1,5 +1,6 @@
 //! A wave as a debugger that knows no amdgcn sees it: symbol files, carrier registers and one flat memory.
 
+mod condition;
 mod files;
 mod slot;
 mod window;
@@ -7,6 +8,7 @@ mod window;
 use std::ops::Range;
 use std::path::Path;
 
+pub use condition::Condition;
 use files::Files;
 pub use files::Library;
 use slot::Scope;
