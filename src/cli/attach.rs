@@ -2,9 +2,35 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::live::{self, Host};
+use super::serve::{self, Source};
+use crate::backend::debugfs::{Debugfs, Stay};
+use crate::backend::kfd::Kfd;
+use crate::gpu::Inspect;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not written yet")
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    #[command(flatten)]
+    live: live::Args,
+    #[command(flatten)]
+    serve: serve::Args,
+    /// A ROCm program to launch, and its arguments
+    #[arg(last = true, group = "target", conflicts_with = "vmid")]
+    program: Vec<String>,
+}
+
+pub fn run(Args { live, serve, program }: Args) -> anyhow::Result<ExitCode> {
+    let stdio = !serve.stdio;
+    serve::serve(serve, Source::Live, || {
+        let host = Host::find(live.record.as_deref())?;
+        Ok(match (live.gpu, live.pid) {
+            (Some(number), _) => {
+                let card = host.card(number)?;
+                Box::new(Debugfs::attach(card, live.vmid, Stay::Long)?) as Box<dyn Inspect>
+            }
+            (_, Some(pid)) => Box::new(Kfd::attach(host.sys, pid)?),
+            _ => Box::new(Kfd::launch(host.sys, &program, stdio)?),
+        })
+    })
 }

@@ -1,10 +1,52 @@
 //! `wavestub capture`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not written yet")
+use super::live::{self, Host};
+use crate::backend::debugfs::{Debugfs, Stay};
+
+use crate::backend::kfd::Kfd;
+use crate::gpu::Inspect;
+use crate::model::Error;
+use crate::snapshot::{Capture, Destination};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    #[command(flatten)]
+    live: live::Args,
+    /// The snapshot to write; `wavestub triage` and `dump` read it
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // A signal must not end or suspend us while waves are halted. It arrives once they run again.
+    let signals = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGTSTP];
+    let before = SigSet::from_iter(signals).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let outcome = capture(args);
+    before.thread_set_mask()?;
+    outcome
+}
+
+fn capture(Args { live, output }: Args) -> anyhow::Result<ExitCode> {
+    let host = Host::find(live.record.as_deref())?;
+    let destination = Destination::new(&output)?;
+    let mut gpu: Box<dyn Inspect> = match (live.gpu, live.pid) {
+        (Some(number), _) => Box::new(Debugfs::attach(host.card(number)?, live.vmid, Stay::Brief)?),
+        (_, pid) => Box::new(Kfd::attach(host.sys, pid.expect("clap requires a target"))?),
+    };
+    if gpu.waves(1)?.is_empty() {
+        return Err(
+            Error::Refused("no wave is on the GPU; capture while the work runs or hangs".into()).into()
+        );
+    }
+    let capture = Capture::take(&mut *gpu)?;
+    let released = gpu.execute().map_or(Ok(()), |execute| execute.release());
+    eprintln!("{}: {}", output.display(), destination.write(capture)?);
+    released?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,10 +1,36 @@
 //! `wavestub doctor`.
 
+use std::io::Write;
 use std::process::ExitCode;
+
+use super::live::Host;
+use crate::backend::{debugfs, kfd};
+use crate::model::printable;
+use crate::sys::Check;
 
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not written yet")
+    let host = Host::find(None)?;
+    let out = &mut std::io::stdout().lock();
+    let mut any = print_route(out, "KFD (attach --pid, attach -- PROGRAM)", &kfd::doctor(&host.sys))?;
+    for card in &host.cards {
+        any |= print_route(out, &format!("debugfs (attach --gpu {})", card.number), &debugfs::doctor(card))?;
+        for hazard in card.hazards(None) {
+            writeln!(out, "  note  {}", printable(&hazard))?;
+        }
+    }
+    Ok(if any { ExitCode::SUCCESS } else { ExitCode::from(3) })
+}
+
+/// Returns whether the route is open.
+fn print_route(out: &mut impl Write, route: &str, checks: &[Check]) -> std::io::Result<bool> {
+    let ready = checks.iter().all(|check| check.outcome.is_ok());
+    writeln!(out, "{route}: {}", if ready { "ready" } else { "not ready" })?;
+    for Check { what, outcome } in checks {
+        let (Ok(text) | Err(text)) = outcome;
+        writeln!(out, "  {}  {what}: {}", if outcome.is_ok() { "ok  " } else { "FAIL" }, printable(text))?;
+    }
+    Ok(ready)
 }

@@ -7,11 +7,14 @@ mod demo;
 mod disasm;
 mod doctor;
 mod dump;
+mod live;
 mod regs;
 mod run;
 mod serve;
 mod trace;
 mod triage;
+#[cfg(feature = "fake-driver")]
+mod via;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};

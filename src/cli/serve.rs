@@ -29,7 +29,7 @@ pub struct Args {
     allow_remote: bool,
     /// Speak on standard input and output, for `target remote | wavestub …`
     #[arg(long, conflicts_with_all = ["listen", "gdb", "lldb"])]
-    stdio: bool,
+    pub stdio: bool,
     /// Start gdb, connected and with our script loaded, and end with it
     #[arg(long, conflicts_with = "lldb")]
     gdb: bool,

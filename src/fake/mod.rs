@@ -2,13 +2,72 @@
 //!
 //! It shares no layout constants with them: each side is written from the kernel's sources by itself.
 
+mod debugfs;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::sys::{Call, Errno, Fd, Kernel, Pointee, ProcessCall, Reply, SysResult};
+use nix::sys::signal::{Signal, raise};
+use serde::Deserialize;
+
+use crate::backend::sim::Machine;
+use crate::model::Result;
+use crate::sys::{Call, Errno, Fd, Kernel, Pointee, ProcessCall, Reply, Sys, SysResult};
+
+/// The simulated GPU is the second card: the first is of another make.
+pub const CARD: u32 = 1;
 
 /// How long a system call takes, while the GPU runs on.
 const CALL_TIME: Duration = Duration::from_micros(2);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Route {
+    Kfd,
+    Debugfs,
+}
+
+/// What goes wrong during a run. Calls are counted from 0.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    pub fail_at: Option<u64>,
+    pub panic_at: Option<u64>,
+    pub sigterm_at: Option<u64>,
+    pub debugfs: debugfs::Setup,
+}
+
+/// A kernel with one route to `machine`. When its last user has gone, `report` hears what was left behind.
+pub fn kernel(
+    route: Route,
+    machine: Machine,
+    scenario: Scenario,
+    report: impl FnMut(Vec<String>) + 'static,
+) -> Result<Sys> {
+    let driver: Box<dyn Driver> = match route {
+        Route::Kfd => return Err(crate::model::Error::Input("the KFD driver is not written yet".into())),
+        Route::Debugfs => Box::new(debugfs::Amdgpu::new(machine, scenario.debugfs)?),
+    };
+    let mut files = driver.files();
+    for (card, vendor) in [(0, "0x8086\n"), (CARD, "0x1002\n")] {
+        files.insert(format!("/sys/class/drm/card{card}/device/vendor"), vendor.into());
+    }
+    let kernel =
+        FakeKernel { driver, files, open: BTreeMap::new(), now: Duration::ZERO, report: Box::new(report) };
+    let mut calls = 0..;
+    Ok(Sys::new(kernel).wrap(move |below, call| {
+        let number = calls.next();
+        assert!(number != scenario.panic_at, "the scenario panics at {call:?}");
+        if number == scenario.sigterm_at {
+            raise(Signal::SIGTERM)?;
+        }
+        // Linux frees a descriptor even if `close` fails.
+        if number == scenario.fail_at && !matches!(call, Call::Close(_)) {
+            Err(Errno::ENOMEM)
+        } else {
+            below.call(call)
+        }
+    }))
+}
 
 /// One route's device nodes. A descriptor that reaches it is open, and open for writing if it is written.
 pub trait Driver {
@@ -47,26 +106,29 @@ pub trait Driver {
 }
 
 /// Descriptors, plain files and the clock, in front of a driver.
-struct FakeKernel<D> {
-    driver: D,
+struct FakeKernel {
+    driver: Box<dyn Driver>,
     files: BTreeMap<String, Vec<u8>>,
     /// Whether each open descriptor may be written.
     open: BTreeMap<Fd, bool>,
     now: Duration,
+    report: Box<dyn FnMut(Vec<String>)>,
 }
 
-impl<D: Driver> FakeKernel<D> {
-    fn new(driver: D) -> Self {
-        Self { files: driver.files(), driver, open: BTreeMap::new(), now: Duration::ZERO }
+impl Drop for FakeKernel {
+    fn drop(&mut self) {
+        (self.report)(self.driver.left_behind());
     }
+}
 
+impl FakeKernel {
     fn free_descriptors(&self) -> [Fd; 2] {
         let mut free = (3..).map(Fd).filter(|fd| !self.open.contains_key(fd));
         [(); 2].map(|()| free.next().expect("descriptors are endless"))
     }
 }
 
-impl<D: Driver> Kernel for FakeKernel<D> {
+impl Kernel for FakeKernel {
     fn call(&mut self, call: &Call) -> SysResult<Reply> {
         let time = if let Call::Sleep(time) = call { *time } else { CALL_TIME };
         self.now += time;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::nodes::failed;
 use super::tables::{self, Layout};
 use crate::chip::Chip;
 use crate::model::{Error, Result, parse_number};
-use crate::sys::{Errno, File, Sys};
+use crate::sys::{Errno, File, Sys, SysResult};
 
 const DRM: &str = "/sys/class/drm";
 const DEBUGFS: &str = "/sys/kernel/debug";
@@ -42,14 +43,21 @@ impl Identity {
 
 impl Card {
     /// The AMD GPUs of this machine.
-    pub fn all(sys: &Sys) -> Vec<Self> {
-        let names = sys.read_dir(DRM).unwrap_or_default();
-        let mut cards: Vec<Self> = (names.iter().filter_map(|name| name.strip_prefix("card")?.parse().ok()))
-            .map(|number| Self { sys: sys.clone(), number })
-            .filter(|card| sys.read_text(&card.device("vendor")).is_ok_and(|vendor| vendor == AMD))
-            .collect();
+    pub fn all(sys: &Sys) -> Result<Vec<Self>> {
+        let names = optional(sys.read_dir(DRM))?.unwrap_or_default();
+        let mut cards = Vec::new();
+        for number in names.iter().filter_map(|name| name.strip_prefix("card")?.parse().ok()) {
+            let card = Self { sys: sys.clone(), number };
+            if optional(sys.read_text(&card.device("vendor")))?.is_some_and(|vendor| vendor == AMD) {
+                cards.push(card);
+            }
+        }
         cards.sort_by_key(|card| card.number);
-        cards
+        Ok(cards)
+    }
+
+    pub fn now(&self) -> Result<Duration> {
+        self.sys.clock().map_err(failed("read the clock"))
     }
 
     fn device(&self, path: &str) -> String {
@@ -149,10 +157,7 @@ impl Card {
 
     /// Whether XGMI joins it to other GPUs.
     pub fn is_in_hive(&self) -> Result<bool> {
-        match self.sys.read_file(&self.device("xgmi_device_id")) {
-            Err(Errno::ENOENT) => Ok(false),
-            read => read.map(|_| true).map_err(super::failed("read sysfs")),
-        }
+        Ok(optional(self.sys.read_file(&self.device("xgmi_device_id")))?.is_some())
     }
 
     /// How long the driver lets a graphics job stall before it resets the GPU. `None` if for ever.
@@ -209,5 +214,13 @@ pub fn lockdown(sys: &Sys) -> Result<String, String> {
         Some(mode) => Err(format!(
             "the kernel is locked down ({mode}); turn Secure Boot off, or boot without lockdown="
         )),
+    }
+}
+
+/// For what sysfs has only on some machines.
+fn optional<T>(read: SysResult<T>) -> Result<Option<T>> {
+    match read {
+        Err(Errno::ENOENT) => Ok(None),
+        read => read.map(Some).map_err(failed("read sysfs")),
     }
 }

@@ -232,7 +232,7 @@ impl Debugfs {
             self.watchers.idle_since = None;
             return self.sleep(POLL_TIME);
         }
-        let now = self.now()?;
+        let now = self.nodes.card.now()?;
         if now.saturating_sub(*self.watchers.idle_since.get_or_insert(now)) >= IDLE_LIMIT {
             log::warn!("no wave has run for {IDLE_LIMIT:?}, which counts as the end of the program");
             self.watchers.events.push(Event::Exited(0));

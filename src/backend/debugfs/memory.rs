@@ -46,7 +46,7 @@ impl Nodes {
     /// As `vram_base_offset` in `gmc_v9_0_vram_gtt_location`: the GPUs of an XGMI hive share one range.
     fn vram_base(&mut self, xcc: u8) -> Result<u64> {
         let [mut base] = self.fields(xcc, "MC_VM_FB_OFFSET", ["FB_OFFSET"])?;
-        if self.register("MC_VM_XGMI_LFB_CNTL").is_ok() && self.card.is_in_hive()? {
+        if self.card.is_in_hive()? {
             let [node] = self.fields(xcc, "MC_VM_XGMI_LFB_CNTL", ["PF_LFB_REGION"])?;
             let [size] = self.fields(xcc, "MC_VM_XGMI_LFB_SIZE", ["PF_LFB_SIZE"])?;
             base += node * size;

@@ -10,6 +10,8 @@ mod memory;
 mod nodes;
 mod sq;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod wave;
 
 use std::collections::BTreeMap;
@@ -20,7 +22,7 @@ pub use doctor::doctor;
 use execute::{Planted, Step};
 use halt::Watchers;
 use memory::{Memory, Vm};
-use nodes::{Nodes, Place, failed};
+use nodes::{Nodes, Place};
 use wave::Wave;
 
 use crate::chip::Chip;
@@ -34,6 +36,15 @@ use crate::regdb::Register;
 
 /// `regions` has this much code on either side of each PC, where it is mapped.
 const CODE_PAGE: u64 = 4096;
+
+/// How long the waves will be halted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stay {
+    /// For as long as a person likes, who is warned of what that can do.
+    Long,
+    /// For half of the job timeout at most: reading every VGPR of a full GPU could outlast it.
+    Brief,
+}
 
 pub struct Debugfs {
     nodes: Nodes,
@@ -50,7 +61,7 @@ pub struct Debugfs {
     contexts: BTreeMap<Vm, Context>,
     /// The VGPRs of the wave that was last asked for.
     vectors: Option<(WaveId, Vec<Lanes>)>,
-    /// VGPRs are unavailable after this time.
+    /// After this time, only scalar state and the code around each PC can be read.
     deadline: Option<Duration>,
     warned_of_loads: bool,
     planted: BTreeMap<u64, Planted>,
@@ -62,9 +73,17 @@ pub struct Debugfs {
 
 impl Debugfs {
     /// Halts the waves of `vmid`, or all.
-    pub fn attach(card: Card, vmid: Option<u8>) -> Result<Self> {
+    pub fn attach(card: Card, vmid: Option<u8>, stay: Stay) -> Result<Self> {
         let identity = card.identify()?;
         let (abi, memory) = (Abi::new(identity.chip)?, Memory::open(&card)?);
+        let mut deadline = None;
+        match stay {
+            Stay::Long => card.hazards(vmid).iter().for_each(|hazard| log::warn!("{hazard}")),
+            Stay::Brief => {
+                let now = card.now()?;
+                deadline = card.job_timeout().map(|timeout| now + timeout / 2);
+            }
+        }
         let mut gpu = Self {
             nodes: Nodes::open(card, identity)?,
             memory,
@@ -76,7 +95,7 @@ impl Debugfs {
             selected: None,
             contexts: BTreeMap::new(),
             vectors: None,
-            deadline: None,
+            deadline,
             warned_of_loads: false,
             planted: BTreeMap::new(),
             step: None,
@@ -91,17 +110,6 @@ impl Debugfs {
             log::warn!("{others} of the waves were halted already, and stay halted when the rest go on");
         }
         Ok(gpu)
-    }
-
-    /// Reading every VGPR of a full GPU can outlast the job timeout. This gives that half of it.
-    pub fn hurry(&mut self) -> Result<()> {
-        let now = self.now()?;
-        self.deadline = self.nodes.card.job_timeout().map(|timeout| now + timeout / 2);
-        Ok(())
-    }
-
-    fn now(&self) -> Result<Duration> {
-        self.nodes.card.sys.clock().map_err(failed("read the clock"))
     }
 
     /// A wave, and what is needed to read it.
@@ -121,15 +129,19 @@ impl Debugfs {
         Ok(self.contexts[&vm])
     }
 
+    fn is_late(&mut self) -> Result<bool> {
+        let Some(deadline) = self.deadline else { return Ok(false) };
+        let late = self.nodes.card.now()? > deadline;
+        if late && !deadline.is_zero() {
+            log::warn!("the job timeout is near, so the remaining VGPRs and data are left out");
+            self.deadline = Some(Duration::ZERO);
+        }
+        Ok(late)
+    }
+
     fn read_vectors(&mut self, id: WaveId) -> Result<Vec<Lanes>> {
         self.nodes.check_present()?;
-        if let Some(deadline) = self.deadline
-            && self.now()? > deadline
-        {
-            if !deadline.is_zero() {
-                log::warn!("the job timeout is near, so the waves from {} on are saved without VGPRs", id.0);
-            }
-            self.deadline = Some(Duration::ZERO);
+        if self.is_late()? {
             return Ok(Vec::new());
         }
         let (wave, nodes, _) = self.find(id)?;
@@ -188,6 +200,10 @@ impl Inspect for Debugfs {
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
         let (Space::Global, Some(vm)) = (address.space, self.selected) else { return Ok(0) };
         self.nodes.check_present()?;
+        let is_code = |wave: &Wave| wave.record.pc().abs_diff(address.offset) <= 2 * CODE_PAGE;
+        if self.is_late()? && !self.waves.values().any(is_code) {
+            return Ok(0);
+        }
         let context = self.context(vm)?;
         self.memory.read(&context, address.offset, buffer)
     }

@@ -8,41 +8,41 @@ use crate::model::{Error, Result};
 use crate::regdb::{Location, Register};
 use crate::sys::{Errno, File, SysResult};
 
-const REGS2_SET_STATE_V2: u32 = 0xC02C_2001;
-const GPRWAVE_SET_STATE: u32 = 0xC024_2000;
-const DRM_IOCTL_AMDGPU_CTX: u32 = 0xC010_6442;
-const CTX_OP_ALLOC_CTX: u32 = 1;
-const CTX_OP_QUERY_STATE2: u32 = 4;
+pub const REGS2_SET_STATE_V2: u32 = 0xC02C_2001;
+pub const GPRWAVE_SET_STATE: u32 = 0xC024_2000;
+pub const DRM_IOCTL_AMDGPU_CTX: u32 = 0xC010_6442;
+pub const CTX_OP_ALLOC_CTX: u32 = 1;
+pub const CTX_OP_QUERY_STATE2: u32 = 4;
 /// AMDGPU_CTX_QUERY2_FLAGS_RESET and RESET_IN_PROGRESS.
-const CTX_RESET_FLAGS: u32 = 1 | 1 << 5;
+pub const CTX_RESET_FLAGS: u32 = 1 | 1 << 5;
 
 /// `amdgpu_debugfs_regs2_iocdata_v2`.
 #[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-struct Regs2State {
-    use_srbm: u32,
-    use_grbm: u32,
-    pg_lock: u32,
-    se: u32,
-    sh: u32,
-    instance: u32,
+pub struct Regs2State {
+    pub use_srbm: u32,
+    pub use_grbm: u32,
+    pub pg_lock: u32,
+    pub se: u32,
+    pub sh: u32,
+    pub instance: u32,
     srbm: [u32; 4],
-    xcc_id: u32,
+    pub xcc_id: u32,
 }
 
 /// `amdgpu_debugfs_gprwave_iocdata`.
 #[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-struct GprWaveState {
-    gpr_or_wave: u32,
-    se: u32,
-    sh: u32,
-    cu: u32,
-    wave: u32,
-    simd: u32,
-    xcc_id: u32,
-    thread: u32,
-    vgpr: u32,
+pub struct GprWaveState {
+    pub gpr_or_wave: u32,
+    pub se: u32,
+    pub sh: u32,
+    pub cu: u32,
+    pub wave: u32,
+    pub simd: u32,
+    pub xcc_id: u32,
+    pub thread: u32,
+    pub vgpr: u32,
 }
 
 /// What GRBM_GFX_INDEX selects in the SQ: a CU, or one SIMD of a WGP.
@@ -80,7 +80,7 @@ pub enum Part {
 /// A node that keeps a selection for the reads and writes that follow.
 struct Selecting<State> {
     file: File,
-    request: u32,
+    pub request: u32,
     state: Option<State>,
 }
 

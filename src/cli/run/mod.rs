@@ -30,6 +30,9 @@ pub struct Args {
     history: u64,
     #[command(flatten)]
     serve: serve::Args,
+    #[cfg(feature = "fake-driver")]
+    #[command(flatten)]
+    fake: super::via::Args,
 }
 
 #[derive(clap::Args)]
@@ -70,6 +73,12 @@ pub struct LaunchArgs {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.batch {
         return batch::run(args.launch.machine(|_| {})?);
+    }
+    #[cfg(feature = "fake-driver")]
+    if let Some(route) = args.fake.via {
+        return serve::serve(args.serve, Source::Live, || {
+            args.fake.open(route, args.launch.machine(|_| {})?)
+        });
     }
     serve::serve(args.serve, Source::Simulator, || {
         // Standard output may be the debugger's connection.
