@@ -63,9 +63,13 @@ impl CodeObject {
             .filter_map(|symbol| {
                 let name = symbol.name.strip_suffix(".kd")?.to_owned();
                 let address = symbol.range.start;
-                let bytes =
-                    (file.sections().filter(|section| section.kind() == SectionKind::ReadOnlyData))
-                        .find_map(|section| section.data_range(address, Descriptor::BYTES as u64).ok()?)?;
+                let bytes = (file.sections().filter(|section| {
+                    matches!(
+                        section.kind(),
+                        SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::Data
+                    )
+                }))
+                .find_map(|section| section.data_range(address, Descriptor::BYTES as u64).ok()?)?;
                 let descriptor = Descriptor::from_bytes(bytes.try_into().ok()?);
                 let entry = address.wrapping_add_signed(descriptor.kernel_code_entry_byte_offset);
                 let metadata = described.remove(&symbol.name);
