@@ -45,7 +45,9 @@ impl Files {
             Image { functions: functions.iter().map(|f| (symbol(f), false)).collect(), ..Image::default() };
         image.code.push(entry..functions[functions.len() - 1].1.end);
         let path = self.new_path("wavestub");
-        save(path, &image, &Translation::empty(self.client), Some(entry), 0)
+        // lldb forgets where the other files are loaded when it meets an executable among them.
+        let entry = (self.client == Client::Gdb).then_some(entry);
+        save(path, &image, &Translation::empty(self.client), entry, 0)
     }
 
     pub fn code_object(&mut self, name: &str, loaded: &Loaded) -> Result<(Library, Translation)> {
