@@ -1,5 +1,6 @@
 //! Monitor commands: a clap grammar over the debugger. Each returns text.
 
+mod condition;
 mod disasm;
 mod lanes;
 mod program;
@@ -47,6 +48,8 @@ enum Command {
     Dispatches,
     /// Save a snapshot, which `wavestub dump` reopens, as a new file in the --save-dir folder
     Save { name: String },
+    /// Give a breakpoint a condition that is tried on every active lane, in lldb
+    Condition(condition::Args),
     /// Make the next command that runs the waves run them backwards, in lldb
     Reverse,
 }
@@ -80,6 +83,7 @@ impl Monitor {
             Command::Lanes(args) => lanes::run(&args, debugger, wave?),
             Command::Values(args) => values::run(&args, debugger, wave.ok()),
             Command::Disasm(args) => disasm::run(&args, &mut *debugger.gpu, wave.ok()),
+            Command::Condition(args) => condition::run(&args, debugger),
             Command::Buffers => Ok(program::buffers(&mut *debugger.gpu)),
             Command::Dispatches => program::dispatches(&mut *debugger.gpu),
             Command::Save { name } => {

@@ -16,7 +16,7 @@ use crate::chip::Flag;
 use crate::control::Debugger;
 use crate::gpu::Inspect;
 use crate::model::{Error, Focus, Lanes, Result, Scalar, Vector};
-use crate::view::{Carrier, NO_WAVES as WAVE_ENDED, View};
+use crate::view::{Carrier, View, WAVE_ENDED};
 
 pub enum Amdgpu {}
 
@@ -215,7 +215,10 @@ impl SingleRegisterAccess<Tid> for Stub<'_> {
         register: Register,
         buffer: &mut [u8],
     ) -> TargetResult<usize, Self> {
-        let read = self.bytes_in(tid, register);
+        let read = match self.bytes_in(tid, register) {
+            Ok(None) if !self.dialect.knows_unavailable() => Err(Error::Refused("unavailable".into())),
+            read => read,
+        };
         let bytes = self.refuse(read)?.unwrap_or_default();
         buffer[..bytes.len()].copy_from_slice(&bytes);
         Ok(bytes.len())

@@ -142,7 +142,9 @@ impl<'a> Session<'a> {
         let refusal = self.stub.refusal.take();
         for reply in framing::bodies(&replies) {
             match (&refusal, text) {
-                (Some(error), _) => self.send(self.stub.dialect.error_reply(&self.talk, error).as_bytes()),
+                (Some(error), _) => {
+                    self.send(self.stub.dialect.error_reply(&self.talk, text, error).as_bytes())
+                }
                 _ if text.starts_with("qSupported") => {
                     self.send(&[reply, self.stub.dialect.features().as_bytes()].concat())
                 }

@@ -1,6 +1,8 @@
 //! Drives the built binary, the compiler and real debuggers. A missing tool fails the test.
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+pub mod remote;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
@@ -134,9 +136,12 @@ pub struct Stub {
 
 impl Stub {
     pub fn start(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        let mut args = args.into_iter();
+        let mut args: Vec<_> = args.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
+        if !args.contains(&"--listen".into()) {
+            args.insert(1, "--listen=127.0.0.1:0".into());
+        }
         let mut command = Command::new(WAVESTUB);
-        command.args(args.next()).args(["--listen", "127.0.0.1:0"]).args(args);
+        command.args(args);
         let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stderr = BufReader::new(child.stderr.take().unwrap());
         let mut log = String::new();

@@ -38,6 +38,10 @@ impl Dialect for Gdb {
         false
     }
 
+    fn knows_unavailable(&self) -> bool {
+        true
+    }
+
     fn answer(&self, stub: &mut Stub, talk: &mut Talk, packet: &str) -> Option<Vec<u8>> {
         if let Some(range) = packet.strip_prefix("qXfer:threads:read::") {
             let (offset, length) = range.split_once(',')?;
@@ -53,19 +57,23 @@ impl Dialect for Gdb {
         if let Some(arguments) = packet.strip_prefix("Z0,").or(packet.strip_prefix("Z1,")) {
             let inserted = stub.insert_conditional(arguments);
             return Some(
-                inserted.map_or_else(|error| self.error_reply(talk, &error), |()| "OK".into()).into(),
+                inserted.map_or_else(|error| self.error_reply(talk, packet, &error), |()| "OK".into()).into(),
             );
         }
         // While it connects, this is the one reply whose error text gdb shows without giving up.
         let lacks_xml = talk.offer.contains("qRelocInsn+") && !talk.offer.contains("xmlRegisters=");
         if packet.starts_with("qAttached") && lacks_xml {
             log::warn!("{NO_XML}");
-            return Some(self.error_reply(talk, &Error::Refused(NO_XML.into())).into());
+            return Some(self.error_reply(talk, packet, &Error::Refused(NO_XML.into())).into());
         }
         None
     }
 
-    fn error_reply(&self, _: &Talk, error: &Error) -> String {
+    /// gdb 13 takes text after `E` for data where it expects data.
+    fn error_reply(&self, _: &Talk, packet: &str, error: &Error) -> String {
+        if !["P", "Z", "qAttached"].iter().any(|kind| packet.starts_with(kind)) {
+            return "E01".into();
+        }
         format!("E.{}", error.to_string().replace(['#', '$', '*', '}'], " "))
     }
 

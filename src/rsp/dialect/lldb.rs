@@ -51,6 +51,11 @@ impl Dialect for Lldb {
         true
     }
 
+    /// It would show 0xcc for each byte.
+    fn knows_unavailable(&self) -> bool {
+        false
+    }
+
     fn answer(&self, stub: &mut Stub, talk: &mut Talk, packet: &str) -> Option<Vec<u8>> {
         let machine = || format!("triple:{};endian:little;ptrsize:8;", hex::encode(TRIPLE));
         let reply = match packet {
@@ -84,7 +89,7 @@ impl Dialect for Lldb {
         Some(reply.into())
     }
 
-    fn error_reply(&self, talk: &Talk, error: &Error) -> String {
+    fn error_reply(&self, talk: &Talk, _: &str, error: &Error) -> String {
         if talk.wants_error_text { format!("E01;{}", hex::encode(error.to_string())) } else { "E01".into() }
     }
 

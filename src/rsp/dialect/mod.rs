@@ -28,10 +28,13 @@ pub trait Dialect {
 
     fn names_every_thread(&self) -> bool;
 
+    /// Whether it takes `xx` to mean that a register is unavailable.
+    fn knows_unavailable(&self) -> bool;
+
     /// The reply to a packet that gdbstub does not know, or would answer in a way that this client cannot use.
     fn answer(&self, stub: &mut Stub, talk: &mut Talk, packet: &str) -> Option<Vec<u8>>;
 
-    fn error_reply(&self, talk: &Talk, error: &Error) -> String;
+    fn error_reply(&self, talk: &Talk, packet: &str, error: &Error) -> String;
 
     /// The stop reply for `talk.report`, which is not an exit. Sets `stub.selected` and `stub.ended`.
     fn stop_reply(&self, stub: &mut Stub, talk: &Talk) -> String;

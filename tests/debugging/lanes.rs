@@ -1,0 +1,156 @@
+//! Lane focus, conditions in the stub, and our client scripts.
+
+use crate::common::{assert_in_order, scripted_gdb, scripted_lldb, wavestub};
+use crate::launch::{Launch, Route};
+
+fn scale() -> Launch {
+    Launch::new(Route::SIMULATOR, "scale", "-O0")
+}
+
+#[test]
+fn a_condition_is_tried_on_every_lane() {
+    let launch = scale();
+    let stub = launch.serve();
+    let text = stub.gdb(&["break 8 if i == 69", "continue", "p $lane", "p product", "continue"]);
+    assert_in_order(&text, &["(0,0,0)/2\" hit Breakpoint 1", "$1 = 5", "$2 = -207", "exited normally"]);
+    launch.assert_right_output(stub);
+}
+
+#[test]
+fn lldb_gets_conditions_from_a_monitor_command() {
+    let launch = scale();
+    let stub = launch.serve();
+    let condition = "process plugin packet monitor condition i == 69";
+    let text = stub.lldb(&["b 8", condition, "continue", "v i product", "continue"]);
+    assert_in_order(&text, &["(0,0,0)/2", "i = 69", "product = -207", "exited with status = 0"]);
+    launch.assert_right_output(stub);
+}
+
+#[test]
+fn a_step_follows_the_focused_lane() {
+    let stub = scale().serve();
+    let walk = |lane| ["tbreak 6", "continue", lane, "next", "p $lane"];
+    let text = stub.gdb(&[walk("set $lane = 2"), walk("set $lane = 3")].concat());
+    assert_in_order(&text, &["\n8\t", "$1 = 2", "\n7\t", "$2 = 3"]);
+    assert_eq!(text.matches("\n7\t").count(), 1, "{text}");
+
+    let text = scale().serve().lldb(&[
+        "b 6",
+        "continue",
+        "breakpoint delete 1",
+        "register write lane 2",
+        "next",
+        "v i",
+    ]);
+    assert_in_order(&text, &["kernels.cl:8", "i = 2"]);
+    assert!(!text.contains("kernels.cl:7"), "{text}");
+}
+
+#[test]
+fn focus_moves_to_an_active_lane() {
+    let text = scale().serve().gdb(&["break 7", "continue", "p $lane", "p i", "set $lane = 32", "p $_lane"]);
+    assert_in_order(&text, &["$1 = 1", "$2 = 1", "lanes 0 to 31", "$3 = 1"]);
+}
+
+#[test]
+fn breakpoints_do_not_change_the_order_of_atomics() {
+    let launch = Launch::new(Route::SIMULATOR, "queue", "-O0");
+    wavestub([&launch.args()[..], &["--batch"]].concat()).success();
+    let undisturbed = launch.output();
+    let debugged = Launch::new(Route::SIMULATOR, "queue", "-O0");
+    let stub = debugged.serve();
+    let text = stub.gdb(&["break 35", "break 36 if i == 200", "ignore 1 99", "continue", "continue"]);
+    assert_eq!(stub.finish().0, 0, "{text}");
+    assert_eq!(debugged.output(), undisturbed);
+}
+
+#[test]
+fn compiled_traps_have_their_signals() {
+    let text = Launch::new(Route::SIMULATOR, "give_up", "-O2").serve().gdb(&[
+        "set scheduler-locking on",
+        "continue",
+        "continue",
+    ]);
+    assert_in_order(&text, &["debug trap", "SIGTRAP", "assert trap", "SIGABRT"]);
+}
+
+#[test]
+fn the_gdb_script() {
+    let text = scripted_gdb(
+        &scale().args(),
+        &[
+            "x/2i $pc",
+            "disassemble",
+            "break 7",
+            "continue",
+            "info lanes",
+            "lane 5",
+            "p $_lane",
+            "lane apply all -active p i",
+            "lane print i / 8",
+            "p i",
+            "info dispatches",
+            "set $v0.u[0] = 0xc0003c00",
+            "values f16 v0",
+            "values bf16 v0",
+            "p *(int *) $private((long) &i & 0xfffff)",
+            "info registers",
+        ],
+    );
+    assert_in_order(
+        &text,
+        &["=> 0x", "<scale>:\ts_", "Dump of assembler code for function scale", "s_endpgm"],
+    );
+    assert_in_order(
+        &text,
+        &["0     inactive  [0,0,0]", "*  1     active", "[Switching to lane 5]", "$1 = 5"],
+    );
+    assert_in_order(
+        &text,
+        &["Lane 1:\n$2 = 1\nLane 3:\n$3 = 3\n", "lanes 1,3,5,7: 0\nlanes 9,11,13,15: 1\n", "$18 = 5"],
+    );
+    assert_in_order(
+        &text,
+        &["2,1,1  128,1,1  8", "v0[0]: 1 -2\n", "v0[0]: 0.0078125 -2\n", "$19 = 5", "\nexec ", "\ns0 "],
+    );
+    assert!(!text.contains("rax"), "{text}");
+}
+
+#[test]
+fn the_lldb_script() {
+    let text = scripted_lldb(
+        &scale().args(),
+        &[
+            "di -c 2",
+            "b 7",
+            "continue",
+            "info lanes",
+            "lane 5",
+            "p $_lane",
+            "lane apply all -active v i",
+            "lane print i / 8",
+            "info dispatches",
+            "monitor buffers",
+            "values u32 v0",
+        ],
+    );
+    assert_in_order(&text, &["=> 0x", ": s_", "*  1     active", "[Switching to lane 5]", ") 5\n"]);
+    assert_in_order(
+        &text,
+        &[
+            "Lane 1:\n(int) i = 1\nLane 3:\n(int) i = 3\n",
+            "lanes 1,3,5,7: (int) 0\n",
+            "2,1,1  128,1,1  8",
+            "arg 0",
+            "v0[31]: ",
+        ],
+    );
+}
+
+#[test]
+fn a_code_object_is_not_for_the_debugger() {
+    let launch = scale();
+    let outcome = wavestub([&launch.args()[..], &["--gdb", "--client-arg", launch.code()]].concat());
+    assert_eq!(outcome.status, 2);
+    assert!(outcome.stderr.contains("do not pass"), "{}", outcome.stderr);
+}
