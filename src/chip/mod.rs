@@ -25,6 +25,8 @@ pub struct Chip {
     pub agprs: bool,
     /// A key of `Catalog::register_sets`.
     register_set: Option<String>,
+    #[serde(skip)]
+    flags: OnceLock<Flags>,
 }
 
 /// A one-bit field of a wave's state, whichever register a generation keeps it in.
@@ -51,6 +53,8 @@ pub enum Flag {
     XnackError,
     SaveCtx,
 }
+
+type Flags = [Option<(HwReg, &'static Field)>; Flag::COUNT];
 
 impl Flag {
     const COUNT: usize = Self::SaveCtx as usize + 1;
@@ -82,8 +86,6 @@ pub struct RegisterSet {
     pub sgpr_granule: Option<u16>,
     #[serde(skip)]
     database: OnceLock<Database>,
-    #[serde(skip)]
-    flags: OnceLock<[Option<(HwReg, Field)>; Flag::COUNT]>,
 }
 
 impl Chip {
@@ -146,17 +148,18 @@ impl Chip {
         self.registers().register(&format!("SQ_WAVE_{}", register.name()))?.field(name)
     }
 
-    /// Cheap enough for every stop.
+    /// Cheap enough for every instruction.
+    #[inline]
     pub fn flag(&self, flag: Flag) -> Option<(HwReg, &'static Field)> {
-        let flags = self.register_set()?.flags.get_or_init(|| self.locate_flags());
-        flags[flag as usize].as_ref().map(|(register, field)| (*register, field))
+        self.flags.get_or_init(|| self.locate_flags())[flag as usize]
     }
 
-    fn locate_flags(&self) -> [Option<(HwReg, Field)>; Flag::COUNT] {
-        let mut flags = [const { None }; Flag::COUNT];
+    fn locate_flags(&self) -> Flags {
+        let mut flags = [None; Flag::COUNT];
         for (&flag, places) in &CATALOG.flags {
             flags[flag as usize] = places.iter().find_map(|(register, field, bit)| {
-                Some((*register, self.field(*register, field)?.bit(*bit)))
+                // Once for each chip, which lives as long.
+                Some((*register, &*Box::leak(Box::new(self.field(*register, field)?.bit(*bit)))))
             });
         }
         flags

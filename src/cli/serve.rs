@@ -45,6 +45,9 @@ pub struct Args {
     /// The one directory in which monitor commands create files
     #[arg(long, value_name = "DIR", default_value = ".")]
     save_dir: PathBuf,
+    /// Add the registers of a JSON file from Mesa's src/amd/registers to `monitor reg`; may be repeated
+    #[arg(long, value_name = "FILE")]
+    regdb: Vec<PathBuf>,
 }
 
 /// What the back end is, as far as serving it cares.
@@ -103,6 +106,10 @@ pub fn serve(
 
     let (_outer, files) = unlisted_directory().map_err(|error| Error::System(format!("{error:#}")))?;
     let mut debugger = Debugger::new(open()?, args.thread_limit as usize, &files)?;
+    let mut monitor = Monitor::new(std::path::absolute(&args.save_dir)?);
+    if !args.regdb.is_empty() {
+        monitor.registers = Some(debugger.gpu.chip().registers_with(&args.regdb)?);
+    }
     let endpoint = server.endpoint()?;
     let client = args
         .client()
@@ -122,7 +129,6 @@ pub fn serve(
             eprintln!("In gdb: {gdb}\nIn lldb: {lldb}");
         }
     }
-    let monitor = Monitor::new(std::path::absolute(&args.save_dir)?);
     Ok(server.serve(debugger, monitor, &files, client)?.into())
 }
 

@@ -4,6 +4,8 @@ mod condition;
 mod disasm;
 mod lanes;
 mod program;
+mod reg;
+mod trace;
 mod values;
 mod waves;
 
@@ -14,7 +16,9 @@ pub use disasm::instruction;
 
 use crate::control::Debugger;
 use crate::model::{Error, Result, WaveId, printable};
+use crate::regdb::Database;
 use crate::snapshot;
+use crate::trace::Session;
 
 #[derive(Parser)]
 #[command(
@@ -46,6 +50,10 @@ enum Command {
     Buffers,
     /// List the kernel launches
     Dispatches,
+    /// Read and decode a hardware register of the wave or of the device
+    Reg(reg::Args),
+    /// Record what waves run with the SQ thread trace unit
+    Trace(trace::Args),
     /// Save a snapshot, which `wavestub dump` reopens, as a new file in the --save-dir folder
     Save { name: String },
     /// Give a breakpoint a condition that is tried on every active lane, in lldb
@@ -58,11 +66,15 @@ pub struct Monitor {
     /// Where commands may create files.
     directory: PathBuf,
     backward: bool,
+    /// The registers for `reg`, if the user has added to the chip's.
+    pub registers: Option<Database>,
+    /// The latest trace that the user started.
+    trace: Option<Session>,
 }
 
 impl Monitor {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, backward: false }
+        Self { directory, backward: false, registers: None, trace: None }
     }
 
     pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {
@@ -71,7 +83,8 @@ impl Monitor {
             Ok(line) => line,
             Err(usage) => return Ok(usage.to_string()),
         };
-        let wave = match wave.map(WaveId).or(selected) {
+        let named = wave.map(WaveId).or(selected);
+        let wave = match named {
             Some(wave) if debugger.gpu.wave(wave).is_some() => Ok(wave),
             _ => Err(Error::Refused("this needs a wave: select a thread, or see `monitor waves`".into())),
         };
@@ -86,6 +99,11 @@ impl Monitor {
             Command::Condition(args) => condition::run(&args, debugger),
             Command::Buffers => Ok(program::buffers(&mut *debugger.gpu)),
             Command::Dispatches => program::dispatches(&mut *debugger.gpu),
+            Command::Reg(args) => {
+                let registers = self.registers.as_ref().unwrap_or(debugger.gpu.chip().registers());
+                reg::run(args, registers, &mut *debugger.gpu, wave)
+            }
+            Command::Trace(args) => trace::run(args, self, &mut *debugger.gpu, named),
             Command::Save { name } => {
                 let path = self.new_file(&name)?;
                 let saved = snapshot::save(&mut *debugger.gpu, &path);
@@ -99,6 +117,13 @@ impl Monitor {
                 self.backward = true;
                 Ok("The next `continue`, `stepi` or `step` runs backwards.".into())
             }
+        }
+    }
+
+    /// Undoes what commands have left running on the GPU.
+    pub fn release(&mut self, debugger: &mut Debugger) {
+        if let Some(Err(error)) = self.trace.take().map(|trace| trace.abandon(&mut *debugger.gpu)) {
+            log::warn!("the thread trace could not be stopped: {error}");
         }
     }
 

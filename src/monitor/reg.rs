@@ -13,14 +13,11 @@ pub struct Args {
     se: Option<u8>,
 }
 
-pub fn run(args: Args, database: &Database, gpu: &mut dyn Inspect, wave: Option<WaveId>) -> Result<String> {
+pub fn run(args: Args, database: &Database, gpu: &mut dyn Inspect, wave: Result<WaveId>) -> Result<String> {
     let register = database.find(&args.name)?;
     let name = &register.name;
     let value = match register.location {
-        Location::Indirect(_) => {
-            let wave = wave.ok_or_else(|| Error::Refused(format!("{name} is a wave's, and there is no wave")))?;
-            of_wave(register, gpu, wave)?
-        }
+        Location::Indirect(_) => of_wave(register, gpu, wave?)?,
         Location::Mmio { .. } => {
             let device = gpu.device().ok_or_else(|| {
                 Error::Refused(format!("{name} is the device's: reading it needs `wavestub attach --gpu`"))
@@ -43,7 +40,8 @@ pub fn run(args: Args, database: &Database, gpu: &mut dyn Inspect, wave: Option<
 
 fn of_wave(register: &Register, gpu: &mut dyn Inspect, wave: WaveId) -> Result<Option<u32>> {
     let name = register.name.trim_start_matches("SQ_WAVE_");
-    let (whole, shift) = name.strip_suffix("_HI").map_or((name.trim_end_matches("_LO"), 0), |whole| (whole, 32));
+    let (whole, shift) =
+        name.strip_suffix("_HI").map_or((name.trim_end_matches("_LO"), 0), |whole| (whole, 32));
     let scalar = match whole {
         "SCRATCH_BASE" => Some(Scalar::FlatScratch),
         _ => Scalar::all().find(|scalar| scalar.to_string().eq_ignore_ascii_case(whole)),

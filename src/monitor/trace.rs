@@ -1,7 +1,9 @@
 //! `monitor trace`.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Write;
 
+use super::Monitor;
 use crate::gpu::Inspect;
 use crate::model::{Error, Result, WaveId, parse_number};
 use crate::trace::{Buffer, Session, Step, report};
@@ -27,55 +29,62 @@ enum Action {
     Stop,
     /// Decode the trace unit's registers and buffers, also when a driver started the trace
     Status,
-    /// List the instructions that a wave ran between start and stop
+    /// List the instructions that the wave ran between start and stop
     Show {
-        /// Its number in `monitor waves`; the current wave if left out
-        wave: Option<u32>,
         /// List only so many, from the end
         #[arg(long, value_name = "N", default_value_t = 10_000)]
         last: usize,
     },
-    /// Write one shader engine's raw buffer to a new file, for `wavestub trace`
+    /// Write one shader engine's raw buffer to a new file in the --save-dir folder, for `wavestub trace`
     Save {
-        file: PathBuf,
+        name: String,
         /// The engine; that of the wave for which the trace was started if left out
         #[arg(long, value_name = "N")]
         se: Option<u8>,
     },
 }
 
-/// `session` is the latest trace that the user started.
-pub fn run(args: Args, session: &mut Option<Session>, gpu: &mut dyn Inspect, wave: Option<WaveId>) -> Result<String> {
+/// `wave` may have ended.
+pub fn run(args: Args, monitor: &mut Monitor, gpu: &mut dyn Inspect, wave: Option<WaveId>) -> Result<String> {
     match args.action {
         Action::Start { size, buffer } => {
-            let started = session.insert(Session::start(gpu, wave, buffer, size)?);
+            let started = monitor.trace.insert(Session::start(gpu, wave, buffer, size)?);
             let simd = report::simd_name(started.detailed);
             let caveat = buffer.map_or("", |_| "Tracing into a buffer of your own is experimental.\n");
             Ok(format!("Tracing, with the instructions of {simd} in each shader engine.\n{caveat}"))
         }
         Action::Stop => {
-            let running = session.as_mut().filter(|session| session.is_running());
-            let running = running.ok_or_else(|| refuse("no trace of ours is running: use `monitor trace start`"))?;
+            let running = monitor.trace.as_mut().filter(|session| session.is_running());
+            let running =
+                running.ok_or_else(|| refuse("no trace of ours is running: use `monitor trace start`"))?;
             running.stop(gpu)?;
             let doubt = "warning: the unit did not confirm that it had written every token\n";
             Ok(describe(&running.buffers) + if running.confirmed { "" } else { doubt })
         }
         Action::Status => Ok(describe(&Buffer::read_all(gpu)?)),
-        Action::Show { wave: given, last } => {
-            let wave = given.map(WaveId).or(wave).ok_or_else(|| refuse("there is no current wave: name one"))?;
-            show(stopped(session)?, gpu, wave, last)
+        Action::Show { last } => {
+            let wave = wave.ok_or_else(|| refuse("there is no current wave: name one with --wave"))?;
+            show(stopped(&monitor.trace)?, gpu, wave, last)
         }
-        Action::Save { file, se } => {
+        Action::Save { name, se } => {
+            let file = monitor.new_file(&name)?;
             // With no trace of ours, the one to save is a driver's.
-            let (buffers, first) = match session {
-                Some(_) => stopped(session).map(|session| (&session.buffers, session.detailed.se))?,
+            let (buffers, first) = match monitor.trace {
+                Some(_) => stopped(&monitor.trace).map(|session| (&session.buffers, session.detailed.se))?,
                 None => (&Buffer::read_all(gpu)?, 0),
             };
             let se = se.unwrap_or(first);
             let buffer = buffers.get(usize::from(se)).filter(|buffer| !buffer.bytes.is_empty());
-            let buffer = buffer.ok_or_else(|| refuse(&format!("se{se} has no trace: see `monitor trace status`")))?;
-            super::write_new(&file, &buffer.bytes)?;
-            let saved = format!("Saved se{se}'s {} bytes for `wavestub trace {}`.\n", buffer.bytes.len(), file.display());
+            let buffer =
+                buffer.ok_or_else(|| refuse(&format!("se{se} has no trace: see `monitor trace status`")))?;
+            File::create_new(&file).and_then(|mut file| file.write_all(&buffer.bytes)).map_err(|error| {
+                refuse(&format!("cannot create {}: {error}; choose another name", file.display()))
+            })?;
+            let saved = format!(
+                "Saved se{se}'s {} bytes for `wavestub trace {}`.\n",
+                buffer.bytes.len(),
+                file.display()
+            );
             Ok(saved + &warning_lines(&buffer.warnings()))
         }
     }
@@ -87,7 +96,9 @@ fn refuse(why: &str) -> Error {
 
 fn stopped(session: &Option<Session>) -> Result<&Session> {
     match session {
-        Some(session) if session.is_running() => Err(refuse("the trace is running: use `monitor trace stop` first")),
+        Some(session) if session.is_running() => {
+            Err(refuse("the trace is running: use `monitor trace stop` first"))
+        }
         Some(session) => Ok(session),
         None => Err(refuse("nothing has been traced: use `monitor trace start`")),
     }
@@ -100,10 +111,17 @@ fn warning_lines(warnings: &[String]) -> String {
 fn describe(buffers: &[Buffer]) -> String {
     let mut text = String::new();
     for buffer @ Buffer { engine, bytes } in buffers {
-        let state = if engine.on { "on" } else if engine.busy { "stopping" } else { "off" };
+        let state = if engine.on {
+            "on"
+        } else if engine.busy {
+            "stopping"
+        } else {
+            "off"
+        };
         text += &format!("se{}: {state}", engine.detailed.se);
         if engine.bytes > 0 {
-            let (written, size, address, dropped) = (engine.written, engine.bytes, engine.address, engine.dropped);
+            let (written, size, address, dropped) =
+                (engine.written, engine.bytes, engine.address, engine.dropped);
             text += &format!(", {written} of {size} bytes at {address:#x}, DROPPED_CNTR {dropped}");
             text.extend(engine.vmid.filter(|&vmid| vmid != 0).map(|vmid| format!(", VMID {vmid}")));
         }
@@ -140,10 +158,14 @@ fn show(session: &Session, gpu: &mut dyn Inspect, wave: WaveId, last: usize) -> 
     }
     for step in &steps[skipped..] {
         text += &match step {
-            Step::Ran { pc, inst, time: Some(time) } => format!("{pc:#x}: {:<56} // cycle {time}\n", inst.to_string()),
+            Step::Ran { pc, inst, time: Some(time) } => {
+                format!("{pc:#x}: {:<56} // cycle {time}\n", inst.to_string())
+            }
             Step::Ran { pc, inst, time: None } => format!("{pc:#x}: {inst}\n"),
             Step::Unplaced(count) => format!("({count} instructions at unknown addresses)\n"),
-            Step::Mismatch { pc, class } => format!("warning: the trace has {class} at {pc:#x}; the code does not\n"),
+            Step::Mismatch { pc, class } => {
+                format!("warning: the trace has {class} at {pc:#x}; the code does not\n")
+            }
         };
     }
     Ok(text + &warning_lines(&warnings))

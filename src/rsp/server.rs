@@ -104,6 +104,7 @@ impl Server {
                 ending = clients => ending,
                 () = dismissal(signals, &mut client) => Ok(Ending::Left),
             };
+            monitor.release(&mut debugger);
             let released = debugger.release(matches!(ending, Ok(Ending::Killed | Ending::Faulted)));
             if client.is_some() {
                 tokio::select! {

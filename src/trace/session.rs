@@ -10,7 +10,6 @@ use super::unit::{Engine, Setup, Unit};
 use super::{MAX_BUFFER, Recording, TracedWave};
 use crate::gpu::Inspect;
 use crate::hw::sqtt::{PAGE, same_simd};
-use crate::isa;
 use crate::model::{Address, Error, Result, Scalar, Slot, WaveId};
 
 /// GPUVM addresses have 48 bits; pointers repeat the highest in the rest.
@@ -140,6 +139,14 @@ impl Session {
         Ok(())
     }
 
+    /// Turns the unit off if it is still on, and reads nothing.
+    pub fn abandon(self, gpu: &mut dyn Inspect) -> Result<()> {
+        if self.is_running() {
+            unit(gpu)?.stop(self.spi_config)?;
+        }
+        Ok(())
+    }
+
     fn note_waves(&mut self, gpu: &mut dyn Inspect, pc: fn(&mut Resident) -> &mut Option<u64>) -> Result<()> {
         for wave in gpu.all_waves()? {
             if let Some(slot) = wave.slot.filter(|&slot| same_simd(slot, self.detailed)) {
@@ -179,15 +186,9 @@ impl Session {
             )));
         };
 
-        let chip = gpu.chip();
         let mut code = FxHashMap::default();
-        let fetch = |pc| {
-            let decode = || {
-                let bytes = gpu.read_up_to(Address::global(pc), isa::MAX_BYTES).ok()?;
-                isa::decode(chip, wave.lanes, &bytes).map(Rc::new)
-            };
-            code.entry(pc).or_insert_with(decode).clone()
-        };
+        let mut decode = |pc| gpu.instruction_at(wave.lanes, pc).ok()?.map(Rc::new);
+        let fetch = |pc| code.entry(pc).or_insert_with(|| decode(pc)).clone();
         Ok(Some((rebuild(traced, wave.first, wave.last, fetch), warnings)))
     }
 }

@@ -20,7 +20,8 @@ impl Machine {
         let (start, observed) = (self.now(), self.is_observed(attention));
         let mut running = self.state.running(id, &self.dispatcher);
         let stepping = running.resident.wave.flag(Flag::DebugEn);
-        let end = start + if stepping { 1 } else { budget };
+        let (pc, tracing) = (running.resident.wave.pc, self.trace.is_on());
+        let end = start + if stepping || tracing { 1 } else { budget };
         let outcome = if observed {
             self.run_observed(id, end, attention)
         } else {
@@ -29,6 +30,9 @@ impl Machine {
             self.state.tick = running.bus.tick;
             outcome
         };
+        if tracing && self.now() > start {
+            self.trace_instruction(id, pc);
+        }
         let yielded = outcome == Outcome::Sleep;
         match outcome {
             Outcome::Barrier => self.meet(id, true, true),
@@ -97,6 +101,9 @@ impl Machine {
 
     fn end_wave(&mut self, id: WaveId) {
         self.signals.push(Signal::Ended(id));
+        if self.trace.is_on() {
+            self.trace_end(id);
+        }
         let (group, index) = self.group_of(id);
         group.waves[index] = None;
         if group.residents().next().is_some() {
@@ -109,9 +116,13 @@ impl Machine {
     /// The program's own `s_trap` retires. A breakpoint's is no part of the program.
     fn run_s_trap(&mut self, id: WaveId, trap_id: u8) {
         let resident = self.state.running(id, &self.dispatcher).resident;
-        if !self.breakpoints.is_planted_at(resident.wave.pc) {
+        let pc = resident.wave.pc;
+        if !self.breakpoints.is_planted_at(pc) {
             resident.retired += 1;
             self.state.tick += 1;
+            if self.trace.is_on() {
+                self.trace_instruction(id, pc);
+            }
         }
         self.trap(id, trap_id, None);
     }

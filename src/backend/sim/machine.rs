@@ -13,6 +13,8 @@ use super::launch::Launch;
 use super::memory::Memory;
 use super::observe::Attention;
 use super::schedule::Scheduler;
+use super::spec::SHADER_ENGINES;
+use super::sqtt;
 use super::state::State;
 use super::trap::{self, Trapped};
 use super::wave::Wave;
@@ -33,6 +35,7 @@ pub struct Machine {
     pub(super) state: State,
     pub(super) code: Code,
     pub(super) checker: Option<Checker>,
+    pub(super) trace: sqtt::Unit,
     /// The trap handler's address: TBA.
     pub(super) handler: u64,
     scheduler: Scheduler,
@@ -69,6 +72,7 @@ impl Machine {
             state: State::new(memory, dispatcher.berths),
             code: Code::new(dispatcher.chip, dispatcher.spec, lanes),
             checker: checks.any().then(|| Checker::new(checks)),
+            trace: sqtt::Unit::new(dispatcher.chip, SHADER_ENGINES),
             handler,
             scheduler: Scheduler::default(),
             breakpoints: Breakpoints::default(),
@@ -150,7 +154,10 @@ impl Machine {
     /// Fills the prefix of `buffer` that can be read, and returns its length.
     pub fn read(&mut self, address: Address, buffer: &mut [u8]) -> usize {
         match address.space {
-            Space::Global => self.state.memory.read(address.offset, buffer),
+            Space::Global => self
+                .trace
+                .read(address.offset, buffer)
+                .unwrap_or_else(|| self.state.memory.read(address.offset, buffer)),
             Space::Lds(wave) => {
                 let (number, _) = self.dispatcher.locate(wave);
                 let lds = self.state.group(number, &self.dispatcher).map_or(&[][..], |group| &group.lds);
@@ -275,6 +282,9 @@ impl Machine {
 
     pub(super) fn launch_next(&mut self, ended: u32) {
         let Some(number) = self.state.replace_group(ended, &self.dispatcher) else { return };
+        if self.trace.is_on() {
+            self.trace_launch(number);
+        }
         if self.launch_halted
             && let Some(group) = self.state.group_mut(number, &self.dispatcher)
         {

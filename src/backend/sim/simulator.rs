@@ -7,7 +7,7 @@ use super::history::History;
 use super::machine::Machine;
 use super::resume::Motion;
 use crate::chip::Chip;
-use crate::gpu::{Execute, Inspect, Plan, Rewind, Wake};
+use crate::gpu::{Device, Execute, Inspect, Plan, Rewind, Wake};
 use crate::hw::trap::BREAKPOINT;
 use crate::model::{
     Address, Dispatch, Error, Event, HwReg, Lanes, LoadedCode, Region, Result, Scalar, Stop, Vector, Watch,
@@ -119,6 +119,10 @@ impl Inspect for Simulator {
     }
 
     fn execute(&mut self) -> Option<&mut dyn Execute> {
+        Some(self)
+    }
+
+    fn device(&mut self) -> Option<&mut dyn Device> {
         Some(self)
     }
 }

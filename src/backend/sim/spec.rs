@@ -30,6 +30,7 @@ pub struct Spec {
     /// There is no counter for stores: `vmcnt` counts them.
     pub stores_count_as_loads: bool,
     /// Shader arrays in each engine, CUs or WGPs in each array, and wave slots in each SIMD.
+    /// Thread trace tokens can name 2, 8 and 16.
     pub arrays: u8,
     pub units: u8,
     pub simd_waves: u8,

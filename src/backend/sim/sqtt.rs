@@ -6,12 +6,15 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::machine::Machine;
 use super::memory::Memory;
+use super::simulator::Simulator;
+use super::wave::Wave;
 use crate::chip::Chip;
-use crate::gpu::{Bank, Tick};
+use crate::gpu::{Bank, Device, Execute, Tick};
 use crate::hw::sqtt::{Class, Format, Kind, LINE, PAGE, Part, Writer, same_simd};
 use crate::isa;
-use crate::model::{Error, Result, Slot};
+use crate::model::{Address, Error, Result, Slot, WaveId};
 use crate::regdb::Register;
 
 /// Stands in on the chips whose own unit is not modelled.
@@ -20,7 +23,6 @@ const STAND_IN: &str = "gfx1030";
 const OWN_BUFFERS: Range<u64> = 0x7000_0000_0000..0x7100_0000_0000;
 
 pub struct Unit {
-    gpu: &'static Chip,
     /// The chip whose registers and tokens it has.
     chip: &'static Chip,
     format: &'static Format,
@@ -59,7 +61,6 @@ impl Unit {
             pcs: FxHashMap::default(),
         };
         Self {
-            gpu,
             chip,
             format,
             engines: (0..shader_engines).map(engine).collect(),
@@ -68,43 +69,25 @@ impl Unit {
         }
     }
 
-    pub fn chip(&self) -> &'static Chip {
-        self.chip
-    }
-
-    pub fn shader_engines(&self) -> u8 {
-        self.engines.len() as u8
-    }
-
-    /// While this is false, `launched` and `retired` need not be called.
+    /// While this is true, the machine reports every launch and every instruction.
     #[inline]
     pub fn is_on(&self) -> bool {
         self.enabled
     }
 
-    /// There is one set of buffers, so each call ends the life of the last.
-    pub fn allocate(&self) -> u64 {
-        OWN_BUFFERS.start
-    }
-
     /// Reads the unit's own buffers. `None` for other addresses.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> Option<usize> {
-        let (start, tokens) =
-            self.buffers().filter(|(start, _)| OWN_BUFFERS.contains(start)).find(|&(start, tokens)| {
-                (start..start + (tokens.len() as u64).next_multiple_of(LINE)).contains(&address)
-            })?;
-        let offset = (address - start) as usize;
-        let length = buffer.len().min(tokens.len().next_multiple_of(LINE as usize) - offset);
-        let padded = tokens.get(offset..).unwrap_or_default().iter().copied().chain(std::iter::repeat(0));
-        buffer[..length].iter_mut().zip(padded).for_each(|(byte, value)| *byte = value);
+        let mut own = self.engines.iter().filter(|engine| OWN_BUFFERS.contains(&engine.address));
+        let tokens = own.find_map(|engine| {
+            let offset = address.checked_sub(engine.address)?;
+            engine.tokens.lines().get(offset as usize..).filter(|rest| !rest.is_empty())
+        })?;
+        let length = tokens.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&tokens[..length]);
         Some(length)
     }
 
-    fn buffers(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.engines.iter().map(|engine| (engine.address, engine.tokens.bytes()))
-    }
-
-    pub fn read_register(&mut self, now: Tick, bank: Bank, register: &Register) -> Result<u32> {
+    fn read_register(&mut self, now: Tick, bank: Bank, register: &Register) -> Result<u32> {
         self.check(register)?;
         self.catch_up(now);
         let engine = self.engines.get(usize::from(bank.se.unwrap_or(0)));
@@ -118,7 +101,7 @@ impl Unit {
                 let origin = if self.format.wptr_counts_from_address { engine.address } else { 0 };
                 register.compose(&[(
                     "OFFSET",
-                    (origin + engine.tokens.bytes().len() as u64).div_ceil(LINE) as u32,
+                    (origin + engine.tokens.lines().len() as u64).div_ceil(LINE) as u32,
                 )])
             }
             "SQ_THREAD_TRACE_DROPPED_CNTR" => dropped.try_into().unwrap_or(u32::MAX),
@@ -127,7 +110,7 @@ impl Unit {
     }
 
     /// Returns what the unit flushes to buffers that are not its own, by address.
-    pub fn write_register(
+    fn write_register(
         &mut self,
         now: Tick,
         bank: Bank,
@@ -156,9 +139,7 @@ impl Unit {
             } else if finish && engine.on {
                 engine.finished = true;
                 if !OWN_BUFFERS.contains(&engine.address) {
-                    let mut lines = engine.tokens.bytes().to_vec();
-                    lines.resize(lines.len().next_multiple_of(LINE as usize), 0);
-                    flushed.push((engine.address, lines));
+                    flushed.push((engine.address, engine.tokens.lines().to_vec()));
                 }
             }
         }
@@ -178,7 +159,7 @@ impl Unit {
         )))
     }
 
-    pub fn launched(&mut self, now: Tick, slot: Slot) {
+    fn launched(&mut self, now: Tick, slot: Slot) {
         if let Some((engine, time)) = self.at(now, slot) {
             engine.tokens.push(time, Kind::WaveStart, &place(slot));
             if same_simd(slot, engine.detailed) {
@@ -188,21 +169,26 @@ impl Unit {
     }
 
     /// The wave in `slot` has run the instruction at `pc`, which was the one of moment `tick`.
-    pub fn retired(&mut self, tick: Tick, slot: Slot, lanes: u8, pc: u64, next_pc: u64, memory: &Memory) {
-        let (format, gpu) = (self.format, self.gpu);
-        if let Some((engine, time)) = self.at(tick, slot) {
+    fn retired(&mut self, tick: Tick, slot: Option<Slot>, pc: u64, wave: &Wave, memory: &Memory) {
+        let format = self.format;
+        self.catch_up(tick);
+        if let Some(slot) = slot
+            && let Some((engine, time)) = self.at(tick, slot)
+            && same_simd(slot, engine.detailed)
+        {
             let mut bytes = [0; isa::MAX_BYTES];
             let length = memory.read(pc, &mut bytes);
-            if let Some(inst) = isa::decode(gpu, lanes, &bytes[..length]) {
-                if same_simd(slot, engine.detailed) {
-                    engine.instruction(format, time + 1, slot.wave, pc, next_pc, &inst);
-                }
-                if Class::ends_wave(&inst) {
-                    engine.tokens.push(time + 1, Kind::WaveEnd, &place(slot));
-                }
+            if let Some(inst) = isa::decode(wave.chip(), wave.lanes(), &bytes[..length]) {
+                engine.instruction(format, time + 1, slot.wave, pc, wave.pc, &inst);
             }
         }
         self.traced.end = self.traced.end.max(tick + 1);
+    }
+
+    fn ended(&mut self, now: Tick, slot: Slot) {
+        if let Some((engine, time)) = self.at(now, slot) {
+            engine.tokens.push(time, Kind::WaveEnd, &place(slot));
+        }
     }
 
     /// The engine that traces `slot` at the moment `now`, and that moment in the trace's own time.
@@ -263,9 +249,64 @@ impl Engine {
             Some(op) => self.tokens.push(time, Kind::Inst, &[wave, (Part::Op, op)]),
             None => self.tokens.push(time, Kind::ImmOne, &[wave]),
         }
-        if matches!(class, Class::Jump | Class::Trap) {
-            self.tokens.push(time, Kind::NewPc, &[wave, (Part::Data, next_pc >> 2)]);
+        match class {
+            Class::Jump => self.tokens.push(time, Kind::NewPc, &[wave, (Part::Data, next_pc >> 2)]),
+            // The handler has yet to say where the wave goes on.
+            Class::Trap => _ = self.pcs.remove(&slot),
+            _ => {}
         }
+    }
+}
+
+impl Machine {
+    fn slot(&mut self, id: WaveId) -> Option<Slot> {
+        let (berth, index) = self.group(id).map(|(group, index)| (group.berth, index))?;
+        self.dispatcher.slot(berth, index)
+    }
+
+    pub(super) fn trace_launch(&mut self, group: u32) {
+        for index in 0..self.dispatcher.group_waves {
+            if let Some(slot) = self.slot(self.dispatcher.id(group, index)) {
+                self.trace.launched(self.state.tick, slot);
+            }
+        }
+    }
+
+    /// The wave has just retired the instruction at `pc`.
+    pub(super) fn trace_instruction(&mut self, id: WaveId, pc: u64) {
+        let (tick, slot) = (self.now() - 1, self.slot(id));
+        let running = self.state.running(id, &self.dispatcher);
+        self.trace.retired(tick, slot, pc, &running.resident.wave, running.bus.memory);
+    }
+
+    pub(super) fn trace_end(&mut self, id: WaveId) {
+        if let Some(slot) = self.slot(id) {
+            self.trace.ended(self.state.tick, slot);
+        }
+    }
+}
+
+impl Device for Simulator {
+    fn shader_engines(&self) -> u8 {
+        self.machine.trace.engines.len() as u8
+    }
+
+    fn read_register(&mut self, bank: Bank, register: &Register) -> Result<u32> {
+        self.machine.trace.read_register(self.machine.now(), bank, register)
+    }
+
+    fn write_register(&mut self, bank: Bank, register: &Register, value: u32) -> Result<()> {
+        let flushed = self.machine.trace.write_register(self.machine.now(), bank, register, value)?;
+        flushed.iter().try_for_each(|(address, lines)| self.write(Address::global(*address), lines))
+    }
+
+    /// There is one set of buffers, so each call ends the life of the last.
+    fn allocate(&mut self, _bytes: u64) -> Result<u64> {
+        Ok(OWN_BUFFERS.start)
+    }
+
+    fn trace_unit(&self) -> Option<&'static Chip> {
+        Some(self.machine.trace.chip)
     }
 }
 

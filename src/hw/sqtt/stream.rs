@@ -1,7 +1,7 @@
 //! Tokens in a buffer. They are packed by nibbles, the low one of each byte first.
 
 use super::format::Layout;
-use super::{Format, Kind, Part};
+use super::{Format, Kind, LINE, Part};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token {
@@ -81,7 +81,8 @@ impl Writer {
         Self { format, bytes: Vec::new(), capacity, nibbles: 0, dropped_nibbles: 0, time: 0 }
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    /// The tokens so far, with NOPs to the end of their last line.
+    pub fn lines(&self) -> &[u8] {
         &self.bytes
     }
 
@@ -115,12 +116,16 @@ impl Writer {
             let (low, most) = layout.place(part);
             bits | (value & most) << low
         });
-        self.bytes.resize((self.nibbles + length).div_ceil(2), 0);
+        self.pad_to(self.nibbles + length);
         let shifted = (u128::from(bits) << (self.nibbles % 2 * 4)).to_le_bytes();
         for (byte, new) in self.bytes[self.nibbles / 2..].iter_mut().zip(shifted) {
             *byte |= new;
         }
         self.nibbles += length;
+    }
+
+    fn pad_to(&mut self, nibbles: usize) {
+        self.bytes.resize(nibbles.div_ceil(2).next_multiple_of(LINE as usize), 0);
     }
 
     /// Takes back the tokens that are later than `time`.
@@ -132,12 +137,15 @@ impl Writer {
                 (self.nibbles, self.time) = kept;
                 self.dropped_nibbles = 0;
                 self.bytes.truncate(self.nibbles.div_ceil(2));
+                self.pad_to(self.nibbles);
                 if self.nibbles % 2 == 1 {
                     self.bytes[self.nibbles / 2] &= 0xf;
                 }
                 return;
             }
-            kept = (reader.nibbles, token.time);
+            if token.kind() != Kind::Nop {
+                kept = (reader.nibbles, token.time);
+            }
         }
     }
 }
@@ -153,7 +161,7 @@ mod tests {
 
     fn instructions(writer: &Writer) -> Vec<(u64, u64)> {
         let tokens =
-            Reader::new(writer.format, writer.bytes()).filter(|token| token.kind() == Kind::ValuInst);
+            Reader::new(writer.format, writer.lines()).filter(|token| token.kind() == Kind::ValuInst);
         tokens.map(|token| (token.time, token.get(Part::Wave))).collect()
     }
 
@@ -163,7 +171,7 @@ mod tests {
         writer.push(2, Kind::ValuInst, &[(Part::Wave, 3)]);
         writer.push(12, Kind::Inst, &[(Part::Wave, 1), (Part::Op, 3)]);
         // VALU_INST 0x193, TIME 0x68 for ten cycles, INST 0x06102.
-        assert_eq!(writer.bytes(), [0x93, 0x81, 0x26, 0x10, 0x06]);
+        assert_eq!(writer.lines()[..6], [0x93, 0x81, 0x26, 0x10, 0x06, 0]);
     }
 
     #[test]
