@@ -52,7 +52,7 @@ impl Args {
         let code = vec![machine.dispatcher.code.clone()];
         let host = Host::on(kernel(route, machine, Environment::read()?.scenario)?, self.record.as_deref())?;
         Ok(match route {
-            Route::Kfd => Box::new(Kfd::attach(host.sys, 1)?),
+            Route::Kfd => Box::new(Kfd::attach(host.sys, fake::kfd::PID)?),
             Route::Debugfs => {
                 let mut gpu = Debugfs::attach(host.card(fake::CARD)?, None, Stay::Long)?;
                 gpu.code = code;

@@ -3,6 +3,7 @@
 //! It shares no layout constants with them: each side is written from the kernel's sources by itself.
 
 mod debugfs;
+pub mod kfd;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -34,6 +35,7 @@ pub struct Scenario {
     pub panic_at: Option<u64>,
     pub sigterm_at: Option<u64>,
     pub debugfs: debugfs::Setup,
+    pub kfd: kfd::Setup,
 }
 
 /// A kernel with one route to `machine`. When its last user has gone, `report` hears what was left behind.
@@ -44,7 +46,7 @@ pub fn kernel(
     report: impl FnMut(Vec<String>) + 'static,
 ) -> Result<Sys> {
     let driver: Box<dyn Driver> = match route {
-        Route::Kfd => return Err(crate::model::Error::Input("the KFD driver is not written yet".into())),
+        Route::Kfd => Box::new(kfd::Amdkfd::new(machine, scenario.kfd)?),
         Route::Debugfs => Box::new(debugfs::Amdgpu::new(machine, scenario.debugfs)?),
     };
     let mut files = driver.files();

@@ -19,6 +19,7 @@ use crate::sys::kfd::{self, DebugTrap, DeviceEntry, QueueEntry};
 
 /// Above each `WaveId` in the TTMPs, so that junk is not taken for one.
 const ID_TAG: u64 = u64::from_be_bytes(*b"wave\0\0\0\0");
+const UNNUMBERED: WaveId = WaveId(0);
 const ID_LIMIT: u32 = 1 << 24;
 /// A wave that preloads its arguments starts this far past its kernel's entry.
 const PRELOAD_SKIP: u64 = 256;
@@ -45,6 +46,15 @@ pub struct Wave {
     motion: Motion,
     /// The trap handler had stopped it before we came, and the runtime knows.
     found_stopped: bool,
+}
+
+impl Wave {
+    /// Takes from its earlier self what the save area does not tell.
+    fn remember(&mut self, known: &Self) {
+        (self.motion, self.found_stopped) = (known.motion, known.found_stopped);
+        (self.info.id, self.info.dispatch) = (known.info.id, known.info.dispatch);
+        self.info.stop = known.info.stop.clone();
+    }
 }
 
 pub struct Waves {
@@ -162,58 +172,74 @@ impl Waves {
         Ok(queues)
     }
 
-    /// Takes in what was saved, where the waves are in a new order.
+    /// Takes in what was saved, where the waves are in a new order. An error leaves `all` as it was.
     fn merge(
         &mut self,
         memory: &mut Memory,
         queues: impl Iterator<Item = (QueueEntry, SavedQueue)>,
     ) -> Result<()> {
-        let (mut found, mut new, mut events) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let (mut waves, mut seen) = (Vec::new(), BTreeSet::new());
         for (queue, mut saved_queue) in queues {
             for mut saved in std::mem::take(&mut saved_queue.waves) {
                 if self.junk_ttmps {
                     self.abi.discard_origin(&mut saved);
                 }
                 let id = self.abi.wave_id(&saved).and_then(|id| u32::try_from(id ^ ID_TAG).ok()).map(WaveId);
-                let known = id.filter(|id| !found.contains_key(id)).and_then(|id| self.all.get(&id));
                 let mut wave = Wave {
-                    info: saved.info(known.map_or(WaveId(0), |known| known.info.id), &self.abi),
+                    info: saved.info(UNNUMBERED, &self.abi),
                     saved,
                     queue,
                     park_at: saved_queue.debugger_memory,
                     motion: if self.all_run { Motion::Running } else { Motion::Held },
                     found_stopped: false,
                 };
-                match known {
-                    Some(known) => {
-                        (wave.motion, wave.found_stopped) = (known.motion, known.found_stopped);
-                        (wave.info.dispatch, wave.info.stop) = (known.info.dispatch, known.info.stop.clone());
-                        if wave.motion != Motion::Held {
-                            events.extend(self.take_stop(&mut wave, memory)?);
-                        }
-                        found.insert(wave.info.id, wave);
-                    }
-                    None => {
-                        self.meet(&mut wave, &saved_queue, memory)?;
-                        new.push(wave);
-                    }
+                match id.filter(|id| seen.insert(*id)).and_then(|id| self.all.get(&id)) {
+                    Some(known) => wave.remember(known),
+                    None => self.meet(&mut wave, &saved_queue, memory)?,
                 }
+                waves.push(wave);
             }
         }
-        new.sort_by_key(|wave| {
+        if self.layout.chip.flag(Flag::InBarrier).is_none() {
+            self.infer_barriers(&mut waves, memory)?;
+        }
+        waves.sort_by_key(|wave| {
             (wave.info.dispatch, wave.info.workgroup.map(|[x, y, z]| [z, y, x]), wave.info.index)
         });
-        for mut wave in new {
-            self.last_wave += 1;
-            if self.last_wave >= ID_LIMIT {
-                return Err(Error::Gone("the wave numbers have run out: attach again".into()));
+        let mut events = Vec::new();
+        for wave in &mut waves {
+            if wave.info.id == UNNUMBERED {
+                self.last_wave += 1;
+                wave.info.id = WaveId(self.last_wave);
+            } else if wave.motion == Motion::Held {
+                continue;
             }
-            wave.info.id = WaveId(self.last_wave);
-            events.extend(self.take_stop(&mut wave, memory)?.filter(|_| !self.first_look));
-            found.insert(wave.info.id, wave);
+            events.extend(self.take_stop(wave, memory)?);
+        }
+        if self.last_wave >= ID_LIMIT {
+            return Err(Error::Gone("the wave numbers have run out: attach again".into()));
         }
         self.events.extend(events);
-        self.replace(found);
+        self.replace(waves.into_iter().map(|wave| (wave.info.id, wave)).collect());
+        Ok(())
+    }
+
+    /// Where STATUS has no IN_BARRIER: a wave that is free to move, yet stands just past a wait, still waits.
+    fn infer_barriers(&self, waves: &mut [Wave], memory: &mut Memory) -> Result<()> {
+        let (mut free, mut words) = (Vec::new(), Vec::new());
+        for wave in waves {
+            if !self.abi.is_stopped(&wave.saved) {
+                let pc = self.abi.pc(&wave.saved).unwrap_or_default();
+                words.push(pc.saturating_sub(4)..pc);
+                free.push(wave);
+            } else if wave.motion == Motion::Held {
+                wave.info.in_barrier = self.all.get(&wave.info.id).is_some_and(|known| known.info.in_barrier);
+            }
+        }
+        for (wave, word) in free.into_iter().zip(memory.gather(&words)?) {
+            let inst = isa::decode(self.layout.chip, wave.info.lanes, &word);
+            wave.info.in_barrier = inst.is_some_and(|inst| inst.opcode.mnemonic == "s_barrier_wait");
+        }
         Ok(())
     }
 
