@@ -44,3 +44,6 @@ pub use history::DEFAULT_HISTORY_BYTES;
 pub use launch::{Argument, DEFAULT_WAVE_SLOTS, Launch};
 pub use machine::{Machine, Signal};
 pub use simulator::Simulator;
+
+#[cfg(test)]
+mod tests;

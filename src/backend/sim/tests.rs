@@ -1,0 +1,292 @@
+//! Properties of stopping and of history, tried through the traits that run control uses.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::chip::Flag;
+use crate::gpu::{Execute, Inspect, Plan, Rewind, Run};
+use crate::model::{
+    Address, Event, HwReg, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind, WaveId,
+};
+use crate::object::CodeObject;
+
+const TARGETS: [(&str, &str); 4] =
+    [("gfx900", "-O2"), ("gfx942", "-O1"), ("gfx1030", "-O0"), ("gfx1201", "-O2")];
+const ALL: Plan = Plan { step: None, run: Run::All };
+
+static BUILDS: LazyLock<[Arc<[u8]>; TARGETS.len()]> = LazyLock::new(|| {
+    TARGETS.map(|(target, level)| {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let mut clang = Command::new("clang-19");
+        clang.current_dir(env!("CARGO_MANIFEST_DIR"));
+        clang.args(["-target", "amdgcn-amd-amdhsa", "-nogpulib", "-cl-std=CL2.0", "-Itests/common", level]);
+        clang.arg(format!("-mcpu={target}")).args(["tests/machine/kernels.cl", "-o"]).arg(output.path());
+        assert!(clang.status().expect("clang-19 is installed").success());
+        std::fs::read(output).unwrap().into()
+    })
+});
+
+fn launch(build: usize, name: &str, [groups, items]: [u32; 2], arguments: Vec<Argument>) -> Launch {
+    let object = CodeObject::parse(BUILDS[build].clone()).unwrap();
+    let kernel = object.kernels.iter().find(|kernel| kernel.name == name).unwrap().clone();
+    Launch { arguments, ..Launch::new("test".into(), object, kernel, [groups, 1, 1], [items, 1, 1]) }
+}
+
+fn zeros(bytes: u64) -> Argument {
+    Argument::Buffer(bytes, Box::new(std::io::empty()))
+}
+
+fn number(value: u32) -> Argument {
+    Argument::Integer(value.to_le_bytes().into())
+}
+
+/// Three workgroups, of which two are resident at once, with the checks keeping their records.
+fn mixed(build: usize) -> Simulator {
+    let launch = launch(build, "mixed", [3, 128], vec![zeros(3 * 512), zeros(4)]);
+    let wave_slots = 256 / u32::from(launch.kernel.descriptor.lanes());
+    let launch = Launch { wave_slots, checks: CheckKind::ALL.into_iter().collect(), ..launch };
+    Simulator::new(Machine::new(launch).unwrap(), DEFAULT_HISTORY_BYTES)
+}
+
+fn go(simulator: &mut Simulator, plan: &Plan) -> Vec<Event> {
+    simulator.resume(plan).unwrap();
+    let events = std::iter::repeat_with(|| simulator.poll().unwrap()).find(|events| !events.is_empty());
+    simulator.halt().unwrap();
+    events.unwrap()
+}
+
+fn step(simulator: &mut Simulator, wave: WaveId) -> Vec<Event> {
+    go(simulator, &Plan { step: Some(wave), run: Run::Only(Vec::new()) })
+}
+
+fn buffer(simulator: &mut Simulator, index: u32) -> std::ops::Range<u64> {
+    simulator.regions().into_iter().find(|region| region.kind == RegionKind::Argument(index)).unwrap().range
+}
+
+/// Every register and every byte that a debugger can read.
+fn everything(simulator: &mut Simulator) -> BTreeMap<String, Vec<u64>> {
+    let gpu: &mut dyn Inspect = simulator;
+    let (mut all, mut memories) = (BTreeMap::new(), Vec::new());
+    for info in gpu.all_waves().unwrap() {
+        let scalars = Scalar::all().filter_map(|register| gpu.scalar(info.id, register).unwrap());
+        all.insert(format!("{info} scalars"), scalars.collect());
+        let vectors =
+            (0..info.vgprs).flat_map(|n| gpu.vector(info.id, Vector::Vgpr(n as u8)).unwrap().values);
+        all.insert(format!("{info} vectors"), vectors.map(u64::from).collect());
+        let spaces =
+            [Space::Lds(info.id), Space::Private(info.id, 0), Space::Private(info.id, info.lanes - 1)];
+        memories.extend(spaces.map(|space| (Address { space, offset: 0 }, 512)));
+    }
+    memories
+        .extend(gpu.regions().into_iter().map(|one| (Address::global(one.range.start), one.range.count())));
+    for (address, bytes) in memories {
+        let bytes = gpu.read_up_to(address, bytes).unwrap();
+        all.insert(format!("{address:?}"), bytes.into_iter().map(u64::from).collect());
+    }
+    all
+}
+
+/// Runs to the end as run control does with a breakpoint at `pc`. Returns each hit's wave and moment.
+fn hits(simulator: &mut Simulator, pc: u64) -> Vec<(WaveId, u64)> {
+    let word = u32::from_le_bytes((simulator as &mut dyn Inspect).read_array(Address::global(pc)).unwrap());
+    let mut hits = Vec::new();
+    loop {
+        simulator.patch(pc, simulator.breakpoint_word().unwrap()).unwrap();
+        let events = go(simulator, &ALL);
+        simulator.patch(pc, word).unwrap();
+        let [Event::Stopped(wave, stop)] = &events[..] else { return hits };
+        assert_eq!((stop.reason, simulator.scalar(*wave, Scalar::Pc)), (Reason::Breakpoint, Ok(Some(pc))));
+        hits.push((*wave, simulator.now()));
+        step(simulator, *wave);
+    }
+}
+
+/// The PC of the instruction of a moment.
+fn pc_at(simulator: &mut Simulator, tick: u64) -> u64 {
+    simulator.seek(tick).unwrap();
+    let (wave, _) = simulator.recorded_turn().unwrap();
+    simulator.scalar(wave, Scalar::Pc).unwrap().unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(7), ..Default::default() })]
+
+    /// The waves are stepped in an order that no scheduler would choose, and the user writes along the way.
+    #[test]
+    fn steps_back_restore_every_register_and_byte(
+        build in 0..TARGETS.len(),
+        moves in prop::collection::vec((any::<prop::sample::Index>(), 1..120, any::<bool>()), 1..16),
+    ) {
+        let simulator = &mut mixed(build);
+        let mut seen = BTreeMap::new();
+        for (choice, steps, writes) in moves {
+            let waves = simulator.waves(usize::MAX).unwrap();
+            let wave = *choice.get(&waves);
+            for _ in 0..steps {
+                if simulator.machine.can_run(wave) {
+                    let before = simulator.now();
+                    step(simulator, wave);
+                    prop_assert_eq!((simulator.now(), simulator.previous(wave)), (before + 1, Some(before)));
+                }
+            }
+            if writes {
+                let tickets = buffer(simulator, 1).start;
+                simulator.write(Address::global(tickets), &[steps as u8]).unwrap();
+            }
+            seen.insert(simulator.now(), everything(simulator));
+        }
+        prop_assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+        seen.insert(simulator.now(), everything(simulator));
+        for (tick, state) in seen.iter().rev().chain(&seen) {
+            simulator.seek(*tick).unwrap();
+            prop_assert!(everything(simulator) == *state, "at moment {tick}");
+        }
+    }
+
+    #[test]
+    fn breakpoints_change_nothing_and_replay_exactly(build in 0..TARGETS.len(), moment: prop::sample::Index) {
+        let plain = &mut mixed(build);
+        go(plain, &ALL);
+        let (end, result) = (plain.now(), everything(plain));
+        let pc = pc_at(plain, moment.index(end as usize) as u64);
+
+        let stopped = &mut mixed(build);
+        let first = hits(stopped, pc);
+        prop_assert!(!first.is_empty());
+        prop_assert_eq!(stopped.now(), end);
+        prop_assert!(everything(stopped) == result);
+
+        stopped.seek(0).unwrap();
+        prop_assert_eq!(&hits(stopped, pc), &first);
+        plain.seek(0).unwrap();
+        for (wave, tick) in first {
+            prop_assert_eq!(plain.scan(end, &[pc]).unwrap().map(|(wave, _)| (wave, plain.now())), Some((wave, tick)));
+            plain.seek(tick + 1).unwrap();
+        }
+        prop_assert_eq!(plain.scan(end, &[pc]), Ok(None));
+    }
+}
+
+#[test]
+fn a_stop_leaves_the_handlers_marks() {
+    for build in 0..TARGETS.len() {
+        let (simulator, wave) = (&mut mixed(build), WaveId(2));
+        let others = |simulator: &mut Simulator| {
+            everything(simulator)
+                .into_iter()
+                .filter(|(key, _)| !key.contains("(0,0,0)/1"))
+                .collect::<Vec<_>>()
+        };
+        let before = others(simulator);
+        assert_eq!(step(simulator, wave), [Event::Stopped(wave, Reason::Step.into())]);
+        assert_eq!(others(simulator), before);
+        assert_eq!(simulator.scalar(wave, Scalar::Ttmp(6)).unwrap().unwrap() >> 25, 1 << 5);
+        assert_eq!((simulator as &mut dyn Inspect).flag(wave, Flag::Halt), Ok(Some(true)));
+        assert_eq!(simulator.scalar(wave, Scalar::Hw(HwReg::InstDw0)), Ok(None));
+    }
+}
+
+#[test]
+fn a_step_into_a_barrier_ends_when_it_opens() {
+    for build in 0..TARGETS.len() {
+        let (simulator, wave) = (&mut mixed(build), WaveId(1));
+        assert_eq!(go(simulator, &Plan { step: None, run: Run::Only(vec![wave]) }), [Event::Stalled]);
+        assert!(simulator.wave(wave).unwrap().in_barrier);
+        let pc = simulator.scalar(wave, Scalar::Pc);
+        let events = go(simulator, &Plan { step: Some(wave), run: Run::All });
+        assert_eq!(
+            (events, simulator.scalar(wave, Scalar::Pc)),
+            (vec![Event::Stopped(wave, Reason::Step.into())], pc)
+        );
+        assert!(!simulator.wave(wave).unwrap().in_barrier);
+    }
+}
+
+#[test]
+fn a_wave_that_spins_for_a_held_one_stalls() {
+    let launch = launch(0, "relay", [2, 64], vec![zeros(8), number(2)]);
+    let simulator = &mut Simulator::new(Machine::new(launch).unwrap(), 0);
+    assert_eq!(go(simulator, &Plan { step: None, run: Run::Only(vec![WaveId(1)]) }), [Event::Stalled]);
+    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+}
+
+#[test]
+fn watchpoints_name_the_wave_and_lane_in_every_memory() {
+    for build in 0..TARGETS.len() {
+        let simulator = &mut mixed(build);
+        let lanes = u32::from(simulator.wave(WaveId(1)).unwrap().lanes);
+        // Work-item 70 of the second workgroup.
+        let (wave, lane) = (WaveId(1 + (128 + 70) / lanes), (70 % lanes) as u8);
+        let out = buffer(simulator, 0).start;
+        for (space, offset, bytes) in [
+            (Space::Global, out + 4 * (128 + 70) + 1, 1),
+            (Space::Lds(wave), 4 * 70, 4),
+            (Space::Private(wave, lane), 0, 512),
+        ] {
+            simulator
+                .set_watches(&[Watch { address: Address { space, offset }, bytes, kind: WatchKind::Write }])
+                .unwrap();
+            simulator.seek(0).unwrap();
+            let [Event::Stopped(culprit, stop)] = &go(simulator, &ALL)[..] else {
+                panic!("{space:?} was missed")
+            };
+            assert_eq!((*culprit, stop.reason, stop.lanes), (wave, Reason::Watch, 1 << lane), "{space:?}");
+            let after = simulator.now();
+            simulator.seek(0).unwrap();
+            assert_eq!(
+                (simulator.scan(after, &[]), simulator.now()),
+                (Ok(Some((wave, stop.clone()))), after - 1)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_write_in_the_past_discards_the_future_and_an_idle_one_does_not() {
+    let simulator = &mut mixed(0);
+    go(simulator, &ALL);
+    let (end, result, tickets) = (simulator.now(), everything(simulator), buffer(simulator, 1).start);
+    simulator.seek(5).unwrap();
+    simulator.write(Address::global(tickets), &[0]).unwrap();
+    assert_eq!(simulator.end(), end);
+    simulator.write(Address::global(tickets), &[9]).unwrap();
+    assert_eq!(simulator.end(), 5);
+    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    assert_ne!(everything(simulator), result);
+}
+
+#[test]
+fn history_thins_out_under_its_limit() {
+    const PAGES: u32 = 64;
+    const LIMIT: u64 = 5 * PAGES as u64 * memory::PAGE as u64;
+    let words = PAGES * 1024;
+    let churn = launch(3, "churn", [1, 1], vec![zeros(4 * u64::from(words)), number(words), number(40)]);
+    let simulator = &mut Simulator::new(Machine::new(churn).unwrap(), LIMIT);
+    let mut seen = Vec::new();
+    // Checkpoints come far more often here than they would by themselves.
+    while !simulator.machine.has_ended() {
+        simulator.machine.run_wave(WaveId(1), 1000).unwrap();
+        simulator.record(WaveId(1));
+        let state = simulator.machine.checkpoint();
+        simulator.history.as_mut().unwrap().keep(state, false);
+        assert!(simulator.history.as_ref().unwrap().bytes() as u64 <= LIMIT);
+        let data = buffer(simulator, 0).start;
+        seen.push((
+            simulator.now(),
+            data,
+            (simulator as &mut dyn Inspect).read_array::<4>(Address::global(data)),
+        ));
+    }
+    let ticks = std::iter::successors(Some(simulator.now() + 1), |&tick| simulator.checkpoint_before(tick));
+    let gaps: Vec<_> = ticks.skip(1).collect::<Vec<_>>().windows(2).map(|two| two[0] - two[1]).collect();
+    assert!(gaps.len() < seen.len() / 2 && gaps.iter().sum::<u64>() == simulator.now(), "{gaps:?}");
+    for (tick, data, word) in seen.into_iter().rev().step_by(7) {
+        simulator.seek(tick).unwrap();
+        assert_eq!((simulator as &mut dyn Inspect).read_array(Address::global(data)), word);
+    }
+}

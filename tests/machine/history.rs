@@ -1,0 +1,1 @@
+//! Watchpoints and reverse execution, through real debuggers.
