@@ -7,8 +7,8 @@ kernel void wild(global int *out) {
 
 constant int table[] = {1, 2};
 
-kernel void read_only(global int *out) {
-  *(global volatile int *)(ulong)table = 1; // read_only
+kernel void constant_store(global int *out) {
+  *(global volatile int *)(ulong)table = 1; // constant_store
 }
 
 kernel void illegal(global int *out) {
@@ -19,10 +19,6 @@ kernel void aborts(global int *out) {
   __builtin_debugtrap();
   __builtin_trap(); // aborts
 }
-
-__attribute__((noinline)) int descend(global volatile int *out) { return *out ? 0 : descend(out) + *out; }
-
-kernel void overflow(global int *out) { out[1] = descend(out); }
 
 kernel void spin(global volatile int *out) {
   while (local_id(x) == 0 && !out[2]) {} // spin

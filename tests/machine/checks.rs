@@ -11,7 +11,7 @@ fn each_kind_finds_its_bugs_on_every_target() {
     for program in Program::builds("bugs.cl") {
         let line = |mark: &str| program.line(&format!("// {mark}"));
         let finds = |kernel, parts: &[&str]| program.fails(kernel, FLAGS, parts);
-        let past = "byte 1022 of argument 0 (out), which has 1022 bytes";
+        let past = "byte 1022 of argument 0, which has 1022 bytes";
         finds(
             "one_byte_past",
             &["out-of-bounds: lane 3 writes 0x", past, &line("one_byte_past"), "store", "/0"],

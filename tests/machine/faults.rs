@@ -8,16 +8,22 @@ const FLAGS: &str = "--block 128 --arg zeros:1022";
 fn faults_name_their_lanes_address_and_line() {
     for target in TARGETS {
         let program = Program::new("bugs.cl", target, &["-O1"]);
-        let place = "byte 4000000 of argument 0 (out), which has 1022 bytes";
+        let place = "byte 4000000 of argument 0, which has 1022 bytes";
         program.fails(
             "wild",
             FLAGS,
             &["SIGSEGV", "lanes 5-", "write", place, &program.line("// wild"), "store", "(0,0,0)/0"],
         );
-        program.fails("read_only", FLAGS, &["SIGSEGV", "read-only", &program.line("// read_only")]);
+        program.fails("constant_store", FLAGS, &["SIGSEGV", "read-only", &program.line("// constant_store")]);
         program.fails("illegal", FLAGS, &["SIGILL", "ff ff ff bf", &program.line("// illegal")]);
         program.fails("aborts", FLAGS, &["SIGABRT", &program.line("// aborts"), "s_trap 2"]);
-        program.fails("overflow", FLAGS, &["SIGSEGV", "a lane's scratch has", "descend"]);
+    }
+}
+
+#[test]
+fn a_stack_overflow_is_a_fault() {
+    for target in ["gfx900", "gfx1100"] {
+        Program::new("stack.hip", target, &["-O1"]).fails("overflow", FLAGS, &["SIGSEGV", "a lane's scratch has", "descend"]);
     }
 }
 

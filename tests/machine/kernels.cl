@@ -30,10 +30,6 @@ kernel void locals(global int *out, local char *small, local int *wide) {
   out[own] = fixed[other] + small[other] + wide[other];
 }
 
-__attribute__((noinline)) int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
-
-kernel void recurse(global int *out) { out[global_id(x)] = fibonacci(local_id(x) % 8); }
-
 global int first = 11, second = 22;
 global int *global pointers[] = {&second, &first};
 

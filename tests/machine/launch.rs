@@ -30,15 +30,22 @@ fn every_target_launches_and_schedules() {
             program.name
         );
 
-        let numbers =
-            program.result::<[i32; 8]>("recurse", "--grid 3 --block 72 --arg zeros:864 --wave-slots 4");
-        assert_eq!(numbers, [[0, 1, 1, 2, 3, 5, 8, 13]; 27], "{}", program.name);
-
         assert_eq!(program.result::<i32>("relocated", "--block 2 --arg zeros:8"), [22, 11]);
         assert_eq!(
             program.result::<i32>("relay", "--grid 3 --block 128 --arg zeros:12 --arg u32:3"),
             [3, 2, 1]
         );
+    }
+}
+
+#[test]
+fn hip_kernels_get_a_stack_and_dynamic_lds() {
+    for (target, level) in [("gfx900", "-O0"), ("gfx942", "-O2"), ("gfx1030", "-O2"), ("gfx1201", "-O0")] {
+        let program = Program::new("stack.hip", target, &[level]);
+        let numbers = program.result::<[i32; 8]>("recurse", "--grid 3 --block 72 --arg zeros:864 --wave-slots 4");
+        assert_eq!(numbers, [[0, 1, 1, 2, 3, 5, 8, 13]; 27], "{target}");
+        let reversed = program.result::<i32>("reverse", "--block 100 --lds 400 --arg zeros:400");
+        assert_eq!(reversed, (0..100).rev().collect::<Vec<_>>(), "{target}");
     }
 }
 
@@ -90,7 +97,7 @@ fn buffers_are_saved_when_the_kernel_ends_under_a_debugger() {
 
 #[test]
 fn a_wrong_launch_gets_one_line() {
-    let program = Program::new("kernels.cl", "gfx1030", &["-O2"]);
+    let program = Program::new("kernels.cl", "gfx1030", &["-O2", "-cl-kernel-arg-info"]);
     let cut = program.file("cut.npy");
     std::fs::write(&cut, b"\x93NUMPY\x01\0\x1f\0{'descr':'<i4','shape':(9,),} \n1234").unwrap();
     for (kernel, flags, remedy) in [
