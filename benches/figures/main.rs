@@ -4,6 +4,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod history;
 mod report;
 
 use report::Report;
@@ -12,6 +13,7 @@ type Area = (&'static str, fn(&mut Report));
 
 const AREAS: &[Area] = &[
     // One line for each area.
+    ("history", history::figures),
 ];
 
 fn main() {

@@ -82,6 +82,6 @@ fn a_debugger_stops_before_the_guilty_instruction_and_can_go_on() {
         &text,
         &[report, &program.line("// one_byte_past"), "global_store_byte", "= 3", "exited normally"],
     );
-    let text = common::scripted_lldb(&command, &["continue", "continue"]);
+    let text = common::Stub::start(&command).lldb(&["continue", "continue"]);
     common::assert_in_order(&text, &[report, "exited with status = 0"]);
 }

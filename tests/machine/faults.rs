@@ -23,7 +23,11 @@ fn faults_name_their_lanes_address_and_line() {
 #[test]
 fn a_stack_overflow_is_a_fault() {
     for target in ["gfx900", "gfx1100"] {
-        Program::new("stack.hip", target, &["-O1"]).fails("overflow", FLAGS, &["SIGSEGV", "a lane's scratch has", "descend"]);
+        Program::new("stack.hip", target, &["-O1"]).fails(
+            "overflow",
+            FLAGS,
+            &["SIGSEGV", "a lane's scratch has", "descend"],
+        );
     }
 }
 

@@ -1,7 +1,7 @@
 //! Watchpoints and reverse execution, through real debuggers.
 
-use crate::common::{assert_in_order, scripted_gdb, scripted_lldb};
 use crate::Program;
+use crate::common::{assert_in_order, scripted_gdb, scripted_lldb};
 
 const FLAGS: &str = "--grid 2 --block 128 --arg zeros:1024 --arg zeros:4";
 
@@ -35,6 +35,23 @@ fn gdb_watches_every_memory() {
 }
 
 #[test]
+fn one_store_reports_each_watchpoint_that_it_hits() {
+    let program = Program::new("kernels.cl", "gfx1030", &["-O0"]);
+    let commands = [
+        "tbreak relocated",
+        "continue",
+        "watch -l out[1]",
+        "watch -l out[0]",
+        "continue",
+        "print $lane",
+        "continue",
+        "print $lane",
+    ];
+    let text = scripted_gdb(&program.command("relocated", "--block 2 --arg zeros:8"), &commands);
+    assert_in_order(&text, &["New value = 22", "$1 = 0", "New value = 11", "$2 = 1"]);
+}
+
+#[test]
 fn gdb_runs_back_from_the_end_to_the_lane_that_wrote() {
     let program = program("gfx1030");
     let commands = [
@@ -53,7 +70,16 @@ fn gdb_runs_back_from_the_end_to_the_lane_that_wrote() {
         "print $out[200]",
     ];
     let text = scripted_gdb(&program.command("mixed", FLAGS), &commands);
-    assert_in_order(&text, &["kernel_end", "(1,0,0)/2", &program.line("out[global_id(x)] = value"), "= 8", "discards the future"]);
+    assert_in_order(
+        &text,
+        &[
+            "kernel_end",
+            "(1,0,0)/2",
+            &program.line("out[global_id(x)] = value"),
+            "= 8",
+            "discards the future",
+        ],
+    );
 }
 
 #[test]
@@ -73,7 +99,10 @@ fn gdb_steps_back_by_instruction_line_and_call() {
         "reverse-continue",
     ];
     let text = scripted_gdb(&program.command("mixed", FLAGS), &commands);
-    assert_in_order(&text, &["= 1", "value = stir(", "sync_group();", "kept[round] = ", "No more reverse-execution history"]);
+    assert_in_order(
+        &text,
+        &["= 1", "value = stir(", "sync_group();", "kept[round] = ", "No more reverse-execution history"],
+    );
 }
 
 #[test]
@@ -85,9 +114,24 @@ fn lldb_watches_and_runs_back() {
         "continue",
         "watchpoint set expression -w write -s 4 -- out + 200",
         "continue",
-        "register read lane",
-        "process plugin packet monitor help",
+        "reverse-continue",
+        "p $lane",
+        "reverse-stepi",
+        "continue",
     ];
     let text = scripted_lldb(&program.command("mixed", FLAGS), &commands);
-    assert_in_order(&text, &["(1,0,0)/2", "watchpoint 1", "lane = 0x00000008", "xxx"]);
+    assert_in_order(
+        &text,
+        &[
+            "(1,0,0)/2",
+            "watchpoint 1",
+            "reverse-continue",
+            "watchpoint 1",
+            &program.line("out[global_id(x)] = value"),
+            "8",
+            "reverse-stepi",
+            "continue",
+            "watchpoint 1",
+        ],
+    );
 }

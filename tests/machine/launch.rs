@@ -42,7 +42,8 @@ fn every_target_launches_and_schedules() {
 fn hip_kernels_get_a_stack_and_dynamic_lds() {
     for (target, level) in [("gfx900", "-O0"), ("gfx942", "-O2"), ("gfx1030", "-O2"), ("gfx1201", "-O0")] {
         let program = Program::new("stack.hip", target, &[level]);
-        let numbers = program.result::<[i32; 8]>("recurse", "--grid 3 --block 72 --arg zeros:864 --wave-slots 4");
+        let numbers =
+            program.result::<[i32; 8]>("recurse", "--grid 3 --block 72 --arg zeros:864 --wave-slots 4");
         assert_eq!(numbers, [[0, 1, 1, 2, 3, 5, 8, 13]; 27], "{target}");
         let reversed = program.result::<i32>("reverse", "--block 100 --lds 400 --arg zeros:400");
         assert_eq!(reversed, (0..100).rev().collect::<Vec<_>>(), "{target}");
@@ -50,11 +51,16 @@ fn hip_kernels_get_a_stack_and_dynamic_lds() {
 }
 
 #[test]
-fn code_object_versions_4_and_6_launch() {
+fn code_object_versions_3_to_6_launch() {
     for target in ["gfx900", "gfx1100"] {
-        for version in ["-mcode-object-version=4", "-mcode-object-version=6"] {
-            check_shape(&Program::new("kernels.cl", target, &["-O1", version]));
-        }
+        check_shape(&Program::new("kernels.cl", target, &["-O1", "-mcode-object-version=6"]));
+        let old = Program::new("kernels.cl", target, &["-O1", "-mcode-object-version=4"]);
+        check_shape(&old);
+        // No clang at hand writes version 3, which launches as 4 does. EI_ABIVERSION is two less than the version.
+        let mut elf = read::<u8>(&old.path);
+        elf[8] = 1;
+        std::fs::write(&old.path, elf).unwrap();
+        check_shape(&old);
     }
 }
 
@@ -62,6 +68,14 @@ fn code_object_versions_4_and_6_launch() {
 fn preloaded_arguments_arrive_in_sgprs() {
     let program = Program::new("kernels.cl", "gfx942", &["-O2", "-mllvm", "-amdgpu-kernarg-preload-count=2"]);
     assert_eq!(program.result::<i32>("patient", "--block 1 --arg zeros:8 --arg u32:77"), [77, 0]);
+}
+
+#[test]
+fn printf_reaches_standard_output() {
+    let printed = Program::new("print.cl", "gfx1030", &["-O2", "-g0"])
+        .batch("greet", "--check --block 2 --arg f32:3")
+        .success();
+    assert_eq!(printed, "lane -1: 1.50 3,-4\nlane 0: 1.50 3,-4\n");
 }
 
 #[test]

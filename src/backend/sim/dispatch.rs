@@ -8,6 +8,7 @@ use super::kernarg::{Kernarg, dimensions};
 use super::launch::Launch;
 use super::memory::{Memory, PAGE};
 use super::spec::Spec;
+use super::trap;
 use super::wave::Wave;
 use crate::chip::{Chip, Flag};
 use crate::hw::trap::{Abi, Origin};
@@ -39,6 +40,8 @@ pub struct Dispatcher {
     pub info: Dispatch,
     /// The address of the AQL packet.
     pub packet: u64,
+    /// The address of the trap handler: TBA.
+    pub handler: u64,
     pub printf_buffer: Option<u64>,
     pub groups: u32,
     pub group_waves: u32,
@@ -115,6 +118,7 @@ impl Dispatcher {
                 block: Some(block),
             },
             packet,
+            handler: memory.map_constant("the trap handler", RegionKind::Code, &trap::handler(chip))?,
             printf_buffer: arguments.printf_buffer,
             groups,
             group_waves,
@@ -159,6 +163,7 @@ impl Dispatcher {
             (total, if self.chip.agprs { total } else { 0 })
         };
         let mut wave = Wave::new(self.chip, lanes, vgprs.min(256) as u16, agprs.min(256) as u16);
+        wave.set_trap_addresses(self.handler, 0);
         let (float_mode, exceptions) = (resource(1, "FLOAT_MODE"), resource(2, "EXCP_EN"));
         for (field, value) in [
             ("FP_ROUND", float_mode),

@@ -16,7 +16,7 @@ use super::schedule::Scheduler;
 use super::spec::SHADER_ENGINES;
 use super::sqtt;
 use super::state::State;
-use super::trap::{self, Trapped};
+use super::trap::Trapped;
 use super::wave::Wave;
 use super::workgroup::Workgroup;
 use crate::chip::Flag;
@@ -36,8 +36,6 @@ pub struct Machine {
     pub(super) code: Code,
     pub(super) checker: Option<Checker>,
     pub(super) trace: sqtt::Unit,
-    /// The trap handler's address: TBA.
-    pub(super) handler: u64,
     scheduler: Scheduler,
     pub(super) breakpoints: Breakpoints,
     /// Whether a checkpoint may hold other code than memory does.
@@ -62,8 +60,6 @@ impl Machine {
         let (checks, lanes) = (launch.checks, launch.kernel.descriptor.lanes());
         let mut memory = Memory::default();
         let dispatcher = Dispatcher::new(launch, &mut memory)?;
-        let handler =
-            memory.map_constant("the trap handler", RegionKind::Code, &trap::handler(dispatcher.chip))?;
         Ok(Self {
             signals: Vec::new(),
             watches: Vec::new(),
@@ -73,7 +69,6 @@ impl Machine {
             code: Code::new(dispatcher.chip, dispatcher.spec, lanes),
             checker: checks.any().then(|| Checker::new(checks)),
             trace: sqtt::Unit::new(dispatcher.chip, SHADER_ENGINES),
-            handler,
             scheduler: Scheduler::default(),
             breakpoints: Breakpoints::default(),
             code_edited: false,
@@ -205,8 +200,10 @@ impl Machine {
     }
 
     pub(super) fn check_writable(&mut self, address: Address, bytes: usize) -> Result<()> {
-        let handler =
-            self.memory().nearest(address.offset).is_some_and(|region| region.range.start == self.handler);
+        let handler = self
+            .memory()
+            .nearest(address.offset)
+            .is_some_and(|region| region.range.start == self.dispatcher.handler);
         if address.space == Space::Global && handler {
             return Err(Error::Refused("the trap handler cannot be changed".into()));
         }

@@ -89,7 +89,7 @@ impl Simulator {
         for event in self.take_signals() {
             match event {
                 Event::Stopped(wave, ref stop) if motion.names(wave) => {
-                    self.stops.insert(wave, stop.clone());
+                    self.stops.entry(wave).or_insert_with(|| stop.clone());
                     events.push(event);
                 }
                 Event::Ended(wave)
@@ -137,7 +137,7 @@ impl Simulator {
         Some(Event::Stopped(wave, stop))
     }
 
-    /// What has happened, with at most one stop for each wave: the gravest, and of equals the first.
+    /// What has happened. One instruction can stop its wave for several reasons, such as two watchpoints.
     pub(super) fn take_signals(&mut self) -> Vec<Event> {
         let mut events = Vec::new();
         for signal in std::mem::take(&mut self.machine.signals) {
@@ -149,11 +149,9 @@ impl Simulator {
                 Signal::Trapped(trapped) => (trapped.wave, self.accept(*trapped)),
                 Signal::Watched(wave, _, stop) | Signal::Held(wave, stop) => (wave, *stop),
             };
-            match events.iter_mut().find(|event| matches!(event, Event::Stopped(other, _) if *other == wave))
-            {
-                Some(Event::Stopped(_, other)) if other.reason >= stop.reason => {}
-                Some(event) => *event = Event::Stopped(wave, stop),
-                None => events.push(Event::Stopped(wave, stop)),
+            let event = Event::Stopped(wave, stop);
+            if !events.contains(&event) {
+                events.push(event);
             }
         }
         events

@@ -108,9 +108,10 @@ impl Inspect for Simulator {
     }
 
     fn regions(&mut self) -> Vec<Region> {
-        // Scratch is read lane by lane, and most of it is never touched.
-        let scratch = self.machine.dispatcher.scratch.start;
-        let is_listed = |region: &&Region| region.range.start != scratch && !region.range.is_empty();
+        // Scratch is read lane by lane, and no wave is ever seen in the trap handler.
+        let unlisted = [self.machine.dispatcher.scratch.start, self.machine.dispatcher.handler];
+        let is_listed =
+            |region: &&Region| !unlisted.contains(&region.range.start) && !region.range.is_empty();
         self.machine.memory().regions().filter(is_listed).cloned().collect()
     }
 

@@ -39,7 +39,7 @@ impl Machine {
         wave.set_scalar(Scalar::Ttmp(0), pc);
         wave.set_scalar(Scalar::Ttmp(1), pc >> 32 | u64::from(id) << self.dispatcher.spec.trap_id_shift);
         wave.set_flag(Flag::Priv, true);
-        wave.pc = self.handler;
+        wave.pc = self.dispatcher.handler;
         loop {
             match run(&mut self.code, wave, bus, u64::MAX) {
                 Outcome::Message(_) => self.signals.extend(trapped.take().map(Signal::Trapped)),

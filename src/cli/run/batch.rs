@@ -16,6 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub fn run(machine: Machine) -> anyhow::Result<ExitCode> {
     let mut simulator = Simulator::new(machine, 0);
     let fault = run_to_fault(&mut simulator)?;
+    log::info!("waves retired {} instructions", simulator.machine.now());
     std::io::stdout().write_all(simulator.machine.printed().as_bytes())?;
     let Some((wave, stop)) = fault else { return Ok(ExitCode::SUCCESS) };
     let report = report(&mut simulator, wave, &stop)?;

@@ -37,7 +37,7 @@ impl Machine {
                 let unmapped =
                     touch.segment == Segment::Global && self.memory().nearest(touch.offset).is_none();
                 let place = if unmapped { ", which is near no buffer" } else { "" };
-                (Kind::OutOfBounds, format!("{what}{place}; the access is {bytes} bytes wide"), touch)
+                (Kind::OutOfBounds, format!("{what}{place}; a {bytes}-byte access"), touch)
             }
             Finding::Race(touch, stamp) => {
                 let (wave, pc) =

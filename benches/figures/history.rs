@@ -1,0 +1,67 @@
+//! What reverse execution and `--check` cost.
+
+use std::process::Command;
+
+use crate::common::{Stub, WAVESTUB, compile, run, scripted_gdb};
+use crate::report::{Report, seconds};
+
+const KERNELS: &str = "benches/figures/simulator/kernels.cl";
+const MATMUL: &str = "--kernel=matmul --grid=64,64 --block=16,16 --arg=zeros:4M --arg=zeros:4M --arg=zeros:4M \
+                      --arg=i32:1024";
+const FMA_LOOP: &str = "--kernel=fma_loop --grid=320 --block=256 --arg=zeros:320K --arg=f32:0.75 --arg=i32:10000";
+const FILL: &str = "--kernel=fill --grid=65536 --block=256 --arg=zeros:16M";
+const SMALL_LIMIT_MIB: u32 = 32;
+
+fn arguments<'a>(code: &'a str, flags: &'a str) -> Vec<&'a str> {
+    ["run", code].into_iter().chain(flags.split(' ')).collect()
+}
+
+/// The seconds that each command takes in gdb, the best of three sessions. `kernel_end` holds the last stop.
+fn in_gdb<const N: usize>(arguments: &[&str], commands: [&str; N]) -> [f64; N] {
+    let timed = commands.map(|command| {
+        format!("python import timeit; print('seconds', timeit.timeit(lambda: gdb.execute('{command}'), number=1))")
+    });
+    let script: Vec<&str> = ["break kernel_end"].into_iter().chain(timed.iter().map(String::as_str)).collect();
+    let sessions = [(); 3].map(|()| scripted_gdb(arguments, &script));
+    std::array::from_fn(|index| {
+        let time = |text: &String| {
+            let time = text.lines().filter_map(|line| line.strip_prefix("seconds ")).nth(index);
+            time.unwrap_or_else(|| panic!("{text}")).parse().unwrap()
+        };
+        sessions.iter().map(time).fold(f64::INFINITY, f64::min)
+    })
+}
+
+pub fn figures(report: &mut Report) {
+    let folder = tempfile::tempdir().unwrap();
+    let code = compile(KERNELS, "gfx1030", &["-O3"], folder.path());
+    for (name, flags) in [("tiled matmul", MATMUL), ("FMA loop", FMA_LOOP), ("fill", FILL)] {
+        let batch = |more: &[&str]| {
+            let mut command = Command::new(WAVESTUB);
+            run(command.args(arguments(&code, flags)).arg("--batch").args(more).env("WAVESTUB_LOG", "info"))
+        };
+        let log = batch(&[]).stderr;
+        let instructions: u64 = log.split(' ').find_map(|word| word.parse().ok()).unwrap();
+        report.count(&format!("Wave-instructions, {name}"), instructions);
+        let plain = seconds(|| drop(batch(&[]).success()));
+        let checked = seconds(|| drop(batch(&["--check"]).success()));
+        report.ratio(&format!("--check against a plain run, {name}"), "s", checked, plain, 5.0);
+
+        let [without] = in_gdb(&arguments(&code, &format!("{flags} --history=0")), ["continue"]);
+        let [with, back] = in_gdb(&arguments(&code, flags), ["continue", "reverse-stepi"]);
+        report.ratio(&format!("A run in gdb with history against one without, {name}"), "s", with, without, 1.5);
+        if instructions >= 100_000_000 {
+            report.ratio(&format!("reverse-stepi at the end against the run, {name}"), "s", back, with, 0.05);
+        }
+    }
+
+    let [without, capped] = [0, SMALL_LIMIT_MIB].map(|limit| {
+        let stub = Stub::start(arguments(&code, &format!("{FMA_LOOP} --history={limit}M")));
+        let status = format!("shell grep VmHWM /proc/{}/status", stub.child.id());
+        let text = stub.gdb(&["break kernel_end", "continue", &status]);
+        let kibibytes = text.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
+        kibibytes.unwrap_or_else(|| panic!("{text}")).parse::<f64>().unwrap() / 1024.0
+    });
+    let figure = format!("Memory that history adds against --history {SMALL_LIMIT_MIB}M, FMA loop");
+    report.ratio(&figure, "MiB", capped - without, SMALL_LIMIT_MIB.into(), 1.1);
+}
