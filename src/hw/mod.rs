@@ -1,5 +1,6 @@
 //! Layouts that the hardware and its drivers fix, as pure codecs.
 
+pub mod buffer;
 pub mod cwsr;
 pub mod gpuvm;
 pub mod process;

@@ -94,7 +94,6 @@ impl Bits {
         if self.signed { ((value << spare) as i32 >> spare) as u32 } else { value }
     }
 
-    #[cfg(test)]
     pub fn set(&self, word: u128, value: u32) -> u128 {
         self.runs.iter().fold(word, |word, run| {
             let part = (value ^ self.constant) >> run.in_value & run.mask;

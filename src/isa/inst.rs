@@ -3,7 +3,7 @@
 use super::format::Bits;
 use super::immediate::{Style, hwreg_parts};
 use super::table::{Extension, Slot, Table};
-use super::{Encoding, Field, Opcode, Operand, Role};
+use super::{Encoding, Field, Opcode, Operand, Place, Role, Special};
 
 /// `Display` gives the text that LLVM 19 prints.
 #[derive(Clone, Debug)]
@@ -120,6 +120,10 @@ impl Inst {
         formats.filter(|_| present).find_map(|format| format.fields.get(&field).copied())
     }
 
+    pub(super) fn set(&mut self, field: Field, value: u32) {
+        self.word = self.bits(field).map_or(self.word, |bits| bits.set(self.word, value));
+    }
+
     pub(super) fn has(&self, field: Field) -> bool {
         self.bits(field).is_some()
     }
@@ -134,6 +138,15 @@ impl Inst {
 
     pub(super) fn extension_has(&self, field: Field) -> bool {
         self.extension.is_some_and(|extension| extension.format.fields.contains_key(&field))
+    }
+
+    /// By naming it as the destination, or as a side effect.
+    pub fn writes_exec(&self) -> bool {
+        let name = self.opcode.operation;
+        let destination = self.operand(Role::Dst).map(|operand| operand.place);
+        matches!(destination, Some(Place::Special(Special::ExecLo | Special::ExecHi)))
+            || name.contains("exec_b")
+            || name.starts_with("v_cmpx")
     }
 
     /// Of any memory but LDS.

@@ -6,6 +6,7 @@ mod immediate;
 mod inst;
 mod memory;
 mod operand;
+mod parse;
 mod print;
 mod table;
 #[cfg(test)]
@@ -15,6 +16,7 @@ pub use decode::decode;
 pub use format::{Encoding, Field};
 pub use inst::{Counters, Dpp, DppControl, Inst, Sdwa, Select, Unused};
 pub use operand::{Operand, Place, Role, Special, Type};
+pub use parse::parse;
 pub use table::Opcode;
 
 use crate::chip::Chip;
@@ -24,9 +26,7 @@ pub const MAX_BYTES: usize = 20;
 
 /// Whether the chip has an instruction of this name, with or without a suffix such as `_e32`.
 pub fn has_mnemonic(chip: &Chip, name: &str) -> bool {
-    let bare =
-        ["_dpp", "_sdwa", "_e32", "_e64"].iter().fold(name, |name, suffix| name.trim_end_matches(suffix));
-    table::Table::of(chip).is_some_and(|table| table.opcodes.values().any(|opcode| opcode.mnemonic == bare))
+    table::Table::of(chip).is_some_and(|table| table.named(name).is_some())
 }
 
 /// The size and text of whatever `bytes` start with: an instruction, else `.long`, else `.byte`.

@@ -154,6 +154,7 @@ pub(super) struct Table {
     pub formats: Vec<&'static Format>,
     /// By format and opcode number.
     pub opcodes: FxHashMap<(&'static str, u32), Opcode>,
+    by_mnemonic: FxHashMap<&'static str, (&'static str, u32)>,
     /// The names of some fields' values, by kind and value.
     symbols: FxHashMap<(&'static str, u32), &'static str>,
 }
@@ -178,6 +179,7 @@ impl Table {
         let mut table = Self {
             formats: formats.values().collect(),
             opcodes: FxHashMap::default(),
+            by_mnemonic: FxHashMap::default(),
             symbols: FxHashMap::default(),
         };
         table.formats.sort_by_key(|format| Reverse(format.mask));
@@ -193,7 +195,15 @@ impl Table {
                 }
             }
         }
+        table.by_mnemonic = table.opcodes.iter().map(|(&key, opcode)| (opcode.mnemonic, key)).collect();
         Some(table)
+    }
+
+    /// One of the opcodes with this mnemonic. Its forms have the same operands in the same order.
+    pub fn named(&self, name: &str) -> Option<&Opcode> {
+        let bare =
+            ["_dpp", "_sdwa", "_e32", "_e64"].iter().fold(name, |name, suffix| name.trim_end_matches(suffix));
+        self.opcodes.get(self.by_mnemonic.get(bare)?)
     }
 
     pub fn symbol(&self, kind: &'static str, value: u32) -> Option<&'static str> {
