@@ -8,7 +8,8 @@ use crate::report::{Report, seconds};
 const KERNELS: &str = "benches/figures/simulator/kernels.cl";
 const MATMUL: &str = "--kernel=matmul --grid=64,64 --block=16,16 --arg=zeros:4M --arg=zeros:4M --arg=zeros:4M \
                       --arg=i32:1024";
-const FMA_LOOP: &str = "--kernel=fma_loop --grid=320 --block=256 --arg=zeros:320K --arg=f32:0.75 --arg=i32:10000";
+const FMA_LOOP: &str =
+    "--kernel=fma_loop --grid=320 --block=256 --arg=zeros:320K --arg=f32:0.75 --arg=i32:10000";
 const FILL: &str = "--kernel=fill --grid=65536 --block=256 --arg=zeros:16M";
 const SMALL_LIMIT_MIB: u32 = 32;
 
@@ -21,7 +22,8 @@ fn in_gdb<const N: usize>(arguments: &[&str], commands: [&str; N]) -> [f64; N] {
     let timed = commands.map(|command| {
         format!("python import timeit; print('seconds', timeit.timeit(lambda: gdb.execute('{command}'), number=1))")
     });
-    let script: Vec<&str> = ["break kernel_end"].into_iter().chain(timed.iter().map(String::as_str)).collect();
+    let script: Vec<&str> =
+        ["break kernel_end"].into_iter().chain(timed.iter().map(String::as_str)).collect();
     let sessions = [(); 3].map(|()| scripted_gdb(arguments, &script));
     std::array::from_fn(|index| {
         let time = |text: &String| {
@@ -49,7 +51,13 @@ pub fn figures(report: &mut Report) {
 
         let [without] = in_gdb(&arguments(&code, &format!("{flags} --history=0")), ["continue"]);
         let [with, back] = in_gdb(&arguments(&code, flags), ["continue", "reverse-stepi"]);
-        report.ratio(&format!("A run in gdb with history against one without, {name}"), "s", with, without, 1.5);
+        report.ratio(
+            &format!("A run in gdb with history against one without, {name}"),
+            "s",
+            with,
+            without,
+            1.5,
+        );
         if instructions >= 100_000_000 {
             report.ratio(&format!("reverse-stepi at the end against the run, {name}"), "s", back, with, 0.05);
         }

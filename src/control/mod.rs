@@ -74,12 +74,7 @@ impl Debugger {
     }
 
     pub fn most_suspicious(&mut self) -> Result<Option<WaveId>> {
-        let waves = self.gpu.all_waves()?;
-        Ok(waves
-            .iter()
-            .rev()
-            .max_by_key(|wave| wave.stop.as_ref().map(|stop| stop.reason))
-            .map(|wave| wave.id))
+        crate::triage::most_suspicious(&mut *self.gpu)
     }
 
     /// Forgets the client, and leaves the waves at rest for the next one.

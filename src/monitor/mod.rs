@@ -1,6 +1,7 @@
 //! Monitor commands: a clap grammar over the debugger. Each returns text.
 
 mod condition;
+mod descriptor;
 mod disasm;
 mod lanes;
 mod program;
@@ -19,6 +20,7 @@ use crate::model::{Error, Result, WaveId, printable};
 use crate::regdb::Database;
 use crate::snapshot;
 use crate::trace::Session;
+use crate::triage::triage;
 
 #[derive(Parser)]
 #[command(
@@ -46,6 +48,14 @@ enum Command {
     Values(values::Args),
     /// Disassemble at the PC or at an address
     Disasm(disasm::Args),
+    /// Say on one screen what went wrong
+    Triage {
+        /// Print JSON, for scripts
+        #[arg(long)]
+        json: bool,
+    },
+    /// Decode a buffer, image or sampler descriptor
+    Descriptor(descriptor::Args),
     /// List the known ranges of GPU memory
     Buffers,
     /// List the kernel launches
@@ -97,6 +107,12 @@ impl Monitor {
             Command::Values(args) => values::run(&args, debugger, wave.ok()),
             Command::Disasm(args) => disasm::run(&args, &mut *debugger.gpu, wave.ok()),
             Command::Condition(args) => condition::run(&args, debugger),
+            Command::Triage { json } => {
+                let report = triage(&mut *debugger.gpu);
+                selected.inspect(|&wave| debugger.gpu.select(wave));
+                Ok(if json { report?.json() } else { report?.to_string() })
+            }
+            Command::Descriptor(args) => descriptor::run(&args, &mut *debugger.gpu, wave?),
             Command::Buffers => Ok(program::buffers(&mut *debugger.gpu)),
             Command::Dispatches => program::dispatches(&mut *debugger.gpu),
             Command::Reg(args) => {
