@@ -91,6 +91,11 @@ impl Line {
 impl Code {
     pub fn around(gpu: &mut dyn Inspect, lanes: u8, pc: u64) -> Result<Self> {
         let after = gpu.read_up_to(Address::global(pc), WINDOW_BYTES)?;
+        if after.starts_with(&[0; ZEROED_BYTES]) {
+            // Some chips' zero word is a `v_cndmask_b32`, but that would mislead.
+            let line = Line { address: pc, text: ".long 0x00000000".into(), inst: None };
+            return Ok(Self { lines: vec![line], pc: 0, zeroed: true });
+        }
         let before = bytes_before(gpu, pc)?;
         let chip = gpu.chip();
         if after.is_empty()
@@ -123,10 +128,9 @@ impl Code {
                 break;
             }
         }
-        let zeroed = after.get(..ZEROED_BYTES).is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0));
         let index = earlier.len();
         earlier.extend(lines(pc, &after));
-        Ok(Self { lines: earlier, pc: index, zeroed })
+        Ok(Self { lines: earlier, pc: index, zeroed: false })
     }
 
     fn from_listing(gpu: &dyn Inspect, pc: u64) -> Option<Self> {

@@ -195,6 +195,7 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
     let stated = wave.stop.as_ref().and_then(|stop| stop.address).filter(|it| it.space == Space::Global);
     let pages: Vec<_> =
         faults.iter().map(|it| it.address).chain(stated.map(|it| it.offset)).map(page).collect();
+    let exact = addresses.as_ref().is_some_and(|addresses| addresses.exact);
     let is_live = gpu.execute().is_some();
     let mut is_bad = |address: u64| {
         let ends = [address, address.wrapping_add(access.bytes() - 1)];
@@ -204,13 +205,13 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
         in_gpuvm
             && match pages.is_empty() {
                 false => ends.into_iter().any(|end| pages.contains(&page(end))),
-                true => page(address) == 0 || is_live && ends.into_iter().any(unreadable),
+                true => exact && (page(address) == 0 || is_live && ends.into_iter().any(unreadable)),
             }
     };
     let each = addresses.iter().flat_map(|addresses| &addresses.each);
     let guilty: Vec<_> =
         each.filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, canonical(at))).collect();
-    let cleared = !pages.is_empty() && addresses.as_ref().is_some_and(|addresses| addresses.exact);
+    let cleared = exact && !pages.is_empty();
     let fit = if !guilty.is_empty() {
         Fit::Touches
     } else if cleared || !faults.is_empty() && !faults.iter().any(|fault| fault.could_be(access)) {

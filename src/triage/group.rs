@@ -86,8 +86,9 @@ impl Group {
             _ => ib_sts2,
         });
         let at_wait = at_pc.and_then(|line| line.inst.as_ref()?.wait()).is_some();
+        // A wave that a trap stopped has let its accesses finish; one halted in its slot stays as it was.
         let waits =
-            record.outstanding().map_or(at_wait, |it| it.vm + it.stores > 0 || at_wait && it.lgkm > 0);
+            at_wait && wave.slot.is_some() || record.outstanding().is_some_and(|it| it.vm + it.stores > 0);
         let stuck = self.enclosing_loop.as_ref().is_some_and(|it| it.exit != Exit::Open);
         match reason(wave) {
             Some(Reason::MemoryViolation) => State::MemoryFault,

@@ -112,7 +112,6 @@ fn details(gpu: &mut dyn Inspect, group: &Group, culprit: Option<&Culprit>, cont
     let marked = guilty.or(suspect.as_ref().map(|access| access.index));
 
     let mut text = Vec::from_iter(location(gpu, group, culprit.map(|culprit| culprit.pc).or(group.pc)));
-    let context = if code.zeroed { 0 } else { context };
     let near = |index: usize| index + context >= code.pc && index <= code.pc + 1;
     let mut last = None;
     for (index, line) in
@@ -128,8 +127,7 @@ fn details(gpu: &mut dyn Inspect, group: &Group, culprit: Option<&Culprit>, cont
         } else {
             "  "
         };
-        let instruction = if code.zeroed { ".long 0x00000000" } else { &line.text };
-        text.push(format!("{marker} {:#x}: {instruction}", line.address));
+        text.push(format!("{marker} {:#x}: {}", line.address, line.text));
     }
     for (registers, descriptor) in suspect.iter().flat_map(|access| access.descriptors(gpu, group.wave())) {
         let description = descriptor.map_or("overwritten since, or unavailable".into(), |it| it.to_string());

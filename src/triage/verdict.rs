@@ -11,6 +11,8 @@ use crate::gpu::Inspect;
 use crate::isa::Place;
 use crate::model::{Evidence, Result, Space, WaveInfo, printable};
 
+const LISTED_FAULTS: usize = 2;
+
 struct Verdict {
     state: State,
     /// The group to show first.
@@ -48,9 +50,9 @@ pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
     if let Some(index) = verdict.group {
         groups[..=index].rotate_right(1);
     }
-    verdict.findings.extend(faults.first().map(Fault::describe));
-    if faults.len() > 1 {
-        verdict.findings.push(format!("Faults are logged at {} more addresses.", faults.len() - 1));
+    verdict.findings.extend(faults.iter().take(LISTED_FAULTS).map(Fault::describe));
+    if faults.len() > LISTED_FAULTS {
+        verdict.findings.push(format!("The logs have faults at {} addresses in all.", faults.len()));
     }
     let stated = groups.first().and_then(Group::stop).and_then(|stop| stop.address);
     let stated = stated.filter(|address| worst == State::MemoryFault && address.space == Space::Global);
@@ -128,8 +130,7 @@ fn illegal_instruction(groups: &[Group]) -> Verdict {
     let mut verdict = Verdict::new(State::IllegalInstruction, None, finding);
     verdict.findings.extend(stop_detail(group));
     let at_pc = group.code.at_pc().map(|line| {
-        let plain = group.code.zeroed || line.inst.is_none();
-        Culprit::new(line, if plain { Confidence::Certain } else { Confidence::Likely })
+        Culprit::new(line, if line.inst.is_none() { Confidence::Certain } else { Confidence::Likely })
     });
     verdict.culprit = group.stop().and_then(|stop| Culprit::stated(&group.code, stop)).or(at_pc);
     verdict
@@ -238,7 +239,7 @@ fn innocent(groups: &[Group]) -> Verdict {
         return Verdict::new(State::Running, None, finding.into());
     }
     let finding = format!(
-        "These waves look innocent: {waiting} of {all} wait for memory and none has faulted. If the GPU hangs, \
+        "These waves look innocent: {waiting} of {all} were waiting for memory and none has faulted. If the GPU hangs, \
          suspect the memory path, or a fault that only the kernel's log shows."
     );
     let mut verdict = Verdict::new(State::MemoryWait, None, finding);
