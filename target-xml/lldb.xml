@@ -5,7 +5,7 @@
     <flags id="{state}_bits" size="4">{fields}</flags>
     <!-- A plain `register read` prints the first group. -->
     <reg name="pc" regnum="16" bitsize="64" group="wave" generic="pc" dwarf_regnum="16" ehframe_regnum="16"/>
-    <reg name="lane" altname="_lane" regnum="57" bitsize="32" group="wave"/>
+    <reg name="lane" altname="_lane" regnum="57" bitsize="32" group="wave" dwarf_regnum="200" ehframe_regnum="200"/>
     <reg name="{scalar}" regnum="{number}" bitsize="{bits}" group="wave"/>
     <reg name="{state}" regnum="{number}" bitsize="32" group="state" type="{state}_bits" encoding="uint" format="hex"/>
     <reg name="{sgpr}" regnum="{number}" bitsize="32" group="scalar"/>

@@ -4,6 +4,7 @@
 """
 
 from collections import defaultdict
+from statistics import median_low
 
 import gdb
 
@@ -21,6 +22,7 @@ def active_lanes_by_line() -> dict[int, list[int]]:
 
 with gdb.with_parameter("suppress-cli-notifications", True):
     lines = active_lanes_by_line()
-print("line  instructions  mean active lanes")
+# The median leaves out the few instructions that turn on every lane to spill a register.
+print("line  instructions  active lanes")
 for line, active in sorted(lines.items()):
-    print(f"{line:4}  {len(active):12}  {sum(active) / len(active):17.1f}")
+    print(f"{line:4}  {len(active):12}  {median_low(active):12}")

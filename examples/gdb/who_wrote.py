@@ -11,12 +11,11 @@ class WhoWrote(gdb.Command):
     """Go back to just before the last change of a value in memory: who-wrote EXPRESSION."""
 
     def invoke(self, expression: str, from_tty: bool) -> None:
-        value = gdb.parse_and_eval(expression)
-        if value.address is None:
-            raise gdb.GdbError(f"{expression} is not in memory.")
-        written = str(value)
-        watch = gdb.Breakpoint(f"*({value.type} *) {int(value.address):#x}", gdb.BP_WATCHPOINT, internal=True)
+        written = str(gdb.parse_and_eval(expression))
         others = [each for each in gdb.breakpoints() if each.enabled]
+        # Without -l, gdb would ignore the writes of other waves.
+        gdb.execute(f"watch -l {expression}", to_string=True)
+        watch = gdb.breakpoints()[-1]
         try:
             for each in others:
                 each.enabled = False

@@ -57,7 +57,10 @@ pub fn command(
         Client::Lldb => ("lldb", "-o", format!("command script import {script:?}")),
     };
     let mut command = Command::new(installed(client).unwrap_or(program.into()));
-    command.args((client == Client::Gdb).then_some("-q"));
+    if client == Client::Gdb {
+        // It is on this host, so it need not fetch the symbol files.
+        command.args(["-q", "-ex", "set sysroot /"]);
+    }
     command.args([flag, &load, flag, &connect(client, endpoint)]).args(extra);
     Ok(command)
 }

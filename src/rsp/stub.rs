@@ -48,6 +48,8 @@ pub struct Stub<'a> {
     pub placeholder_pc: u64,
     /// Whether warnings go to the client, which they need not if it shares our terminal.
     pub relays_notices: bool,
+    /// Where the last read ended, if it was cut short.
+    pub short_read_end: Option<u64>,
     /// Why the last packet failed. gdbstub sends only a number.
     pub refusal: Option<Error>,
 }
@@ -70,6 +72,7 @@ impl<'a> Stub<'a> {
             ended: None,
             placeholder_pc: NO_WAVES,
             relays_notices: false,
+            short_read_end: None,
             refusal: None,
         })
     }
@@ -191,6 +194,8 @@ impl MultiThreadBase for Stub<'_> {
             }
             read => read,
         };
+        let short = read.as_ref().ok().filter(|length| **length < buffer.len());
+        self.short_read_end = short.map(|length| address.wrapping_add(*length as u64));
         self.refuse(read)
     }
 

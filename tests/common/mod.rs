@@ -166,10 +166,9 @@ impl Stub {
 
     /// Runs commands in a bare lldb after `gdb-remote`, going on after errors.
     pub fn lldb(&self, commands: &[&str]) -> String {
-        let script = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&script, format!("gdb-remote {}\n{}\n", self.address, commands.join("\n"))).unwrap();
-        let source = format!("command source -e false -c false {}", script.path().display());
-        transcript(Command::new("lldb-19").args(["--no-lldbinit", "--no-use-colors", "-b", "-o", &source]))
+        let connect = format!("gdb-remote {}", self.address);
+        let (_script, args) = lldb_batch(&[&[connect.as_str()], commands].concat());
+        transcript(Command::new("lldb-19").args(args))
     }
 
     /// Waits for the stub to end by itself. Returns its exit status and its log.
@@ -197,9 +196,16 @@ pub fn scripted_gdb(args: &[&str], commands: &[&str]) -> String {
 
 /// Runs a serving command with `--lldb`, so that our script is loaded, and then `commands`.
 pub fn scripted_lldb(args: &[&str], commands: &[&str]) -> String {
-    let flags = ["--no-lldbinit", "--no-use-colors", "-b"];
-    let client = flags.into_iter().chain(commands.iter().flat_map(|command| ["-o", command]));
+    let (_script, client) = lldb_batch(commands);
     transcript(
         Command::new(WAVESTUB).args(args).arg("--lldb").args(client.map(|arg| format!("--client-arg={arg}"))),
     )
+}
+
+/// lldb's arguments for running commands to the last, whatever errors and faults they meet.
+fn lldb_batch(commands: &[&str]) -> (tempfile::NamedTempFile, [String; 5]) {
+    let script = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&script, commands.join("\n") + "\n").unwrap();
+    let source = format!("command source -e false -c false {}", script.path().display());
+    (script, ["--no-lldbinit", "--no-use-colors", "-b", "-o", &source].map(String::from))
 }

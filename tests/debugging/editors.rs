@@ -158,7 +158,7 @@ fn the_who_wrote_script() {
 fn the_divergence_script() {
     let source = format!("source {}", repository("examples/gdb/divergence.py").display());
     let text = Launch::new(Route::SIMULATOR, "scale", "-O0").serve().gdb(&[&source]);
-    let mean =
+    let lanes =
         |line: &str| text.lines().find(|row| row.trim_start().starts_with(line))?.split(' ').next_back();
-    assert_eq!((mean("5  "), mean("7  ")), (Some("32.0"), Some("16.0")), "{text}");
+    assert_eq!((lanes("5  "), lanes("7  ")), (Some("32"), Some("16")), "{text}");
 }

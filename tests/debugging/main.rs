@@ -49,3 +49,12 @@ macro_rules! run_control {
 run_control!(simulator_gfx900, None, "gfx900": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
 run_control!(simulator_gfx1030, None, "gfx1030": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
 run_control!(simulator_gfx1201, None, "gfx1201": names_a_bad_address);
+
+#[cfg(feature = "fake-driver")]
+mod live {
+    use super::Route;
+
+    run_control!(debugfs_gfx1030, Some("debugfs"), "gfx1030":);
+    run_control!(kfd_gfx900, Some("kfd"), "gfx900":);
+    run_control!(kfd_gfx1030, Some("kfd"), "gfx1030":);
+}

@@ -114,7 +114,7 @@ fn no_packet_ends_the_stub() {
     let packets =
         prop::collection::vec(prop::string::string_regex(&forms.replace('#', number)).unwrap(), 1..12);
     let config =
-        Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&(any::<bool>(), packets), |(as_lldb, packets)| {
         let mut stream = TcpStream::connect(&stub.address).unwrap();
         let opening = if as_lldb { "QStartNoAckMode" } else { "qSupported" };

@@ -81,6 +81,10 @@ impl Dialect for Lldb {
                 let threads: Vec<_> = threads.collect();
                 return Some(escape(&serde_json::to_vec(&threads).ok()?));
             }
+            // lldb reads whole cache lines, and an error for the rest of one voids the part that it got.
+            _ if stub.short_read_end.take().is_some_and(|end| packet.starts_with(&format!("m{end:x},"))) => {
+                "xx".into()
+            }
             _ => match packet.strip_prefix("qThreadStopInfo") {
                 Some(tid) => thread_reply(stub, talk, Tid::new(hex_number(tid)? as usize)?),
                 None => region_reply(stub, hex_number(packet.strip_prefix("qMemoryRegionInfo:")?)?),
@@ -152,17 +156,18 @@ fn thread_reply(stub: &mut Stub, talk: &Talk, tid: Tid) -> String {
 
 fn stop_info(stub: &mut Stub, report: &Report, tid: Tid) -> StopInfo {
     let trap = Signal::SIGTRAP;
-    let exception = |text: &str| (trap, Some("exception"), Some(text.to_owned()));
+    // Any other signal, or an exception, would count as a crash and end a batch of commands.
+    let note = |text: &str| (Signal::SIGSTOP, Some("signal"), Some(text.to_owned()));
     let (signal, reason, description) = match report {
         _ if tid != subject(report) => bystander(stub, tid),
         Report::Stopped(_, stop) => stopped(stub, stop),
         Report::AtEnd(_) => (trap, Some("breakpoint"), None),
-        Report::Halted(_) => (Signal::SIGSTOP, Some("signal"), Some("halted".into())),
+        Report::Halted(_) => note("halted"),
         Report::Interrupted(_) => (Signal::SIGSTOP, Some("signal"), None),
-        Report::Stuck(_, why) => exception(why),
+        Report::Stuck(_, why) => note(why),
         Report::WaveEnded { passing_breakpoint: true, .. } => (trap, Some("trace"), None),
-        Report::WaveEnded { .. } => exception("the wave has ended"),
-        Report::HistoryStart(_) => exception("the start of the recorded history"),
+        Report::WaveEnded { .. } => note("the wave has ended"),
+        Report::HistoryStart(_) => note("the start of the recorded history"),
         // With no signal and no reason, lldb loads the new files and resumes.
         Report::CodeChanged(_) | Report::Exited(_) => (Signal::SIGZERO, None, None),
     };
