@@ -33,7 +33,9 @@ class Context:
 
     def run(self, line: str) -> str:
         result = lldb.SBCommandReturnObject()
-        self.debugger.GetCommandInterpreter().HandleCommand(line, result)
+        # Left to itself, lldb would use the frame as it was before the lane changed.
+        frame = lldb.SBExecutionContext(self.thread().GetSelectedFrame())
+        self.debugger.GetCommandInterpreter().HandleCommand(line, frame, result)
         if not result.Succeeded():
             raise Refusal((result.GetError() or "").removeprefix("error: ").strip())
         return str(result.GetOutput() or "")

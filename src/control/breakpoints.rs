@@ -64,13 +64,24 @@ impl Breakpoints {
 
     pub fn plant(&mut self, gpu: &mut dyn Inspect, spared: Option<u64>) -> Result<()> {
         for address in self.addresses().into_iter().filter(|address| Some(*address) != spared) {
-            let original = u32::from_le_bytes(gpu.read_array(Address::global(address))?);
-            let execute = execute(gpu)?;
-            let trap = execute.breakpoint_word()?;
-            self.planted.insert(address, original);
-            execute.patch(address, trap)?;
+            match self.plant_one(gpu, address) {
+                // Its code has gone, or cannot be reached for now. That is no reason to hold the waves.
+                Err(Error::Refused(why)) => {
+                    log::warn!("the breakpoint at {address:#x} is not in effect: {why}")
+                }
+                planted => planted?,
+            }
         }
         Ok(())
+    }
+
+    fn plant_one(&mut self, gpu: &mut dyn Inspect, address: u64) -> Result<()> {
+        let original = u32::from_le_bytes(gpu.read_array(Address::global(address))?);
+        let execute = execute(gpu)?;
+        let trap = execute.breakpoint_word()?;
+        // First, since a write that fails may still have taken effect.
+        self.planted.insert(address, original);
+        execute.patch(address, trap)
     }
 
     /// Lifts all that it can, and returns the first error.

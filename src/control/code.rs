@@ -25,8 +25,7 @@ pub enum ExecWrite {
 
 pub fn exec_write(inst: &Inst) -> Option<ExecWrite> {
     let name = inst.opcode.mnemonic;
-    let names_exec = inst.operand(Role::Dst).is_some_and(|dst| dst.place == Place::Special(Special::ExecLo));
-    if !(names_exec || name.contains("exec_b") || name.starts_with("v_cmpx")) {
+    if !inst.writes_exec() {
         return None;
     }
     let constant = inst.operand(Role::Src0).and_then(|source| source.constant());

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub const WAVESTUB: &str = env!("CARGO_BIN_EXE_wavestub");
 /// Only there to end a hang: no test measures time.
-const DEADLINE: Duration = Duration::from_secs(180);
+const DEADLINE: Duration = Duration::from_secs(90);
 
 /// A file of this repository.
 pub fn repository(path: &str) -> PathBuf {

@@ -35,7 +35,14 @@ pub fn lists_and_edits_waves(route: Route) {
 }
 
 pub fn reports_each_hit_once(route: Route) {
-    let launch = Launch::new(route, "scale", "-O2");
+    assert_each_wave_hits(&Launch::new(route, "scale", "-O2"));
+}
+
+pub fn loses_no_hit_of_an_unlisted_wave(route: Route) {
+    assert_each_wave_hits(&Launch::of(route, "scale", "-O2", 6).with("--thread-limit=3"));
+}
+
+fn assert_each_wave_hits(launch: &Launch) {
     let stub = launch.serve();
     let text = stub.gdb(&[&["break scale"], &vec!["continue"; launch.waves + 1][..]].concat());
     assert_each_once(waves_with(&text, "hit Breakpoint 1"), launch.waves, &text);
@@ -96,7 +103,7 @@ pub fn steps_off_the_end(route: Route) {
     let launch = Launch::new(route, "scale", "-O2");
     let stub = launch.serve();
     let end = format!("tbreak *($pc + {})", launch.offset_of("s_endpgm"));
-    let text = stub.gdb(&[&end, "continue", "stepi", "stepi", "monitor waves", "continue"]);
+    let text = stub.gdb(&[&end, "continue", "stepi", "monitor waves", "continue"]);
     assert_in_order(&text, &["Temporary breakpoint 1, ", "waves match", "exited normally"]);
     assert_eq!(pc_tables(&text)[0].len(), launch.waves - 1, "{text}");
     launch.assert_right_output(stub);
@@ -106,19 +113,15 @@ pub fn interrupts(route: Route) {
     let launch = Launch::new(route, "count", "-O0");
     let stub = launch.serve();
     let text = stub.gdb(&[
-        "tbreak 30",
-        "continue",
-        "set $counter = counter",
         "python ctrl_c = lambda _: gdb.post_event(lambda: gdb.execute('interrupt'))",
         "python gdb.events.cont.connect(ctrl_c)",
         "continue",
         "python gdb.events.cont.disconnect(ctrl_c)",
-        "set var $counter[1] = 1",
+        "set var enough = 1",
         "continue",
     ]);
     assert_in_order(&text, &["received signal SIGINT", "exited normally"]);
     assert_eq!(stub.finish().0, 0);
-    assert_eq!(launch.output()[1], 1);
 }
 
 pub fn names_a_bad_address(route: Route) {

@@ -25,8 +25,9 @@ kernel void illegal(global int *out) {
   __asm__ volatile(".long 0xbfff1234");
 }
 
+volatile global int enough;
 kernel void count(volatile global uint *counter) {
-  while (counter[1] == 0)
+  while (!enough)
     counter[0]++;
 }
 

@@ -59,7 +59,7 @@ fn breakpoints_do_not_change_the_order_of_atomics() {
     let undisturbed = launch.output();
     let debugged = Launch::new(Route::SIMULATOR, "queue", "-O0");
     let stub = debugged.serve();
-    let text = stub.gdb(&["break 35", "break 36 if i == 200", "ignore 1 99", "continue", "continue"]);
+    let text = stub.gdb(&["break 36", "break 37 if i == 200", "ignore 1 99", "continue", "continue"]);
     assert_eq!(stub.finish().0, 0, "{text}");
     assert_eq!(debugged.output(), undisturbed);
 }

@@ -4,7 +4,7 @@ use crate::common::assert_in_order;
 use crate::gdb::{assert_only_its_workgroup_arrived, assert_only_second_moved};
 use crate::launch::{Launch, Route, assert_each_once, pc_tables, waves_with};
 
-pub const WAVES: &str = "process plugin packet monitor waves";
+const WAVES: &str = "process plugin packet monitor waves";
 
 fn break_at(offset: u64) -> String {
     format!("breakpoint set -a `$pc + {offset}`")
@@ -39,13 +39,20 @@ pub fn lists_and_edits_waves(route: Route) {
 }
 
 /// Continues to the end. Prints each thread that has a breakpoint as its stop reason, at each stop.
-pub const EVERY_HIT: &str = "script p = lldb.debugger.GetSelectedTarget().GetProcess(); \
+const EVERY_HIT: &str = "script p = lldb.debugger.GetSelectedTarget().GetProcess(); \
     _ = [print('hit', t.GetStopReasonDataAtIndex(0), repr(t.GetName())) for _ in range(99) \
     if p.GetState() == lldb.eStateStopped and p.Continue() for t in p.threads \
     if t.GetStopReason() == lldb.eStopReasonBreakpoint]; print('status', p.GetExitStatus())";
 
 pub fn reports_each_hit_once(route: Route) {
-    let launch = Launch::new(route, "scale", "-O2");
+    assert_each_wave_hits(&Launch::new(route, "scale", "-O2"));
+}
+
+pub fn loses_no_hit_of_an_unlisted_wave(route: Route) {
+    assert_each_wave_hits(&Launch::of(route, "scale", "-O2", 6).with("--thread-limit=3"));
+}
+
+fn assert_each_wave_hits(launch: &Launch) {
     let stub = launch.serve();
     let text = stub.lldb(&["b scale", EVERY_HIT]);
     assert_each_once(waves_with(&text, "hit 1 "), launch.waves, &text);
@@ -102,13 +109,10 @@ pub fn interrupts(route: Route) {
     let launch = Launch::new(route, "count", "-O0");
     let stub = launch.serve();
     let text = stub.lldb(&[
-        "b 30",
-        "continue",
-        "breakpoint delete 1",
-        "script import threading; p = lldb.debugger.GetSelectedTarget().GetProcess(); \
-         counter = p.selected_thread.frame[0].FindVariable('counter').unsigned; stopped = threading.Event(); \
+        "script import threading; p = lldb.debugger.GetSelectedTarget().GetProcess(); stopped = threading.Event(); \
          threading.Thread(target=lambda: [p.SendAsyncInterrupt() for _ in iter(lambda: stopped.wait(0.3), True)]).start(); \
-         p.Continue(); stopped.set(); _ = p.WriteMemory(counter + 4, b'\\1', lldb.SBError())",
+         p.Continue(); stopped.set()",
+        "expression enough = 1",
         "thread list",
         "continue",
     ]);

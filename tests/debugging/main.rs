@@ -48,13 +48,21 @@ macro_rules! run_control {
 
 run_control!(simulator_gfx900, None, "gfx900": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
 run_control!(simulator_gfx1030, None, "gfx1030": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
-run_control!(simulator_gfx1201, None, "gfx1201": names_a_bad_address);
+run_control!(simulator_gfx1201, None, "gfx1201": names_a_bad_address loses_no_hit_of_an_unlisted_wave);
 
 #[cfg(feature = "fake-driver")]
 mod live {
     use super::Route;
 
-    run_control!(debugfs_gfx1030, Some("debugfs"), "gfx1030":);
-    run_control!(kfd_gfx900, Some("kfd"), "gfx900":);
-    run_control!(kfd_gfx1030, Some("kfd"), "gfx1030":);
+    run_control!(kfd_gfx900, Some("kfd"), "gfx900": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
+    run_control!(kfd_gfx942, Some("kfd"), "gfx942":);
+    run_control!(kfd_gfx1030, Some("kfd"), "gfx1030": names_a_bad_address);
+    run_control!(kfd_gfx1100, Some("kfd"), "gfx1100":);
+    run_control!(kfd_gfx1201, Some("kfd"), "gfx1201": names_an_unknown_instruction);
+
+    // gfx9 can neither step nor break on this route.
+    scenarios!(debugfs_gfx900, Some("debugfs"), "gfx900": lists_and_edits_waves interrupts);
+    run_control!(debugfs_gfx1030, Some("debugfs"), "gfx1030": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
+    run_control!(debugfs_gfx1100, Some("debugfs"), "gfx1100":);
+    run_control!(debugfs_gfx1201, Some("debugfs"), "gfx1201":);
 }

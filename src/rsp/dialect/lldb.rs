@@ -67,6 +67,8 @@ impl Dialect for Lldb {
                 "OK".into()
             }
             "QListThreadsInStopReply" => "OK".into(),
+            // An error here would make lldb write all registers at once from then on. It drops the value.
+            "p0" if !std::mem::replace(&mut talk.has_probed_registers, true) => "xx".repeat(8),
             // The description's order is not the order of `g`.
             "g" => String::new(),
             // lldb asks for this when, and only when, it shows the user a stop.

@@ -61,14 +61,22 @@ pub struct Talk {
     /// The last request, until the client shows the user a stop.
     pub unseen: Option<Request>,
     pub wants_error_text: bool,
+    pub has_probed_registers: bool,
     /// The thread list that is being transferred.
     pub threads_xml: String,
 }
 
 impl Talk {
     pub fn new(report: Report) -> Self {
-        let (offer, threads_xml) = Default::default();
-        Self { offer, report, knows_libraries: false, unseen: None, wants_error_text: false, threads_xml }
+        Self {
+            offer: String::new(),
+            report,
+            knows_libraries: false,
+            unseen: None,
+            wants_error_text: false,
+            has_probed_registers: false,
+            threads_xml: String::new(),
+        }
     }
 
     fn thread_id(&self, tid: Tid) -> String {
