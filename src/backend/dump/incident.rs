@@ -9,11 +9,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::infer::Hints;
 use super::memory::Gpuvm;
 use super::place::{self, Listing, Load};
-use super::wave::{Describer, Wave};
+use super::wave::{Describer, Source, Wave};
 use super::{Dump, rocm_core};
 use crate::chip::Chip;
 use crate::model::{
-    Dispatch, Error, Evidence, LoadedCode, PageFault, Result, Scalar, Slot, WaveId, printable,
+    Dispatch, Error, Evidence, HwReg, LoadedCode, PageFault, Result, Scalar, Slot, WaveId, printable,
 };
 
 /// Limits on what is held in memory. The largest GPUs hold some ten thousand waves.
@@ -182,6 +182,14 @@ impl Incident {
             self.warn(format!(
                 "{running} of {all} waves were not halted, so their registers may be of different moments"
             ));
+        }
+        let is_bare = |wave: &Wave| {
+            let has_gprs = wave.info.vgprs > 0
+                || wave.scalars().any(|(register, _)| matches!(register, Scalar::Sgpr(_)));
+            wave.source == Source::Sq && wave.info.halted && wave.has(HwReg::Status) && !has_gprs
+        };
+        if self.waves.iter().any(is_bare) {
+            self.warn("a halted wave has no GPRs, so the dump was cut short or edited");
         }
         if all == 0 && !self.evidence.warnings.iter().any(|warning| warning == HOW_TO_CAPTURE) {
             self.evidence.warnings.push(HOW_TO_CAPTURE.into());

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::incident::Incident;
-use super::wave::Wave;
+use super::wave::{Source, Wave};
 use crate::chip::Chip;
 use crate::isa;
 use crate::model::{Error, HwReg, Result, Scalar};
@@ -29,8 +29,8 @@ pub enum Clue {
     WideAddress,
     NoInstDw0,
     Agprs,
-    XnackMask,
     Wave32,
+    AllSgprs,
     DebugAgent,
     /// Fault registers are called GCVM_*.
     GcHub,
@@ -39,8 +39,8 @@ pub enum Clue {
     InstDw0,
     /// The debugger lists only the SGPRs that were allocated.
     FewSgprs,
-    /// On gfx10.1 it is as wide as the wave, which is mostly 32 lanes.
-    WideXnackMask,
+    /// gfx10.1 has one too, but ROCm seldom runs there.
+    XnackMask,
     NarrowAddress,
 }
 
@@ -93,6 +93,7 @@ impl Hints {
     }
 
     fn look_at(&mut self, wave: &Wave) {
+        let last_sgpr = Scalar::Sgpr(Scalar::SGPRS - 1);
         let signs = [
             (wave.has(HwReg::HwId), Clue::ComputeUnits),
             (wave.has(HwReg::HwId1), Clue::Wgps),
@@ -103,6 +104,7 @@ impl Hints {
             (wave.has(HwReg::HwId), Clue::NarrowAddress),
             (wave.info.agprs > 0, Clue::Agprs),
             (wave.info.lanes == 32, Clue::Wave32),
+            (wave.source == Source::Debugger && wave.scalar(last_sgpr).is_some(), Clue::AllSgprs),
         ];
         self.clues.extend(signs.into_iter().filter_map(|(seen, clue)| seen.then_some(clue)));
     }

@@ -155,10 +155,6 @@ impl Gpuvm {
             code.into_iter().map(|range| Region { name: "shader".into(), range, kind: RegionKind::Code });
         code.chain(self.visible(vmid).flat_map(|space| space.regions.clone())).collect()
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.spaces.is_empty()
-    }
 }
 
 #[cfg(test)]

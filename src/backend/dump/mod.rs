@@ -10,6 +10,8 @@ mod memory;
 mod place;
 mod rocm_core;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod text;
 mod wave;
 

@@ -179,10 +179,15 @@ impl<'a> Cursor<'a> {
         self.take_while(|byte| byte.is_ascii_graphic())
     }
 
+    /// A number may have lost digits at the very end of the text, or where a message such as `[ERROR]` broke in.
+    fn ends_a_number(&self) -> bool {
+        self.rest().first().is_some_and(|&byte| byte != b'[')
+    }
+
     pub fn decimal<T: TryFrom<u64>>(&mut self) -> Option<T> {
         self.skip_space();
         let digits = self.take_while(|byte| byte.is_ascii_digit());
-        decimal(digits).filter(|_| self.at < self.text.len())
+        decimal(digits).filter(|_| self.ends_a_number())
     }
 
     /// Hexadecimal digits, after any `0x`.
@@ -194,12 +199,12 @@ impl<'a> Cursor<'a> {
         self.take_while(|byte| byte.is_ascii_hexdigit())
     }
 
-    /// A number of any width. At the very end of the text it may have lost digits, unless it is a full address.
+    /// A number of any width. One with all the digits of an address cannot have lost any.
     pub fn hex(&mut self) -> Option<u64> {
         let digits = self.hex_digits();
         let full =
             digits.len() == 16 || digits.len() == 12 && !matches!(digits, [b'0', ..] | [b'f', b'f', ..]);
-        hex(digits).filter(|_| full || self.at < self.text.len())
+        hex(digits).filter(|_| full || self.ends_a_number())
     }
 
     /// Exactly eight digits.

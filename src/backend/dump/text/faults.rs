@@ -32,7 +32,7 @@ impl Reader for Faults {
             self.close(incident);
             let fault =
                 PageFault { address: canonical(address), vmid: self.vmid.take(), ..PageFault::default() };
-            if std::mem::take(&mut self.in_mmhub) {
+            if std::mem::take(&mut self.in_mmhub) && witness != Witness::Process {
                 incident.fact("the multimedia hub had a page fault, which no shader causes");
             } else {
                 self.open = Some((witness, fault));

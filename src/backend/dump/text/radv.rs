@@ -1,7 +1,7 @@
 //! The logs of a RADV hang report, as Mesa's `radv_debug.c` writes them. `umr` and `faults` read the others.
 
 use super::Reader;
-use super::cursor::{Cursor, numbered, tidy};
+use super::cursor::{self, Cursor, numbered, tidy};
 use super::sq::{self, Cell, Draft};
 use crate::backend::dump::incident::Incident;
 use crate::backend::dump::wave::{Source, Wave};
@@ -23,8 +23,8 @@ pub struct Radv {
 struct Annotation {
     pc: u64,
     shader: u64,
-    /// How far the true address of the next instruction is past the printed one. Before 2023 every
-    /// instruction was counted as 4 or 8 bytes.
+    /// How far the true address of the next instruction is past the printed one. Older versions count
+    /// every instruction as 4 or 8 bytes.
     drift: u64,
 }
 
@@ -180,7 +180,7 @@ fn register_value(rest: &mut Cursor) -> Option<u32> {
     if rest.accept("(") {
         return rest.dword();
     }
-    super::cursor::decimal(token).filter(|_| token.len() == 1 && !rest.is_cut())
+    cursor::decimal(token).filter(|_| token.len() == 1 && !rest.is_cut())
 }
 
 /// `timestamp=…, VA=0000800100000000-0000800100200000, destroyed=1`, from `bo_history.log`.

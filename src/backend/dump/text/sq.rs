@@ -8,6 +8,8 @@ use crate::model::{HwReg, Lanes, Scalar, Vector};
 
 /// What SQ returns for a wave that is not there.
 pub const ABSENT: u32 = 0xbebe_beef;
+/// No real state has this many bits of `ABSENT` and no others.
+const TELLING_BITS: u32 = 16;
 /// Operand numbers, by which rows of SGPRs go on past the last SGPR.
 const VCC_LO: u32 = 106;
 const VCC_HI: u32 = 107;
@@ -107,20 +109,14 @@ impl Draft {
     }
 
     pub fn finish(mut self, incident: &mut Incident) -> Wave {
-        // The driver masks some registers, so that only a part of `ABSENT` shows. Such bits look like exceptions.
-        let is_part = |value: u32| value & !ABSENT == 0;
-        let is_masked = |cell| {
-            use HwReg::*;
-            matches!(cell, Cell::Whole(Scalar::Hw(register)) if !matches!(register, InstDw0 | InstDw1 | HwId | HwId1 | HwId2))
-        };
         let is_absent = |&(cell, value): &(Cell, u32)| {
-            value == ABSENT || is_masked(cell) && is_part(value) && value.count_ones() > 15
+            value == ABSENT || may_be_absent(cell, value) && value.count_ones() >= TELLING_BITS
         };
         if self.cells.iter().any(is_absent) {
             incident.warn(
                 "some waves ended while they were read (bebebeef): their lost registers are unavailable",
             );
-            self.cells.retain(|&(cell, value)| value != ABSENT && !(is_masked(cell) && is_part(value)));
+            self.cells.retain(|&(cell, value)| value != ABSENT && !may_be_absent(cell, value));
         }
         for &(cell, value) in &self.cells {
             match cell {
@@ -133,6 +129,13 @@ impl Draft {
         }
         self.wave
     }
+}
+
+/// Some registers are masked on their way out, so that a part of `ABSENT` shows. Its bits look like exceptions.
+fn may_be_absent(cell: Cell, value: u32) -> bool {
+    use HwReg::{HwId, HwId1, HwId2, InstDw0, InstDw1};
+    let Cell::Whole(Scalar::Hw(register)) = cell else { return false };
+    value & !ABSENT == 0 && !matches!(register, HwId | HwId1 | HwId2 | InstDw0 | InstDw1)
 }
 
 /// Reads `= { … }` with one of these `lengths`. A torn row yields nothing, since its values may have shifted.

@@ -17,6 +17,8 @@ const CU_COLUMNS: &str = "STATUS PC_HI PC_LO INST_DW0 INST_DW1 EXEC_HI EXEC_LO H
 const WGP_COLUMNS: &str = "STATUS PC_HI PC_LO INST_DW0 EXEC_HI EXEC_LO HW_ID1 HW_ID2 GPRALLOC LDSALLOC TRAPSTS \
     IBSTS1 IBSTS2 IB_DBG1 M0 MODE";
 const MAX_COLUMNS: usize = 40;
+/// The forms that may end with a wave's SGPRs print a multiple of this many.
+const SGPR_GRANULE: u32 = 16;
 /// umr shows at least this many words of code. The versions that show only this many print no closing line.
 const CODE_ROWS: [u32; 2] = [8, 16];
 
@@ -50,6 +52,7 @@ enum Part {
     Title,
     Registers,
     Sgprs,
+    TrapBase,
     Ttmps,
     Vgprs,
     Code,
@@ -76,6 +79,12 @@ impl Open {
         Self { draft, form, reached, marked: Vec::new(), has_trap_base: false, has_record: form == Form::Row }
     }
 
+    fn continues_with(&self, part: Part, number: u32) -> bool {
+        // People paste the parts that they think matter, in any order.
+        let is_excerpt = self.draft.wave.info.slot.is_none() && part != Part::Registers;
+        self.reached <= (part, number) || is_excerpt && ![part, Part::End].contains(&self.reached.0)
+    }
+
     fn set(&mut self, cell: Cell, value: u32, incident: &mut Incident) {
         // The old forms print TBA and TMA for gfx9 too, as zeros.
         if cell == Cell::TrapBase && (self.form == Form::NewBlock || ![0, ABSENT].contains(&value)) {
@@ -93,7 +102,7 @@ impl Reader for Umr {
             b"*" => rest.expect("pgm").and_then(|()| self.code_row(true, rest, incident)),
             b"SGPRS" => self.scalars(Part::Sgprs, rest, incident),
             b"TTMP" => self.scalars(Part::Ttmps, rest, incident),
-            b"TBA" => self.trap_base(rest, incident),
+            b"TBA" if rest.accept("/TMA") => self.scalars(Part::TrapBase, rest, incident),
             b"[" => self.bare_row(rest, incident),
             b"SE" => self.header(rest, incident),
             b"Main" => {
@@ -130,15 +139,7 @@ impl Umr {
 
     /// The wave that row `number` of `part` belongs to. A row out of order is of a wave whose start is lost.
     fn advance(&mut self, part: Part, number: u32, incident: &mut Incident) -> &mut Open {
-        // Pasted fragments come in any order.
-        let follows = |open: &Open| {
-            open.reached <= (part, number)
-                || open.draft.wave.info.slot.is_none()
-                    && open.reached.0 != part
-                    && part != Part::Registers
-                    && open.reached.0 != Part::End
-        };
-        let open = self.current(follows, incident);
+        let open = self.current(|open| open.continues_with(part, number), incident);
         open.reached = (part, number);
         open
     }
@@ -183,7 +184,10 @@ impl Umr {
 
     fn is_unfinished(&self, open: &Open) -> bool {
         let lacks_rows = match open.reached {
-            (Part::Sgprs | Part::Ttmps | Part::Vgprs, _) => self.shows_code || open.form == Form::NewBlock,
+            (Part::Sgprs, count) if count % SGPR_GRANULE != 0 => true,
+            (Part::Sgprs | Part::TrapBase | Part::Ttmps | Part::Vgprs, _) => {
+                self.shows_code || open.form == Form::NewBlock
+            }
             (Part::Code, rows) => {
                 self.closes_code || open.form == Form::NewBlock || !CODE_ROWS.contains(&rows)
             }
@@ -284,7 +288,7 @@ impl Umr {
         Some(())
     }
 
-    /// `SGPRS[0..3] = { … }`, or the heading `SGPRS:` over rows without a name. Likewise for `TTMP`.
+    /// `SGPRS[0..3] = { … }`, or the heading `SGPRS:` over rows without a name. Likewise `TTMP` and `TBA/TMA`.
     fn scalars(&mut self, part: Part, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
         if rest.accept("[") {
             return self.scalar_row(part, rest, incident);
@@ -292,16 +296,6 @@ impl Umr {
         // RADV's trap handler has the same heading.
         self.open.as_ref().and(rest.expect(":"))?;
         self.advance(part, 0, incident);
-        Some(())
-    }
-
-    /// `TBA/TMA`, as a heading or with its row.
-    fn trap_base(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
-        rest.expect("/TMA")?;
-        rest.accept(":");
-        rest.until(&["[0..3]", "..   3]"], 160).and_then(|_| rest.until(&["="], 16));
-        incident.hints.clue(Clue::TrapBase);
-        self.advance(Part::Ttmps, 0, incident).has_trap_base = true;
         Some(())
     }
 
@@ -319,7 +313,9 @@ impl Umr {
         let mut ahead = rest.clone();
         let number: u8 = ahead.decimal().filter(|_| ahead.accept(".."))?;
         match self.open.as_ref().map(|open| open.reached.0) {
-            Some(part @ (Part::Sgprs | Part::Ttmps)) => self.scalar_row(part, rest, incident),
+            Some(part @ (Part::Sgprs | Part::TrapBase | Part::Ttmps)) => {
+                self.scalar_row(part, rest, incident)
+            }
             // Without its heading, a row with a low number could be either.
             _ if number >= Scalar::TTMPS => self.scalar_row(Part::Sgprs, rest, incident),
             _ => None,
@@ -338,15 +334,17 @@ impl Umr {
         };
         let open = self.advance(part, first, incident);
         open.reached.1 += 4;
-        let base = if part == Part::Ttmps { sq::TTMP0 } else { 0 };
+        let Some(values) = sq::braced(&[4], rest, incident) else { return Some(()) };
         // Before gfx10, what lies past VCC is not sure to be the TTMPs.
         let has_wgps = open.draft.wave.info.slot.is_some_and(|slot| slot.has_wgps);
-        if let Some(values) = sq::braced(&[4], rest, incident)
-            && (part == Part::Ttmps || first < sq::TTMP0 || has_wgps)
-        {
-            (base + first..)
-                .zip(values.iter())
-                .for_each(|(number, &value)| open.draft.set(Cell::operand(number), value));
+        for (number, &value) in (first..).zip(values.iter()) {
+            let cell = match part {
+                Part::TrapBase => Cell::TrapBase,
+                Part::Ttmps => Cell::operand(sq::TTMP0 + number),
+                _ if number < sq::TTMP0 || has_wgps => Cell::operand(number),
+                _ => Cell::Unknown,
+            };
+            open.set(cell, value, incident);
         }
         Some(())
     }
