@@ -26,7 +26,6 @@ fn waves_and_their_generation() {
         ("rocm_agent_v2_gfx9_assert_trap", "gfx9", 1, 0x7fd4_f100_d0e8, Some(Assert)),
         ("rocm_agent_v2_gfx950_memfault_wave", "gfx9", 1, 0x7d16_68ef_27bc, Some(MemoryViolation)),
         ("rocm_agent_v2_gfx950_interleaved_8ranks", "gfx9", 1, 0x731f_d505_99c8, Some(Assert)),
-        ("rocm_agent_v2_rocm631_reduced", "gfx9", 3, 0x7ff7_7e25_3408, Some(MemoryViolation)),
     ] {
         let dump = open([sample(&format!("{name}.txt"))]);
         assert_eq!(
@@ -74,6 +73,8 @@ fn registers_and_what_is_not_there() {
     assert_eq!(open([sample("umr2020_gfx1010_fault_fragments.txt")]).get(0, Sgpr(48)), Some(0x130_a000));
     let elided = open([sample("rocm_agent_v1_gfx900_memfault.txt")]);
     assert_eq!([3, 4, 60].map(|lane| elided.lane(0, Vgpr(0), lane)), [Some(6), None, Some(0x1f)]);
+    let reduced = open([sample("rocm_agent_v2_rocm631_reduced.txt")]);
+    assert_eq!((reduced.get(2, Pc), reduced.get(2, Sgpr(1))), (Some(0x7ff7_7e25_33fc), Some(0x8000_7ffe)));
     let mut interleaved = open([sample("rocm_agent_v2_gfx950_interleaved_8ranks.txt")]);
     assert!(interleaved.warns("interleaved") && interleaved.evidence.listing.is_empty());
     assert_eq!(Vec::from_iter(interleaved.values(WaveId(1)).into_keys()), [Place::Scalar(Pc), Place::Stop]);

@@ -22,7 +22,10 @@ pub struct Radv {
 
 struct Annotation {
     pc: u64,
+    size: u64,
     shader: u64,
+    /// How many waves are noted below it.
+    waves: usize,
     /// How far the true address of the next instruction is past the printed one. Older versions count
     /// every instruction as 4 or 8 bytes.
     drift: u64,
@@ -79,10 +82,15 @@ impl Radv {
         let size: u64 = rest.expect(", size=").and_then(|()| rest.decimal())?;
         let shader = pc.wrapping_sub(offset);
         let before = self.last.as_ref().filter(|last| last.shader == shader && last.pc < pc);
+        if let Some(last) = before.filter(|last| pc - last.pc != last.size) {
+            // A line is lost, and the waves may have been below that one.
+            incident.sightings.truncate(incident.sightings.len() - last.waves);
+            incident.torn_rows += 1;
+        }
         let (drift, bytes) = (before.map_or(0, |last| last.drift), words.bytes());
         incident.memory.space(None).code.write(pc.wrapping_add(drift), &bytes);
         let drift = drift.wrapping_add((bytes.len() as u64).saturating_sub(size));
-        self.last = Some(Annotation { pc, shader, drift });
+        self.last = Some(Annotation { pc, size, shader, waves: 0, drift });
         Some(())
     }
 
@@ -108,6 +116,7 @@ impl Radv {
         if word != 0 {
             wave.set_scalar(Scalar::Hw(HwReg::InstDw0), word.into());
         }
+        self.last.iter_mut().for_each(|last| last.waves += 1);
         incident.sightings.push(wave);
         Some(())
     }

@@ -28,6 +28,7 @@ pub struct Umr {
     open: Option<Open>,
     /// What the waves so far had, and so what the last one should have.
     waves: usize,
+    shows_mode: bool,
     shows_code: bool,
     closes_code: bool,
 }
@@ -67,8 +68,6 @@ struct Open {
     /// The addresses of the rows marked `*`, as far as it takes to tell one from many.
     marked: Vec<u64>,
     has_trap_base: bool,
-    /// Whether the last of the state registers has come.
-    has_record: bool,
 }
 
 impl Open {
@@ -76,7 +75,17 @@ impl Open {
         let mut draft = Draft::new(Source::Sq);
         draft.wave.info.slot = slot;
         let reached = (Part::Title, 0);
-        Self { draft, form, reached, marked: Vec::new(), has_trap_base: false, has_record: form == Form::Row }
+        Self { draft, form, reached, marked: Vec::new(), has_trap_base: false }
+    }
+
+    /// Whether the last of the state registers has come.
+    fn has_record(&self) -> bool {
+        let has = |register| self.draft.has(register);
+        match self.form {
+            Form::Row => true,
+            Form::OldBlock => has(HwReg::Trapsts),
+            Form::NewBlock => has(HwReg::Trapsts) && has(HwReg::Mode) || has(HwReg::TrapCtrl),
+        }
     }
 
     fn continues_with(&self, part: Part, number: u32) -> bool {
@@ -153,7 +162,8 @@ impl Umr {
 
     fn close(&mut self, last: bool, incident: &mut Incident) {
         let Some(open) = self.open.take() else { return };
-        let is_new = open.form == Form::NewBlock && open.has_record;
+        let is_new = open.form == Form::NewBlock && open.has_record();
+        self.shows_mode |= open.form == Form::OldBlock && open.draft.has(HwReg::Mode);
         if is_new && !open.has_trap_base {
             incident.hints.clue(Clue::NoTrapBase);
         }
@@ -193,7 +203,8 @@ impl Umr {
             }
             _ => false,
         };
-        open.draft.wave.info.slot.is_some() && (lacks_rows || !open.has_record)
+        let lacks_mode = open.form == Form::OldBlock && self.shows_mode && !open.draft.has(HwReg::Mode);
+        open.draft.wave.info.slot.is_some() && (lacks_rows || lacks_mode || !open.has_record())
     }
 
     /// `SE SH CU SIMD WAVE# WAVE_STATUS PC_HI …`
@@ -282,9 +293,6 @@ impl Umr {
             open.form = Form::NewBlock;
         }
         open.set(cell, value, incident);
-        let has = |register| open.draft.has(register);
-        open.has_record = has(HwReg::TrapCtrl)
-            || has(HwReg::Trapsts) && (!is_new || open.draft.get(Cell::Whole(Scalar::M0)).is_some());
         Some(())
     }
 

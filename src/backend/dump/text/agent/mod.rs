@@ -83,7 +83,10 @@ impl Reader for Agent {
             b"Disassembly" => self.function(rest),
             b"code" => self.code_object(rest),
             b"loaded" => self.load(rest),
-            b"stopped" => rest.expect(", reason:").map(|()| self.muddle()),
+            // The end of a title whose start is elsewhere.
+            b"stopped" => {
+                rest.expect(", reason:").and_then(|()| rest.until(&[")"], 256)).map(|_| self.muddle())
+            }
             b"Lane" => {
                 let lane = rest.hex().filter(|&lane| lane < 64)?;
                 self.open.as_mut().map(|open| open.lane = Some(lane as u8))
