@@ -4,6 +4,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod dumps;
 mod history;
 mod report;
 
@@ -14,6 +15,7 @@ type Area = (&'static str, fn(&mut Report));
 const AREAS: &[Area] = &[
     // One line for each area.
     ("history", history::figures),
+    ("dumps", dumps::figures),
 ];
 
 fn main() {

@@ -109,6 +109,13 @@ impl Wave {
         self.local.entry(Some(lane)).or_default()
     }
 
+    /// Whether what it holds looks like a wave of 32 lanes printed as one of 64.
+    fn uses_no_upper_lane(&self) -> bool {
+        let is_blank = |lanes: &Lanes| lanes.values[32..] == [0; 32];
+        let by_vectors = || !self.vectors.is_empty() && self.vectors().all(is_blank);
+        self.scalar(Scalar::Exec).map_or_else(by_vectors, |exec| exec >> 32 == 0)
+    }
+
     /// Takes what it lacks from another account of the same wave.
     pub fn absorb(&mut self, other: Self) {
         for (register, value) in other.scalars() {
@@ -157,9 +164,13 @@ impl Describer {
                 wave.set_scalar(register, value & mask);
             }
         }
-        // The GPRs of a running wave are read through a port that other waves share.
+        // SQ reads the GPRs only of a halted wave. Any here are junk, or those of a wave whose title is lost.
         if !wave.info.halted {
-            wave.retain_scalars(|register, _| !matches!(register, Scalar::Sgpr(_) | Scalar::Ttmp(_)));
+            wave.retain_scalars(|register, _| {
+                !matches!(register, Scalar::Sgpr(_) | Scalar::Ttmp(_) | Scalar::Vcc)
+            });
+            wave.vectors.clear();
+            wave.info.vgprs = 0;
         }
     }
 
@@ -182,8 +193,7 @@ impl Describer {
             info.index = origin.map(|origin| origin.wave_in_group);
             return info;
         }
-        let upper_half_off = registers(Scalar::Exec).is_some_and(|exec| exec >> 32 == 0);
-        info.lanes = record.lanes().unwrap_or(if upper_half_off { 32 } else { info.lanes });
+        info.lanes = record.lanes().unwrap_or(if wave.uses_no_upper_lane() { 32 } else { info.lanes });
         if info.halted {
             let stops = info.stop.take().into_iter().chain(self.exceptions.reason(&registers));
             info.stop = stops.max_by_key(|stop| stop.reason);

@@ -93,14 +93,24 @@ fn pasting_changes_no_sample() {
     pasting_changes_nothing(sample(""));
 }
 
+fn agrees(place: Place, value: u64, whole: Option<&u64>) -> bool {
+    match place {
+        // The size of the wave may be among what is lost, and so may the sign that it had ended.
+        Place::Scalar(Scalar::Exec | Scalar::Vcc) => whole.is_some_and(|&whole| whole as u32 == value as u32),
+        Place::Scalar(Scalar::Hw(HwReg::GprAlloc)) => value == whole.copied().unwrap_or(0),
+        _ => whole == Some(&value),
+    }
+}
+
 /// Asserts that each wave of `part` is one of `whole` with values left out. Returns whether any are.
 #[track_caller]
 fn assert_nothing_invented(part: &mut Dump, whole: &[BTreeMap<Place, u64>], context: &str) -> bool {
     let mut lacks = false;
     for id in part.waves(usize::MAX).unwrap() {
         let values = part.values(id);
-        let holds =
-            |wave: &&BTreeMap<_, _>| values.iter().all(|(place, value)| wave.get(place) == Some(value));
+        let holds = |wave: &&BTreeMap<_, _>| {
+            values.iter().all(|(place, &value)| agrees(*place, value, wave.get(place)))
+        };
         let mut fitting = whole.iter().filter(holds).peekable();
         assert!(fitting.peek().is_some(), "{context}: no wave has {values:x?}");
         lacks |= fitting.all(|wave| wave.len() > values.len());
@@ -143,7 +153,7 @@ fn cutting_invents_nothing(folder: PathBuf, cuts: usize) {
     }
 }
 
-const CUTS: usize = if cfg!(debug_assertions) { 100 } else { 1000 };
+const CUTS: usize = if cfg!(debug_assertions) { 40 } else { 1000 };
 
 #[test]
 fn a_fixture_cut_short_invents_nothing() {

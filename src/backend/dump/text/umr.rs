@@ -319,14 +319,14 @@ impl Umr {
             return Some(());
         }
         let mut ahead = rest.clone();
-        let number: u8 = ahead.decimal().filter(|_| ahead.accept(".."))?;
-        match self.open.as_ref().map(|open| open.reached.0) {
-            Some(part @ (Part::Sgprs | Part::TrapBase | Part::Ttmps)) => {
+        let number: u32 = ahead.decimal().filter(|_| ahead.accept(".."))?;
+        match self.open.as_ref().map(|open| open.reached) {
+            Some((part @ (Part::Sgprs | Part::TrapBase | Part::Ttmps), next)) if number >= next => {
                 self.scalar_row(part, rest, incident)
             }
-            // Without its heading, a row with a low number could be either.
-            _ if number >= Scalar::TTMPS => self.scalar_row(Part::Sgprs, rest, incident),
-            _ => None,
+            // Without its heading, a row with a low number could be of SGPRs or of TTMPs.
+            _ if number >= Scalar::TTMPS.into() => self.scalar_row(Part::Sgprs, rest, incident),
+            _ => ahead.decimal::<u32>().and(ahead.expect("] = {")).map(|()| incident.torn_rows += 1),
         }
     }
 
