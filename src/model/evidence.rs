@@ -1,6 +1,7 @@
 //! What a bug report says beside its waves.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
@@ -10,6 +11,8 @@ pub struct Evidence {
     pub faults: Vec<PageFault>,
     /// Instructions known only as text, by GPUVM address.
     pub listing: BTreeMap<u64, String>,
+    /// Where code objects lay in GPUVM, whether or not we have their bytes. Each starts at its load bias.
+    pub images: Vec<Range<u64>>,
     /// Other things worth showing, such as the process or the ring that timed out.
     pub facts: Vec<String>,
     pub warnings: Vec<String>,

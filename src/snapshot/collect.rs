@@ -196,8 +196,11 @@ fn dispatch(Dispatch { id, kernel, entry, kernarg, grid, block }: Dispatch) -> f
     format::Dispatch { id, kernel, entry, kernarg, grid, block }
 }
 
-fn evidence(Evidence { chip_unknown, faults, listing, facts, warnings }: Evidence) -> format::Evidence {
+fn evidence(
+    Evidence { chip_unknown, faults, listing, images, facts, warnings }: Evidence,
+) -> format::Evidence {
     let fault = |PageFault { address, vmid, status, client }| format::Fault { address, vmid, status, client };
     let faults = faults.into_iter().map(fault).collect();
-    format::Evidence { gpu_unknown: chip_unknown, faults, listing, facts, warnings }
+    let images = images.into_iter().map(|image| [image.start, image.end]).collect();
+    format::Evidence { gpu_unknown: chip_unknown, faults, listing, images, facts, warnings }
 }

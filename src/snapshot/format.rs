@@ -130,6 +130,9 @@ pub struct Evidence {
     pub gpu_unknown: bool,
     pub faults: Vec<Fault>,
     pub listing: BTreeMap<u64, String>,
+    /// The start and the end of each.
+    #[serde(default)]
+    pub images: Vec<[u64; 2]>,
     pub facts: Vec<String>,
     pub warnings: Vec<String>,
 }

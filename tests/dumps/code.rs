@@ -81,5 +81,5 @@ fn code_is_found_by_the_words_that_umr_shows() {
 
     let listing = run(Command::new("llvm-objdump-19").args(["-d", &kernel.path])).success();
     let stub = Stub::start(["dump", &kernel.write("listing.txt", &listing), &dump]);
-    assert_in_order(&stub.gdb(&["monitor disasm --count 60"]), &["s_barrier", "s_endpgm"]);
+    assert_in_order(&stub.gdb(&["monitor disasm pc 60"]), &["s_barrier", "s_endpgm"]);
 }

@@ -93,8 +93,13 @@ fn more_than_the_limit_is_refused() {
 #[test]
 fn both_clients_read_vgprs_and_lds() {
     let stub = Stub::start(["dump", &fixture("agent_v2_gfx90a.txt")]);
-    let gdb =
-        stub.gdb(&["info program", "p/x $v3.u[63]", "p/x $a0.u[1]", "p $s26", "monitor values local#0x3c"]);
+    let gdb = stub.gdb(&[
+        "info program",
+        "p/x $v3.u[63]",
+        "p/x $a0.u[1]",
+        "p $s26",
+        "monitor values hex local#0x3c 1",
+    ]);
     assert_in_order(&gdb, &["SIGSEGV", "0x7001033f", "0x7001a001", "<unavailable>", "1d50000f"]);
     let lldb = stub.lldb(&["thread select 2", "register read s25 v1"]);
     assert_in_order(&lldb, &["s25 = 0x50020019", "0x70020100 0x70020101"]);

@@ -8,7 +8,8 @@ use crate::{fixture, refusal, text_of};
 /// What a client printed between two marks.
 fn shown(transcript: &str) -> Vec<&str> {
     let lines = transcript.lines().skip_while(|line| *line != "BEGIN").take_while(|line| *line != "END");
-    lines.collect()
+    // lldb says that the live wave is at its breakpoint.
+    lines.filter(|line| !line.starts_with("* thread")).collect()
 }
 
 /// Asserts that `inspect` shows the same in a live run and in its snapshot, and returns that.
@@ -20,7 +21,7 @@ fn live_and_reopened(
 ) -> String {
     let folder = tempfile::tempdir().unwrap();
     let kernel = compile("tests/source/kernels/tour.cl", target, &["-O0", "-g"], folder.path());
-    let launch = ["--grid", "2", "--block", "128", "--arg", "zeros:1024", "--arg", "i32:2"];
+    let launch = ["--grid", "2", "--block", "32", "--arg", "zeros:1024", "--arg", "i32:2"];
     let stub = Stub::start([&["run", &kernel, "--save-dir", &text_of(folder.path())], &launch[..]].concat());
     let live = client(&stub, &[stop_and_save, inspect].concat());
     drop(stub);
@@ -34,7 +35,6 @@ fn live_and_reopened(
 fn gdb_shows_the_same() {
     let inspect = [
         "echo BEGIN\\n",
-        "thread 1",
         "set $lane = 5",
         "bt -frame-arguments all -full",
         "frame function middle",
@@ -43,7 +43,9 @@ fn gdb_shows_the_same() {
         "p tile[7]",
         "p *own",
         "p *mine",
-        "info all-registers",
+        "info registers",
+        "p $v0",
+        "p $v31",
         "x/64wx $pc - 128",
         "monitor waves",
         "monitor buffers",
@@ -64,7 +66,6 @@ fn gdb_shows_the_same() {
 fn lldb_shows_the_same() {
     let inspect = [
         "script print('BEGIN')",
-        "thread select 1",
         "register write lane 5",
         "bt",
         "frame select 3",

@@ -21,6 +21,9 @@ const TELLING_WORDS: usize = 6;
 const MAX_PCS: usize = 64;
 const MAX_LOADS: usize = 64;
 const MAX_LISTINGS: usize = 256;
+const MAX_LINES: usize = 256;
+
+const NO_MATCH: &str = "it matches none of the code that the dump shows";
 
 /// Where a dump says that a code object was loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,48 +42,132 @@ pub struct Listing {
     pub bias: Option<u64>,
 }
 
+/// A VMID, where it is known, and an address.
+type Pc = (Option<u8>, u64);
+
 pub fn place_code(incident: &mut Incident, chip: &'static Chip, objects: Vec<(String, CodeObject)>) {
     let pcs = incident.waves.iter().filter_map(|wave| Some((wave.info.vmid, wave.scalar(Scalar::Pc)?)));
     let pcs: Vec<_> = pcs.collect::<BTreeSet<_>>().into_iter().take(MAX_PCS).collect();
-    // With nothing to place it by, code is shown at the addresses of its file.
-    let alone = pcs.is_empty() && incident.loads.is_empty() && incident.listings.len() + objects.len() == 1;
-    let unplaced = |biases: &mut BTreeSet<u64>| {
-        biases.extend(alone.then_some(0));
-        biases.is_empty()
-    };
-    for listing in std::mem::take(&mut incident.listings).into_iter().take(MAX_LISTINGS) {
-        let mut biases = match listing.bias {
-            Some(bias) => [bias].into(),
-            None => find_biases(incident, &pcs, &listing.code, |load| {
-                lists_the_same(incident, chip, &pcs, &listing.code, load)
-            }),
-        };
-        if unplaced(&mut biases) {
-            incident.warn("a listing is left out: it matches none of the code that the dump shows");
-        }
-        for (bias, (address, bytes)) in
-            biases.iter().flat_map(|&bias| listing.code.runs().map(move |run| (bias, run)))
-        {
-            incident.memory.space(None).code.write(address.wrapping_add(bias), bytes);
+    let loads: Vec<_> = std::mem::take(&mut incident.loads).into_iter().take(MAX_LOADS).collect();
+    let listings = std::mem::take(&mut incident.listings);
+    let images = loads.iter().filter_map(|load| Some(load.bias..load.bias.checked_add(load.image_bytes?)?));
+    incident.evidence.images.extend(images);
+    let is_alone = pcs.is_empty() && loads.is_empty() && listings.len() + objects.len() == 1;
+    let mut placer = Placer { incident, chip, pcs, loads, is_alone };
+    listings.iter().take(MAX_LISTINGS).for_each(|listing| placer.listing(listing));
+    // A library holds many code objects, of which one may be loaded.
+    for file in objects.chunk_by(|(one, _), (other, _)| one == other) {
+        if file.iter().filter(|(name, object)| placer.object(name, object)).count() == 0 {
+            placer.incident.warn(format!("{} is left out: {NO_MATCH}", file[0].0));
         }
     }
-    let (mut named, mut placed) = (BTreeSet::new(), BTreeSet::new());
-    for (name, object) in objects {
+}
+
+struct Placer<'a> {
+    incident: &'a mut Incident,
+    chip: &'static Chip,
+    pcs: Vec<Pc>,
+    loads: Vec<Load>,
+    /// There is nothing to place the code by, so it is shown at the addresses of its file.
+    is_alone: bool,
+}
+
+impl Placer<'_> {
+    fn listing(&mut self, Listing { code, bias }: &Listing) {
+        // A listing has no size to compare. Where the dump shows no instructions, it must at least cover a PC.
+        let fits = |load: &Load| {
+            let covers_a_pc =
+                || self.pcs.iter().any(|(_, pc)| code.word(pc.wrapping_sub(load.bias)).is_some());
+            self.agreement(code, load.bias)
+                .is_some_and(|same| same > 0 || self.loads.len() == 1 && covers_a_pc())
+        };
+        let biases = bias.map_or_else(|| self.biases(code, fits), |bias| [bias].into());
+        if biases.is_empty() {
+            self.incident.warn(format!("a listing is left out: {NO_MATCH}"));
+        }
+        for bias in biases {
+            let memory = &mut self.incident.memory.space(None).code;
+            code.runs().for_each(|(address, bytes)| memory.write(address.wrapping_add(bias), bytes));
+            let images = &mut self.incident.evidence.images;
+            if images.iter().all(|image| image.start != bias) {
+                images.push(bias..bias.saturating_add(code.end()));
+            }
+        }
+    }
+
+    /// Returns whether it has a place.
+    fn object(&mut self, name: &str, object: &CodeObject) -> bool {
         let mut code = Memory::default();
         object.code().for_each(|(address, bytes)| code.write(address, bytes));
-        let mut biases = find_biases(incident, &pcs, &code, |load| {
-            has_the_size(&object, load) && agreement(incident, chip, &code, load.bias).is_some()
+        let image_bytes =
+            object.segments(0).ok().and_then(|all| all.last().map(|last| last.address + last.size));
+        let biases = self.biases(&code, |load| {
+            let has_the_size = load.file_bytes == Some(object.elf.len() as u64)
+                || load.image_bytes.is_some_and(|bytes| Some(bytes) == image_bytes);
+            has_the_size && self.agreement(&code, load.bias).is_some()
         });
-        if !unplaced(&mut biases) {
-            placed.insert(name.clone());
+        for &load_bias in &biases {
+            self.incident.load(LoadedCode { name: name.into(), load_bias, elf: object.elf.clone() }, object);
         }
-        for load_bias in biases {
-            incident.load(LoadedCode { name: name.clone(), load_bias, elf: object.elf.clone() }, &object);
-        }
-        named.insert(name);
+        !biases.is_empty()
     }
-    for name in named.difference(&placed) {
-        incident.warn(format!("{name} is left out: it matches none of the code that the dump shows"));
+
+    /// The loads that `fits` accepts, or else the places where the words around a PC occur once in `code`.
+    fn biases(&self, code: &Memory, fits: impl Fn(&Load) -> bool) -> BTreeSet<u64> {
+        let stated = self.loads.iter().filter(|load| fits(load)).map(|load| load.bias);
+        let stated: BTreeSet<_> = stated.chain(self.is_alone.then_some(0)).collect();
+        if stated.is_empty() {
+            self.pcs.iter().filter_map(|&pc| self.search(pc, code)).collect()
+        } else {
+            stated
+        }
+    }
+
+    fn search(&self, (vmid, pc): Pc, code: &Memory) -> Option<u64> {
+        let word = |address| {
+            let mut bytes = [0; 4];
+            (self.incident.memory.read(vmid, address, &mut bytes) == 4)
+                .then_some((address, u32::from_le_bytes(bytes)))
+        };
+        let around = pc.saturating_sub(WINDOW_BYTES)..pc.saturating_add(WINDOW_BYTES);
+        let shown: Vec<_> = around.step_by(4).filter_map(word).collect();
+        if shown.len() < TELLING_WORDS {
+            return None;
+        }
+        let matches = |bias: &u64| {
+            let mut agreeing = BTreeSet::new();
+            for &(address, word) in &shown {
+                match code.word(address.wrapping_sub(*bias)) {
+                    Some(own) if own != word => return false,
+                    own => agreeing.extend(own),
+                }
+            }
+            agreeing.len() >= TELLING_WORDS
+        };
+        let places = code.runs().flat_map(|(start, bytes)| {
+            let first = start.saturating_add(pc.wrapping_sub(start) % CODE_ALIGNMENT);
+            (first..start + bytes.len() as u64).step_by(CODE_ALIGNMENT as usize)
+        });
+        let mut biases = places.filter_map(|place| pc.checked_sub(place)).filter(matches);
+        biases.next().filter(|_| biases.next().is_none())
+    }
+
+    /// How many of the dump's lines of disassembly `code` confirms at `bias`. `None` if it contradicts them.
+    fn agreement(&self, code: &Memory, bias: u64) -> Option<usize> {
+        let (mut same, mut different) = (0, 0);
+        let start = bias.saturating_add(code.runs().next()?.0);
+        for (address, text) in
+            self.incident.evidence.listing.range(start..bias.saturating_add(code.end())).take(MAX_LINES)
+        {
+            let mut bytes = [0; isa::MAX_BYTES];
+            let length = code.read(address - bias, &mut bytes);
+            if length > 0 {
+                let (_, own) = isa::disassemble(self.chip, 64, &bytes[..length]);
+                *if same_mnemonic(&own, text) { &mut same } else { &mut different } += 1;
+            }
+        }
+        // A few mnemonics change their spelling between versions of LLVM.
+        (different * 4 <= same).then_some(same)
     }
 }
 
@@ -103,83 +190,4 @@ impl Incident {
         }
         self.code_objects.push(loaded);
     }
-}
-
-/// The loads that `fits` accepts, or else the places where the words around a PC occur once in `code`.
-fn find_biases(
-    incident: &Incident,
-    pcs: &[(Option<u8>, u64)],
-    code: &Memory,
-    fits: impl Fn(&Load) -> bool,
-) -> BTreeSet<u64> {
-    let loads = incident.loads.iter().take(MAX_LOADS);
-    let stated: BTreeSet<_> = loads.filter(|load| fits(load)).map(|load| load.bias).collect();
-    if !stated.is_empty() {
-        return stated;
-    }
-    pcs.iter().filter_map(|&(vmid, pc)| search(incident, vmid, pc, code)).collect()
-}
-
-fn search(incident: &Incident, vmid: Option<u8>, pc: u64, code: &Memory) -> Option<u64> {
-    let around = (pc.saturating_sub(WINDOW_BYTES)..pc.saturating_add(WINDOW_BYTES)).step_by(4);
-    let shown: Vec<_> = around
-        .filter_map(|address| {
-            let mut word = [0; 4];
-            (incident.memory.read(vmid, address, &mut word) == 4)
-                .then_some((address, u32::from_le_bytes(word)))
-        })
-        .collect();
-    if shown.len() < TELLING_WORDS {
-        return None;
-    }
-    let matches = |bias: &u64| {
-        let mut agreeing = BTreeSet::new();
-        for &(address, word) in &shown {
-            match code.word(address.wrapping_sub(*bias)) {
-                Some(own) if own != word => return false,
-                own => agreeing.extend(own),
-            }
-        }
-        agreeing.len() >= TELLING_WORDS
-    };
-    let places = code.runs().flat_map(|(start, bytes)| {
-        let first = start.saturating_add(pc.wrapping_sub(start) % CODE_ALIGNMENT);
-        (first..start + bytes.len() as u64).step_by(CODE_ALIGNMENT as usize)
-    });
-    let mut biases = places.filter_map(|place| pc.checked_sub(place)).filter(matches);
-    biases.next().filter(|_| biases.next().is_none())
-}
-
-/// How many of the dump's lines of disassembly `code` confirms at `bias`. `None` if it contradicts them.
-fn agreement(incident: &Incident, chip: &'static Chip, code: &Memory, bias: u64) -> Option<usize> {
-    let (mut same, mut different) = (0, 0);
-    for (address, text) in incident.evidence.listing.range(bias..bias.saturating_add(code.end())).take(256) {
-        let mut bytes = [0; isa::MAX_BYTES];
-        let length = code.read(address - bias, &mut bytes);
-        if length > 0 {
-            let (_, own) = isa::disassemble(chip, 64, &bytes[..length]);
-            *if same_mnemonic(&own, text) { &mut same } else { &mut different } += 1;
-        }
-    }
-    // A few mnemonics change their spelling between versions of LLVM.
-    (different * 4 <= same).then_some(same)
-}
-
-/// A listing has no size to compare. Where the dump shows no instructions, it must at least cover a PC.
-fn lists_the_same(
-    incident: &Incident,
-    chip: &'static Chip,
-    pcs: &[(Option<u8>, u64)],
-    code: &Memory,
-    load: &Load,
-) -> bool {
-    let covers_a_pc = || pcs.iter().any(|(_, pc)| code.word(pc.wrapping_sub(load.bias)).is_some());
-    agreement(incident, chip, code, load.bias)
-        .is_some_and(|same| same > 0 || incident.loads.len() == 1 && covers_a_pc())
-}
-
-fn has_the_size(object: &CodeObject, load: &Load) -> bool {
-    let image_bytes = || object.segments(0).ok()?.last().map(|last| last.address + last.size);
-    load.file_bytes == Some(object.elf.len() as u64)
-        || load.image_bytes.is_some_and(|bytes| Some(bytes) == image_bytes())
 }

@@ -44,13 +44,14 @@ pub fn read(file: &[u8], incident: &mut Incident) -> Result<()> {
     for format::Dispatch { id, kernel, entry, kernarg, grid, block } in snapshot.dispatches {
         incident.dispatches.push(Dispatch { id, kernel, entry, kernarg, grid, block });
     }
-    let format::Evidence { gpu_unknown, faults, listing, facts, warnings } = snapshot.evidence;
+    let format::Evidence { gpu_unknown, faults, listing, images, facts, warnings } = snapshot.evidence;
     incident.evidence.chip_unknown = gpu_unknown && incident.hints.named.is_none();
     incident.hints.name(chip);
     for format::Fault { address, vmid, status, client } in faults {
         incident.evidence.faults.push(PageFault { address, vmid, status, client });
     }
     incident.evidence.listing.extend(listing);
+    incident.evidence.images.extend(images.into_iter().map(|[start, end]| start..end));
     facts.iter().for_each(|fact| incident.fact(fact));
     warnings.iter().for_each(|warning| incident.warn(warning));
     Ok(())

@@ -90,6 +90,7 @@ fn three_files_of_one_fault_in_any_order() {
         assert_eq!(dump.word(Space::Global, 0x7d16_68ef_279c), Some(0xdc5c_8000));
         assert_eq!((dump.lane(0, Vgpr(10), 0), dump.lane(0, Vgpr(1), 0)), (Some(0x1ac0_0200), None));
         assert_eq!(dump.evidence.faults[0].address, 0x7cc6_1ac0_0000);
+        assert_eq!(dump.evidence.images[0].start, 0x7d16_68ef_0000);
     }
 }
 
