@@ -152,6 +152,20 @@ fn is_known_difference(text: &str) -> bool {
     pairs.iter().any(|(instruction, part)| text.contains(instruction) && text.contains(part))
 }
 
+/// Text must give the registers, offset, wait and target that the bytes do.
+fn assert_parses_back(chip: &Chip, inst: &Inst, text: &str) {
+    let essence = |inst: &Inst| {
+        let is_numbered =
+            |it: &&Operand| matches!(it.place, Place::Sgpr(_) | Place::Vgpr(_) | Place::Agpr(_));
+        let registers =
+            Vec::from_iter(inst.operands.iter().filter(is_numbered).map(|it| (it.role, it.to_string())));
+        let offset = (inst.opcode.encoding != Encoding::Ds && inst.operand(Role::Dst).is_some())
+            .then(|| inst.offset());
+        (inst.opcode.operation, registers, offset, inst.wait(), inst.branch_target(0))
+    };
+    assert_eq!(parse(chip, text).as_ref().map(essence), Some(essence(inst)), "{} {text}", chip.name);
+}
+
 /// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
 fn compare(llvm: &Llvm) -> Vec<String> {
     let &Llvm { family, lanes } = llvm;
@@ -173,7 +187,10 @@ fn compare(llvm: &Llvm) -> Vec<String> {
         }
         for ((key, case), theirs) in keys.iter().zip(&cases).zip(llvm.disassemble(&cases)) {
             match theirs {
-                Some(theirs) if theirs == disassemble(chip, lanes, case).1 => _ = unproven.remove(key),
+                Some(theirs) if theirs == disassemble(chip, lanes, case).1 => {
+                    assert_parses_back(chip, &decode(chip, lanes, case).unwrap(), &theirs);
+                    unproven.remove(key);
+                }
                 theirs => differing.extend(theirs),
             }
         }
@@ -202,6 +219,46 @@ fn every_opcode_prints_as_llvm_does() {
     assert!(problems.is_empty(), "{} problems:\n{}", problems.len(), problems.join("\n"));
 }
 
+fn assembled(family: &'static str, text: &str) -> Inst {
+    let chip = Chip::named(family).unwrap();
+    let lanes = if chip.wave32 { 32 } else { 64 };
+    decode(chip, lanes, &Llvm { family, lanes }.assemble(&[text.into()])[0]).unwrap()
+}
+
+#[test]
+fn an_operation_has_one_name_in_every_generation() {
+    for (family, text, operation) in [
+        ("gfx803", "v_add_u32 v0, vcc, v1, v2", "v_add_co_u32"),
+        ("gfx900", "v_add_u32 v0, v1, v2", "v_add_nc_u32"),
+        ("gfx900", "ds_read2st64_b32 v[0:1], v2", "ds_load_2addr_stride64_b32"),
+        ("gfx1030", "global_atomic_smax_x2 v[0:1], v[2:3], off", "global_atomic_max_i64"),
+        ("gfx1201", "s_add_co_ci_u32 s0, s1, s2", "s_addc_u32"),
+    ] {
+        assert_eq!(assembled(family, text).opcode.operation, operation);
+    }
+}
+
+#[test]
+fn constants_have_their_operands_type() {
+    for (text, bits) in [
+        ("v_mov_b32 v0, -2", 0xffff_fffe),
+        ("v_sqrt_f16 v0, 0.15915494", 0x3118),
+        ("v_sqrt_f32 v0, 0.15915494", 0x3e22_f983),
+        ("v_sqrt_f64 v[0:1], 2.5", 2.5f64.to_bits()),
+        ("s_mov_b64 s[0:1], -1", u64::MAX),
+        ("s_mov_b64 s[0:1], 0x80000000", 0x8000_0000),
+    ] {
+        assert_eq!(assembled("gfx900", text).operand(Role::Src0).unwrap().constant(), Some(bits), "{text}");
+    }
+}
+
+#[test]
+fn high_halves_that_llvm_19_cannot_print_are_kept() {
+    // v_add_f16 v5.h, v1.h, v2.l
+    let inst = decode(Chip::named("gfx1100").unwrap(), 32, &0x650a_0581u32.to_le_bytes()).unwrap();
+    assert_eq!(inst.to_string(), "v_add_f16_e32 v5.h, v1.h, v2");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -212,6 +269,16 @@ proptest! {
                 let (size, text) = disassemble(Chip::named(family).unwrap(), 32 << u8::from(wave64), &bytes[start..]);
                 prop_assert!((1..=MAX_BYTES.min(bytes.len() - start)).contains(&size) && !text.is_empty());
             }
+        }
+    }
+
+    #[test]
+    fn any_text_is_parsed_or_refused(
+        name in "global_load_dword|s_load_dword|s_waitcnt|s_branch|v_fmac_f32|image_sample|v_dual_mov_b32",
+        rest in r"([ ,]?(v|s|\[|\]|:|::|\(|\)|-|off|offset:|vmcnt|255|0x|é|[0-9])){0,16}",
+    ) {
+        for family in ["gfx900", "gfx1100"] {
+            parse(Chip::named(family).unwrap(), &format!("{name} {rest}"));
         }
     }
 }

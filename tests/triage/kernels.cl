@@ -1,0 +1,17 @@
+#include "work_item.h"
+
+kernel void overrun(global int *out) {
+  out[local_id(x) < 62 ? local_id(x) : local_id(x) << 24] = 1; // overrun
+}
+
+// The first wave waits for a flag that the others set only after the barrier.
+kernel void standoff(volatile global int *flag) {
+  if (local_id(x) == 0)
+    while (*flag == 0) {}
+  sync_group();
+  *flag = 1;
+}
+
+kernel void spin(volatile global int *flag) {
+  while (*flag == 0) {}
+}

@@ -1,0 +1,40 @@
+//! `monitor triage` on compiled kernels, and `triage` on snapshots of the same moments.
+
+use crate::common::{Stub, assert_in_order, compile};
+
+/// Runs a kernel to its first stop. The screen must be the same live and from a snapshot.
+fn screen_at_stop(target: &str, kernel: &str, commands: &[&str]) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let object = compile("tests/triage/kernels.cl", target, &["-O2", "-g"], folder.path());
+    let save_dir = format!("--save-dir={}", folder.path().display());
+    let stub = Stub::start(["run", &object, "--kernel", kernel, "--block=128", "--arg=zeros:256", &save_dir]);
+    let live = stub.gdb(&[commands, &["monitor triage", "monitor save snapshot"]].concat());
+    let (_, saved) = crate::triage(&[folder.path().join("snapshot")]);
+    assert_in_order(&live, &[saved.as_str()]);
+    saved
+}
+
+#[test]
+fn a_fault_names_its_source_line() {
+    let screen = screen_at_stop("gfx900", "overrun", &["continue"]);
+    assert_in_order(
+        &screen,
+        &["Verdict: memory-fault", "Culprit (certain)", "global_store_dword", "in overrun at kernels.cl:4"],
+    );
+}
+
+#[test]
+fn deadlocks_are_told_apart_on_each_generation() {
+    for target in ["gfx900", "gfx1030", "gfx1201"] {
+        assert_in_order(
+            &screen_at_stop(target, "standoff", &["continue"]),
+            &["Verdict: barrier", "It waits for 1 wave", "polls memory"],
+        );
+        assert_in_order(&screen_at_stop(target, "spin", &["continue"]), &["Verdict: loop", "polls memory"]);
+    }
+}
+
+#[test]
+fn waves_at_their_entry_are_innocent() {
+    assert_in_order(&screen_at_stop("gfx1100", "spin", &[]), &["Verdict: running", "look innocent"]);
+}
