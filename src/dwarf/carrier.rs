@@ -33,6 +33,8 @@ pub const SLOT_STATUS: u64 = SLOT_BYTES - 1;
 pub const FRAME_BYTES: u64 = 8192 * SLOT_BYTES;
 
 const FRAME_SLOTS: Register = X86_64::RBX;
+/// `lane` in `target-xml/lldb.xml`. lldb writes a register in an outer frame only if it has an unwind rule.
+const LANE: Register = Register(200);
 
 pub(super) fn frame_base() -> Expression {
     let mut expression = Expression::new();
@@ -100,6 +102,7 @@ pub(super) fn frame_table(functions: impl Iterator<Item = (u64, u32, bool)>) -> 
             entry.add_instruction(0, CallFrameInstruction::Offset(X86_64::RA, -(RECORD_BYTES as i32)));
             entry.add_instruction(0, CallFrameInstruction::ValExpression(FRAME_SLOTS, callers_slots.clone()));
             entry.add_instruction(0, CallFrameInstruction::SameValue(X86_64::R12));
+            entry.add_instruction(0, CallFrameInstruction::SameValue(LANE));
         } else {
             entry.add_instruction(0, CallFrameInstruction::Undefined(X86_64::RA));
         }
