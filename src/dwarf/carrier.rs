@@ -36,55 +36,34 @@ const FRAME_SLOTS: Register = X86_64::RBX;
 /// `lane` in `target-xml/lldb.xml`. lldb writes a register in an outer frame only if it has an unwind rule.
 const LANE: Register = Register(200);
 
-pub(super) fn frame_base() -> Expression {
+/// The DWARF for a variable. It keeps to what gdb can turn into agent bytecode.
+pub(super) fn expression(place: &Place, client: Client) -> Expression {
     let mut expression = Expression::new();
-    expression.op_breg(FRAME_SLOTS, 0);
-    expression
-}
-
-/// The DWARF for a variable of `bytes` bytes. It keeps to what gdb can turn into agent bytecode, where it can.
-pub(super) fn expression(place: &Place, bytes: u64, client: Client) -> Expression {
-    let mut expression = Expression::new();
-    let offset = |slot: u16| u64::from(slot) * SLOT_BYTES;
-    match place {
-        Place::Global(address) => expression.op_addr(Address::Constant(*address)),
-        Place::Lds(offset) => expression.op_breg(X86_64::R12, (*offset).into()),
+    let push_slot = |expression: &mut Expression, slot: u16| {
+        let offset = u64::from(slot) * SLOT_BYTES;
+        // gdb prints `<unavailable>` for a value that depends on an unavailable register, and an error for one
+        // in unreadable memory. An empty piece would give `<optimized out>`, but gdb 13 aborts on `x == 1` then.
+        if client == Client::Gdb && slot != 0 {
+            expression.op_breg(FRAME_SLOTS, (offset + SLOT_STATUS) as i64);
+            expression.op_deref_size(1);
+            let present = expression.op_bra();
+            expression.op_breg(X86_64::RCX, 0);
+            expression.set_target(present, expression.next_index());
+        }
+        expression.op_breg(FRAME_SLOTS, offset as i64);
+    };
+    match *place {
+        Place::Global(address) => expression.op_addr(Address::Constant(address)),
+        Place::Lds(offset) => expression.op_breg(X86_64::R12, offset.into()),
+        Place::Slot(slot) => push_slot(&mut expression, slot),
         Place::Behind { slot, displacement } => {
-            expression.op_breg(FRAME_SLOTS, offset(*slot) as i64);
+            push_slot(&mut expression, slot);
             expression.op_deref();
-            expression.op_consts(*displacement);
+            expression.op_consts(displacement);
             expression.op(gimli::DW_OP_plus);
-        }
-        Place::Slot(slot) if client == Client::Gdb && bytes <= 8 => {
-            unless_lost(&mut expression, offset(*slot), bytes)
-        }
-        Place::Slot(slot) => expression.op_breg(FRAME_SLOTS, offset(*slot) as i64),
-        Place::Pieces(pieces) => {
-            for &(slot, bytes) in pieces {
-                if let Some(slot) = slot {
-                    expression.op_breg(FRAME_SLOTS, offset(slot) as i64);
-                }
-                expression.op_piece(bytes);
-            }
         }
     }
     expression
-}
-
-/// A slot, or an empty piece if its status is 0, which gdb prints as `<optimized out>`.
-fn unless_lost(expression: &mut Expression, slot: u64, bytes: u64) {
-    expression.op_breg(FRAME_SLOTS, (slot + SLOT_STATUS) as i64);
-    expression.op_deref_size(1);
-    let present = expression.op_bra();
-    expression.op_piece(bytes);
-    let done = expression.op_skip();
-    expression.set_target(present, expression.next_index());
-    // gdb's bytecode compiler takes all that follows a piece for a value, until it meets `DW_OP_fbreg`. The
-    // addition keeps the address out of gdb's stack cache.
-    expression.op_fbreg(0);
-    expression.op_plus_uconst(slot);
-    expression.set_target(done, expression.next_index());
-    expression.op(gimli::DW_OP_nop);
 }
 
 /// Unwind rules for each function's start, size and whether it has a caller.

@@ -25,9 +25,16 @@ impl Translation {
                 (file.directory, file.name) =
                     (folder.to_string_lossy().into(), name.to_string_lossy().into());
             }
+            // gdb shows the main file by the unit's name, so that should be short.
             if let Some(main) = unit.files.first().filter(|main| main.text.is_some()) {
-                let (root, path) = (unit.root, format!("{}/{}", main.directory, main.name));
-                self.tree[root].set(gimli::DW_AT_name, Value::Text(path.into()));
+                let (root, directory, name) = (unit.root, main.directory.clone(), main.name.clone());
+                let old =
+                    Path::new(self.tree.text(root, gimli::DW_AT_comp_dir).unwrap_or_default()).to_owned();
+                for file in &mut self.tree.units[index].files {
+                    file.directory = old.join(&*file.directory).to_string_lossy().into();
+                }
+                self.tree[root].set(gimli::DW_AT_comp_dir, Value::Text(directory));
+                self.tree[root].set(gimli::DW_AT_name, Value::Text(name));
             }
         }
         Ok(())

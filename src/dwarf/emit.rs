@@ -99,7 +99,8 @@ impl Emitter<'_> {
     fn attribute(&mut self, id: Id, unit: UnitId, name: DwAt, value: &Value) -> Option<AttributeValue> {
         let tree = self.tree;
         Some(match (name, value) {
-            (DW_AT_address_class, _) | (_, Value::Locations(_)) => return None,
+            (DW_AT_address_class | DW_AT_call_all_calls | DW_AT_GNU_all_call_sites, _)
+            | (_, Value::Locations(_)) => return None,
             (DW_AT_calling_convention, _)
                 if matches!(tree[id].tag, DW_TAG_subprogram | DW_TAG_subroutine_type) =>
             {
@@ -126,17 +127,14 @@ impl Emitter<'_> {
                     tree.unqualified(*target).filter(|_| has_slot).and_then(|ty| self.widened.get(&ty));
                 reference(unit, *wide.or(self.ids.get(target))?)
             }
-            (_, Value::Places(places)) => self.location(id, unit, places),
+            (_, Value::Places(places)) => self.location(unit, places),
         })
     }
 
-    fn location(&mut self, id: Id, unit: UnitId, places: &[(Option<Range<u64>>, Place)]) -> AttributeValue {
-        let ty = self.tree.type_of(id);
-        let is_pointer = matches!(ty.and_then(|ty| self.tree.shape(ty)), Some(Shape::Pointer { .. }));
-        let bytes = if is_pointer { 8 } else { ty.and_then(|ty| self.tree.bytes(ty)).unwrap_or(0) };
+    fn location(&mut self, unit: UnitId, places: &[(Option<Range<u64>>, Place)]) -> AttributeValue {
         let mut list = Vec::new();
         for (range, place) in places {
-            let data = carrier::expression(place, bytes, self.client);
+            let data = carrier::expression(place, self.client);
             let Some(range) = range else { return AttributeValue::Exprloc(data) };
             let (begin, length) = (Address::Constant(range.start), range.end - range.start);
             list.push(Location::StartLength { begin, length, data });
@@ -161,11 +159,8 @@ impl Emitter<'_> {
                 vec![(DW_AT_ranges, AttributeValue::RangeListRef(list))]
             }
         };
-        if entry.tag == DW_TAG_subprogram {
-            attributes.push((DW_AT_frame_base, AttributeValue::Exprloc(carrier::frame_base())));
-            if !self.returns_like_x86(id) {
-                attributes.push((DW_AT_calling_convention, AttributeValue::CallingConvention(DW_CC_nocall)));
-            }
+        if entry.tag == DW_TAG_subprogram && !self.returns_like_x86(id) {
+            attributes.push((DW_AT_calling_convention, AttributeValue::CallingConvention(DW_CC_nocall)));
         }
         attributes
     }

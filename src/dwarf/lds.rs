@@ -10,7 +10,7 @@ use std::ops::Range;
 use gimli::constants::*;
 
 use super::location::{Parsed, Place};
-use super::tree::{Id, Tree, Value};
+use super::tree::{Id, Places, Tree, Value};
 use crate::unwind::Program;
 
 /// Variables that the optimizer removed are still listed, so subsets are tried, of at most this many.
@@ -38,7 +38,7 @@ struct Reach {
 
 impl Tree {
     /// The places of the LDS variables whose offsets can be known.
-    pub fn lds_places(&self, program: &Program) -> BTreeMap<Id, Vec<(Option<Range<u64>>, Place)>> {
+    pub fn lds_places(&self, program: &Program) -> BTreeMap<Id, Places> {
         let variables: Vec<_> = self.ids().filter_map(|id| self.lds_variable(id)).collect();
         if variables.is_empty() {
             return BTreeMap::new();
@@ -137,7 +137,7 @@ impl Tree {
 }
 
 /// One place if all kernels agree. Otherwise one for each function that runs with only one offset.
-fn places(by_kernel: &[(&Reach, Option<u32>)]) -> Vec<(Option<Range<u64>>, Place)> {
+fn places(by_kernel: &[(&Reach, Option<u32>)]) -> Places {
     let mut by_function = BTreeMap::new();
     for (kernel, offset) in by_kernel {
         for code in &kernel.code {

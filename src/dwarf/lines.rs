@@ -1,4 +1,4 @@
-//! Where each function's body begins, according to the line table.
+//! Changes to the line table that make breakpoints and steps land where users expect.
 
 use std::collections::BTreeMap;
 
@@ -19,6 +19,21 @@ impl Tree {
             }
         }
         ends
+    }
+
+    /// Leaves one row where several in a run are for the same line, and none for line 0, which gdb ignores.
+    /// Before version 15, gdb's `reverse-next` stops at every row.
+    pub fn merge_rows(&mut self, program: &Program) {
+        let starts_function = |row: &Row| {
+            program.object.function_at(row.address).is_some_and(|found| found.range.start == row.address)
+        };
+        for sequence in self.units.iter_mut().flat_map(|unit| &mut unit.sequences) {
+            sequence.rows.dedup_by(|next, kept| {
+                let repeats = (next.file, next.line) == (kept.file, kept.line)
+                    && kept.is_statement >= next.is_statement;
+                (repeats || next.line == 0) && !next.prologue_end && !starts_function(next)
+            });
+        }
     }
 
     /// Gives every kernel a prologue of at least one instruction. Waves start stopped at the entry, and a

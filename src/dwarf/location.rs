@@ -19,8 +19,6 @@ pub enum Place {
         slot: u16,
         displacement: i64,
     },
-    /// Runs of bytes, each in a slot or lost.
-    Pieces(Vec<(Option<u16>, u64)>),
 }
 
 /// What the stub shows in a slot.
@@ -163,6 +161,33 @@ impl Parsed {
             _ => None,
         });
         pieces.collect::<Option<_>>().map(Self::Pieces)
+    }
+
+    fn terms(&self) -> Vec<&Term> {
+        match self {
+            Self::Global(_) | Self::Lds => Vec::new(),
+            Self::Whole(term) => vec![term],
+            Self::Pieces(pieces) => pieces.iter().flat_map(|(term, _)| term).collect(),
+        }
+    }
+
+    pub(super) fn registers(&self) -> Vec<Register> {
+        let mut registers = Vec::new();
+        for term in self.terms() {
+            match term {
+                Term::Based(register, _) | Term::Source(Source::Register(register)) => {
+                    registers.push(*register)
+                }
+                Term::Source(Source::Computed(steps)) => {
+                    registers.extend(steps.iter().filter_map(|step| match step {
+                        Step::Register(register) => Some(register),
+                        _ => None,
+                    }))
+                }
+                Term::Source(Source::Frame(_)) => {}
+            }
+        }
+        registers
     }
 }
 

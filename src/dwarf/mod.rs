@@ -4,6 +4,7 @@
 //! reach through three carrier registers, and it is written out again with unwind rules of our own.
 #![allow(non_upper_case_globals, reason = "patterns name DWARF's constants as the standard spells them")]
 
+mod audit;
 pub mod carrier;
 mod elf;
 mod embedded;

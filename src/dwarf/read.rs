@@ -228,11 +228,12 @@ impl<'a> Reader<'a> {
 fn is_portable(name: DwAt) -> bool {
     use gimli::constants::*;
     let layout = [DW_AT_sibling, DW_AT_stmt_list, DW_AT_low_pc, DW_AT_high_pc, DW_AT_ranges, DW_AT_entry_pc];
-    let machine = [DW_AT_frame_base, DW_AT_call_all_calls];
     let tables = [DW_AT_str_offsets_base, DW_AT_addr_base, DW_AT_rnglists_base, DW_AT_loclists_base];
     let elsewhere = [DW_AT_dwo_name, DW_AT_macros, DW_AT_macro_info, DW_AT_signature];
-    let vendors = name >= DW_AT_lo_user && ![DW_AT_GNU_vector, DW_AT_MIPS_linkage_name].contains(&name);
-    !vendors && ![&layout[..], &machine, &tables, &elsewhere].iter().any(|names| names.contains(&name))
+    let known = [DW_AT_GNU_vector, DW_AT_GNU_all_call_sites, DW_AT_MIPS_linkage_name];
+    let vendors = name >= DW_AT_lo_user && !known.contains(&name);
+    !vendors
+        && ![&layout[..], &[DW_AT_frame_base], &tables, &elsewhere].iter().any(|names| names.contains(&name))
 }
 
 fn plain(value: AttributeValue<Bytes>) -> Option<Plain> {

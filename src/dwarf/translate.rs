@@ -6,9 +6,10 @@ use std::ops::Range;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
+use super::audit::Audit;
 use super::carrier::{FRAME_BYTES, SLOT_BYTES, SLOT_STATUS};
 use super::location::{Parsed, Step, Term};
-use super::tree::{Id, Tree, Value};
+use super::tree::{Id, Places, Tree, Value};
 use super::{Client, Image, Location, Place, Pointee, Shape, Source};
 use crate::object::CodeObject;
 use crate::unwind::{FRAME_POINTER, Program, Register, STACK_POINTER};
@@ -19,15 +20,6 @@ pub struct Translation {
     pub(super) client: Client,
     /// By the ELF address of the function. Slot 0 is not among them.
     slots: FxHashMap<u64, Vec<Location>>,
-}
-
-/// What decides the meaning of one variable's expressions.
-struct Variable {
-    shape: Shape,
-    bytes: u64,
-    function: u64,
-    has_stack: bool,
-    active_only: bool,
 }
 
 impl Translation {
@@ -42,20 +34,47 @@ impl Translation {
             log::warn!("a code object's debug information is unreadable ({error}): showing its disassembly");
             Tree::default()
         });
-        let mut lds = tree.lds_places(program);
-        let prologue_ends = tree.prologue_ends(program);
-        tree.end_prologues_past_entries(program);
+        let mut places = tree.lds_places(program);
         tree.merge_kernel_wrappers(program, image);
-        let mut translation = Self { tree, ..Self::empty(client) };
-        for id in translation.tree.ids() {
-            let places = lds.remove(&id).unwrap_or_else(|| translation.places(id, program, &prologue_ends));
-            if places.is_empty() {
-                translation.tree[id].remove(DW_AT_location);
-            } else {
-                translation.tree[id].set(DW_AT_location, Value::Places(places));
+        let mut locals = BTreeMap::<_, Vec<_>>::new();
+        for id in tree.ids() {
+            let Some(Value::Locations(locations)) = tree[id].get(DW_AT_location) else { continue };
+            match (&locations[..], tree.function_of(id)) {
+                (&[(None, Parsed::Global(address @ 1..))], _) => {
+                    _ = places.insert(id, vec![(None, Place::Global(address))])
+                }
+                ([(None, Parsed::Global(_) | Parsed::Lds)], _) | (_, None) => {}
+                (_, Some((_, code))) => locals.entry(code.start).or_default().push((id, locations)),
             }
         }
-        translation
+        let (prologue_ends, mut slots) = (tree.prologue_ends(program), FxHashMap::default());
+        for (start, variables) in locals {
+            let Some(code) = program.object.function_at(start).filter(|code| code.range.start == start)
+            else {
+                continue;
+            };
+            let mut function = Function {
+                tree: &tree,
+                audit: Audit::new(program, code.range.clone()),
+                body: prologue_ends.get(&start).map_or(start, |&end| end)..code.range.end,
+                is_kernel: program.object.kernel_at(start).is_some(),
+                slots: Vec::new(),
+            };
+            places.extend(
+                variables
+                    .into_iter()
+                    .filter_map(|(id, locations)| Some((id, function.places(id, locations)?))),
+            );
+            slots.insert(start, function.slots);
+        }
+        for (id, places) in places.into_iter().filter(|(_, places)| !places.is_empty()) {
+            tree[id].set(DW_AT_location, Value::Places(places));
+        }
+        tree.end_prologues_past_entries(program);
+        if client == Client::Gdb {
+            tree.merge_rows(program);
+        }
+        Self { tree, client, slots }
     }
 
     pub fn tree(&self) -> &Tree {
@@ -70,139 +89,161 @@ impl Translation {
     pub fn functions_with_lines(&self, object: &CodeObject) -> BTreeSet<u64> {
         self.tree.rows().filter_map(|row| Some(object.function_at(row.address)?.range.start)).collect()
     }
+}
 
-    fn places(
-        &mut self,
-        id: Id,
-        program: &Program,
-        prologue_ends: &BTreeMap<u64, u64>,
-    ) -> Vec<(Option<Range<u64>>, Place)> {
-        let Some(Value::Locations(locations)) = self.tree[id].get(DW_AT_location).cloned() else {
-            return Vec::new();
-        };
-        if let [(None, Parsed::Global(address))] = locations[..] {
-            return Vec::from_iter((address != 0).then_some((None, Place::Global(address))));
+/// Translates the variables of one function, and of those inlined into it.
+struct Function<'a> {
+    tree: &'a Tree,
+    audit: Audit<'a>,
+    /// The code after the prologue.
+    body: Range<u64>,
+    is_kernel: bool,
+    slots: Vec<Location>,
+}
+
+/// The type of the variable in hand.
+struct Type {
+    shape: Shape,
+    bytes: u64,
+}
+
+impl Function<'_> {
+    fn places(&mut self, id: Id, locations: &[(Option<Range<u64>>, Parsed)]) -> Option<Places> {
+        let tree = self.tree;
+        let ty = tree.type_of(id)?;
+        let ty = Type { shape: tree.shape(ty)?, bytes: tree.bytes(ty)? };
+        let (function, _) = tree.function_of(id)?;
+        let is_optimized = [DW_AT_call_all_calls, DW_AT_GNU_all_call_sites]
+            .iter()
+            .any(|&name| tree[function].get(name).is_some());
+        let mut places = Vec::new();
+        for (listed, parsed) in self.audited(locations) {
+            // A location without a range claims the prologue too, where nothing has been put there yet.
+            let mut range = listed.clone().unwrap_or(self.body.clone());
+            let in_frame = match parsed {
+                Parsed::Whole(term) => self.frame_offset(term),
+                _ => None,
+            };
+            if let Some(offset) = in_frame.filter(|_| is_optimized) {
+                let bytes = offset..offset.saturating_add_unsigned(ty.bytes);
+                range.start = self.audit.stored(bytes, range.start, listed.is_none());
+            }
+            // With one location for the whole of a kernel, it was set before any lanes diverged.
+            let is_set_early = self.is_kernel && tree[id].parent == Some(function);
+            let active_only = listed.is_some() || !(in_frame.is_some() || is_set_early);
+            if let Some(place) = self.place(&ty, parsed, active_only) {
+                let parts = self.audit.outside_callees(range, &self.registers(parsed));
+                places.extend(parts.into_iter().map(|part| (Some(part), place.clone())));
+            }
         }
-        let tree = &self.tree;
-        let described =
-            tree.type_of(id).and_then(|ty| Some((tree.shape(ty)?, tree.bytes(ty)?, tree.function_of(id)?)));
-        let Some((shape, bytes, (function, code))) = described else { return Vec::new() };
-        let is_kernel = program.object.kernel_at(code.start).is_some();
-        // With one location for the whole of a kernel, it was set before any lanes diverged.
-        let is_set_early = is_kernel && tree[id].parent == Some(function);
-        let mut variable =
-            Variable { shape, bytes, function: code.start, has_stack: !is_kernel, active_only: true };
-        // A single location claims the prologue too, where nothing has been put there yet.
-        let body = prologue_ends.get(&code.start).map_or(code.start, |&end| end.min(code.end - 1))..code.end;
-        (locations.into_iter())
-            .filter_map(|(range, parsed)| {
-                let is_in_memory = matches!(parsed, Parsed::Whole(Term::Source(Source::Frame(_))));
-                variable.active_only = range.is_some() || !(is_in_memory || is_set_early);
-                Some((Some(range.unwrap_or(body.clone())), self.place(&variable, parsed)?))
-            })
-            .collect()
+        Some(places)
     }
 
-    fn place(&mut self, variable: &Variable, parsed: Parsed) -> Option<Place> {
-        let is_record = matches!(variable.shape, Shape::Record { .. });
-        let pointer = if let Shape::Pointer { pointee, .. } = variable.shape { Some(pointee) } else { None };
-        let mut pieces = match parsed {
+    /// The registers that hold the variable or its address, rather than the frame's.
+    fn registers(&self, parsed: &Parsed) -> Vec<Register> {
+        parsed.registers().into_iter().filter(|&register| !self.is_frame_register(register)).collect()
+    }
+
+    /// The locations whose registers can be believed.
+    fn audited<'a>(
+        &self,
+        locations: &'a [(Option<Range<u64>>, Parsed)],
+    ) -> Vec<&'a (Option<Range<u64>>, Parsed)> {
+        // For each register, whether it was believed last time and where that range ended.
+        let mut verdicts = FxHashMap::<Register, (bool, u64)>::default();
+        let is_believed = |(range, parsed): &&(Option<Range<u64>>, Parsed)| {
+            let Some(range) = range else { return true };
+            let mut all_believed = true;
+            for register in self.registers(parsed) {
+                let believed = match verdicts.get(&register) {
+                    last if self.audit.starts_region(range.start) => {
+                        last.is_none_or(|(believed, _)| *believed)
+                    }
+                    // Only another piece has moved.
+                    Some(&(true, end)) if end == range.start && matches!(parsed, Parsed::Pieces(_)) => true,
+                    _ => self.audit.is_settled(register, range.start),
+                };
+                verdicts.insert(register, (believed, range.end));
+                all_believed &= believed;
+            }
+            all_believed
+        };
+        locations.iter().filter(is_believed).collect()
+    }
+
+    /// A variable that has lost a piece gets no place: lldb would show zeros for it, and gdb 13 may abort.
+    fn place(&mut self, ty: &Type, parsed: &Parsed, active_only: bool) -> Option<Place> {
+        let pointer = if let Shape::Pointer { pointee, .. } = ty.shape { Some(pointee) } else { None };
+        let pieces: Vec<_> = match *parsed {
             Parsed::Global(_) | Parsed::Lds => return None,
             // Too big for the register, so it is a result or an argument that is passed by its address.
             Parsed::Whole(Term::Based(register, displacement))
-                if is_record && variable.bytes > 4 && !variable.is_frame_register(register) =>
+                if matches!(ty.shape, Shape::Record { bytes: 5.., .. })
+                    && !self.is_frame_register(register) =>
             {
+                let pieces = vec![(Source::Register(register), 4)];
                 let slot =
-                    self.add_slot(variable, vec![(Source::Register(register), 4)], Some(Pointee::Private))?;
+                    self.add_slot(Location { pieces, pointer: Some(Pointee::Private), active_only })?;
                 return Some(Place::Behind { slot, displacement });
             }
-            Parsed::Whole(term) => vec![(variable.source(term, variable.bytes), variable.bytes)],
-            Parsed::Pieces(pieces) => (pieces.into_iter())
-                .map(|(term, bytes)| (term.and_then(|term| variable.source(term, bytes)), bytes))
-                .collect(),
+            Parsed::Whole(ref term) => vec![(self.source(ty, term, ty.bytes)?, ty.bytes)],
+            Parsed::Pieces(ref pieces) => (pieces.iter())
+                .map(|(term, bytes)| Some((self.source(ty, term.as_ref()?, *bytes)?, *bytes)))
+                .collect::<Option<_>>()?,
         };
-        let described = pieces.iter().try_fold(0u64, |sum, (_, bytes)| sum.checked_add(*bytes))?;
-        let rest = variable.bytes.checked_sub(described)?;
-        pieces.extend((rest > 0).then_some((None, rest)));
+        let bytes = pieces.iter().try_fold(0u64, |sum, (_, bytes)| sum.checked_add(*bytes));
         match pieces[..] {
-            [(Some(Source::Frame(displacement)), bytes)]
-                if pointer.is_none() && (!variable.active_only || bytes > SLOT_STATUS) =>
-            {
+            _ if bytes != Some(ty.bytes) => None,
+            [(Source::Frame(displacement), _)] if pointer.is_none() && !active_only => {
                 Some(Place::Behind { slot: 0, displacement })
             }
-            _ if pieces.iter().all(|(source, _)| source.is_some()) => {
-                self.add_slot(variable, present(&pieces), pointer).map(Place::Slot)
-            }
-            // lldb shows lost pieces as zeros.
-            _ if self.client == Client::Lldb
-                || !(is_record || matches!(variable.shape, Shape::Array { .. })) =>
-            {
-                None
-            }
-            _ => {
-                let runs = pieces.chunk_by(|a, b| a.0.is_some() == b.0.is_some());
-                let runs = runs.map(|run| {
-                    (self.add_slot(variable, present(run), None), run.iter().map(|piece| piece.1).sum())
-                });
-                Some(Place::Pieces(runs.collect()))
-            }
+            _ if ty.bytes > SLOT_STATUS => None,
+            _ => self.add_slot(Location { pieces, pointer, active_only }).map(Place::Slot),
         }
     }
 
-    fn add_slot(
-        &mut self,
-        variable: &Variable,
-        pieces: Vec<(Source, u64)>,
-        pointer: Option<Pointee>,
-    ) -> Option<u16> {
-        if !(1..=SLOT_STATUS).contains(&pieces.iter().map(|(_, bytes)| bytes).sum()) {
-            return None;
-        }
-        let location = Location { pieces, pointer, active_only: variable.active_only };
-        let slots = self.slots.entry(variable.function).or_default();
-        let index = slots.iter().position(|other| *other == location).unwrap_or(slots.len());
+    fn add_slot(&mut self, location: Location) -> Option<u16> {
+        let index = self.slots.iter().position(|other| *other == location).unwrap_or(self.slots.len());
         if index + 1 == (FRAME_BYTES / SLOT_BYTES) as usize {
             return None;
         }
-        slots.extend((index == slots.len()).then_some(location));
+        self.slots.extend((index == self.slots.len()).then_some(location));
         Some(index as u16 + 1)
     }
-}
 
-fn present(pieces: &[(Option<Source>, u64)]) -> Vec<(Source, u64)> {
-    pieces.iter().filter_map(|(source, bytes)| Some((source.clone()?, *bytes))).collect()
-}
-
-impl Variable {
     fn is_frame_register(&self, register: Register) -> bool {
-        self.has_stack && matches!(register, Register::Sgpr(STACK_POINTER | FRAME_POINTER))
+        !self.is_kernel && matches!(register, Register::Sgpr(STACK_POINTER | FRAME_POINTER))
     }
 
-    /// Where `bytes` bytes of the variable are, unless the expression cannot be trusted.
-    fn source(&self, term: Term, bytes: u64) -> Option<Source> {
-        let source = match term {
-            Term::Based(register, offset) if self.is_frame_register(register) => Source::Frame(offset),
-            Term::Based(register, 0) => Source::Register(register),
-            Term::Based(..) => return None,
-            Term::Source(source) => source,
-        };
+    fn frame_offset(&self, term: &Term) -> Option<i64> {
+        match *term {
+            Term::Based(register, offset) if self.is_frame_register(register) => Some(offset),
+            Term::Source(Source::Frame(offset)) => Some(offset),
+            _ => None,
+        }
+    }
+
+    /// Where `bytes` bytes of the variable are, unless the expression is ambiguous.
+    fn source(&self, ty: &Type, term: &Term, bytes: u64) -> Option<Source> {
         // A `bool` in an SGPR may be a mask of all lanes. The stack pointer is not an address where it is scaled.
         let is_plain = |register| match register {
-            Register::Sgpr(_) => self.shape != Shape::Bool && !self.is_frame_register(register),
+            Register::Sgpr(_) => ty.shape != Shape::Bool && !self.is_frame_register(register),
             Register::Vector(_) => true,
         };
-        let trusted = match &source {
-            Source::Frame(_) => true,
-            Source::Register(register) => bytes <= 4 && is_plain(*register),
-            Source::Computed(steps) => {
+        match *term {
+            _ if self.frame_offset(term).is_some() => self.frame_offset(term).map(Source::Frame),
+            Term::Based(register, 0) | Term::Source(Source::Register(register)) => {
+                (bytes <= 4 && is_plain(register)).then_some(Source::Register(register))
+            }
+            Term::Source(Source::Computed(ref steps)) => {
                 let width = steps.iter().try_fold(8, |width, step| match *step {
                     Step::Register(register) => is_plain(register).then_some(4),
                     Step::Convert { bytes, .. } => Some(bytes.into()),
                     _ => Some(width),
                 });
-                Some(bytes) <= width
+                (bytes <= width?).then(|| Source::Computed(steps.clone()))
             }
-        };
-        trusted.then_some(source)
+            _ => None,
+        }
     }
 }

@@ -15,6 +15,9 @@ pub struct Id(pub(super) usize);
 /// How far a chain of references is followed. A damaged file's may be a circle.
 pub(super) const MAX_CHAIN: usize = 64;
 
+/// One without a range holds throughout.
+pub type Places = Vec<(Option<Range<u64>>, Place)>;
+
 #[derive(Clone, Debug)]
 pub enum Value {
     /// One that needs no translation: a number, a flag or a block.
@@ -26,7 +29,7 @@ pub enum Value {
     /// The compiler's locations. One without a range holds throughout.
     Locations(Vec<(Option<Range<u64>>, Parsed)>),
     /// What they are translated to.
-    Places(Vec<(Option<Range<u64>>, Place)>),
+    Places(Places),
 }
 
 #[derive(Clone, Debug)]

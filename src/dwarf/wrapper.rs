@@ -40,11 +40,16 @@ impl Tree {
     /// Replaces the wrapper's variables with those of its inlined body.
     fn dissolve(&mut self, inlined: Id, wrapper: Id) {
         let mut children = std::mem::take(&mut self[inlined].children);
-        // Variables that were optimized out, and those in LDS, are only in the abstract function.
-        let described: Vec<_> = children.iter().flat_map(|&child| self.origins(child).last()).collect();
-        let origin = self.origins(inlined).last().unwrap_or(inlined);
-        for variable in self[origin].children.clone() {
-            if self[variable].is_variable() && !described.contains(&variable) {
+        // Variables that were optimized out, and those in LDS, are only in the body's other entries.
+        let mut described: Vec<_> = children.iter().flat_map(|&child| self.origins(child).last()).collect();
+        let origin = self.origins(inlined).last();
+        let bodies =
+            self.ids().filter(|&id| self[id].tag == DW_TAG_subprogram && self.origins(id).last() == origin);
+        let variables =
+            bodies.flat_map(|body| &self[body].children).filter(|&&child| self[child].is_variable());
+        for variable in variables.flat_map(|&variable| self.origins(variable).last()).collect::<Vec<_>>() {
+            if !described.contains(&variable) {
+                described.push(variable);
                 let attributes = vec![(DW_AT_abstract_origin, Value::Reference(variable))];
                 children.push(self.add(Some(wrapper), self[variable].tag, attributes));
             }

@@ -65,6 +65,13 @@ impl Program {
         self.flow(address).iter().flat_map(|flow| flow.calls.values().flatten().copied()).collect()
     }
 
+    /// Whether the call at `address` returns with `register` as it was.
+    pub fn survives(&self, address: u64, register: Register) -> bool {
+        let callee = self.flow(address).and_then(|flow| *flow.calls.get(&address)?);
+        register.is_callee_saved()
+            || callee.and_then(|at| self.flow(at)).is_some_and(|flow| flow.preserved.contains(register))
+    }
+
     /// Each address in `range`, from its start, that an instruction begins at. `None` for a word that is none.
     pub fn instructions(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Option<Inst>)> {
         let (lanes, mut pc) = (self.object.lanes_at(range.start), range.start);

@@ -13,7 +13,7 @@ pub const MAX_DEPTH: usize = 1024;
 /// How many places one question may look in.
 const FUEL: usize = 4 * MAX_DEPTH;
 /// Both kinds of call instruction are one dword.
-const CALL_BYTES: u64 = 4;
+pub const CALL_BYTES: u64 = 4;
 
 pub struct Loaded {
     pub program: Program,

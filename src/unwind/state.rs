@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::isa::{Operand, Place};
 use crate::model::{Scalar, Vector};
 
 /// The stack pointer, frame pointer and return address of LLVM's calling convention.
@@ -19,6 +20,16 @@ impl Register {
     pub fn all() -> impl Iterator<Item = Self> {
         let vectors = (0..=u8::MAX).flat_map(|n| [Vector::Vgpr(n), Vector::Agpr(n)]);
         (0..Scalar::SGPRS).map(Self::Sgpr).chain(vectors.map(Self::Vector))
+    }
+
+    /// The general registers that an operand names.
+    pub fn of(operand: &Operand) -> impl Iterator<Item = Self> {
+        (0..operand.dwords).filter_map(|dword| match operand.place {
+            Place::Sgpr(first) => first.checked_add(dword).map(Self::Sgpr),
+            Place::Vgpr(first) => first.checked_add(dword).map(|n| Self::Vector(Vector::Vgpr(n))),
+            Place::Agpr(first) => first.checked_add(dword).map(|n| Self::Vector(Vector::Agpr(n))),
+            _ => None,
+        })
     }
 
     /// Whether every LLVM release makes a callee save it. Later ones save only every other block of SGPRs.

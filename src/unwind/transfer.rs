@@ -3,9 +3,8 @@
 //! Only the instructions that compilers save and restore registers with are followed. Any other just makes
 //! what it writes unknown. A store to an unknown address is taken to leave the spill slots alone.
 
-use super::state::{Base, Content, Holder, STACK_POINTER, Spilling, State, Value};
-use crate::isa::{Inst, Operand, Place, Role, Special};
-use crate::model::Vector;
+use super::state::{Base, Content, Holder, Register, STACK_POINTER, Spilling, State, Value};
+use crate::isa::{Field, Inst, Operand, Place, Role, Special};
 
 impl State {
     /// `stack_scale` is `Program::stack_scale`.
@@ -29,12 +28,11 @@ impl State {
         }
     }
 
-    pub fn forget(&mut self, operand: &Operand) {
-        for dword in 0..operand.dwords {
-            if let Place::Sgpr(first) = operand.place {
-                self.set_sgpr(first.saturating_add(dword), None);
-            } else if let Some(register) = vector(operand, dword) {
-                self.set_content(Holder::Register(register), Content::default());
+    fn forget(&mut self, operand: &Operand) {
+        for register in Register::of(operand) {
+            match register {
+                Register::Sgpr(n) => self.set_sgpr(n, None),
+                Register::Vector(vector) => self.set_content(Holder::Register(vector), Content::default()),
             }
         }
     }
@@ -62,7 +60,7 @@ impl State {
             "s_and_b32" => aligned(a?, b?.constant()?),
             "s_getpc_b64" => Some(Value::of(Base::Code).plus((pc + inst.size as u64) as u32)),
             "v_readlane_b32" => {
-                let content = self.content(Holder::Register(vector(inst.operand(Role::Src0)?, 0)?));
+                let content = self.content(holder(inst.operand(Role::Src0)?, 0)?);
                 *content.lanes.get(&(b?.constant()? as u8))?
             }
             _ => None,
@@ -71,7 +69,7 @@ impl State {
     }
 
     fn vector_results(&self, inst: &Inst, stack_scale: u32) -> Vec<(Holder, Content)> {
-        let register = |role, dword| Some(Holder::Register(vector(inst.operand(role)?, dword)?));
+        let register = |role, dword| holder(inst.operand(role)?, dword);
         let slot = |dword: u8| Some(Holder::Slot(self.slot(inst, stack_scale)?.plus(4 * u32::from(dword))));
         let copy = |from: Option<Holder>, to: Option<Holder>| Some((to?, self.copied(from?, to?)));
         let dwords = |role| 0..inst.operand(role).map_or(0, |operand| operand.dwords);
@@ -94,7 +92,7 @@ impl State {
     }
 
     fn with_lane_written(&self, inst: &Inst) -> Option<(Holder, Content)> {
-        let holder = Holder::Register(vector(inst.operand(Role::Dst)?, 0)?);
+        let holder = holder(inst.operand(Role::Dst)?, 0)?;
         let lane = self.scalar(inst.operand(Role::Src1)?, 0)?.constant().filter(|&lane| lane < 64)?;
         let mut content = self.content(holder);
         content.lanes.insert(lane as u8, self.scalar(inst.operand(Role::Src0)?, 0));
@@ -133,13 +131,7 @@ impl State {
     }
 
     fn follow_exec(&mut self, inst: &Inst) {
-        let names_exec =
-            |dst: &Operand| matches!(dst.place, Place::Special(Special::ExecLo | Special::ExecHi));
-        let name = inst.opcode.operation;
-        if !(inst.operand(Role::Dst).is_some_and(names_exec)
-            || name.contains("exec_b")
-            || name.starts_with("v_cmpx"))
-        {
+        if !inst.writes_exec() {
             return;
         }
         let source = inst.operand(Role::Src0).and_then(|source| self.scalar(source, 0)?.constant());
@@ -159,16 +151,15 @@ impl State {
     }
 }
 
-fn vector(operand: &Operand, dword: u8) -> Option<Vector> {
-    match operand.place {
-        Place::Vgpr(first) => first.checked_add(dword).map(Vector::Vgpr),
-        Place::Agpr(first) => first.checked_add(dword).map(Vector::Agpr),
-        _ => None,
+fn holder(operand: &Operand, dword: u8) -> Option<Holder> {
+    match Register::of(operand).nth(dword.into())? {
+        Register::Vector(vector) => Some(Holder::Register(vector)),
+        Register::Sgpr(_) => None,
     }
 }
 
 fn simm16(inst: &Inst) -> u32 {
-    inst.field(crate::isa::Field::Simm16) as i16 as u32
+    inst.field(Field::Simm16) as i16 as u32
 }
 
 fn sum(a: Value, b: Value) -> Option<Value> {

@@ -23,7 +23,7 @@ def tour(i, n):
             "item.weight": [i / 2],
             "item.big": [i << 33],
             "table[3]": [i + 3],
-            "*shared": [shared],
+            "shared - tile": [i],
             "*own": [i + n],
             "result": [result, result + i + n if i & 1 else result - (127 - i) // 2],
         },
@@ -50,12 +50,11 @@ def frames():
 
 
 def value_of(expression):
-    """None if it is optimized out."""
+    """None if it is optimized out or unavailable."""
     try:
-        value = gdb.parse_and_eval(expression)
-        return None if value.is_optimized_out else float(value)
+        return float(gdb.parse_and_eval(expression))
     except gdb.error as error:
-        if "optimized out" in str(error):
+        if "optimized out" in str(error) or "not available" in str(error):
             return None
         return str(error)
 
@@ -102,5 +101,6 @@ def walk(expected, optimized):
         elif "s_setpc" in text:
             returns.pop()
         while gdb.newest_frame().pc() == pc:
-            gdb.execute("stepi", to_string=True)
+            if "SIG" in gdb.execute("stepi", to_string=True):
+                raise gdb.GdbError(f"WRONG: a fault at {pc:#x}")
     print(f"walked: {deepest} calls deep, {right} values right")

@@ -49,7 +49,7 @@ impl Scope<'_> {
                 let number = self.number(ty)?;
                 return Ok(Expression::Number(number, Node::Constant(number.loaded(bits))));
             }
-            Meaning::Lost | Meaning::Variable { place: Place::Pieces(_), .. } => {
+            Meaning::Lost => {
                 return Err(refused(&format!(
                     "names `{name}`, which is optimized out there: build with -O0"
                 )));

@@ -1,15 +1,7 @@
 // Calls that are hard to unwind: recursive, divergent, realigned, and with registers to save.
 #include "work_item.h"
 
-#ifdef __HIP__
-#define KERNEL extern "C" __global__
 #define FUNCTION __device__ __attribute__((noinline))
-#define GLOBAL
-#else
-#define KERNEL kernel
-#define FUNCTION __attribute__((noinline))
-#define GLOBAL global
-#endif
 
 typedef struct {
   int words[20];
@@ -37,10 +29,10 @@ FUNCTION int descend(int depth, int kept) {
   return below * kept + depth;
 }
 
-KERNEL void calls(GLOBAL int *out, int n) {
+extern "C" __global__ void calls(int *out, int n) {
   int l = local_id(x);
   int triple = l * 3;
-  if (l >= 2)
+  if (l != 1)
     out[l] = descend(n, l) + triple;
   out[64 + l] = greedy(l) + triple;
 }
