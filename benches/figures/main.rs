@@ -4,6 +4,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod debugger;
 mod dumps;
 mod history;
 mod report;
@@ -12,11 +13,8 @@ use report::Report;
 
 type Area = (&'static str, fn(&mut Report));
 
-const AREAS: &[Area] = &[
-    // One line for each area.
-    ("history", history::figures),
-    ("dumps", dumps::figures),
-];
+const AREAS: &[Area] =
+    &[("debugger", debugger::figures), ("history", history::figures), ("dumps", dumps::figures)];
 
 fn main() {
     report::act_as_probe();

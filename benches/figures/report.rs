@@ -31,12 +31,16 @@ impl Report {
 
 /// The least wall time of three runs, in seconds.
 pub fn seconds(mut work: impl FnMut()) -> f64 {
-    let mut once = || {
+    least(|| {
         let start = Instant::now();
         work();
         start.elapsed().as_secs_f64()
-    };
-    once().min(once()).min(once())
+    })
+}
+
+/// The least of three measurements.
+pub fn least(mut measure: impl FnMut() -> f64) -> f64 {
+    measure().min(measure()).min(measure())
 }
 
 /// The peak resident memory of a command that must succeed, in MB.
