@@ -186,20 +186,25 @@ impl Drop for Stub {
     }
 }
 
-/// Runs a serving command with `--gdb`, so that our script is loaded, and then `commands`.
-pub fn scripted_gdb(args: &[&str], commands: &[&str]) -> String {
+/// The flags that make a serving command start gdb, with our script loaded, and run `commands`.
+pub fn gdb_flags(commands: &[&str]) -> Vec<String> {
     let client = ["-nx", "-batch"].into_iter().chain(commands.iter().flat_map(|command| ["-ex", command]));
-    transcript(
-        Command::new(WAVESTUB).args(args).arg("--gdb").args(client.map(|arg| format!("--client-arg={arg}"))),
-    )
+    client.map(|arg| format!("--client-arg={arg}")).chain(["--gdb".into()]).collect()
 }
 
-/// Runs a serving command with `--lldb`, so that our script is loaded, and then `commands`.
+/// The same for lldb, with the file that they name.
+pub fn lldb_flags(commands: &[&str]) -> (tempfile::NamedTempFile, Vec<String>) {
+    let (script, client) = lldb_batch(commands);
+    (script, client.iter().map(|arg| format!("--client-arg={arg}")).chain(["--lldb".into()]).collect())
+}
+
+pub fn scripted_gdb(args: &[&str], commands: &[&str]) -> String {
+    transcript(Command::new(WAVESTUB).args(args).args(gdb_flags(commands)))
+}
+
 pub fn scripted_lldb(args: &[&str], commands: &[&str]) -> String {
-    let (_script, client) = lldb_batch(commands);
-    transcript(
-        Command::new(WAVESTUB).args(args).arg("--lldb").args(client.map(|arg| format!("--client-arg={arg}"))),
-    )
+    let (_script, flags) = lldb_flags(commands);
+    transcript(Command::new(WAVESTUB).args(args).args(flags))
 }
 
 /// lldb's arguments for running commands to the last, whatever errors and faults they meet.
