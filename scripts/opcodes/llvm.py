@@ -12,8 +12,15 @@ Code = tuple[int, int]
 LITERAL = 0xBF801234
 SEPARATOR = 0xBF807ABC
 
-# LLVM 19 lacks gfx950. gfx1012 is gfx1010 with the dot products that its siblings have.
-TOOLS = {"gfx950": ("llvm-mc-22", "gfx950"), "gfx1010": ("llvm-mc-19", "gfx1012")}
+# gfx1012 is gfx1010 with the dot products that its siblings have.
+CPUS = {"gfx1010": "gfx1012"}
+
+
+def commands(family: str) -> list[list[str]]:
+    """Each is asked about the opcodes that those before it lack. LLVM 19 lacks gfx950, and some of gfx11 and 12."""
+    versions = [22] if family == "gfx950" else [19, 22] if re.match("gfx1[12]", family) else [19]
+    flags = ["-triple=amdgcn-amd-amdhsa", f"-mcpu={CPUS.get(family, family)}", "-disassemble"]
+    return [[f"llvm-mc-{version}", *flags] for version in versions]
 
 
 def block(word: int, dwords: int) -> str:
@@ -21,14 +28,13 @@ def block(word: int, dwords: int) -> str:
     return "[0x" + word.to_bytes(4 * dwords, "little").hex(" ").replace(" ", " 0x") + "]"
 
 
-def disassemble(family: str, wanted: Iterable[Code], *flags: str) -> dict[Code, str]:
+def disassemble(command: list[str], wanted: Iterable[Code]) -> dict[Code, str]:
     """The text of each instruction, empty where LLVM rejects it or complains of an operand."""
     codes = list(dict.fromkeys(wanted))
-    tool, cpu = TOOLS.get(family, ("llvm-mc-19", family))
     separator = block(SEPARATOR, 1)
     source = "".join(f"{block(word | LITERAL << 32 * n, n + 1)}\n{separator}\n" for word, n in codes)
     result = subprocess.run(
-        [tool, "-triple=amdgcn-amd-amdhsa", f"-mcpu={cpu}", "-disassemble", *flags],
+        command,
         input=source,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -37,7 +43,7 @@ def disassemble(family: str, wanted: Iterable[Code], *flags: str) -> dict[Code, 
     )
     answers = result.stdout.removeprefix("\t.text\n").split(f"\ts_nop {SEPARATOR & 0xFFFF:#x}\n")[:-1]
     if len(answers) != len(codes):
-        raise SystemExit(f"{tool} stopped after {len(answers)} of {len(codes)} instructions for {cpu}")
+        raise SystemExit(f"{' '.join(command)} stopped after {len(answers)} of {len(codes)} instructions")
     lines = (answer.partition("\n")[0].strip() for answer in answers)
     return {code: "" if re.search(r"/\*|;", line) else line for code, line in zip(codes, lines)}
 

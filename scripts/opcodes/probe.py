@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from formats import Format, formats_of
-from llvm import Code, disassemble, split
+from llvm import Code, commands, disassemble, split
 from names import operand_type
 
 VGPR, AGPR = 256, 768
@@ -288,24 +288,30 @@ def candidates(form: Format, formats: dict[str, Format]) -> Iterator[tuple[int, 
 
 def rows_of(family: str) -> list[Row]:
     formats = formats_of(family)
-    tries = [(form, *candidate) for form in formats.values() for candidate in candidates(form, formats)]
-    texts = disassemble(family, ((word, form.dwords) for form, _, words in tries for word in words))
-    opcodes = []
-    for form, number, words in tries:
-        extensions = [formats[name] for name in EXTENSIONS.get(form.name, []) if name in formats]
-        if valid := [word for word in words if texts[word, form.dwords]]:
-            opcodes.append(Opcode(form, number, valid[0], extensions))
-    texts = disassemble(family, (code for opcode in opcodes for code in opcode.probes()))
+    rows: list[Row] = []
+    for command in commands(family):
+        known = {(row.signature.split()[0], row.number) for row in rows}
+        tries = [(form, *candidate) for form in formats.values() for candidate in candidates(form, formats)]
+        tries = [(form, number, words) for form, number, words in tries if (form.name, number) not in known]
+        texts = disassemble(command, ((word, form.dwords) for form, _, words in tries for word in words))
+        opcodes = []
+        for form, number, words in tries:
+            extensions = [formats[name] for name in EXTENSIONS.get(form.name, []) if name in formats]
+            if valid := [word for word in words if texts[word, form.dwords]]:
+                opcodes.append(Opcode(form, number, valid[0], extensions))
+        ask(command, opcodes)
+        for opcode in opcodes:
+            if re.search("wmma|_load_tr_", texts[opcode.word, opcode.form.dwords]):
+                opcode.wave64 = Opcode(opcode.form, opcode.number, opcode.word, [])
+        ask([*command, "-mattr=+wavefrontsize64"], [opcode.wave64 for opcode in opcodes if opcode.wave64])
+        rows += [opcode.row() for opcode in opcodes]
+    return rows
+
+
+def ask(command: list[str], opcodes: list[Opcode]) -> None:
+    texts = disassemble(command, (code for opcode in opcodes for code in opcode.probes()))
     for opcode in opcodes:
         opcode.texts = texts
-    matrices = [opcode for opcode in opcodes if re.search("wmma|_load_tr_", texts[opcode.word, opcode.form.dwords])]
-    texts = disassemble(
-        family, (code for opcode in matrices for code in opcode.probes()), "-mattr=+wavefrontsize64"
-    )
-    for opcode in matrices:
-        opcode.wave64 = Opcode(opcode.form, opcode.number, opcode.word, [])
-        opcode.wave64.texts = texts
-    return [opcode.row() for opcode in opcodes]
 
 
 def symbols_of(family: str, rows: list[Row]) -> list[Row]:
@@ -334,6 +340,6 @@ def symbols_of(family: str, rows: list[Row]) -> list[Row]:
             if kind == "dpp":
                 word, form = form.set(word, src0=formats[kind].selectors[0]), formats[kind]
             wanted += [(kind, n, pattern, (form.fields[field].set(word, n), form.dwords)) for n in values]
-    texts = disassemble(family, (code for *_, code in wanted))
+    texts = disassemble(commands(family)[0], (code for *_, code in wanted))
     matches = ((kind, value, re.search(pattern, texts[code])) for kind, value, pattern, code in wanted)
     return [Row(match[1], value, f"symbols {kind}") for kind, value, match in matches if match]

@@ -154,8 +154,13 @@ fn address_dwords(inst: &Inst) -> u8 {
     count(&["o", "b", "c"]) + count(&["d", "cd"]) * gradients + coordinates
 }
 
-/// The node, the ray's extent, its origin, its direction and the direction's inverse.
+/// The node, the ray's extent, its origin, its direction, and the direction's inverse or else the child nodes.
 fn ray_operands(inst: &Inst) -> Vec<u8> {
     let node = if inst.opcode.mnemonic.contains("bvh64") { 2 } else { 1 };
-    if inst.is_set(Field::A16) { vec![node, 1, 3, 3] } else { vec![node, 1, 3, 3, 3] }
+    match inst.opcode.mnemonic {
+        "image_bvh_dual_intersect_ray" => vec![2, 2, 3, 3, 2],
+        "image_bvh8_intersect_ray" => vec![2, 2, 3, 3, 1],
+        _ if inst.is_set(Field::A16) => vec![node, 1, 3, 3],
+        _ => vec![node, 1, 3, 3, 3],
+    }
 }

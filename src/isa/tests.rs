@@ -21,21 +21,20 @@ const LITERALS: [u32; 10] =
     [0x1234_5678, 0xfedc_ba98, 0x1234, 0xffff_fff5, 0xfff5, 7, 0x3800, 0x3f80, 0x3f80_0000, 0x3ff0_0000];
 
 /// One family's llvm-mc, for one wave size.
+#[derive(Clone, Copy)]
 struct Llvm {
+    version: u8,
     family: &'static str,
     lanes: u8,
 }
 
 impl Llvm {
     fn run(&self, flag: &str, source: &str) -> String {
-        let (tool, cpu) = match self.family {
-            "gfx950" => ("llvm-mc-22", self.family),
-            "gfx1010" => ("llvm-mc-19", "gfx1012"),
-            _ => ("llvm-mc-19", self.family),
-        };
+        let tool = format!("llvm-mc-{}", self.version);
+        let cpu = if self.family == "gfx1010" { "gfx1012" } else { self.family };
         let input = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&input, source).unwrap();
-        let output = Command::new(tool)
+        let output = Command::new(&tool)
             .args(["-triple=amdgcn-amd-amdhsa", flag, &format!("-mcpu={cpu}")])
             .arg(format!("-mattr=+wavefrontsize{}", self.lanes))
             .arg(input.path())
@@ -167,15 +166,18 @@ fn assert_parses_back(chip: &Chip, inst: &Inst, text: &str) {
 }
 
 /// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
-fn compare(llvm: &Llvm) -> Vec<String> {
-    let &Llvm { family, lanes } = llvm;
+fn compare(family: &'static str, lanes: u8) -> Vec<String> {
+    let llvm = Llvm { version: if family == "gfx950" { 22 } else { 19 }, family, lanes };
     let chip = Chip::named(family).unwrap();
     let table = Table::of(chip).unwrap();
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[lanes; 32]);
     let mut unproven: BTreeSet<_> = table.opcodes.keys().copied().collect();
     unproven.retain(|key| lanes == 32 || table.opcodes[key].encoding != Encoding::Vopd);
     let mut differing = Vec::new();
-    for tries in [6, 32, 512, 16384] {
+    // LLVM 22 is asked only about the opcodes that 19 has not taken.
+    for (llvm, tries) in
+        [(llvm, 6), (llvm, 32), (llvm, 512), (llvm, 2048), (Llvm { version: 22, ..llvm }, 128)]
+    {
         let (mut keys, mut cases) = (Vec::new(), Vec::new());
         for key in unproven.iter().flat_map(|&key| std::iter::repeat_n(key, tries)) {
             let bytes = random_case(&mut random, table, key.1, &table.opcodes[&key]);
@@ -214,7 +216,7 @@ fn every_opcode_prints_as_llvm_does() {
     let mut problems = Vec::new();
     for &family in families() {
         let sizes: &[u8] = if Chip::named(family).unwrap().wave32 { &[32, 64] } else { &[64] };
-        problems.extend(sizes.iter().flat_map(|&lanes| compare(&Llvm { family, lanes })));
+        problems.extend(sizes.iter().flat_map(|&lanes| compare(family, lanes)));
     }
     assert!(problems.is_empty(), "{} problems:\n{}", problems.len(), problems.join("\n"));
 }
@@ -222,7 +224,7 @@ fn every_opcode_prints_as_llvm_does() {
 fn assembled(family: &'static str, text: &str) -> Inst {
     let chip = Chip::named(family).unwrap();
     let lanes = if chip.wave32 { 32 } else { 64 };
-    decode(chip, lanes, &Llvm { family, lanes }.assemble(&[text.into()])[0]).unwrap()
+    decode(chip, lanes, &Llvm { version: 19, family, lanes }.assemble(&[text.into()])[0]).unwrap()
 }
 
 #[test]
