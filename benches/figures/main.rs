@@ -7,6 +7,7 @@ mod common;
 mod debugger;
 mod dumps;
 mod history;
+mod kfd;
 mod report;
 
 use report::Report;
@@ -15,6 +16,11 @@ type Area = (&'static str, fn(&mut Report));
 
 const AREAS: &[Area] =
     &[("debugger", debugger::figures), ("history", history::figures), ("dumps", dumps::figures)];
+const AREAS: &[Area] = &[
+    // One line for each area.
+    ("history", history::figures),
+    ("kfd", kfd::figures),
+];
 
 fn main() {
     report::act_as_probe();

@@ -48,10 +48,11 @@ impl dyn ProcessMemory + '_ {
     }
 }
 
-#[cfg(any(test, fuzzing))]
+/// Memory that starts at address 0.
 impl ProcessMemory for &[u8] {
     fn read(&mut self, range: Range<u64>) -> Result<Vec<u8>> {
-        Ok(self.iter().take(range.end as usize).skip(range.start as usize).copied().collect())
+        let [start, end] = [range.start, range.end].map(|at| self.len().min(at as usize));
+        Ok(self[start..end].into())
     }
 }
 

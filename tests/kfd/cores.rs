@@ -13,7 +13,7 @@ const LOOK: [&str; 9] = [
     "p cells[3]",
     "p kept",
     "p/x $exec",
-    "p/x $v0",
+    "python print([int(gdb.parse_and_eval(f'$v{n}.u[3]')) for n in range(4)])",
     "echo to here\\n",
 ];
 

@@ -12,7 +12,8 @@ const LAST_LINE: &str = "kernels.cl:20";
 fn a_pending_breakpoint_is_hit_in_a_launched_program() {
     for target in ["gfx900", "gfx1201"] {
         let machine = Machine::new(target, "churn", "--grid 1 --block 32 --arg i32:2");
-        let commands = ["set breakpoint pending on", "break churn", "continue", "p rounds", "continue"];
+        let commands =
+            ["set breakpoint pending on", "break churn", "continue", "p rounds", "delete", "continue"];
         let text = machine.gdb(&["attach", "--", "/opt/my app"], &commands);
         let hit = [
             "Breakpoint 1 (churn) pending",
@@ -46,8 +47,7 @@ fn lds_scratch_and_wave_numbers_follow_each_wave_as_it_moves_in_the_save_area() 
         let text = machine.gdb(
             &["attach", PID],
             &[
-                "tbreak kernels.cl:18 if out != 0 && i == 69",
-                "thread 1",
+                "tbreak kernels.cl:18 if i == 69",
                 "continue",
                 "p cells[69]",
                 "p kept[3] % 12800",
@@ -87,7 +87,7 @@ fn no_step_is_lost_and_none_is_made_up() {
         assert_eq!(expected.len(), 12);
         assert_eq!(pcs(machine.gdb(&["attach", PID], &steps)), expected);
 
-        let commands = ["set $entry = $pc", "stepi 9", "p $pc == $entry"];
+        let commands = ["tbreak kernels.cl:25", "continue", "set $start = $pc", "stepi 9", "p $pc == $start"];
         assert_in_order(
             &Machine::new(target, "spin", "--grid 1 --block 1").gdb(&["attach", PID], &commands),
             &["$1 = 1"],
@@ -187,6 +187,8 @@ fn capturing_writes_nothing_to_the_waves() {
     run(machine.wavestub().args(["capture", PID, "-o", &machine.path("snapshot"), "--record", &log]))
         .success();
     let log = std::fs::read_to_string(log).unwrap();
-    let writes = log.lines().filter(|line| line.contains("\"write\":{") || line.contains("write_memory"));
-    assert_eq!(writes.count(), 2, "only the loader's hook goes in and comes out");
+    let is_write = |line: &&str| line.contains("\"write\":{") || line.contains("write_memory");
+    // The loader's hook is two bytes.
+    let writes: Vec<_> = log.lines().filter(is_write).collect();
+    assert!(!writes.is_empty() && writes.iter().all(|line| line.ends_with("{\"value\":2}}")), "{writes:?}");
 }

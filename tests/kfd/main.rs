@@ -28,7 +28,7 @@ struct Machine {
 impl Machine {
     fn new(target: &str, kernel: &str, flags: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let code = compile("tests/kfd/kernels.cl", target, &["-g", "-O1"], folder.path());
+        let code = compile("tests/kfd/kernels.cl", target, &["-g", "-O0"], folder.path());
         let flags = format!("--via kfd --kernel {kernel} --arg zeros:4096 {flags}");
         let run = [code.as_str()].into_iter().chain(flags.split_whitespace()).map(String::from).collect();
         Self { folder, code, run, setup: json!({}) }

@@ -55,7 +55,11 @@ impl Inspect for Kfd {
         if !self.link.host.is_traced() {
             return Ok(0);
         }
-        self.memory.read_pieces(&self.locate(address, buffer.len()), buffer)
+        let pieces = self.locate(address, buffer.len());
+        match address.space {
+            Space::Private(..) => self.memory.read_scratch(&pieces, buffer),
+            _ => self.memory.read_pieces(&pieces, buffer),
+        }
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {
@@ -113,6 +117,7 @@ impl Execute for Kfd {
         if pieces.iter().map(|piece| piece.end - piece.start).sum::<u64>() < bytes.len() as u64 {
             return Err(Error::Refused(format!("the memory at {address} cannot be written")));
         }
+        self.memory.forget_scratch();
         for piece in pieces {
             let (now, later) = bytes.split_at((piece.end - piece.start) as usize);
             self.memory.write(piece.start, now)?;
@@ -136,6 +141,7 @@ impl Execute for Kfd {
 
     fn resume(&mut self, plan: &Plan) -> Result<()> {
         self.waves.plan(plan);
+        self.memory.forget_scratch();
         self.evidence.faults.clear();
         self.next_look = None;
         if plan.step.is_some() || plan.run != Run::All {

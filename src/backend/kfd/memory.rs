@@ -11,6 +11,8 @@ use crate::sys::{Call, Errno, File, ProcessCall, Sys, SysResult};
 const IOV_MAX: usize = 1024;
 /// More than one wave and its LDS take in a save area.
 const WAVE_BYTES: u64 = 1 << 19;
+/// One dword of scratch for each of 64 lanes.
+const ROW: u64 = 256;
 
 pub struct Memory {
     sys: Sys,
@@ -19,18 +21,37 @@ pub struct Memory {
     file: File,
     /// Makes `gather` one system call at any size, for the price of reading through the smaller gaps.
     pub in_one_call: bool,
+    /// The last rows of scratch that were read, and their address.
+    rows: (u64, Vec<u8>),
 }
 
 impl Memory {
     pub fn open(sys: &Sys, pid: i32) -> Result<Self> {
         let file =
             sys.open(&format!("/proc/{pid}/mem"), true).map_err(failed("open the process's memory"))?;
-        Ok(Self { sys: sys.clone(), pid, file, in_one_call: false })
+        Ok(Self { sys: sys.clone(), pid, file, in_one_call: false, rows: Default::default() })
     }
 
     /// Whether the process has ended or become another program.
     pub fn is_gone(&mut self) -> bool {
         matches!(self.read(0..1), Err(Error::Gone(_)))
+    }
+
+    /// `read_pieces` for one lane's scratch. That is strewn among the other lanes', which are often read next.
+    pub fn read_scratch(&mut self, pieces: &[Range<u64>], buffer: &mut [u8]) -> Result<usize> {
+        let (Some(first), Some(last)) = (pieces.first(), pieces.last()) else { return Ok(0) };
+        let (start, end) = (first.start / ROW * ROW, last.end.next_multiple_of(ROW));
+        if start < self.rows.0 || end > self.rows.0 + self.rows.1.len() as u64 {
+            self.rows = (start, self.read(start..end)?);
+        }
+        let (base, rows) = &self.rows;
+        let pieces: Vec<_> = pieces.iter().map(|piece| piece.start - base..piece.end - base).collect();
+        rows.as_slice().read_pieces(&pieces, buffer)
+    }
+
+    /// To be called before anything changes scratch.
+    pub fn forget_scratch(&mut self) {
+        self.rows.1.clear();
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {

@@ -74,7 +74,9 @@ pub struct Waves {
     /// The queues that we hold suspended. `None` while they run, or `all` is otherwise out of date.
     suspended: Option<Vec<u32>>,
     all_run: bool,
+    /// Whether new waves launch halted, and whether any may have that we have not seen.
     launch_halted: bool,
+    unseen_halted: bool,
     first_look: bool,
     last_wave: u32,
     last_dispatch: u64,
@@ -94,6 +96,7 @@ impl Waves {
             suspended: None,
             all_run: false,
             launch_halted: false,
+            unseen_halted: false,
             first_look: true,
             last_wave: 0,
             last_dispatch: 0,
@@ -324,7 +327,7 @@ impl Waves {
     fn set_launch_halted(&mut self, trap: &DebugTrap, halted: bool) -> Result<()> {
         if self.launch_halted != halted {
             match trap.launch_halted(halted) {
-                Ok(()) => self.launch_halted = halted,
+                Ok(()) => (self.launch_halted, self.unseen_halted) = (halted, true),
                 // The runtime is not up, so nothing launches.
                 Err(Errno::EPERM) => {}
                 Err(errno) => return Err(failed("set how waves launch")(errno)),
@@ -335,17 +338,16 @@ impl Waves {
 
     /// Lets new waves run, and finds those that launched halted on queues made since we suspended.
     fn open_launches(&mut self, trap: &DebugTrap, memory: &mut Memory) -> Result<()> {
-        if !self.launch_halted {
-            return Ok(());
-        }
         self.set_launch_halted(trap, false)?;
-        // Should this look fail, the next `suspend` must not be skipped.
-        self.store(memory)?;
-        let held = self.suspended.take().unwrap_or_default();
-        if self.queues(trap)?.iter().all(|queue| held.contains(&queue.queue_id)) {
-            self.suspended = Some(held);
+        if let Some(held) = self.suspended.as_ref().filter(|_| self.unseen_halted) {
+            if self.queues(trap)?.iter().any(|queue| !held.contains(&queue.queue_id)) {
+                self.store(memory)?;
+                self.suspended = None;
+                self.suspend(trap, memory)?;
+            }
+            self.unseen_halted = false;
         }
-        self.suspend(trap, memory)
+        Ok(())
     }
 
     /// Carries out the plan, unless the queues run already.

@@ -13,8 +13,8 @@ use crate::chip::Flag;
 use crate::hw::cwsr::{self, Layout, Queue, SavedWave};
 use crate::hw::process::ProcessMemory;
 use crate::hw::trap::Registers;
-use crate::isa;
-use crate::model::{Address, HwReg, RegionKind, Result, Scalar, Space, Vector, WaveId};
+use crate::isa::{self, Inst, Place, Role};
+use crate::model::{Address, HwReg, Lanes, RegionKind, Result, Scalar, Space, WaveId};
 use crate::sys::headers::kernel_source;
 
 const ITEMS: u32 = 128;
@@ -137,6 +137,7 @@ impl Preemption {
         wave.set_field(HwReg::LdsAlloc, "LDS_SIZE", self.lds.len() as u32 / 256);
         wave.set_flag(Flag::Wave64, wave.lanes() == 64);
         wave.set_flag(Flag::Priv, true);
+        wave.set_flag(Flag::TrapEn, true);
     }
 
     /// One wave after another, so that the handler's barriers have nothing to wait for.
@@ -144,7 +145,7 @@ impl Preemption {
         wave.pc = entry;
         for _ in 0..100_000 {
             let inst = isa::decode(wave.chip(), wave.lanes(), &self.handler[wave.pc as usize..]).unwrap();
-            if inst.opcode.mnemonic.contains("barrier") {
+            if stand_in(&inst, wave) {
                 wave.pc += inst.size as u64;
                 continue;
             }
@@ -173,6 +174,10 @@ impl Preemption {
     fn save(&mut self) -> Vec<SavedWave> {
         for (mut wave, place) in self.waves.clone().into_iter().zip(self.places()) {
             self.allocate(&mut wave);
+            // Before gfx10, FLAT_SCRATCH is another name for s102 and s103. The simulator keeps them apart.
+            for (half, shift) in [(102, 0), (103, 32)].into_iter().filter(|_| !self.waves[0].chip().wave32) {
+                wave.set_scalar(Scalar::Sgpr(half), wave.scalar(Scalar::FlatScratch) >> shift);
+            }
             wave.set_flag(Flag::SaveCtx, true);
             wave.set_scalar(Scalar::Ttmp(0), wave.pc);
             wave.set_scalar(Scalar::Ttmp(1), wave.pc >> 32);
@@ -200,9 +205,27 @@ impl Preemption {
             self.allocate(&mut wave);
             wave.set_scalar(Scalar::Exec, place);
             assert_eq!(self.run(&mut wave, 4, place), Outcome::Returned);
+            if !wave.chip().wave32 {
+                let [low, high] = [102, 103].map(|half| wave.scalar(Scalar::Sgpr(half)));
+                wave.set_scalar(Scalar::FlatScratch, high << 32 | low);
+            }
             self.waves[index] = wave;
         }
     }
+}
+
+/// Does the instructions that the simulator leaves to its caller or has no state for. False for any other.
+fn stand_in(inst: &Inst, wave: &mut Wave) -> bool {
+    let text = inst.to_string();
+    // IB_STS2.WAVE64, and gfx12's SCHED_MODE. LLVM has no name for either register.
+    let value = [("hwreg(28, 11, 1)", wave.lanes() == 64), ("hwreg(26", false)];
+    let Some((_, value)) = value.into_iter().find(|(name, _)| text.contains(name)) else {
+        return text.contains("barrier");
+    };
+    if let Some(Place::Ttmp(number)) = inst.operand(Role::Dst).map(|operand| operand.place) {
+        wave.set_scalar(Scalar::Ttmp(number), value.into());
+    }
+    true
 }
 
 /// Every register that a program or a debugger can count on across a save.
@@ -267,11 +290,7 @@ fn recovers_every_register(mut preemption: Preemption) {
         assert!(wave.vgpr_count() >= 24 && (wave.agpr_count() >= 8) == wave.chip().agprs);
         for register in save::vectors(wave) {
             let lanes = saved.read_vector(register, memory).unwrap();
-            assert_eq!(
-                lanes,
-                crate::model::Lanes::from_values(wave.vector(register).unwrap().to_vec()),
-                "{register}"
-            );
+            assert_eq!(lanes, Lanes::from_values(wave.vector(register).unwrap().to_vec()), "{register}");
             assert_eq!(restored.vector(register), wave.vector(register), "restored {register}");
         }
         let (mut found, address) =

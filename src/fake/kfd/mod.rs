@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use asic::Asic;
 use ioctl::{Debug, code};
+use nix::libc::SIGTRAP;
 use process::{Process, Stage};
 use save::SaveArea;
 use serde::Deserialize;
@@ -66,6 +67,8 @@ pub struct Amdkfd {
     /// Each word of GPUVM that was written from outside, as it was before.
     overwritten: BTreeMap<u64, u32>,
     resumes: u32,
+    /// A wave has met a breakpoint or a step after the debugger left.
+    fell_into_a_trap: bool,
 }
 
 /// The process's one compute queue.
@@ -96,6 +99,7 @@ impl Amdkfd {
             hung: false,
             overwritten: BTreeMap::new(),
             resumes: 0,
+            fell_into_a_trap: false,
         };
         for id in driver.waves_where(|_| true).into_iter().filter(|_| driver.setup.junk_ttmps) {
             let wave = driver.machine.wave_mut(id).expect("it is resident");
@@ -133,7 +137,7 @@ impl Amdkfd {
                 self.queue = Default::default();
                 self.process.finish();
             }
-            Stage::Dying(_) | Stage::Aborting => {
+            Stage::Dying(_) => {
                 (self.queue, self.debug) = Default::default();
                 self.process.go_on();
             }
@@ -178,7 +182,10 @@ impl Amdkfd {
         } else {
             code::WAVE_TRAP
         };
-        let Some(debug) = &mut self.debug else { return self.abort() };
+        let Some(debug) = &mut self.debug else {
+            self.fell_into_a_trap |= exception == code::WAVE_TRAP;
+            return self.abort();
+        };
         self.queue.exceptions |= exception;
         debug.notify(exception);
         if let Some(Address { space: Space::Global, offset }) = address {
@@ -361,9 +368,14 @@ impl Driver for Amdkfd {
     }
 
     fn left_behind(&mut self) -> Vec<String> {
-        if !self.process.has_memory() || self.process.is_aborting() {
+        if self.fell_into_a_trap || self.process.stage == Stage::Zombie(SIGTRAP) {
+            return vec!["a trap, which has killed the process".into()];
+        }
+        if !self.process.has_memory() || self.process.stage == Stage::Aborting {
             return Vec::new();
         }
+        // Nobody can reach the waves of a GPU that hangs by itself.
+        let lost = self.hung && self.setup.hang_at_resume.is_some();
         let halted = self.waves_where(|wave| wave.flag(Flag::Halt) || wave.flag(Flag::DebugEn));
         let numbered = self.waves_where(|wave| wave.scalar(Scalar::Ttmp(5)) != 0);
         let s_trap = self.asic.s_trap_1;
@@ -374,10 +386,10 @@ impl Driver for Amdkfd {
         };
         [
             (self.debug.is_some(), "debugging is enabled"),
-            (self.hung && self.setup.hang_at_resume.is_none(), "the GPU hangs"),
+            (self.hung && !lost, "the GPU hangs"),
             (self.overwritten.iter().any(is_planted), "a breakpoint is planted"),
-            (!halted.is_empty(), "waves are halted"),
-            (!numbered.is_empty(), "waves keep their numbers"),
+            (!halted.is_empty() && !lost, "waves are halted"),
+            (!numbered.is_empty() && !lost, "waves keep their numbers"),
             (self.process.is_traced(), "the process is traced"),
             (self.process.is_hooked(), "the loader is patched"),
             (matches!(self.process.stage, Stage::Enabling | Stage::Disabling), "the runtime waits"),

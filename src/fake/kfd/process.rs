@@ -156,10 +156,6 @@ impl Process {
         self.memory.at(R_BRK, EMPTY_FUNCTION.len()) != EMPTY_FUNCTION
     }
 
-    pub fn is_aborting(&self) -> bool {
-        self.stage == Stage::Aborting
-    }
-
     pub fn runnable_stage(&self) -> Option<Stage> {
         let stopped = self.job_stopped || self.tracees.get(&PID).is_some_and(|main| main.stopped);
         (!stopped).then_some(self.stage)
