@@ -168,6 +168,7 @@ impl Execute for Kfd {
 
     fn wake(&self) -> Wake<'_> {
         match &self.link.pollable {
+            Some(_) if self.link.host.is_lively() && self.next_look.is_none() => Wake::Soon,
             Some(pipe) => Wake::Readable(pipe.as_fd()),
             None => Wake::Now,
         }

@@ -23,6 +23,7 @@ const RIP: usize = 16 * 8;
 /// How long we wait for threads to stop or end, in naps.
 const NAP: Duration = Duration::from_millis(1);
 const NAPS: u32 = 2000;
+const LIVELY_POLLS: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostEvent {
@@ -47,6 +48,8 @@ pub struct Host {
     threads: BTreeMap<i32, Thread>,
     /// The address of `HOOK`, and the bytes that it replaced.
     hook: Option<(u64, Vec<u8>)>,
+    /// The polls since a thread last stopped.
+    quiet: u32,
     pub launched: bool,
     /// It was launched for a debugger that could not start.
     doomed: bool,
@@ -97,7 +100,15 @@ impl Host {
     }
 
     fn new(sys: &Sys, pid: i32, launched: bool) -> Self {
-        Self { sys: sys.clone(), pid, threads: BTreeMap::new(), hook: None, launched, doomed: launched }
+        Self {
+            sys: sys.clone(),
+            pid,
+            threads: BTreeMap::new(),
+            hook: None,
+            quiet: 0,
+            launched,
+            doomed: launched,
+        }
     }
 
     fn seize(&mut self, options: i32) -> Result<()> {
@@ -117,10 +128,17 @@ impl Host {
         !self.threads.is_empty()
     }
 
+    /// Whether another thread is likely to stop soon. No descriptor tells of that, so it waits for `poll`.
+    pub fn is_lively(&self) -> bool {
+        self.quiet < LIVELY_POLLS
+    }
+
     /// Deals with whatever the threads have stopped for, up to the first event.
     pub fn poll(&mut self) -> Result<Option<HostEvent>> {
+        self.quiet = self.quiet.saturating_add(1);
         for tid in self.those(|thread| thread == Thread::Running) {
             let Some(status) = self.wait(tid)? else { continue };
+            self.quiet = 0;
             if !self.threads.contains_key(&tid) {
                 if tid == self.pid {
                     self.threads.clear();
