@@ -14,11 +14,10 @@ use report::Report;
 
 type Area = (&'static str, fn(&mut Report));
 
-const AREAS: &[Area] =
-    &[("debugger", debugger::figures), ("history", history::figures), ("dumps", dumps::figures)];
 const AREAS: &[Area] = &[
-    // One line for each area.
+    ("debugger", debugger::figures),
     ("history", history::figures),
+    ("dumps", dumps::figures),
     ("kfd", kfd::figures),
 ];
 
