@@ -50,7 +50,7 @@ impl Dialect for Gdb {
                 talk.threads_xml = threads_xml(stub, talk);
                 talk.unseen = None;
             }
-            let part = window(talk.threads_xml.as_bytes(), offset, length / 2);
+            let part = window(talk.threads_xml.as_bytes(), offset, length);
             let last = offset.saturating_add(part.len() as u64) >= talk.threads_xml.len() as u64;
             return Some([if last { b"l" } else { b"m" }, escape(part).as_slice()].concat());
         }
@@ -131,9 +131,9 @@ fn threads_xml(stub: &mut Stub, talk: &Talk) -> String {
     let mut xml = String::from("<threads>");
     for tid in stub.threads() {
         let (name, remark) = stub.title(tid);
-        let (id, name, remark) =
-            (talk.thread_id(tid), xml_text(&name), xml_text(&remark.unwrap_or_default()));
-        let _ = write!(xml, r#"<thread id="{id}" name="{name}">{remark}</thread>"#);
+        let _ = write!(xml, r#"<thread id="{}" name="{}""#, talk.thread_id(tid), xml_text(&name));
+        // gdb parses the whole list at every stop, so it is kept short.
+        xml += &remark.map_or("/>".into(), |remark| format!(">{}</thread>", xml_text(&remark)));
     }
     xml + "</threads>"
 }
