@@ -23,7 +23,10 @@ use crate::view::Library;
 const MOST_OPEN: u32 = 512;
 
 #[derive(Default)]
-pub struct Files(BTreeMap<u32, File>);
+pub struct Files {
+    open: BTreeMap<u32, File>,
+    pub any_fetched: bool,
+}
 
 pub fn xml_text(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -101,22 +104,23 @@ impl HostIoOpen for Stub<'_> {
         if flags.intersects(HostIoOpenFlags::O_WRONLY | HostIoOpenFlags::O_RDWR) {
             return Err(HostIoError::Errno(HostIoErrno::EROFS));
         }
-        let free = (1..=MOST_OPEN).find(|fd| !self.files.0.contains_key(fd));
+        let free = (1..=MOST_OPEN).find(|fd| !self.files.open.contains_key(fd));
         let fd = free.ok_or(HostIoError::Errno(HostIoErrno::EMFILE))?;
-        self.files.0.insert(fd, File::open(path)?);
+        self.files.open.insert(fd, File::open(path)?);
+        self.files.any_fetched = true;
         Ok(fd)
     }
 }
 
 impl HostIoClose for Stub<'_> {
     fn close(&mut self, fd: u32) -> HostIoResult<(), Self> {
-        self.files.0.remove(&fd).map(drop).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
+        self.files.open.remove(&fd).map(drop).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
     }
 }
 
 impl HostIoPread for Stub<'_> {
     fn pread(&mut self, fd: u32, count: usize, offset: u64, buffer: &mut [u8]) -> HostIoResult<usize, Self> {
-        let file = self.files.0.get(&fd).ok_or(HostIoError::Errno(HostIoErrno::EBADF))?;
+        let file = self.files.open.get(&fd).ok_or(HostIoError::Errno(HostIoErrno::EBADF))?;
         // Escapes can double the reply.
         let count = count.min(buffer.len()).min(MAX_PACKET / 2 - 16);
         Ok(file.read_at(&mut buffer[..count], offset)?)
@@ -125,7 +129,7 @@ impl HostIoPread for Stub<'_> {
 
 impl HostIoFstat for Stub<'_> {
     fn fstat(&mut self, fd: u32) -> HostIoResult<HostIoStat, Self> {
-        let file = self.files.0.get(&fd).ok_or(HostIoError::Errno(HostIoErrno::EBADF))?;
+        let file = self.files.open.get(&fd).ok_or(HostIoError::Errno(HostIoErrno::EBADF))?;
         let st_size = file.metadata()?.len();
         Ok(HostIoStat {
             st_mode: HostIoOpenMode::S_IFREG | HostIoOpenMode::S_IRUSR,

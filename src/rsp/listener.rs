@@ -171,3 +171,37 @@ fn socket_owner(from: SocketAddr, to: SocketAddr) -> Option<u32> {
         rows.find(|row| row.get(1..4).is_some_and(|ends| ends == wanted))?.get(7)?.parse().ok()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_loopback_peer_is_known_only_while_its_socket_is_open() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let to = listener.local_addr().unwrap();
+        let client = TcpStream::connect(to).unwrap();
+        let from = client.local_addr().unwrap();
+        assert_eq!(socket_owner(from, to), Some(Uid::effective().as_raw()));
+        drop(client);
+        assert_eq!(socket_owner(from, to), None);
+    }
+
+    #[test]
+    fn only_our_own_user_is_the_owner() {
+        let is_owner = |uid| Peer { stream: Box::new(tokio::io::empty()), uid }.is_owner();
+        assert!(is_owner(Some(Uid::current().as_raw())));
+        assert!(!is_owner(Some(u32::MAX - 1)) && !is_owner(None));
+    }
+
+    #[test]
+    fn addresses_are_loopback_unless_they_say_otherwise() {
+        for text in ["2345", ":2345", "127.0.0.1:2345"] {
+            assert_eq!(Endpoint::parse(text), Ok(Endpoint::Tcp(([127, 0, 0, 1], 2345).into())));
+        }
+        assert_eq!(Endpoint::parse("stub.sock"), Ok(Endpoint::Unix("stub.sock".into())));
+        assert!(Endpoint::parse(":99999").is_err());
+    }
+}

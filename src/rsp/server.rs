@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::framing::{Framer, Input};
 use super::listener::{Endpoint, Listener, Peer};
 use super::session::{Ending, Session};
+use super::stub::Origin;
 use crate::control::Debugger;
 use crate::gpu::Wake;
 use crate::model::{Error, Result};
@@ -75,18 +76,17 @@ impl Server {
         };
         runtime.block_on(async {
             let mut client = client.map(start).transpose()?;
-            let relays_notices = client.is_none() && !matches!(listener, Listener::Stdio { .. });
+            let origin = match listener {
+                _ if client.is_some() => Origin::Child,
+                Listener::Stdio { .. } => Origin::Parent,
+                _ => Origin::Stranger,
+            };
             let door = Door { listener, owner_only: *owner_only };
             let clients = async {
                 loop {
                     let Some(caller) = door.admit().await else { return Ok(Ending::Left) };
-                    let session = Session::new(
-                        &mut debugger,
-                        &mut monitor,
-                        symbol_files,
-                        &caller.first,
-                        relays_notices,
-                    )?;
+                    let session =
+                        Session::new(&mut debugger, &mut monitor, symbol_files, &caller.first, origin)?;
                     let ending = tokio::select! {
                         biased;
                         ending = converse(session, caller) => ending,

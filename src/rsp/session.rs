@@ -10,7 +10,7 @@ use gdbstub::stub::{DisconnectReason, GdbStub, MultiThreadStopReason};
 
 use super::dialect::{self, Talk};
 use super::framing::{self, Input, MAX_PACKET, hex_number};
-use super::stub::{Stub, wave_of};
+use super::stub::{Origin, Stub, tid_of, wave_of};
 use crate::control::{Debugger, Motion, Report};
 use crate::gpu::Wake;
 use crate::model::{Error, Result};
@@ -67,14 +67,13 @@ impl<'a> Session<'a> {
         monitor: &'a mut Monitor,
         symbol_files: &Path,
         first_packet: &[u8],
-        relays_notices: bool,
+        origin: Origin,
     ) -> Result<Self> {
         let dialect = dialect::recognise(first_packet);
         let talk = Talk::new(debugger.connect(dialect.client(), symbol_files)?);
         monitor.face_forward();
-        let mut stub = Stub::new(debugger, monitor, dialect)?;
-        stub.relays_notices = relays_notices;
-        stub.selected = super::stub::tid_of(talk.report.wave());
+        let mut stub = Stub::new(debugger, monitor, dialect, origin)?;
+        stub.selected = tid_of(talk.report.wave());
         let gdbstub = GdbStub::builder(Replies(Vec::new())).packet_buffer_size(MAX_PACKET).build();
         let machine = gdbstub.ok().and_then(|gdbstub| gdbstub.run_state_machine(&mut stub).ok());
         let (last_packet, output, ending) = Default::default();

@@ -32,6 +32,16 @@ pub fn wave_of(tid: Tid) -> Option<WaveId> {
     (tid < PLACEHOLDER).then(|| WaveId(tid.get() as u32))
 }
 
+/// How the client's process is related to ours.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Stranger,
+    /// It started us, for `--stdio`.
+    Parent,
+    /// We started it.
+    Child,
+}
+
 pub struct Stub<'a> {
     pub debugger: &'a mut Debugger,
     pub monitor: &'a mut Monitor,
@@ -46,8 +56,7 @@ pub struct Stub<'a> {
     /// A wave that has ended stays for one stop where the client would otherwise lose its place.
     pub ended: Option<WaveId>,
     pub placeholder_pc: u64,
-    /// Whether warnings go to the client, which they need not if it shares our terminal.
-    pub relays_notices: bool,
+    pub origin: Origin,
     /// Where the last read ended, if it was cut short.
     pub short_read_end: Option<u64>,
     /// Why the last packet failed. gdbstub sends only a number.
@@ -59,6 +68,7 @@ impl<'a> Stub<'a> {
         debugger: &'a mut Debugger,
         monitor: &'a mut Monitor,
         dialect: &'static dyn Dialect,
+        origin: Origin,
     ) -> Result<Self> {
         Ok(Self {
             description: description::describe(&mut *debugger.gpu, dialect)?,
@@ -71,7 +81,7 @@ impl<'a> Stub<'a> {
             selected: PLACEHOLDER,
             ended: None,
             placeholder_pc: NO_WAVES,
-            relays_notices: false,
+            origin,
             short_read_end: None,
             refusal: None,
         })
@@ -101,8 +111,9 @@ impl<'a> Stub<'a> {
         (info.to_string(), info.remark())
     }
 
+    /// The warnings that the client cannot have seen on our standard error.
     pub fn notices(&self) -> String {
-        Some(notices::take()).filter(|_| self.relays_notices).unwrap_or_default()
+        Some(notices::take()).filter(|_| self.origin == Origin::Stranger).unwrap_or_default()
     }
 
     /// No error is fatal to the connection: the client is told, and debugging goes on.

@@ -1,6 +1,8 @@
 //! Lane focus, conditions in the stub, and our client scripts.
 
-use crate::common::{assert_in_order, scripted_gdb, scripted_lldb, wavestub};
+use std::process::Command;
+
+use crate::common::{assert_in_order, scripted_gdb, scripted_lldb, transcript, wavestub};
 use crate::launch::{Launch, Route};
 
 fn scale() -> Launch {
@@ -153,4 +155,15 @@ fn a_code_object_is_not_for_the_debugger() {
     let outcome = wavestub([&launch.args()[..], &["--gdb", "--client-arg", launch.code()]].concat());
     assert_eq!(outcome.status, 2);
     assert!(outcome.stderr.contains("do not pass"), "{}", outcome.stderr);
+    assert!(!launch.serve().gdb(&[]).contains("unload"));
+}
+
+#[test]
+fn a_bare_gdb_with_the_code_object_is_told_to_unload_it() {
+    let launch = scale();
+    let stub = launch.serve();
+    let connect = format!("target remote {}", stub.address);
+    let commands = [&connect, "file", "break 5", "continue"].into_iter().flat_map(|command| ["-ex", command]);
+    let text = transcript(Command::new("gdb").args(["-nx", "-batch", launch.code()]).args(commands));
+    assert_in_order(&text, &["type `file` to unload it", "hit Breakpoint 1"]);
 }

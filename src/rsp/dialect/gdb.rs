@@ -9,13 +9,16 @@ use crate::control::Report;
 use crate::model::{Error, Reason, WatchKind};
 use crate::rsp::files::xml_text;
 use crate::rsp::framing::{escape, hex_number, window};
-use crate::rsp::stub::{Stub, tid_of};
+use crate::rsp::stub::{Origin, Stub, tid_of};
 use crate::view::Client;
 
 pub struct Gdb;
 
 const NO_XML: &str = "this gdb was built without XML support, so it cannot see GPU registers or code objects: \
     use one built with expat, such as your distribution's";
+
+const OWN_EXECUTABLE: &str = "if you gave gdb the code object, which it cannot read, type `file` to unload it: \
+    wavestub serves the symbols";
 
 impl Dialect for Gdb {
     fn client(&self) -> Client {
@@ -60,18 +63,19 @@ impl Dialect for Gdb {
                 inserted.map_or_else(|error| self.error_reply(talk, packet, &error), |()| "OK".into()).into(),
             );
         }
-        // While it connects, this is the one reply whose error text gdb shows without giving up.
+        // While it connects, these are the replies whose error text gdb shows without giving up.
         let lacks_xml = talk.offer.contains("qRelocInsn+") && !talk.offer.contains("xmlRegisters=");
-        if packet.starts_with("qAttached") && lacks_xml {
-            log::warn!("{NO_XML}");
-            return Some(self.error_reply(talk, packet, &Error::Refused(NO_XML.into())).into());
-        }
-        None
+        let advice = match packet.split(':').next()? {
+            "qAttached" if lacks_xml => NO_XML,
+            "qOffsets" if !stub.files.any_fetched && stub.origin != Origin::Child => OWN_EXECUTABLE,
+            _ => return None,
+        };
+        Some(self.error_reply(talk, packet, &Error::Refused(advice.into())).into())
     }
 
     /// gdb 13 takes text after `E` for data where it expects data.
     fn error_reply(&self, _: &Talk, packet: &str, error: &Error) -> String {
-        if !["P", "Z", "qAttached"].iter().any(|kind| packet.starts_with(kind)) {
+        if !["P", "Z", "qAttached", "qOffsets"].iter().any(|kind| packet.starts_with(kind)) {
             return "E01".into();
         }
         format!("E.{}", error.to_string().replace(['#', '$', '*', '}'], " "))
