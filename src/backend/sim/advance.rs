@@ -1,7 +1,7 @@
 //! Runs one wave, and does what its instructions leave to the machine: barriers, traps, faults and its end.
 
 use super::bus::{Bus, Touch};
-use super::code::Code;
+use super::code::{Code, Instruction};
 use super::exec::{Fault, Outcome, Segment};
 use super::machine::{Machine, Signal};
 use super::memory::PAGE;
@@ -174,11 +174,26 @@ pub fn has_retired(outcome: &Outcome) -> bool {
 
 /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
 pub fn run(code: &mut Code, wave: &mut Wave, bus: &mut Bus, end: Tick) -> Outcome {
+    run_while(code, wave, bus, end, |_, _| true)
+}
+
+/// As `run`, but it also stops before an instruction, given with its address, that `may_run` refuses.
+#[inline]
+pub fn run_while(
+    code: &mut Code,
+    wave: &mut Wave,
+    bus: &mut Bus,
+    end: Tick,
+    may_run: impl Fn(u64, &Instruction) -> bool,
+) -> Outcome {
     while bus.tick < end {
         let Some(page) = code.page(wave.pc, bus.memory) else { return Outcome::Unsupported };
         let start = wave.pc - wave.pc % PAGE as u64;
         // The rotation turns a misaligned PC into an index that is out of range.
         while let Some(Some(instruction)) = page.get(wave.pc.wrapping_sub(start).rotate_right(2) as usize) {
+            if !may_run(wave.pc, instruction) {
+                return Outcome::Next;
+            }
             let outcome = instruction.op.execute(wave, bus);
             if !matches!(outcome, Outcome::Next) {
                 bus.tick += u64::from(has_retired(&outcome));

@@ -80,11 +80,6 @@ impl Machine {
         &self.state.memory
     }
 
-    /// Maps a buffer of zeros, and returns its address.
-    pub fn allocate(&mut self, name: &str, bytes: u64) -> Result<u64> {
-        self.state.memory.map(name, RegionKind::Data, bytes)
-    }
-
     pub fn now(&self) -> Tick {
         self.state.tick
     }
@@ -184,9 +179,9 @@ impl Machine {
             Space::Lds(wave) => {
                 let (number, _) = self.dispatcher.locate(wave);
                 if let Some(group) = self.state.group_mut(number, &self.dispatcher) {
-                    let place = address.offset as usize..address.offset as usize + bytes.len();
-                    group.lds[place.clone()].copy_from_slice(bytes);
-                    group.record.initialise(place);
+                    let start = address.offset as u32;
+                    group.lds[start as usize..][..bytes.len()].copy_from_slice(bytes);
+                    group.record.initialise(start..start + bytes.len() as u32);
                 }
             }
             Space::Private(wave, lane) => {

@@ -1,6 +1,6 @@
-//! The slow way to run a wave: one instruction at a time, looking first at what each will do.
+//! The slow way to run a wave: looking first at what each instruction of interest will do.
 
-use super::advance::has_retired;
+use super::advance::{has_retired, run_while};
 use super::bus::Touch;
 use super::check::Site;
 use super::dispatch::Dispatcher;
@@ -38,9 +38,22 @@ impl Machine {
         let watches = if attention == Attention::Blind { &[][..] } else { &self.watches };
         let (mut accesses, mut hits) = (Vec::new(), Vec::new());
         let (mut outcome, mut finding) = (Outcome::Next, None);
-        while bus.tick < end && hits.is_empty() && matches!(outcome, Outcome::Next) {
+        let pcs = if let Attention::Scan(pcs) = attention { pcs } else { &[] };
+        let (start, index) = (bus.tick, dispatcher.locate(id).1 as u8);
+        let retired_before = resident.retired;
+        while matches!(outcome, Outcome::Next) {
+            outcome = run_while(&mut self.code, &mut resident.wave, &mut bus, end, |pc, instruction| {
+                let checker = self.checker.as_ref();
+                !instruction.op.accesses_memory()
+                    && !pcs.contains(&pc)
+                    && checker.is_none_or(|checker| checker.ignores(instruction, &resident.record))
+            });
+            resident.retired = retired_before + (bus.tick - start);
+            if bus.tick == end || !matches!(outcome, Outcome::Next) {
+                break;
+            }
             let pc = resident.wave.pc;
-            if matches!(attention, Attention::Scan(pcs) if pcs.contains(&pc)) {
+            if pcs.contains(&pc) {
                 self.signals.push(Signal::Held(id, Box::new(Reason::Breakpoint.into())));
                 break;
             }
@@ -60,7 +73,7 @@ impl Machine {
                     break;
                 }
             }
-            let site = Site { id, pc, instruction, accesses: &accesses, dispatcher };
+            let site = Site { id, index, pc, instruction, accesses: &accesses, dispatcher };
             if let Some(checker) = &mut self.checker {
                 finding = checker.examine(&site, resident, record, &bus, attention == Attention::Alert);
                 if finding.is_some() {

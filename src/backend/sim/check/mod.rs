@@ -81,34 +81,38 @@ impl FromIterator<Kind> for Checks {
 /// What the checks need to know of an instruction, worked out when it is decoded.
 pub struct Traits {
     pub bytes: u8,
-    flow: Flow,
+    class: Class,
     hazards: wait::Hazards,
 }
 
 #[derive(PartialEq)]
-enum Flow {
+enum Class {
     Call,
     /// It may be a return.
     Jump,
     Barrier,
+    CompareAndSwap,
     Other,
 }
 
 impl Traits {
     pub fn new(inst: &Inst, spec: &Spec) -> Self {
-        let flow = match inst.opcode.operation {
-            "s_swappc_b64" | "s_call_b64" => Flow::Call,
-            "s_setpc_b64" => Flow::Jump,
-            "s_barrier" | "s_barrier_signal" | "s_barrier_signal_isfirst" => Flow::Barrier,
-            _ => Flow::Other,
+        let class = match inst.opcode.operation {
+            "s_swappc_b64" | "s_call_b64" => Class::Call,
+            "s_setpc_b64" => Class::Jump,
+            "s_barrier" | "s_barrier_signal" | "s_barrier_signal_isfirst" => Class::Barrier,
+            name if name.contains("_cmpst") || name.contains("_cmpswap") => Class::CompareAndSwap,
+            _ => Class::Other,
         };
-        Self { bytes: inst.size as u8, flow, hazards: wait::Hazards::new(inst, spec) }
+        Self { bytes: inst.size as u8, class, hazards: wait::Hazards::new(inst, spec) }
     }
 }
 
 /// An instruction that a wave is about to run.
 pub struct Site<'a> {
     pub id: WaveId,
+    /// The wave's, within its workgroup.
+    pub index: u8,
     pub pc: u64,
     pub instruction: &'a Instruction,
     pub accesses: &'a [Access],
@@ -128,10 +132,10 @@ impl WaveRecord {
     pub fn retire(&mut self, site: &Site, next_pc: u64) {
         let traits = &site.instruction.traits;
         self.loads.retire(&traits.hazards, site);
-        match traits.flow {
-            Flow::Call => self.calls.push((site.pc, site.pc + u64::from(traits.bytes))),
-            Flow::Jump => _ = self.calls.pop_if(|(_, return_pc)| *return_pc == next_pc),
-            Flow::Barrier | Flow::Other => {}
+        match traits.class {
+            Class::Call => self.calls.push((site.pc, site.pc + u64::from(traits.bytes))),
+            Class::Jump => _ = self.calls.pop_if(|(_, return_pc)| *return_pc == next_pc),
+            _ => {}
         }
     }
 }
@@ -154,7 +158,7 @@ pub struct Arrival {
 
 impl GroupRecord {
     /// The debugger has written these bytes of LDS.
-    pub fn initialise(&mut self, bytes: Range<usize>) {
+    pub fn initialise(&mut self, bytes: Range<u32>) {
         self.shadow.initialise(bytes);
     }
 
@@ -202,6 +206,13 @@ impl Checker {
         Self { checks, reported: FxHashMap::default(), waived: None }
     }
 
+    /// Whether an instruction that does not access memory can run without `examine` and `WaveRecord::retire`.
+    #[inline]
+    pub fn ignores(&self, instruction: &Instruction, record: &WaveRecord) -> bool {
+        let traits = &instruction.traits;
+        traits.class == Class::Other && !self.checks.has(Kind::Nan) && record.loads.ignore(&traits.hazards)
+    }
+
     /// Keeps the workgroup's record up to date. Returns the finding to stop for, if `alert`.
     #[inline]
     pub fn examine(
@@ -226,7 +237,7 @@ impl Checker {
                 record.shadow.access(access, site, resident).into_iter().for_each(&mut found);
             }
         }
-        if traits.flow == Flow::Barrier {
+        if traits.class == Class::Barrier {
             found(arrive(site, resident, &mut record.meeting));
         }
         if checks.has(Kind::Nan) {
@@ -271,10 +282,10 @@ fn out_of_bounds(access: &Access, dispatcher: &Dispatcher, bus: &Bus) -> Option<
         let range =
             bus.memory.nearest(access.addresses[usize::from(lane)]).map_or(0..0, |near| near.range.clone());
         // The scalar unit loads whole dwords, and compilers round three of them up to four.
-        let slack = if access.scalar {
-            (range.end.wrapping_neg() % 4).max(if bytes > 8 { bytes / 4 } else { 0 })
-        } else {
-            0
+        let slack = match (access.scalar, bytes) {
+            (false, _) => 0,
+            (true, 16) => 4,
+            (true, _) => range.end.wrapping_neg() % 4,
         };
         range.start..range.end + slack
     };

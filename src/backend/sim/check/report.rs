@@ -42,7 +42,7 @@ impl Machine {
             Finding::Race(touch, stamp) => {
                 let (wave, pc) =
                     (self.dispatcher.id(group, stamp.index.into()), pc >> 32 << 32 | u64::from(stamp.pc));
-                let rival = Rival { wave, lane: stamp.lane, direction: stamp.direction, pc };
+                let rival = Rival { wave, lane: stamp.lane, direction: stamp.direction(), pc };
                 (Kind::LdsRace, self.race(id, touch, &rival), touch)
             }
             // Which of two racing waves goes first is chance, and a missing barrier is the more useful news.

@@ -30,6 +30,9 @@ pub struct Hazards {
     /// The queues that count it. A flat instruction is in two.
     queues: &'static [Queue],
     wait: Option<Counters>,
+    /// The `sketch` of all its registers, and of those that it writes.
+    sketch: u128,
+    written_sketch: u128,
 }
 
 impl Hazards {
@@ -38,6 +41,8 @@ impl Hazards {
         let registers = |written| {
             operands().filter(move |operand| operand.is_written() == written).filter_map(numbers).collect()
         };
+        let written_sketch = sketch(operands().filter(|operand| operand.is_written()).filter_map(numbers));
+        let sketch = sketch(operands().filter_map(numbers));
         let stores = inst.operand(Role::Data).is_some() && inst.operand(Role::Dst).is_none();
         let counted = !stores || spec.stores_count_as_loads;
         let queues: &[Queue] = match inst.opcode.encoding {
@@ -51,7 +56,14 @@ impl Hazards {
             }
             _ => &[],
         };
-        Self { reads: registers(false), writes: registers(true), queues, wait: inst.wait() }
+        Self {
+            reads: registers(false),
+            writes: registers(true),
+            queues,
+            wait: inst.wait(),
+            sketch,
+            written_sketch,
+        }
     }
 }
 
@@ -67,8 +79,15 @@ fn numbers(operand: &Operand) -> Option<Range<u16>> {
     Some(first..first + u16::from(operand.dwords))
 }
 
+/// A bit for each register, which it shares with a few others. Sketches with no common bit have no common register.
+fn sketch(registers: impl Iterator<Item = Range<u16>>) -> u128 {
+    let bit = |number| if number < SGPR { number % 96 } else { 96 + number % 32 };
+    registers.flatten().fold(0, |sketch, number| sketch | 1 << bit(number))
+}
+
 #[derive(Clone)]
 struct Load {
+    sketch: u128,
     registers: Range<u16>,
     queue: Queue,
     /// How many instructions its queue had counted, itself included.
@@ -100,11 +119,22 @@ pub struct Loads {
     outstanding: Vec<Load>,
     /// By `Queue`.
     counted: [u64; 3],
+    /// Of the registers that they fill.
+    sketch: u128,
 }
 
 impl Loads {
+    /// Whether an instruction surely has nothing to do with these loads.
+    #[inline]
+    pub fn ignore(&self, hazards: &Hazards) -> bool {
+        self.sketch & hazards.sketch == 0 && hazards.queues.is_empty() && hazards.wait.is_none()
+    }
+
     #[inline]
     pub fn early_use(&self, hazards: &Hazards) -> Option<Early> {
+        if self.sketch & hazards.sketch == 0 {
+            return None;
+        }
         self.outstanding.iter().find_map(|load| {
             // A later load of the same queue cannot be overtaken, so it may fill the same registers.
             let writes = if hazards.queues.contains(&load.queue) { &[][..] } else { &hazards.writes };
@@ -131,6 +161,7 @@ impl Loads {
                     Queue::Scalar => wait.lgkm == Some(0) || wait.km == Some(0),
                 }
             });
+            self.sketch = self.outstanding.iter().fold(0, |sketch, load| sketch | load.sketch);
         }
         for &queue in hazards.queues {
             self.counted[queue as usize] += 1;
@@ -140,8 +171,13 @@ impl Loads {
                 || site.accesses.iter().any(|one| (one.segment == Segment::Lds) == in_lds)
             {
                 for registers in hazards.writes.iter().cloned() {
-                    self.outstanding.retain(|old| old.queue != queue || old.registers != registers);
+                    let sketch = hazards.written_sketch;
+                    if self.sketch & sketch != 0 {
+                        self.outstanding.retain(|old| old.queue != queue || old.registers != registers);
+                    }
+                    self.sketch |= sketch;
                     self.outstanding.push(Load {
+                        sketch,
                         registers,
                         queue,
                         position: self.counted[queue as usize],
