@@ -39,6 +39,7 @@ pub struct Dispatcher {
     pub code: LoadedCode,
     pub info: Dispatch,
     /// The address of the AQL packet.
+    #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
     pub packet: u64,
     /// The address of the trap handler: TBA.
     pub handler: u64,

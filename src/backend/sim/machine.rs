@@ -21,7 +21,7 @@ use super::wave::Wave;
 use super::workgroup::Workgroup;
 use crate::chip::Flag;
 use crate::gpu::Tick;
-use crate::model::{Address, Error, RegionKind, Result, Space, Stop, Watch, WaveId, WaveInfo};
+use crate::model::{Address, Error, Result, Space, Stop, Watch, WaveId, WaveInfo};
 
 pub struct Machine {
     pub dispatcher: Dispatcher,
@@ -48,6 +48,7 @@ pub enum Signal {
     /// The trap handler has halted a wave.
     Trapped(Box<Trapped>),
     /// The wave's instruction accesses the memory of the watch with this index.
+    #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
     Watched(WaveId, usize, Box<Stop>),
     /// A check or a scan kept the wave from running its next instruction.
     Held(WaveId, Box<Stop>),
@@ -244,6 +245,7 @@ impl Machine {
 
     /// Runs waves in their turns for about `budget` instructions. Returns early when there are `signals` other than
     /// `Ended`, or when no wave can run.
+    #[cfg(any(test, feature = "fake-driver"))]
     pub fn run(&mut self, budget: u64) -> Result<()> {
         let end = self.now().saturating_add(budget);
         while let Some((wave, allowance)) = self.next(None).filter(|_| self.now() < end) {

@@ -42,7 +42,9 @@ mod simulator;
 pub use check::Kind as CheckKind;
 pub use history::DEFAULT_HISTORY_BYTES;
 pub use launch::{Argument, DEFAULT_WAVE_SLOTS, Launch};
-pub use machine::{Machine, Signal};
+pub use machine::Machine;
+#[cfg(any(test, feature = "fake-driver"))]
+pub use machine::Signal;
 pub use simulator::Simulator;
 
 #[cfg(test)]
