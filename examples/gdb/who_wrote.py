@@ -29,7 +29,9 @@ class WhoWrote(gdb.Command):
             print(f"{expression} has been {written} since the launch.")
             return
         wave, lane = gdb.selected_thread().name, int(gdb.parse_and_eval("$lane"))
-        print(f"{written} was written by lane {lane} of {wave} at line {gdb.selected_frame().find_sal().line}.")
+        print(
+            f"{written} was written by lane {lane} of {wave} at line {gdb.selected_frame().find_sal().line}."
+        )
 
 
 WhoWrote("who-wrote", gdb.COMMAND_RUNNING)

@@ -165,7 +165,9 @@ def lane(argument: str) -> None:
         return
     number = int(gdb.parse_and_eval(argument))
     focus(number)
-    print(f"[Switching to lane {number}{'' if number in lanes(('active', 'unknown')) else ', which is inactive'}]")
+    print(
+        f"[Switching to lane {number}{'' if number in lanes(('active', 'unknown')) else ', which is inactive'}]"
+    )
     gdb.execute("frame")
 
 
@@ -181,7 +183,9 @@ def lane_apply(argument: str) -> None:
         chosen = lanes((state,) if state else ("active", "inactive", "unknown"))
     else:
         spans = re.findall(r"(\d+)(?:-(\d+))?", which)
-        chosen = [lane for first, last in spans for lane in range(int(first), min(int(last or first), 64) + 1)]
+        chosen = [
+            lane for first, last in spans for lane in range(int(first), min(int(last or first), 64) + 1)
+        ]
     with focus_kept():
         for number in chosen:
             focus(number)
@@ -225,8 +229,8 @@ class Window(gdb.Function):
 
 
 def refuse_code_object() -> None:
-    """gdb takes a code object for i386 code, and then cannot connect."""
-    path = gdb.current_progspace().filename
+    """gdb takes a code object for i386 code, and then misplaces breakpoints."""
+    path = gdb.selected_inferior().progspace.filename
     if path is None or path.startswith("target:"):
         return
     with open(path, "rb") as file:
@@ -236,7 +240,8 @@ def refuse_code_object() -> None:
                 gdb.execute("file")
 
 
-gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")
+# gdb takes an instance here, whatever its type stubs say.
+gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
 Window("local", LDS_WINDOW)
 Window("private", PRIVATE_WINDOW)
 gdb.execute("set breakpoint pending on")

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 import lldb
 
 
-
 class Refusal(Exception):
     """Shown to the user as the command's error."""
 
@@ -89,7 +88,9 @@ def command(name: str) -> Callable[[Handler], Handler]:
     """Makes a function a command. Its docstring is the help."""
 
     def define(handler: Handler) -> Handler:
-        def invoke(debugger: lldb.SBDebugger, argument: str, result: lldb.SBCommandReturnObject, _: object) -> None:
+        def invoke(
+            debugger: lldb.SBDebugger, argument: str, result: lldb.SBCommandReturnObject, _: object
+        ) -> None:
             try:
                 handler(Context(debugger, result), argument.strip())
             except Refusal as refusal:
@@ -149,7 +150,9 @@ def lane_apply(context: Context, which: str, line: str) -> None:
         chosen = context.lanes(state) if state else context.lanes("active", "inactive", "unknown")
     else:
         ranges = re.findall(r"(\d+)(?:-(\d+))?", which)
-        chosen = [lane for first, last in ranges for lane in range(int(first), min(int(last or first), 64) + 1)]
+        chosen = [
+            lane for first, last in ranges for lane in range(int(first), min(int(last or first), 64) + 1)
+        ]
     with context.focus_kept():
         for number in chosen:
             context.focus(number)

@@ -155,15 +155,14 @@ fn a_code_object_is_not_for_the_debugger() {
     let outcome = wavestub([&launch.args()[..], &["--gdb", "--client-arg", launch.code()]].concat());
     assert_eq!(outcome.status, 2);
     assert!(outcome.stderr.contains("do not pass"), "{}", outcome.stderr);
-    assert!(!launch.serve().gdb(&[]).contains("unload"));
+    assert!(!launch.serve().gdb(&[]).contains("with no file"));
 }
 
 #[test]
-fn a_bare_gdb_with_the_code_object_is_told_to_unload_it() {
+fn a_bare_gdb_with_the_code_object_is_told_to_leave_it_out() {
     let launch = scale();
     let stub = launch.serve();
     let connect = format!("target remote {}", stub.address);
-    let commands = [&connect, "file", "break 5", "continue"].into_iter().flat_map(|command| ["-ex", command]);
-    let text = transcript(Command::new("gdb").args(["-nx", "-batch", launch.code()]).args(commands));
-    assert_in_order(&text, &["type `file` to unload it", "hit Breakpoint 1"]);
+    let text = transcript(Command::new("gdb").args(["-nx", "-batch", launch.code(), "-ex", &connect]));
+    assert!(text.contains("start gdb with no file"), "{text}");
 }

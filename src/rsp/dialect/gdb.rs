@@ -17,8 +17,8 @@ pub struct Gdb;
 const NO_XML: &str = "this gdb was built without XML support, so it cannot see GPU registers or code objects: \
     use one built with expat, such as your distribution's";
 
-const OWN_EXECUTABLE: &str = "if you gave gdb the code object, which it cannot read, type `file` to unload it: \
-    wavestub serves the symbols";
+const OWN_EXECUTABLE: &str = "if you gave gdb the code object, which it cannot read, disconnect and start gdb \
+    with no file: wavestub serves the symbols";
 
 impl Dialect for Gdb {
     fn client(&self) -> Client {
