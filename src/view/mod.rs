@@ -3,6 +3,8 @@
 mod condition;
 mod files;
 mod slot;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::ops::Range;
