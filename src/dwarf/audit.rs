@@ -79,12 +79,23 @@ impl<'a> Audit<'a> {
     /// been written, or it holds no other value anywhere in the region.
     pub fn is_settled(&self, register: Register, address: u64) -> bool {
         let region = self.region(address);
-        let all = self.uses.get(&register).map_or(&[][..], Vec::as_slice);
+        let all = self.uses(register);
         let before = |address| all.partition_point(|found| found.code.start < address);
         let (earlier, later) =
             (&all[before(region.start)..before(address)], &all[before(address)..before(region.end)]);
         let is_fresh = earlier.last().is_some_and(|last| last.is_write && address <= last.code.end);
         is_fresh || !earlier.iter().skip(1).chain(later).any(|found| found.is_write)
+    }
+
+    /// Whether the function was given a value in `register`, and it is still there at `address`.
+    pub fn holds_argument(&self, register: Register, address: u64) -> bool {
+        let first_write = self.uses(register).iter().position(|found| found.is_write);
+        first_write.is_none_or(|index| index > 0 && self.uses(register)[index].code.start >= address)
+            && !register.is_callee_saved()
+    }
+
+    fn uses(&self, register: Register) -> &[Use] {
+        self.uses.get(&register).map_or(&[], Vec::as_slice)
     }
 
     /// The first address from `start` on where the frame's `bytes` are not still waiting for a store. A variable

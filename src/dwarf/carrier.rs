@@ -43,7 +43,7 @@ pub(super) fn expression(place: &Place, client: Client) -> Expression {
         let offset = u64::from(slot) * SLOT_BYTES;
         // gdb prints `<unavailable>` for a value that depends on an unavailable register, and an error for one
         // in unreadable memory. An empty piece would give `<optimized out>`, but gdb 13 aborts on `x == 1` then.
-        if client == Client::Gdb && slot != 0 {
+        if client == Client::Gdb {
             expression.op_breg(FRAME_SLOTS, (offset + SLOT_STATUS) as i64);
             expression.op_deref_size(1);
             let present = expression.op_bra();
@@ -66,8 +66,19 @@ pub(super) fn expression(place: &Place, client: Client) -> Expression {
     expression
 }
 
-/// Unwind rules for each function's start, size and whether it has a caller.
-pub(super) fn frame_table(functions: impl Iterator<Item = (u64, u32, bool)>) -> FrameTable {
+/// What a backtrace shows above a function.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caller {
+    Function,
+    Unknown,
+    /// It is a kernel.
+    Dispatch,
+    /// Only a kernel's wrapper calls it, and that is not shown.
+    Wrapper,
+}
+
+/// Unwind rules for each function's start, size and caller.
+pub(super) fn frame_table(functions: impl Iterator<Item = (u64, u32, Caller)>, client: Client) -> FrameTable {
     let encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 1 };
     let mut common = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
     common.add_instruction(CallFrameInstruction::Cfa(X86_64::RSP, RECORD_BYTES as i32));
@@ -75,16 +86,20 @@ pub(super) fn frame_table(functions: impl Iterator<Item = (u64, u32, bool)>) -> 
     callers_slots.op_breg(FRAME_SLOTS, -(FRAME_BYTES as i64));
     let mut table = FrameTable::default();
     let common = table.add_cie(common);
-    for (start, bytes, has_caller) in functions {
+    for (start, bytes, caller) in functions {
+        let return_address = match (caller, client) {
+            (Caller::Unknown, _) | (Caller::Dispatch | Caller::Wrapper, Client::Gdb) => {
+                CallFrameInstruction::Undefined(X86_64::RA)
+            }
+            // lldb's `thread until` needs a caller, so the kernel's record names one.
+            (Caller::Wrapper, Client::Lldb) => CallFrameInstruction::Offset(X86_64::RA, 0),
+            _ => CallFrameInstruction::Offset(X86_64::RA, -(RECORD_BYTES as i32)),
+        };
         let mut entry = FrameDescriptionEntry::new(Address::Constant(start), bytes);
-        if has_caller {
-            entry.add_instruction(0, CallFrameInstruction::Offset(X86_64::RA, -(RECORD_BYTES as i32)));
-            entry.add_instruction(0, CallFrameInstruction::ValExpression(FRAME_SLOTS, callers_slots.clone()));
-            entry.add_instruction(0, CallFrameInstruction::SameValue(X86_64::R12));
-            entry.add_instruction(0, CallFrameInstruction::SameValue(LANE));
-        } else {
-            entry.add_instruction(0, CallFrameInstruction::Undefined(X86_64::RA));
-        }
+        entry.add_instruction(0, return_address);
+        entry.add_instruction(0, CallFrameInstruction::ValExpression(FRAME_SLOTS, callers_slots.clone()));
+        entry.add_instruction(0, CallFrameInstruction::SameValue(X86_64::R12));
+        entry.add_instruction(0, CallFrameInstruction::SameValue(LANE));
         table.add_fde(common, entry);
     }
     table

@@ -6,7 +6,8 @@ use gimli::write::{EndianVec, Sections};
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 
-use super::{Translation, carrier, emit};
+use super::carrier::{self, Caller};
+use super::{Translation, emit};
 use crate::model::printable;
 use crate::object::{CodeObject, Symbol};
 
@@ -19,8 +20,8 @@ const FILLER: u8 = 0xc3;
 pub struct Image {
     /// By rising address, and not overlapping.
     pub code: Vec<Range<u64>>,
-    /// By rising address, each with whether anything calls it.
-    pub functions: Vec<(Symbol, bool)>,
+    /// By rising address.
+    pub functions: Vec<(Symbol, Caller)>,
     pub variables: Vec<Symbol>,
 }
 
@@ -36,16 +37,17 @@ impl Image {
             object.code().map(|(start, bytes)| start..start + bytes.len() as u64).collect();
         code.sort_by_key(|range| range.start);
         code.dedup_by(|next, kept| next.start < kept.end);
-        let has_caller = |function: &Symbol| object.kernel_at(function.range.start).is_none();
+        let caller = |function: &Symbol| {
+            object.kernel_at(function.range.start).map_or(Caller::Function, |_| Caller::Dispatch)
+        };
         let functions =
-            object.functions.iter().map(|function| (function.clone(), has_caller(function))).collect();
+            object.functions.iter().map(|function| (function.clone(), caller(function))).collect();
         Self { code, functions, variables: object.variables.clone() }
     }
 
-    pub(super) fn rename(&mut self, start: u64, name: String, has_caller: bool) {
+    pub(super) fn rename(&mut self, start: u64, name: String, caller: Caller) {
         if let Ok(index) = self.functions.binary_search_by_key(&start, |(function, _)| function.range.start) {
-            self.functions[index] =
-                (Symbol { name, range: self.functions[index].0.range.clone() }, has_caller);
+            self.functions[index] = (Symbol { name, range: self.functions[index].0.range.clone() }, caller);
         }
     }
 
@@ -72,10 +74,10 @@ impl Image {
     pub fn write(&self, translation: &Translation, entry: Option<u64>) -> anyhow::Result<SymbolFile> {
         let mut dwarf = Sections::new(EndianVec::new(gimli::LittleEndian));
         emit::write(translation, &mut dwarf)?;
-        let functions = self.functions.iter().map(|(function, has_caller)| {
-            (function.range.start, (function.range.end - function.range.start) as u32, *has_caller)
+        let functions = self.functions.iter().map(|(function, caller)| {
+            (function.range.start, (function.range.end - function.range.start) as u32, *caller)
         });
-        carrier::frame_table(functions).write_debug_frame(&mut dwarf.debug_frame)?;
+        carrier::frame_table(functions, translation.client).write_debug_frame(&mut dwarf.debug_frame)?;
 
         let loaded = self.sections();
         let mut sections: Vec<_> =

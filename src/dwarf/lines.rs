@@ -43,11 +43,10 @@ impl Tree {
         for sequence in self.units.iter_mut().flat_map(|unit| &mut unit.sequences) {
             let kernels = &program.object.kernels;
             let first = kernels.partition_point(|kernel| kernel.entry < sequence.rows[0].address);
-            for entry in
-                kernels[first..].iter().map(|kernel| kernel.entry).take_while(|&at| at < sequence.end)
-            {
-                let Some((second, _)) = program.instructions(entry..sequence.end).nth(1) else { continue };
-                if ends.get(&entry).is_some_and(|&end| end > entry) {
+            for kernel in kernels[first..].iter().take_while(|kernel| kernel.entry < sequence.end) {
+                let (entry, start) = (kernel.entry, kernel.start());
+                let Some((second, _)) = program.instructions(start..sequence.end).nth(1) else { continue };
+                if second < entry || ends.get(&entry).is_some_and(|&end| end > start) {
                     continue;
                 }
                 let rows = &mut sequence.rows;

@@ -36,7 +36,8 @@ impl Listing {
             let _ =
                 writeln!(self.text, "  {:<64} ; {:#x}", printable(&text), address.wrapping_add(load_bias));
             self.lines += 1;
-            let prologue_end = rows.len() == 1;
+            let (address, prologue_end) =
+                (if rows.is_empty() { code.start } else { address }, rows.len() == 1);
             rows.push(Row {
                 address,
                 file: 0,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::audit::Audit;
 use super::carrier::{FRAME_BYTES, SLOT_BYTES, SLOT_STATUS};
 use super::location::{Parsed, Step, Term};
-use super::tree::{Id, Places, Tree, Value};
+use super::tree::{Claim, Id, Places, Tree, Value};
 use super::{Client, Image, Location, Place, Pointee, Shape, Source};
 use crate::object::CodeObject;
 use crate::unwind::{FRAME_POINTER, Program, Register, STACK_POINTER};
@@ -108,7 +108,7 @@ struct Type {
 }
 
 impl Function<'_> {
-    fn places(&mut self, id: Id, locations: &[(Option<Range<u64>>, Parsed)]) -> Option<Places> {
+    fn places(&mut self, id: Id, locations: &[Claim]) -> Option<Places> {
         let tree = self.tree;
         let ty = tree.type_of(id)?;
         let ty = Type { shape: tree.shape(ty)?, bytes: tree.bytes(ty)? };
@@ -116,8 +116,9 @@ impl Function<'_> {
         let is_optimized = [DW_AT_call_all_calls, DW_AT_GNU_all_call_sites]
             .iter()
             .any(|&name| tree[function].get(name).is_some());
+        let is_own = tree[id].parent == Some(function);
         let mut places = Vec::new();
-        for (listed, parsed) in self.audited(locations) {
+        for (listed, parsed) in self.audited(locations, is_own && tree[id].tag == DW_TAG_formal_parameter) {
             // A location without a range claims the prologue too, where nothing has been put there yet.
             let mut range = listed.clone().unwrap_or(self.body.clone());
             let in_frame = match parsed {
@@ -129,7 +130,7 @@ impl Function<'_> {
                 range.start = self.audit.stored(bytes, range.start, listed.is_none());
             }
             // With one location for the whole of a kernel, it was set before any lanes diverged.
-            let is_set_early = self.is_kernel && tree[id].parent == Some(function);
+            let is_set_early = self.is_kernel && is_own;
             let active_only = listed.is_some() || !(in_frame.is_some() || is_set_early);
             if let Some(place) = self.place(&ty, parsed, active_only) {
                 let parts = self.audit.outside_callees(range, &self.registers(parsed));
@@ -145,19 +146,23 @@ impl Function<'_> {
     }
 
     /// The locations whose registers can be believed.
-    fn audited<'a>(
-        &self,
-        locations: &'a [(Option<Range<u64>>, Parsed)],
-    ) -> Vec<&'a (Option<Range<u64>>, Parsed)> {
+    fn audited<'a>(&self, locations: &'a [Claim], is_argument: bool) -> Vec<&'a Claim> {
         // For each register, whether it was believed last time and where that range ended.
         let mut verdicts = FxHashMap::<Register, (bool, u64)>::default();
-        let is_believed = |(range, parsed): &&(Option<Range<u64>>, Parsed)| {
+        let is_believed = |(range, parsed): &&Claim| {
             let Some(range) = range else { return true };
             let mut all_believed = true;
             for register in self.registers(parsed) {
                 let believed = match verdicts.get(&register) {
                     last if self.audit.starts_region(range.start) => {
                         last.is_none_or(|(believed, _)| *believed)
+                    }
+                    None if is_argument
+                        && !self.is_kernel
+                        && locations[0].0.as_ref() == Some(range)
+                        && self.audit.holds_argument(register, range.start) =>
+                    {
+                        true
                     }
                     // Only another piece has moved.
                     Some(&(true, end)) if end == range.start && matches!(parsed, Parsed::Pieces(_)) => true,

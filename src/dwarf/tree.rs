@@ -15,7 +15,8 @@ pub struct Id(pub(super) usize);
 /// How far a chain of references is followed. A damaged file's may be a circle.
 pub(super) const MAX_CHAIN: usize = 64;
 
-/// One without a range holds throughout.
+/// Where the compiler says that a variable is. Without a range, it holds throughout.
+pub type Claim = (Option<Range<u64>>, Parsed);
 pub type Places = Vec<(Option<Range<u64>>, Place)>;
 
 #[derive(Clone, Debug)]
@@ -26,8 +27,7 @@ pub enum Value {
     Reference(Id),
     /// An index into `Unit::files`.
     File(usize),
-    /// The compiler's locations. One without a range holds throughout.
-    Locations(Vec<(Option<Range<u64>>, Parsed)>),
+    Locations(Vec<Claim>),
     /// What they are translated to.
     Places(Places),
 }

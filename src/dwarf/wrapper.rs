@@ -5,6 +5,7 @@
 
 use gimli::constants::*;
 
+use super::carrier::Caller;
 use super::elf::Image;
 use super::tree::{Id, Tree, Value};
 use crate::unwind::Program;
@@ -31,8 +32,12 @@ impl Tree {
                 let launcher = format!("{}.launch", kernel.name);
                 self[wrapper].set(DW_AT_name, Value::Text(launcher.as_str().into()));
                 self[body].remove(DW_AT_linkage_name);
-                image.rename(entry, launcher, false);
-                image.rename(start, kernel.name.clone(), has_other_callers);
+                image.rename(entry, launcher, Caller::Dispatch);
+                image.rename(
+                    start,
+                    kernel.name.clone(),
+                    if has_other_callers { Caller::Function } else { Caller::Wrapper },
+                );
             }
         }
     }

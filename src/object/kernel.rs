@@ -14,6 +14,17 @@ pub struct Kernel {
     pub metadata: Option<KernelMetadata>,
 }
 
+/// A kernel that has arguments preloaded starts with this much code for firmware that cannot preload them.
+pub const PRELOAD_HEADER_BYTES: u64 = 256;
+
+impl Kernel {
+    /// Where its waves start.
+    pub fn start(&self) -> u64 {
+        let preloads = !self.descriptor.preloaded_dwords().is_empty();
+        self.entry.wrapping_add(if preloads { PRELOAD_HEADER_BYTES } else { 0 })
+    }
+}
+
 /// The 64 bytes that the command processor launches a kernel from.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

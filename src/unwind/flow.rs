@@ -184,6 +184,7 @@ impl Program {
     ) -> Control {
         let Some(inst) = inst else {
             *state = State::default();
+            state.diverged = true;
             return Control::Next;
         };
         let operation = inst.opcode.operation;

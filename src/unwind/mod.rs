@@ -9,5 +9,5 @@ mod state;
 mod transfer;
 
 pub use flow::Program;
-pub use stack::{CALL_BYTES, Loaded, MAX_DEPTH, Stack};
+pub use stack::{CALL_BYTES, Frame, Loaded, MAX_DEPTH, Stack};
 pub use state::{FRAME_POINTER, Register, STACK_POINTER};

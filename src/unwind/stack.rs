@@ -114,6 +114,11 @@ impl Stack {
             .find(|frame| frame.site.is_call)
     }
 
+    /// Whether `lane` is known to have stayed out of frame `level`, so that its memory there is left over.
+    pub fn is_outside(&self, level: usize, lane: u8) -> bool {
+        self.active >> lane & 1 == 0 && self.frames[..=level].iter().all(|frame| !frame.site.state.diverged)
+    }
+
     /// A register as frame `level` sees it, if its callees have kept it anywhere.
     pub fn register(&self, gpu: &mut dyn Inspect, level: usize, register: Register, lane: u8) -> Option<u32> {
         let mut search = self.search(gpu);

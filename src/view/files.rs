@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::chip::Chip;
+use crate::dwarf::carrier::Caller;
 use crate::dwarf::{Client, Image, Listing, Translation};
 use crate::gpu::Inspect;
 use crate::isa;
 use crate::model::{Address, Error, Result, Scalar};
-use crate::object::{Symbol, demangle};
+use crate::object::{Kernel, Symbol, demangle};
 use crate::unwind::Loaded;
 
 /// At most this much of one file's code is listed. Functions beyond it have only their names.
@@ -41,8 +42,10 @@ impl Files {
         let entry = functions[0].1.start;
         let symbol =
             |(name, range): &(&str, Range<u64>)| Symbol { name: name.to_string(), range: range.clone() };
-        let mut image =
-            Image { functions: functions.iter().map(|f| (symbol(f), false)).collect(), ..Image::default() };
+        let mut image = Image {
+            functions: functions.iter().map(|f| (symbol(f), Caller::Unknown)).collect(),
+            ..Image::default()
+        };
         image.code.push(entry..functions[functions.len() - 1].1.end);
         let path = self.new_path("wavestub");
         // lldb forgets where the other files are loaded when it meets an executable among them.
@@ -65,8 +68,9 @@ impl Files {
                 && listed + range.end - range.start <= MAX_LISTED_BYTES
             {
                 listed += range.end - range.start;
-                let (bytes, lanes) = (object.code_in(range.clone()), object.lanes_at(range.start));
-                let instructions = disassemble(object.target.chip, lanes, range.start, bytes);
+                let start = object.kernel_at(range.start).map_or(range.start, Kernel::start).max(range.start);
+                let (bytes, lanes) = (object.code_in(start..range.end), object.lanes_at(range.start));
+                let instructions = disassemble(object.target.chip, lanes, start, bytes);
                 listing.add(&demangle(name), range.clone(), *load_bias, instructions);
             }
         }
@@ -105,7 +109,7 @@ impl Files {
             let name = format!("shader_{:x}", range.start);
             listing.add(&name, range.clone(), 0, lines.into_iter());
             image.code.push(range.clone());
-            image.functions.push((Symbol { name, range: range.clone() }, false));
+            image.functions.push((Symbol { name, range: range.clone() }, Caller::Unknown));
         }
         let (path, mut translation) = (self.new_path("shaders"), Translation::empty(self.client));
         save_listing(listing, &path, &mut translation)?;
@@ -148,7 +152,8 @@ fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 fn save_listing(listing: Listing, symbols: &Path, translation: &mut Translation) -> Result<()> {
-    let path = symbols.with_extension("s");
+    // gdb skips no prologue in a file that ends in `.s`.
+    let path = symbols.with_extension("isa");
     listing.save(&path, translation).map_err(|error| unwritable(&path, error))
 }
 

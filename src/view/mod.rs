@@ -25,7 +25,7 @@ use crate::model::{
     Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, Vector, WaveId, printable,
 };
 use crate::object::CodeObject;
-use crate::unwind::{Loaded, Program, Stack};
+use crate::unwind::{Frame, Loaded, Program, Stack};
 
 /// The PC of the placeholder thread: the function `no_waves` of the main symbol file.
 pub const NO_WAVES: u64 = 0x1000;
@@ -211,14 +211,17 @@ impl View {
         let frames = &self.unwind(gpu, wave).0.frames;
         for (index, byte) in buffer.iter_mut().enumerate() {
             let offset = start + index as u64;
-            let depth = window::record_depth(offset);
-            // An unknown caller ends the backtrace: gdb's on an unreadable record, lldb's on a zero.
-            if depth == Some(0) && client == Client::Gdb {
-                return index;
-            }
-            let caller = depth.and_then(|depth| frames.get(frames.len().checked_sub(depth)?));
-            let record = u128::from(caller.map_or(0, |caller| caller.pc));
-            *byte = record.to_le_bytes()[(offset % RECORD_BYTES) as usize];
+            let return_address = match (window::record_depth(offset), client) {
+                // An unknown caller ends the backtrace: gdb's on an unreadable record, lldb's on a zero.
+                (Some(0), Client::Gdb) => return index,
+                (Some(0), Client::Lldb) if frames.last().is_some_and(Frame::is_kernel) => {
+                    KERNEL_END.start + 4
+                }
+                (depth, _) => depth
+                    .and_then(|depth| frames.get(frames.len().checked_sub(depth)?))
+                    .map_or(0, |caller| caller.pc),
+            };
+            *byte = u128::from(return_address).to_le_bytes()[(offset % RECORD_BYTES) as usize];
         }
         buffer.len()
     }
@@ -251,14 +254,14 @@ impl View {
     ) -> Option<usize> {
         let (scope, location) = self.slot(gpu, focus, depth, offset)?;
         let (mut slot, start) = ([0; SLOT_BYTES as usize], (offset % SLOT_BYTES) as usize);
-        match location {
-            None => slot[..8].copy_from_slice(&Self::flat(scope.private(0)?).to_le_bytes()),
-            Some(location) => match scope.read(gpu, location, &mut slot) {
-                Some(()) => slot[SLOT_STATUS as usize] = 1,
-                None if start == SLOT_STATUS as usize => {}
-                None => return None,
-            },
+        let filled = match location {
+            None => scope.private(0).map(|base| slot[..8].copy_from_slice(&Self::flat(base).to_le_bytes())),
+            Some(location) => scope.read(gpu, location, &mut slot),
+        };
+        if filled.is_none() && start != SLOT_STATUS as usize {
+            return None;
         }
+        slot[SLOT_STATUS as usize] = filled.is_some().into();
         let length = buffer.len().min(slot.len() - start);
         buffer[..length].copy_from_slice(&slot[start..][..length]);
         Some(length)

@@ -17,6 +17,9 @@ pub struct Scope<'a> {
 impl Scope<'_> {
     /// The private memory `offset` bytes from the frame's base.
     pub fn private(&self, offset: i64) -> Option<Address> {
+        if self.stack.is_outside(self.level, self.focus.lane) {
+            return None;
+        }
         let offset = u64::from(self.stack.frames[self.level].base()?).checked_add_signed(offset)?;
         Some(Address { space: Space::Private(self.focus.wave, self.focus.lane), offset })
     }

@@ -8,7 +8,7 @@ const CONDITIONS: [(&str, u8); 9] = [
     ("negative < -20 && odd", 21),
     ("negative == -3 || l == 0x1f", 3),
     ("small < 250u", 6),
-    ("color == BLUE && !(l < 3)", 5),
+    ("odd && !(l < 4)", 5),
     ("grid[l / 8][l % 8] == 10 * (2 + 3 * 4)", 14),
     ("cursor.at[l] >= 95 && cursor.steps == 0", 10),
     ("(negative >> 1) == ~2 && *out == 0", 5),
@@ -16,8 +16,8 @@ const CONDITIONS: [(&str, u8); 9] = [
     ("negative + 0u > 5", 1),
 ];
 
-/// gdb's bytecode has no floats.
-const FLOAT_CONDITIONS: [(&str, u8); 2] = [("third > 2.5", 8), ("tenth == 7 * 0.1f", 7)];
+/// gdb compiles neither floats nor comparisons of enumerations.
+const LLDB_CONDITIONS: [(&str, u8); 3] = [("third > 2.5", 8), ("tenth == 7 * 0.1f", 7), ("color == BLUE", 2)];
 
 #[test]
 fn both_clients_find_the_lane() {
@@ -27,7 +27,7 @@ fn both_clients_find_the_lane() {
         let text = build.serve("types", "32").gdb(&[&format!("b {line} if {condition}"), "continue", "p l"]);
         assert!(text.contains(&format!("$1 = {l}\n")), "{condition}: {text}");
     }
-    for (condition, l) in CONDITIONS.into_iter().chain(FLOAT_CONDITIONS) {
+    for (condition, l) in CONDITIONS.into_iter().chain(LLDB_CONDITIONS) {
         let attach = format!("process plugin packet monitor condition {condition}");
         let text = build.serve("types", "32").lldb(&[&format!("b {line}"), &attach, "continue", "v l"]);
         assert!(text.contains(&format!("(int) l = {l}\n")), "{condition}: {text}");

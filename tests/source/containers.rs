@@ -12,7 +12,7 @@ const TARGETS: [&str; 3] = ["gfx90a:xnack+", "gfx90a:xnack-", "gfx1030"];
 fn bundle(builds: &[Build], flags: &[&str], output: &Path) -> Vec<u8> {
     let targets = TARGETS.map(|target| format!("hipv4-amdgcn-amd-amdhsa--{target}")).join(",");
     let mut command = Command::new("clang-offload-bundler-19");
-    command.args(["--type=o", &format!("--targets={targets}")]).args(flags);
+    command.args(["--type=bc", &format!("--targets={targets}")]).args(flags);
     command.args(builds.iter().map(|build| format!("--input={}", build.code)));
     run(command.arg(format!("--output={}", output.display()))).success();
     std::fs::read(output).unwrap()

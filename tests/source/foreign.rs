@@ -1,6 +1,8 @@
 //! Debug information that we did not compile, and code that has none.
 
-use crate::common::{Stub, assert_in_order, repository};
+use std::process::Command;
+
+use crate::common::{Stub, assert_in_order, repository, transcript};
 
 #[test]
 fn triton_kernels_have_lines_and_one_frame() {
@@ -31,7 +33,21 @@ fn rocrand_loads() {
     let engine = format!("--arg=hex:{}", "00".repeat(48));
     let arguments = ["--grid=1", "--block=32", &engine, "--arg=zeros:512", "--arg=u64:128", "--arg=hex:00"];
     let serve = || Stub::start([&launch[..], &arguments].concat());
-    let text = serve().gdb(&["next", "step", "step", "bt full", "maint expand-symtabs", "p 1"]);
+    // An unoptimized stub on a busy machine can take longer than gdb's 2 s to write the symbol file.
+    let stub = serve();
+    let commands = [
+        &format!("target remote {}", stub.address),
+        "next",
+        "step",
+        "step",
+        "bt full",
+        "maint expand-symtabs",
+        "p 1",
+    ];
+    let flags = ["-nx", "-batch", "-l", "120"];
+    let text = transcript(
+        Command::new("gdb").args(flags).args(commands.iter().flat_map(|command| ["-ex", command])),
+    );
     assert_in_order(&text, &["#0 ", "rocrand", "$1 = 1"]);
     let text = serve().lldb(&["next", "step", "step", "bt", "v", "p 1"]);
     assert_in_order(&text, &["frame #0", "rocrand", "(int) 1"]);
@@ -39,9 +55,9 @@ fn rocrand_loads() {
 
 #[test]
 fn a_dump_shows_its_shader_as_source() {
-    for (dump, shown) in [("umr_block_gfx11.txt", "s_"), ("agent_v2_gfx90a.txt", "s_")] {
+    for dump in ["umr_block_gfx11.txt", "agent_v2_gfx90a.txt"] {
         let serve = || Stub::start(["dump".into(), repository("tests/dumps/fixtures").join(dump)]);
-        assert_in_order(&serve().gdb(&["bt", "list"]), &["#0  shader_", "shaders.s:", shown]);
-        assert_in_order(&serve().lldb(&["bt"]), &["`shader_", "shaders.s:", shown]);
+        assert_in_order(&serve().gdb(&["bt", "list"]), &["#0  shader_", "shaders.isa:", "\t  s_"]);
+        assert_in_order(&serve().lldb(&["bt"]), &["`shader_", "shaders.isa:", "\t  s_"]);
     }
 }

@@ -83,6 +83,7 @@ fn lldb_steps_and_edits_one_lane() {
             "v *anywhere",
             "expr mine = 1000",
             "register write lane 6",
+            "frame select 1",
             "v b",
             "register write lane 5",
             "frame select 0",
@@ -103,19 +104,20 @@ fn lldb_steps_and_edits_one_lane() {
                 "middle(b=105",
                 "inlined(c=5",
                 "#3: 0x",
+                "`kernel_end",
                 "*anywhere = 21",
                 "b = 106",
                 "= 213",
                 "mine = 1212",
             ],
         );
-        assert!(!text.contains("error:") && !text.contains("frame #4"), "{text}");
+        assert!(!text.contains("error:") && !text.contains("frame #5"), "{text}");
     }
 }
 
 #[test]
 fn optimized_variables_are_never_stale() {
-    let build = Build::new("calls.hip", "19 hip gfx1030 -O2 -g");
+    let build = Build::new("calls.hip", "19 hip gfx900 -O2 -g");
     let stop = format!("b {}", build.line("greedy"));
     let gdb = ["p kept", "p depth", "p depth == 1", "set var kept = 1", "set $lane = 1", "p kept == 1"];
     let finish = ["set $lane = 2", "frame 0", "finish"];
@@ -139,28 +141,24 @@ fn optimized_variables_are_never_stale() {
 }
 
 #[test]
+fn a_lane_that_made_no_call_has_no_arguments() {
+    let build = Build::new("calls.hip", "19 hip gfx1030 -O0 -g");
+    let text =
+        build.serve("calls", "32").gdb(&["b descend", "continue", "set $lane = 1", "bt", "up", "p triple"]);
+    assert_in_order(&text, &["#0  descend (depth=<unavailable>, kept=<unavailable>)", "n=2)", "$1 = 3"]);
+}
+
+#[test]
 fn cpp_types_and_globals() {
     let build = Build::new("types.hip", "22 hip gfx942 -O0 -g");
     let stop = format!("b {}", build.line("advance"));
-    let shown = [
-        "p by",
-        "p *this->at",
-        "p at[steps]",
-        "up",
-        "p color",
-        "p launches",
-        "p everywhere[4]",
-        "p grid[1][2]",
-    ];
+    let shown = ["p by", "p *this->at", "p at[steps]", "up", "p color", "p launches", "p grid[1][2]"];
     let text = build.serve("types", "32").gdb(&[&[&stop, "continue", "set $lane = 4"], &shown[..]].concat());
-    assert_in_order(&text, &[": 4\n", "$2 = 0", "$3 = 40", "$4 = GREEN", "$5 = 7", "$6 = 11", "$7 = 100"]);
+    assert_in_order(&text, &[": 4\n", "$2 = 0", "$3 = 40", "$4 = GREEN", "$5 = 7", "$6 = 100"]);
     let text = build
         .serve("types", "32")
         .lldb(&[&[&stop, "continue", "register write lane 4"], &shown[..]].concat());
-    assert_in_order(
-        &text,
-        &["int) 4\n", "(int) 0", "(int) 40", "(Color) GREEN", "(int) 7", "(short) 11", "(int) 100"],
-    );
+    assert_in_order(&text, &["by = 4", "(int) 0", "(int) 40", "(Color) GREEN", "(int) 7", "(int) 100"]);
 }
 
 #[test]
@@ -217,7 +215,7 @@ fn code_without_debug_information_gets_a_listing() {
     ]);
     assert_in_order(
         &text,
-        &["code.s:3", "\n4\t  s_", "#0  leaf ()", "in middle ()", "in tour ()", "s_setpc_b64 s[30:31]"],
+        &["code.isa:3", "\n4\t  s_", "#0  leaf ()", "in middle ()", "in tour ()", "s_setpc_b64 s[30:31]"],
     );
     let text = build.serve("tour", "128").lldb(&[
         "b tour",
@@ -229,7 +227,7 @@ fn code_without_debug_information_gets_a_listing() {
     ]);
     assert_in_order(
         &text,
-        &["tour at code.s:3", "s_setpc_b64 s[30:31]", "`middle at code.s", "`tour at code.s"],
+        &["tour at code.isa:3", "s_setpc_b64 s[30:31]", "`middle at code.isa", "`tour at code.isa"],
     );
 }
 

@@ -27,7 +27,7 @@ extern "C" __global__ void types(int *out, int n) {
   grid[l / 8][l % 8] = 10 * l;
   everywhere[l % 5] = l % 5 + launches;
   sync_group();
-  Cursor cursor = {&grid[0][0], 0};
+  Cursor cursor = {&grid[0][0], short(n - 2)};
   out[l] = cursor.advance(l) + negative; // @ready
 }
 
