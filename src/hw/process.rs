@@ -7,10 +7,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::model::{Dispatch, Error, LoadedCode, Result, parse_number, printable};
 use crate::object::{CodeObject, Descriptor};
 
-/// A longer list has a loop in it.
-const OBJECT_LIMIT: usize = 1 << 16;
-/// PATH_MAX, percent-encoded, and the fragment.
-const NAME_LIMIT: usize = 3 * 4096 + 64;
+/// Limits on the loader's list: its entries, a URI's length, and an object's size.
+const OBJECT_LIMIT: usize = 1 << 14;
+const NAME_LIMIT: usize = 4096;
 pub const OBJECT_BYTES_LIMIT: u64 = 1 << 30;
 
 pub trait ProcessMemory {

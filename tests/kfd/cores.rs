@@ -38,7 +38,7 @@ fn a_core_shows_what_the_live_process_did() {
         let files = if target < "gfx11" { &["merged"][..] } else { &["core.4242", "gpucore.4242"] };
         let files: Vec<_> = files.iter().map(|name| machine.path(name)).collect();
         let serve: Vec<_> = ["dump"].into_iter().chain(files.iter().map(String::as_str)).collect();
-        let text = machine.gdb(&serve, &LOOK);
+        let text = machine.transcript(&serve, &LOOK);
         assert!(text.contains("SIGSEGV") || text.contains("memory violation"), "{text}");
         assert_eq!(
             look(&text).split_once("#0").unwrap().1,

@@ -143,11 +143,7 @@ fn a_fault_names_its_page_and_says_how_precise_the_pc_is() {
 fn a_wave_that_halted_itself_stays_halted() {
     let machine = Machine::new("gfx1100", "sleeper", "--grid 2 --block 32");
     let commands = ["break kernels.cl:31", "continue", "delete", "stepi", "thread 1", "p $status", "detach"];
-    let client = ["-nx", "-batch"].into_iter().chain(commands.iter().flat_map(|command| ["-ex", command]));
-    let mut wavestub = machine.wavestub();
-    let text = crate::common::transcript(
-        wavestub.args(["attach", PID, "--gdb"]).args(client.map(|arg| format!("--client-arg={arg}"))),
-    );
+    let text = machine.transcript(&["attach", PID], &commands);
     assert_in_order(&text, &["(1,0,0)/0\" hit Breakpoint 1", " HALT ", "simulated GPU: waves are halted\n"]);
 }
 
@@ -191,4 +187,11 @@ fn capturing_writes_nothing_to_the_waves() {
     // The loader's hook is two bytes.
     let writes: Vec<_> = log.lines().filter(is_write).collect();
     assert!(!writes.is_empty() && writes.iter().all(|line| line.ends_with("{\"value\":2}}")), "{writes:?}");
+}
+
+#[test]
+fn system_calls_do_not_grow_with_the_number_of_waves() {
+    let [few, many] = [4, 1100].map(|waves| crate::calls::count(waves, 4));
+    assert_eq!(few.step, many.step);
+    assert_eq!(few.attach + 1, many.attach, "one more `process_vm_readv`");
 }

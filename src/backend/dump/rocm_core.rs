@@ -72,6 +72,8 @@ pub fn read(cores: &[(String, Bytes)], incident: &mut Incident) -> Result<()> {
 /// Adds a core's memory to the incident's, and returns its GPU note.
 fn map<'a>(bytes: &'a Bytes, incident: &mut Incident) -> object::Result<Option<&'a [u8]>> {
     let (data, mut found) = (&bytes[..], None);
+    // Segments that shared their bytes could make a small file stand for any amount of work.
+    let mut unclaimed = data.len();
     for segment in FileHeader64::<Le>::parse(data)?.program_headers(Le, data)? {
         let (offset, size) = segment.file_range(Le);
         let [start, end] = [offset, offset.saturating_add(size)].map(|at| at.min(data.len() as u64) as usize);
@@ -79,6 +81,11 @@ fn map<'a>(bytes: &'a Bytes, incident: &mut Incident) -> object::Result<Option<&
         if ((end - start) as u64) < size || segment.p_type(Le) == elf::PT_NULL {
             incident.cut_short();
         }
+        let Some(rest) = unclaimed.checked_sub(end - start) else {
+            incident.warn("the core's segments overlap, and the later ones are left out");
+            break;
+        };
+        unclaimed = rest;
         if segment.p_type(Le) == elf::PT_LOAD {
             incident.memory.space(None).data.map(segment.p_vaddr(Le), bytes.slice(start..end));
         }
@@ -154,7 +161,13 @@ fn read_code(r_debug: u64, incident: &mut Incident) -> Result<()> {
 fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
     let device_of = |queue: &QueueEntry| state.devices.iter().find(|device| device.gpu_id == queue.gpu_id);
     let queues = state.queues.iter().filter(|queue| queue.queue_type == kfd::QUEUE_TYPE_AQL);
-    let queues: Vec<_> = queues.filter_map(|queue| Some((queue, device_of(queue)?))).collect();
+    let mut queues: Vec<_> = queues.filter_map(|queue| Some((queue, device_of(queue)?))).collect();
+    // No two queues share a save area.
+    queues.sort_by_key(|(queue, _)| queue.ctx_save_restore_address);
+    queues.dedup_by(|(next, _), (queue, device)| {
+        let area = device.queue(queue);
+        next.ctx_save_restore_address - area.save_area < area.area_bytes * u64::from(area.xccs)
+    });
     // A dump is of one kind of GPU: the one that raised an exception.
     let raised = |(queue, device): &&(&QueueEntry, &DeviceEntry)| {
         queue.exception_status & !kfd::QUEUE_NEW != 0

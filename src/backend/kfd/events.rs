@@ -11,7 +11,7 @@ use crate::model::{Error, Event, PageFault, Reason, Result};
 use crate::sys::Errno;
 use crate::sys::kfd::{self, DebugEvent, MemoryException, RuntimeInfo};
 
-/// From ROCm 6.0 to 7. Before, gfx11 waves were not parked.
+/// Before version 9, gfx11 waves were not parked.
 const R_VERSIONS: std::ops::RangeInclusive<i32> = 9..=11;
 /// The wait for the first look at a wave that may end, and the longest between two.
 pub const FIRST_LOOK: Duration = Duration::from_millis(2);
@@ -50,6 +50,9 @@ impl Kfd {
     }
 
     fn look(&mut self) -> Result<()> {
+        if self.runtime.is_none() {
+            return Ok(());
+        }
         self.waves.suspend(&self.link.trap, &mut self.memory)?;
         // The address comes with an exception of its own.
         if self.has_violation() {
@@ -64,11 +67,8 @@ impl Kfd {
     }
 
     pub(super) fn come_to_rest(&mut self) -> Result<()> {
-        if self.link.host.is_traced() {
-            self.look()?;
-            self.waves.hold(&self.link.trap)?;
-        }
-        Ok(())
+        self.look()?;
+        if self.runtime.is_some() { self.waves.hold(&self.link.trap) } else { Ok(()) }
     }
 
     /// Runs `action`, and returns all that has happened. The end of the process is an event, not an error.
@@ -119,7 +119,7 @@ impl Kfd {
                 self.pass_on(DebugEvent { exception_mask: kfd::PROCESS_RUNTIME, ..event }).and(followed)?;
             } else if raised & kfd::DEVICE_MEMORY_VIOLATION != 0 {
                 self.take_page_fault(event)?;
-            } else if self.waves.device(event.gpu_id).is_some() {
+            } else if self.runtime.is_some() && self.waves.device(event.gpu_id).is_some() {
                 trapped = true;
             } else {
                 self.pass_on(DebugEvent { exception_mask: raised & WAVE_EXCEPTIONS, ..event })?;
@@ -134,7 +134,9 @@ impl Kfd {
     }
 
     fn take_page_fault(&mut self, event: DebugEvent) -> Result<()> {
-        self.waves.suspend(&self.link.trap, &mut self.memory)?;
+        if self.runtime.is_some() {
+            self.waves.suspend(&self.link.trap, &mut self.memory)?;
+        }
         // A copy engine's fault, say, is the runtime's business. Clearing it would drop the address.
         if !self.has_violation() {
             self.pass_on(DebugEvent { exception_mask: kfd::DEVICE_MEMORY_VIOLATION, ..event })?;
@@ -181,7 +183,7 @@ impl Kfd {
         self.read_code().map(drop)
     }
 
-    fn forget_runtime(&mut self) {
+    pub(super) fn forget_runtime(&mut self) {
         self.runtime = None;
         self.waves.forget();
         self.watches.forget();

@@ -94,11 +94,11 @@ impl Kfd {
 
     /// Each step is tried again if it fails, and no failure keeps us from the next step.
     fn leave(&mut self) -> Result<()> {
-        let waves = twice(|| match self.link.enabled && self.link.host.is_traced() {
+        let waves = twice(|| match self.runtime.is_some() && self.link.host.is_traced() {
             true => self.waves.release(&self.link.trap, &mut self.memory),
             false => Ok(()),
         });
-        self.waves.forget();
+        self.forget_runtime();
         waves.and(self.link.leave())
     }
 }
@@ -143,13 +143,10 @@ impl Link {
     }
 
     fn leave(&mut self) -> Result<()> {
-        let disabled = twice(|| match std::mem::take(&mut self.enabled) && self.host.is_traced() {
-            true => {
-                self.trap.disable().map_err(failed("disable debugging")).inspect_err(|_| self.enabled = true)
-            }
-            false => Ok(()),
-        });
-        self.enabled = false;
+        let mut disabled = Ok(());
+        if std::mem::take(&mut self.enabled) && self.host.is_traced() {
+            disabled = twice(|| self.trap.disable().map_err(failed("disable debugging")));
+        }
         // Stopping its threads also ends a wait of the runtime's for our answer.
         disabled.and(self.host.leave())
     }

@@ -77,6 +77,7 @@ pub struct Waves {
     /// Whether new waves launch halted, and whether any may have that we have not seen.
     launch_halted: bool,
     unseen_halted: bool,
+    /// The waves to be found next were there before us.
     first_look: bool,
     last_wave: u32,
     last_dispatch: u64,
@@ -106,7 +107,8 @@ impl Waves {
     /// The runtime has gone, and KFD has undone our settings.
     pub fn forget(&mut self) {
         self.replace(BTreeMap::new());
-        (self.suspended, self.watching, self.launch_halted) = (None, None, false);
+        (self.suspended, self.watching) = (None, None);
+        (self.launch_halted, self.first_look) = (false, false);
     }
 
     pub fn device(&self, gpu_id: u32) -> Option<&DeviceEntry> {
@@ -378,7 +380,7 @@ impl Waves {
                 Motion::Held if self.abi.is_stopped(saved) => {}
                 Motion::Held if self.abi.parks() => {
                     let park_at = wave.park_at.ok_or_else(|| {
-                        Error::System("the runtime left no room to park waves in: use ROCm 6 or later".into())
+                        Error::System("the runtime left no room to park waves in: update ROCm".into())
                     })?;
                     parking.insert(park_at);
                     self.abi.stop(saved, park_at);

@@ -8,8 +8,8 @@ use super::{Layout, SavedWave};
 use crate::hw::process::{ProcessMemory, decode};
 use crate::model::{Error, Result};
 
-/// Far more than the 28 KiB that KFD allows for the waves of one XCC.
-const STACK_LIMIT: u32 = 1 << 20;
+/// KFD allows up to 12 bytes for each wave, and no XCC holds 10,000.
+const STACK_LIMIT: u32 = 128 << 10;
 const PACKET_BYTES: u64 = 64;
 
 /// The start of `kfd_context_save_area_header`. Offsets count from the header.
