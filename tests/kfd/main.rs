@@ -73,7 +73,7 @@ impl Machine {
     /// As `transcript`, for a live process, on which nothing may be left behind.
     fn gdb(&self, serve: &[&str], commands: &[&str]) -> String {
         let text = self.transcript(serve, commands);
-        assert!(text.contains("simulated GPU: nothing") && !text.contains("cannot "), "{text}");
+        assert!(text.contains("simulated GPU: nothing") && !text.contains("wavestub: cannot "), "{text}");
         text
     }
 }

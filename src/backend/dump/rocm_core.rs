@@ -3,6 +3,7 @@
 //! The format is that of ROCr's `amd_core_dump.cpp`. A note lists the queues, whose save areas hold the waves.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -211,13 +212,13 @@ fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
             info.stop = abi.is_stopped(&saved).then(|| abi.accept(&mut saved)).flatten();
             if let Some((number, address)) = abi.origin(&saved).and_then(|origin| queue.packet(origin.packet))
             {
-                if !dispatches.contains_key(&number) {
+                if let Entry::Vacant(place) = dispatches.entry(number) {
                     let id = incident.dispatches.len() as u64 + 1;
                     let mut dispatch = read_dispatch(&mut &incident.memory, id, address)?;
                     dispatch.kernel =
                         dispatch.entry.and_then(|entry| kernel_name(&incident.code_objects, entry));
                     incident.dispatches.push(dispatch);
-                    dispatches.insert(number, id);
+                    place.insert(id);
                 }
                 info.dispatch = dispatches.get(&number).copied();
             }

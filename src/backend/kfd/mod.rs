@@ -144,9 +144,10 @@ impl Link {
 
     fn leave(&mut self) -> Result<()> {
         let mut disabled = Ok(());
-        if std::mem::take(&mut self.enabled) && self.host.is_traced() {
+        if self.enabled && self.host.is_traced() {
             disabled = twice(|| self.trap.disable().map_err(failed("disable debugging")));
         }
+        self.enabled = false;
         // Stopping its threads also ends a wait of the runtime's for our answer.
         disabled.and(self.host.leave())
     }

@@ -160,7 +160,7 @@ impl Waves {
             check_marks(&ids)?;
         }
         // One that is marked invalid is being destroyed.
-        queues.retain(|queue| ids.contains(&queue.queue_id));
+        queues.retain(|queue| !ids.contains(&(queue.queue_id | kfd::QUEUE_INVALID)));
         let described: Vec<_> =
             queues.iter().filter_map(|queue| Some(self.device(queue.gpu_id)?.queue(queue))).collect();
         memory.in_one_call = !self.first_look && !self.all_run;

@@ -13,8 +13,8 @@ pub use queue::header_claims;
 pub use queue::{Queue, SavedQueue, read_queues};
 pub use wave::SavedWave;
 
-use crate::chip::Chip;
-use crate::model::Result;
+#[cfg(any(test, fuzzing))]
+use crate::{chip::Chip, model::Result};
 
 /// The waves of one save area, given from its header on. Their addresses are offsets into `area`.
 #[cfg(any(test, fuzzing))]

@@ -95,11 +95,6 @@ impl Exceptions {
         (0..).zip(self.watches()).filter(|(_, cause)| cause.holds(wave)).map(|(number, _)| number).collect()
     }
 
-    /// Does what the hardware does when an access matches a watchpoint.
-    pub fn raise_watch(&self, wave: &mut impl RegistersMut, number: usize) {
-        self.watches().nth(number).inspect(|cause| cause.raised.set(wave, 1));
-    }
-
     /// Whether the wave traps on a watchpoint. Turning that on forgets the hits that did not trap.
     pub fn enable_watches(&self, wave: &mut impl RegistersMut, on: bool) {
         let Some(enabled) = self.watches().find_map(|cause| cause.enabled) else { return };
