@@ -39,7 +39,7 @@ fn gdb_shows_the_same() {
         "bt -frame-arguments all -full",
         "frame function middle",
         "p *anywhere",
-        "frame function tour",
+        "frame 3",
         "p tile[7]",
         "p *own",
         "p *mine",

@@ -107,15 +107,35 @@ fn list(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> io::Result<()>
 }
 
 fn read_file(path: &Path, incident: &mut Incident) -> Result<bool> {
-    let (name, bytes) = (name_of(path), FileBytes::open(path)?);
+    let name = name_of(path);
+    let open = || File::open(path).map_err(|error| Error::Input(format!("cannot read {name}: {error}")));
     incident.begin_file();
-    let found = match &bytes {
-        // Text is passed over once. Read through the map, all of it would stay in memory.
-        FileBytes::Mapped(map) if path != "-" && Kind::of(map) == Kind::Text => check_size(map.len() as u64)
-            .and_then(|()| text::read(File::open(path).map_err(unreadable)?, incident)),
-        _ => read_bytes(&name, Bytes::from_owner(Contents(bytes)), incident),
+    let found = if path == "-" {
+        read_stream(&name, &mut io::stdin().lock(), incident)
+    } else if !path.is_file() {
+        read_stream(&name, &mut open()?, incident)
+    } else {
+        match FileBytes::open(path)? {
+            // Text is passed over once. Read through the map, all of it would stay in memory.
+            FileBytes::Mapped(map) if Kind::of(&map) == Kind::Text => {
+                check_size(map.len() as u64).and_then(|()| text::read(open()?, incident))
+            }
+            bytes => read_bytes(&name, Bytes::from_owner(Contents(bytes)), incident),
+        }
     };
     found.map_err(|error| Error::Input(format!("{name}: {error}")))
+}
+
+fn read_stream(name: &str, stream: &mut dyn Read, incident: &mut Incident) -> Result<bool> {
+    let (mut stream, mut bytes) = (stream.take(MAX_BYTES + 1), Vec::new());
+    stream.by_ref().take(Kind::HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
+    if Kind::of(&bytes) == Kind::Text {
+        let found = text::read(bytes.chain(&mut stream), incident)?;
+        return check_size(MAX_BYTES + 1 - stream.limit()).map(|()| found);
+    }
+    stream.read_to_end(&mut bytes).map_err(unreadable)?;
+    check_size(bytes.len() as u64)?;
+    read_bytes(name, bytes.into(), incident)
 }
 
 struct Contents(FileBytes);
@@ -129,10 +149,7 @@ impl AsRef<[u8]> for Contents {
 pub fn read_bytes(name: &str, bytes: Bytes, incident: &mut Incident) -> Result<bool> {
     match Kind::of(&bytes) {
         Kind::Gzip => return read_gzip(name, &bytes, incident),
-        Kind::Text => {
-            check_size(bytes.len() as u64)?;
-            return text::read(&bytes[..], incident);
-        }
+        Kind::Text => return text::read(&bytes[..], incident),
         Kind::Packed(how) => {
             incident.warn(format!("{name} is packed with {how}: unpack it first"));
             return Ok(false);
@@ -150,16 +167,13 @@ fn read_gzip(name: &str, packed: &[u8], incident: &mut Incident) -> Result<bool>
     if packed.len() as u64 * MAX_GZIP_RATIO > MAX_BYTES {
         check_size(io::copy(&mut unpack().take(MAX_BYTES + 1), &mut io::sink()).map_err(unreadable)?)?;
     }
-    let (mut stream, mut bytes) = (unpack(), Vec::new());
-    stream.by_ref().take(Kind::HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-    let found = match Kind::of(&bytes) {
-        Kind::Text => text::read(bytes.chain(&mut stream), incident)?,
-        Kind::Gzip => return Err(Error::Input("it is packed twice: run gunzip on it first".into())),
-        _ => {
-            stream.read_to_end(&mut bytes).map_err(unreadable)?;
-            read_bytes(name, bytes.into(), incident)?
-        }
-    };
+    let mut head = Vec::new();
+    unpack().take(Kind::HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+    if Kind::of(&head) == Kind::Gzip {
+        return Err(Error::Input("it is packed twice: run gunzip on it first".into()));
+    }
+    let mut stream = unpack();
+    let found = read_stream(name, &mut stream, incident)?;
     if stream.cut_short {
         incident.cut_short();
     }

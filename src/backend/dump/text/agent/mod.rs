@@ -129,7 +129,11 @@ impl Code {
     fn add_to(self, incident: &mut Incident) {
         incident.evidence.listing.extend(self.listing);
         incident.loads.extend(self.loads);
-        self.functions.iter().for_each(|name| incident.fact(format!("the agent disassembled {name}")));
+        // The function is mostly the kernel that the title has named already.
+        let kernel = incident.dispatches.last().and_then(|dispatch| dispatch.kernel.clone());
+        for name in self.functions.iter().filter(|&name| Some(name) != kernel.as_ref()) {
+            incident.fact(format!("the agent shows code of {name}"));
+        }
     }
 
     fn absorb(&mut self, other: Self) {
