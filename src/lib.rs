@@ -45,4 +45,7 @@ mod rsp;
 
 mod cli;
 
+#[cfg(fuzzing)]
+pub mod fuzz;
+
 pub use cli::run;

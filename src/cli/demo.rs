@@ -11,7 +11,7 @@ use crate::object::CodeObject;
 use crate::view::Client;
 
 /// `scripts/build-demo` makes it from `smooth.cl`, whose text it holds.
-const CODE_OBJECT: &[u8] = include_bytes!("../../examples/demo/smooth.hsaco");
+pub const CODE_OBJECT: &[u8] = include_bytes!("../../examples/demo/smooth.hsaco");
 const TILES: u32 = 4;
 const TILE: u32 = 64;
 

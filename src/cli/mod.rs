@@ -22,6 +22,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[cfg(fuzzing)]
+pub use self::{demo::CODE_OBJECT as DEMO_CODE, run::npy::read_header as read_npy_header};
 use crate::model::{Error, printable};
 use crate::view::Client;
 

@@ -3,9 +3,6 @@
 use crate::chip::{Chip, Flag};
 use crate::model::{HwReg, Scalar, Slot};
 
-/// The unit of LDS_ALLOC.LDS_SIZE, as the driver's trap handlers use it.
-const LDS_GRANULE: u32 = 256;
-
 /// Every answer is `None` where the source lacks a register that it needs.
 pub struct WaveRecord<F> {
     chip: &'static Chip,
@@ -91,10 +88,6 @@ impl<F: Fn(HwReg) -> Option<u32>> WaveRecord<F> {
             Some(granule) => Some((self.field(HwReg::GprAlloc, "SGPR_SIZE")? as u16 + 1) * granule),
             None => Some(Scalar::SGPRS.into()),
         }
-    }
-
-    pub fn lds_bytes(&self) -> Option<u32> {
-        Some(self.field(HwReg::LdsAlloc, "LDS_SIZE")? * LDS_GRANULE)
     }
 
     /// By a debugger or by a fatal error.

@@ -26,7 +26,12 @@ pub fn run(args: Args, database: &Database, gpu: &mut dyn Inspect, wave: Result<
             if args.se.is_some_and(|se| se >= engines) {
                 return Err(Error::Input(format!("this GPU has {engines} shader engines, numbered from 0")));
             }
-            Some(device.read_register(Bank { se: args.se, ..Bank::default() }, register)?)
+            Some(
+                device.read_register(
+                    Bank { se: args.se, array: args.se.map(|_| 0), instance: None },
+                    register,
+                )?,
+            )
         }
         Location::None => {
             return Err(Error::Input(format!("{name} is a word in memory: use `monitor descriptor`")));

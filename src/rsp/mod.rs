@@ -21,4 +21,4 @@ pub use listener::Endpoint;
 pub use notices::relay_to_client;
 pub use server::Server;
 #[cfg(fuzzing)]
-pub use session::Session;
+pub use {agent::Bytecode, framing::Framer, framing::frame, session::Session, stub::Origin};

@@ -27,6 +27,13 @@ impl Kernel {
         );
         Stub::start(line.split_whitespace()).gdb(commands)
     }
+
+    /// The address of its argument `out`.
+    fn buffer(&self) -> String {
+        let buffers = self.gdb("", &["monitor buffers"]);
+        let line = buffers.lines().find(|line| line.contains("65536")).unwrap();
+        line.split_whitespace().find(|word| word.starts_with("0x")).unwrap().into()
+    }
 }
 
 const START: &str = "monitor trace start";
@@ -144,9 +151,7 @@ fn commands_out_of_turn_say_what_to_do() {
 #[test]
 fn a_trace_can_go_into_the_programs_own_memory() {
     let kernel = Kernel::new("gfx1030");
-    let buffers = kernel.gdb("", &["monitor buffers"]);
-    let line = buffers.lines().find(|line| line.contains("65536")).unwrap();
-    let address = line.split_whitespace().find(|word| word.starts_with("0x")).unwrap();
+    let address = kernel.buffer();
     let start = |size| format!("{START} --buffer {address} --size {size}");
     let transcript =
         kernel.gdb("", &[&start(32768), &start(16384), "stepi 5", STOP, SHOW, &format!("x/xb {address}")]);
@@ -168,4 +173,16 @@ fn reg_reads_the_wave_and_the_trace_unit() {
         "did you mean SQ_WAVE_STATUS",
     ];
     assert_in_order(&Kernel::new("gfx1010").gdb("", &commands), &answers);
+}
+
+/// The simulated driver keeps what is written to the unit's registers, but has no unit behind them.
+#[cfg(feature = "fake-driver")]
+#[test]
+fn debugfs_programs_each_engine_for_the_users_buffer() {
+    let kernel = Kernel::new("gfx1030");
+    let start = format!("{START} --buffer {} --size 4096", kernel.buffer());
+    let commands = [START, &start, "monitor reg SQ_THREAD_TRACE_CTRL --se 1", STOP];
+    let answers =
+        ["give --buffer", "experimental", "SQ_THREAD_TRACE_CTRL = 0x80422f41", "se1: off", "did not confirm"];
+    assert_in_order(&kernel.gdb("--via debugfs", &commands), &answers);
 }

@@ -2,7 +2,7 @@
 
 mod argument;
 mod batch;
-mod npy;
+pub mod npy;
 mod save;
 
 use std::path::PathBuf;
