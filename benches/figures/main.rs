@@ -4,6 +4,7 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+mod debugfs;
 mod debugger;
 mod dumps;
 mod history;
@@ -19,6 +20,7 @@ const AREAS: &[Area] = &[
     ("history", history::figures),
     ("dumps", dumps::figures),
     ("kfd", kfd::figures),
+    ("debugfs", debugfs::figures),
 ];
 
 fn main() {

@@ -10,20 +10,24 @@ use crate::gpu::Inspect;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
+#[command(
+    override_usage = "wavestub attach [OPTIONS] (--pid PID | --gpu N [--vmid V] | -- PROGRAM [ARGS]...)"
+)]
 pub struct Args {
     #[command(flatten)]
     live: live::Args,
-    #[command(flatten)]
-    serve: serve::Args,
+
     /// A ROCm program to launch, and its arguments
     #[arg(last = true, group = "target", conflicts_with = "vmid")]
     program: Vec<String>,
+    #[command(flatten)]
+    serve: serve::Args,
 }
 
 pub fn run(Args { live, serve, program }: Args) -> anyhow::Result<ExitCode> {
-    let stdio = !serve.stdio;
+    let (host, stdio) = (Host::find()?, !serve.stdio);
     serve::serve(serve, Source::Live, || {
-        let host = Host::find(live.record.as_deref())?;
+        let host = host.recorded(live.record.as_deref())?;
         Ok(match (live.gpu, live.pid) {
             (Some(number), _) => {
                 let card = host.card(number)?;

@@ -33,8 +33,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn capture(Args { live, output }: Args) -> anyhow::Result<ExitCode> {
-    let host = Host::find(live.record.as_deref())?;
+    let host = Host::find()?;
     let destination = Destination::new(&output)?;
+    let host = host.recorded(live.record.as_deref())?;
     let mut gpu: Box<dyn Inspect> = match (live.gpu, live.pid) {
         (Some(number), _) => Box::new(Debugfs::attach(host.card(number)?, live.vmid, Stay::Brief)?),
         (_, pid) => Box::new(Kfd::attach(host.sys, pid.expect("clap requires a target"))?),

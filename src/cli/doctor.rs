@@ -12,7 +12,7 @@ use crate::sys::Check;
 pub struct Args {}
 
 pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    let host = Host::find(None)?;
+    let host = Host::find()?;
     let out = &mut std::io::stdout().lock();
     let mut any = print_route(out, "KFD (attach --pid, attach -- PROGRAM)", &kfd::doctor(&host.sys))?;
     for card in &host.cards {

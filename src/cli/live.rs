@@ -30,19 +30,23 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn find(record: Option<&Path>) -> anyhow::Result<Self> {
+    pub fn find() -> anyhow::Result<Self> {
         #[cfg(feature = "fake-driver")]
-        let sys = super::via::kernel_from_environment()?.unwrap_or_else(Sys::linux);
-        #[cfg(not(feature = "fake-driver"))]
-        let sys = Sys::linux();
-        Ok(Self::on(sys, record)?)
+        if let Some(sys) = super::via::kernel_from_environment()? {
+            return Ok(Self::on(sys)?);
+        }
+        Ok(Self::on(Sys::linux())?)
     }
 
-    pub fn on(sys: Sys, record: Option<&Path>) -> Result<Self> {
-        let sys = match record {
-            Some(path) => record::record(sys, path)?,
-            None => sys,
-        };
+    /// The log starts with finding the GPUs again, since a replay will start with that.
+    pub fn recorded(self, log: Option<&Path>) -> Result<Self> {
+        match log {
+            Some(path) => Self::on(record::record(self.sys, path)?),
+            None => Ok(self),
+        }
+    }
+
+    pub fn on(sys: Sys) -> Result<Self> {
         let cards = Card::all(&sys)?;
         if cards.is_empty() {
             let remedy = "`wavestub demo`, `run`, `dump` and `triage` need none";

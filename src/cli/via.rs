@@ -50,7 +50,8 @@ impl Args {
     /// The back end of `route`, attached to the launch.
     pub fn open(&self, route: Route, machine: Machine) -> anyhow::Result<Box<dyn Inspect>> {
         let code = vec![machine.dispatcher.code.clone()];
-        let host = Host::on(kernel(route, machine, Environment::read()?.scenario)?, self.record.as_deref())?;
+        let host = Host::on(kernel(route, machine, Environment::read()?.scenario)?)?
+            .recorded(self.record.as_deref())?;
         Ok(match route {
             Route::Kfd => Box::new(Kfd::attach(host.sys, fake::kfd::PID)?),
             Route::Debugfs => {

@@ -4,6 +4,8 @@
 
 mod debugfs;
 pub mod kfd;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

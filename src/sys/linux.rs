@@ -116,3 +116,29 @@ fn ioctl(file: &OwnedFd, request: u32, mut argument: Vec<u8>, pointee: Option<Po
     argument.extend(buffer.unwrap_or_default());
     Ok(Reply { value, bytes: argument })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::sys::{Errno, Sys};
+
+    /// `_IOR('R', 0, int)`.
+    const RNDGETENTCNT: u32 = 0x8004_5200;
+
+    #[test]
+    fn files_folders_and_ioctls_reach_linux() {
+        let (sys, folder) = (Sys::linux(), tempfile::tempdir().unwrap());
+        let path = folder.path().join("node").display().to_string();
+        assert_eq!(sys.open(&path, true).err(), Some(Errno::ENOENT));
+        std::fs::write(&path, "0123\n").unwrap();
+        assert_eq!(sys.open(&path, false).unwrap().write_at(0, b"x"), Err(Errno::EBADF));
+        let file = sys.open(&path, true).unwrap();
+        assert_eq!((file.write_at(2, b"x"), file.read_at(1, 9)), (Ok(1), Ok(b"1x3\n".into())));
+        assert_eq!(sys.read_text(&path).unwrap(), "01x3");
+        assert_eq!(sys.read_dir(folder.path().to_str().unwrap()).unwrap(), ["node"]);
+
+        let (random, mut bits) = (sys.open("/dev/urandom", false).unwrap(), [0xff; 4]);
+        assert_eq!(random.ioctl(RNDGETENTCNT, &mut bits[..2], None), Err(Errno::EINVAL));
+        assert_eq!(random.ioctl(RNDGETENTCNT, &mut bits, None), Ok(0));
+        assert!(u32::from_le_bytes(bits) <= 4096);
+    }
+}

@@ -14,9 +14,11 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Header {
     wavestub_record: u32,
-    /// The command line that was recorded, for people.
+    /// The release that made the log, and its arguments: a replay needs the same.
     #[serde(default)]
-    command: Vec<String>,
+    release: String,
+    #[serde(default)]
+    arguments: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,8 +40,9 @@ pub fn record(sys: Sys, path: &Path) -> Result<Sys> {
     let refused = |error| Error::Input(format!("cannot create {}: {error}; name a new file", path.display()));
     let mut file =
         std::fs::File::options().write(true).create_new(true).mode(0o600).open(path).map_err(refused)?;
-    let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    write_line(&mut file, &Header { wavestub_record: VERSION, command }).map_err(refused)?;
+    let release = env!("CARGO_PKG_VERSION").into();
+    let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    write_line(&mut file, &Header { wavestub_record: VERSION, release, arguments }).map_err(refused)?;
     let mut file = Some(file);
     Ok(sys.wrap(move |below, call| {
         let result = below.call(call);

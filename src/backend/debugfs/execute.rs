@@ -103,6 +103,12 @@ impl Debugfs {
         Ok(stop.map(|stop| Event::Stopped(id, stop)))
     }
 
+    /// The first word of a wave's next instruction, or 0.
+    fn word_at(&mut self, place: Place) -> Result<u32> {
+        let context = self.context(self.waves[&place].vm())?;
+        Ok(self.memory.word(&context, self.waves[&place].record.pc())?.unwrap_or(0))
+    }
+
     fn begin_step(&mut self, id: WaveId) -> Result<()> {
         self.nodes.supports(Command::Step)?;
         let (wave, nodes, _) = self.find(id)?;
@@ -110,6 +116,16 @@ impl Debugfs {
         let (place, from) = (wave.place, wave.record.clone());
         if let Some(event) = self.repeated_stop(place)? {
             self.watchers.events.push(event);
+            return Ok(());
+        }
+        // Its end would let new waves launch, while no breakpoint is planted to stop them. So it only seems to
+        // end now, and does when others run.
+        if self.waves[&place].hold == Hold::Ours
+            && !from.is(Flag::InBarrier)
+            && self.word_at(place)? == self.abi.s_endpgm()
+        {
+            self.places.remove(&id);
+            self.watchers.events.push(Event::Ended(id));
             return Ok(());
         }
         self.find(id)?.0.stop = None;
@@ -139,8 +155,7 @@ impl Debugfs {
             self.sleep(STEP_TIME)?;
         }
         if !step.waits && commands > 0 {
-            let context = self.context(self.waves[&step.place].vm())?;
-            let word = self.memory.word(&context, step.from.pc())?.unwrap_or(0);
+            let word = self.word_at(step.place)?;
             let barrier_wait = self.nodes.identity.layout.s_barrier_wait.map(sopp);
             step.waits = barrier_wait == Some(word & !SELF);
             // Any other SOPP instruction with this operand that leaves the PC alone is a branch to itself.
@@ -164,7 +179,44 @@ impl Debugfs {
         Ok(())
     }
 
+    /// The waves that have been stepped to their end, and are still in their slots.
+    fn ending(&self) -> impl Iterator<Item = &Wave> {
+        self.waves.values().filter(|wave| wave.hold == Hold::Ours && !self.places.contains_key(&wave.id))
+    }
+
+    /// Ends a wave whose `s_endpgm` has a breakpoint on it again. Whatever launches in its place is halted
+    /// at once, long before it could reach that address.
+    fn end_under_breakpoint(&mut self, place: Place, pc: u64) -> Result<()> {
+        let context = self.planted[&pc].context;
+        self.write_code(&context, pc, self.abi.s_endpgm())?;
+        self.expect_unlisted();
+        self.waves.remove(&place);
+        for _ in 0..STEP_COMMANDS {
+            self.nodes.command(place, Command::Step)?;
+            self.nodes.broadcast(self.vmid, Command::Halt)?;
+            if self.nodes.record(place)?.is_none_or(|record| record.pc() != pc) {
+                break;
+            }
+        }
+        self.write_code(&context, pc, self.spin_word())?;
+        self.halt_all()
+    }
+
+    fn write_code(&mut self, context: &Context, address: u64, word: u32) -> Result<()> {
+        self.memory.write(context, address, &word.to_le_bytes())?;
+        self.nodes.invalidate_instruction_caches()
+    }
+
     fn run(&mut self, run: &Run) -> Result<()> {
+        let ends: Vec<_> = self.ending().map(|wave| (wave.place, wave.record.pc())).collect();
+        for (place, pc) in ends {
+            if self.planted.contains_key(&pc) {
+                self.end_under_breakpoint(place, pc)?;
+            }
+        }
+        if !self.watchers.events.is_empty() {
+            return Ok(());
+        }
         let mut places: Vec<Place> = match run {
             Run::Only(ids) => {
                 self.watchers.named.extend(ids);
@@ -172,6 +224,7 @@ impl Debugfs {
             }
             Run::All => self.waves.keys().copied().collect(),
         };
+        places.extend(self.ending().map(|wave| wave.place));
         places.retain(|&place| self.step.as_ref().is_none_or(|step| step.place != place));
         places.sort();
         places.dedup();
@@ -232,7 +285,7 @@ impl Execute for Debugfs {
         let context = self.writable_context()?;
         let original = self.memory.word(&context, address)?.unwrap_or(word);
         self.planted.entry(address).or_insert(Planted { context, original });
-        self.write(Address::global(address), &word.to_le_bytes())
+        self.write_code(&context, address, word)
     }
 
     fn set_watches(&mut self, watches: &[Watch]) -> Result<()> {
@@ -247,6 +300,7 @@ impl Execute for Debugfs {
     fn resume(&mut self, plan: &Plan) -> Result<()> {
         self.nodes.check_present()?;
         self.vectors = None;
+        self.finish_halt()?;
         if let Some(id) = plan.step {
             self.begin_step(id)?;
             // Most steps end here, and no other wave need be touched.
@@ -277,6 +331,7 @@ impl Execute for Debugfs {
         // A barrier may have opened at the last moment.
         self.advance_step(0)?;
         self.step = None;
+        self.watchers.named.clear();
         self.selected = self.selected.or(self.waves.values().next().map(Wave::vm));
         self.lift_strays()?;
         Ok(std::mem::take(&mut self.watchers.events))

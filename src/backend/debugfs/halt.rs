@@ -87,10 +87,20 @@ impl Debugfs {
         }
         let mut wave = Wave::new(WaveId(self.last_id + 1), place, record, hold);
         match self.waves.get(&place) {
-            Some(earlier) if wave.continues(earlier, &mut self.nodes)? => wave.id = earlier.id,
+            Some(earlier)
+                if self.places.contains_key(&earlier.id) && wave.continues(earlier, &mut self.nodes)? =>
+            {
+                wave.id = earlier.id
+            }
             _ => self.last_id += 1,
         }
         wave.stop = wave.cause(&mut self.nodes, &self.abi)?;
+        // If it has not moved and has no reason to halt, our release did not take, and it is still ours.
+        let unmoved = |earlier: &Wave| earlier.id == wave.id && earlier.record.pc() == wave.record.pc();
+        if wave.stop.is_none() && self.waves.get(&place).is_some_and(unmoved) {
+            wave.hold = Hold::Ours;
+        }
+        let hold = wave.hold;
         let hit = hold == Hold::Ours && self.is_at_breakpoint(place, &wave.record)?;
         if hit {
             wave.stop = Some(Reason::Breakpoint.into());
@@ -105,8 +115,20 @@ impl Debugfs {
         Ok(())
     }
 
+    /// From now until `halt_all` is through, any wave that is halted and not in the table counts as ours.
+    pub(super) fn expect_unlisted(&mut self) {
+        (self.watchers.unlisted, self.watchers.anywhere) = (true, true);
+    }
+
+    /// After a halt that failed part of the way.
+    pub(super) fn finish_halt(&mut self) -> Result<()> {
+        if self.watchers.unlisted { self.halt_all() } else { Ok(()) }
+    }
+
     pub(super) fn halt_all(&mut self) -> Result<()> {
-        self.contexts.clear();
+        if self.watchers.anywhere || !self.held_by(Hold::Nobody).is_empty() {
+            self.contexts.clear();
+        }
         if !self.watchers.anywhere {
             self.list()?;
         }
@@ -120,15 +142,15 @@ impl Debugfs {
                     self.admit(place, record, Hold::Theirs)?;
                 }
             }
-            self.watchers.unlisted = true;
+            self.expect_unlisted();
             for _ in 0..HALTS {
                 self.nodes.broadcast(self.vmid, Command::Halt)?;
                 self.sleep(HALT_TIME)?;
             }
             self.list()?;
         }
-        let events = std::mem::take(&mut self.watchers.events);
-        self.watchers = Watchers { events, ..Watchers::default() };
+        let Watchers { events, named, .. } = std::mem::take(&mut self.watchers);
+        self.watchers = Watchers { events, named, ..Watchers::default() };
         Ok(())
     }
 

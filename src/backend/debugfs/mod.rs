@@ -53,6 +53,7 @@ pub struct Debugfs {
     /// Only the waves of this VMID are halted and shown.
     vmid: Option<u8>,
     waves: BTreeMap<Place, Wave>,
+    /// Lacks the waves that have been stepped to their end.
     places: BTreeMap<WaveId, Place>,
     last_id: u32,
     /// What `Space::Global` means.

@@ -174,7 +174,7 @@ impl Wave {
 
     pub fn write_scalar(&mut self, nodes: &mut Nodes, abi: &Abi, register: Scalar, value: u64) -> Result<()> {
         self.refresh(nodes)?;
-        let refused = |why: &str| Err(Error::Refused(format!("cannot write ${register}: {why}")));
+        let refused = |why: &str| Err(Error::Refused(format!("cannot write {register}: {why}")));
         let Some(old) = self.scalar(nodes, abi, register)? else {
             return refused("debugfs does not reach it");
         };
@@ -211,7 +211,7 @@ impl Wave {
         self.refresh(nodes)?;
         if u16::from(number) >= self.vgprs() {
             return Err(Error::Refused(format!(
-                "cannot write $v{number}: the wave has {} VGPRs",
+                "cannot write v{number}: the wave has {} VGPRs",
                 self.vgprs()
             )));
         }
@@ -221,7 +221,7 @@ impl Wave {
             if nodes.read_wave(self.place, Part::Lane(lane), usize::from(number) + 1)?.last() != Some(&value)
             {
                 return Err(Error::Refused(format!(
-                    "cannot write $v{number}: the GPU did not take {value:#x} in lane {lane}"
+                    "cannot write v{number}: the GPU did not take {value:#x} in lane {lane}"
                 )));
             }
         }

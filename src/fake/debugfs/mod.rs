@@ -33,10 +33,12 @@ const HIVE: [u32; 2] = [3, 0x1000];
 pub struct Setup {
     /// By default, what the kernel picks for the chip.
     tables: Option<Shape>,
+    /// The chip has one array of two CUs.
+    pub small: bool,
     /// Instructions that each wave has run before the debugger comes.
     head_start: u64,
     /// How many waves another tool has halted.
-    halted: usize,
+    pub halted: usize,
     /// Every other workgroup has the second VMID.
     two_processes: bool,
     /// The buffers in system memory are not the driver's own.
@@ -91,6 +93,7 @@ impl Amdgpu {
         let chip = machine.dispatcher.chip;
         let asic = Asic::of(chip)
             .ok_or_else(|| Error::Input(format!("--via needs gfx9 to gfx12, not {}", chip.name)))?;
+        let asic = if setup.small { Asic { engines: 1, arrays: 1, compute_units: 2, ..asic } } else { asic };
         let slots = asic.xccs * asic.engines * asic.arrays * asic.units() * 4 * asic.slots;
         if machine.dispatcher.berths * machine.dispatcher.group_waves > slots {
             return Err(Error::Input(format!("this GPU has {slots} wave slots; lower --wave-slots")));
@@ -98,13 +101,11 @@ impl Amdgpu {
         let usual = if asic.is_gfx9() && asic.gc >= [9, 4, 1] { Shape::Further } else { Shape::Usual };
         let hive_offset = asic.offsets.xgmi_lfb_cntl.map_or(0, |_| HIVE[0] * HIVE[1]);
         let vram_base = u64::from(FB_OFFSET + hive_offset) << 24;
-        let mut tables = PageTables::new(setup.tables.unwrap_or(usual), asic.is_gfx12(), vram_base);
+        let shape = setup.tables.unwrap_or(usual);
+        let mut tables = PageTables::new(shape, asic.is_gfx12(), vram_base);
         let mut original_code = Vec::new();
         for region in machine.memory().regions() {
-            tables.map(
-                region.range.clone(),
-                matches!(region.kind, RegionKind::Argument(index) if index % 2 == 1),
-            );
+            tables.map(region.range.clone(), shape == Shape::System || region.kind == RegionKind::Data);
             if region.kind == RegionKind::Code {
                 let mut bytes = vec![0; (region.range.end - region.range.start) as usize];
                 machine.memory().read(region.range.start, &mut bytes);
@@ -371,7 +372,7 @@ impl Driver for Amdgpu {
             }
         }
         // The program goes on without us, and may save its results.
-        let _ = (0..LAST_TURNS).all(|_| self.run(100));
+        let _ = self.sq.machine.on_end.is_some() && (0..LAST_TURNS).all(|_| self.run(100));
         left.append(&mut self.offences);
         left
     }

@@ -33,6 +33,8 @@ pub struct Sq {
     slots: BTreeMap<Slot, Occupant>,
     /// The highest id that has had a slot.
     seated: WaveId,
+    /// Waves from this id on are still launching, and miss the next turn.
+    launching: WaveId,
     /// Those that somebody else halted, and that must stay so.
     pub halted_by_others: BTreeSet<WaveId>,
 }
@@ -40,7 +42,15 @@ pub struct Sq {
 impl Sq {
     pub fn new(asic: Asic, machine: Machine, two_processes: bool) -> Self {
         let (slots, halted_by_others) = Default::default();
-        let mut sq = Self { asic, machine, two_processes, slots, seated: WaveId(0), halted_by_others };
+        let mut sq = Self {
+            asic,
+            machine,
+            two_processes,
+            slots,
+            seated: WaveId(0),
+            launching: WaveId(u32::MAX),
+            halted_by_others,
+        };
         sq.seat();
         sq
     }
@@ -54,9 +64,10 @@ impl Sq {
             let berth = self.machine.group(id).map_or(0, |(group, _)| group.berth);
             // A workgroup shares one CU or WGP, as long as that has room.
             let units = self.asic.xccs * self.asic.engines * self.asic.arrays * self.asic.units();
-            let mut slots = (berth..berth + units).flat_map(|unit| self.slots_of(unit % units));
-            let free = slots.find(|slot| !self.slots.contains_key(slot)).expect("--wave-slots fits the chip");
-            drop(slots);
+            let free = (berth..berth + units)
+                .flat_map(|unit| self.slots_of(unit % units))
+                .find(|slot| !self.slots.contains_key(slot))
+                .expect("--wave-slots fits the chip");
             let vmid = VMIDS[usize::from(self.two_processes && berth % 2 == 1)];
             self.slots.insert(free, Occupant { id, vmid, swallows: 0 });
             self.seated = id;
@@ -77,7 +88,8 @@ impl Sq {
     /// Gives every wave that can run a turn of at most `instructions`. Returns whether any could.
     pub fn run(&mut self, instructions: u64) -> bool {
         let ready: Vec<WaveId> = self.machine.waves().filter(|&id| self.machine.can_run(id)).collect();
-        for &id in &ready {
+        let launching = std::mem::replace(&mut self.launching, WaveId(u32::MAX));
+        for &id in ready.iter().filter(|&&id| id < launching) {
             self.run_wave(id, instructions);
         }
         if !ready.is_empty() {
@@ -232,7 +244,7 @@ impl Sq {
             *swallows -= 1;
         } else if self.is_halted(id) && self.machine.info(id).is_some_and(|info| !info.in_barrier) {
             let pc = |sq: &mut Self| sq.machine.wave(id).map(|wave| wave.pc);
-            let from = pc(self);
+            let (from, next) = (pc(self), WaveId(self.seated.0 + 1));
             self.run_wave(id, 1);
             // No instruction is longer than 20 bytes.
             let jumped = from.zip(pc(self)).is_some_and(|(from, to)| !(from + 4..=from + 20).contains(&to));
@@ -240,6 +252,7 @@ impl Sq {
                 .entry(slot)
                 .and_modify(|occupant| occupant.swallows = BRANCH_DELAY * u32::from(jumped));
             self.seat();
+            self.launching = self.launching.min(next);
         }
     }
 }

@@ -27,7 +27,7 @@ pub enum Shape {
     Further,
     /// As `Further`, with one large top level for two, as on later Ravens.
     Shallow,
-    /// As `Usual`, with the tables in system memory.
+    /// As `Usual`, with the tables, the code and the buffers in system memory.
     System,
 }
 
