@@ -18,9 +18,11 @@ CPUS = {"gfx1010": "gfx1012"}
 
 def commands(family: str) -> list[list[str]]:
     """Each is asked about the opcodes that those before it lack. LLVM 19 lacks gfx950, and some of gfx11 and 12."""
-    versions = [22] if family == "gfx950" else [19, 22] if re.match("gfx1[12]", family) else [19]
     flags = ["-triple=amdgcn-amd-amdhsa", f"-mcpu={CPUS.get(family, family)}", "-disassemble"]
-    return [[f"llvm-mc-{version}", *flags] for version in versions]
+    old, new = ["llvm-mc-19", *flags], ["llvm-mc-22", *flags]
+    if family == "gfx950":
+        return [new]
+    return [old, [*new, "-mattr=+real-true16"]] if re.match("gfx1[12]", family) else [old]
 
 
 def block(word: int, dwords: int) -> str:

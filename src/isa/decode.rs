@@ -127,8 +127,13 @@ fn modify(inst: &Inst, slot: &OperandSlot, operand: &mut Operand) {
     operand.abs = applies(Field::Abs);
     operand.neg_hi = applies(Field::NegHi);
     operand.sext = applies(Field::Sext);
-    // Hardware and newer compilers use op_sel with 16-bit operands where LLVM 19 has no syntax for it.
-    operand.high = applies(Field::OpSel) || is_set(Field::OpSel) && slot.ty.is_16_bit();
+    // Newer compilers use op_sel with opcodes for which LLVM 19 has no syntax. Some opcodes reuse its bits.
+    let reused = signature.takes(Field::OpSel)
+        || signature.takes(Field::ByteSel)
+        || signature.takes(Field::SrcByteSel)
+        || signature.slots.iter().any(|slot| matches!(slot, Slot::Operand(it) if it.role == Role::Carry));
+    let unlisted = inst.opcode.encoding == Encoding::Vop3 && !reused;
+    operand.high = applies(Field::OpSel) || unlisted && is_set(Field::OpSel);
     operand.high_hi = applies(Field::OpSelHi);
     if operand.high_hi && inst.is_mixed_precision() {
         operand.ty = Type::F16;

@@ -37,6 +37,7 @@ impl Llvm {
         let output = Command::new(&tool)
             .args(["-triple=amdgcn-amd-amdhsa", flag, &format!("-mcpu={cpu}")])
             .arg(format!("-mattr=+wavefrontsize{}", self.lanes))
+            .args((self.version == 22 && self.family != "gfx950").then_some("-mattr=+real-true16"))
             .arg(input.path())
             .stderr(Stdio::null())
             .output()

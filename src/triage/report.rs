@@ -147,11 +147,14 @@ fn location(gpu: &mut dyn Inspect, group: &Group, address: Option<u64>) -> Optio
     let in_object = loaded.max_by_key(|loaded| loaded.load_bias).and_then(|loaded| {
         let (object, offset) = (CodeObject::parse(loaded.elf).ok()?, address - loaded.load_bias);
         let line = object.line_at(offset).map_or(String::new(), |line| format!(" at {line}"));
-        Some(format!("in {}{line}", name(&object.function_at(offset)?.name)))
+        Some(format!("in {}{line}, ELF offset {offset:#x}", name(&object.function_at(offset)?.name)))
     });
     in_object.or_else(|| {
-        let dispatch = gpu.dispatches().into_iter().find(|it| Some(it.id) == group.wave().dispatch)?;
-        Some(format!("in the kernel {}", name(&dispatch.kernel?)))
+        let dispatch = gpu.dispatches().into_iter().find(|it| Some(it.id) == group.wave().dispatch);
+        let kernel = dispatch.and_then(|it| Some(format!("in the kernel {}", name(&it.kernel?))));
+        let image = gpu.evidence().and_then(|it| it.images.iter().find(|image| image.contains(&address)));
+        let offset = image.map(|image| format!("ELF offset {:#x}", address - image.start));
+        kernel.into_iter().chain(offset).reduce(|kernel, offset| format!("{kernel}, {offset}"))
     })
 }
 
