@@ -19,7 +19,8 @@ const BODY: &str = "s_load_dwordx4 s[0:3], s[4:5], 0x10
 pub fn figures(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
     let (source, object) = (folder.path().join("k.s"), folder.path().join("k.hsaco"));
-    std::fs::write(&source, format!(".text\n.type k,@function\nk:\n.rept {REPEATS}\n{BODY}\n.endr\n")).unwrap();
+    std::fs::write(&source, format!(".text\n.type k,@function\nk:\n.rept {REPEATS}\n{BODY}\n.endr\n"))
+        .unwrap();
     crate::common::compile_with("clang-19", &source, "gfx900", &[], &object);
     let ours = seconds(|| _ = wavestub(["disasm".as_ref(), object.as_os_str()]).success());
     let theirs = seconds(|| _ = run(Command::new("llvm-objdump-19").arg("-d").arg(&object)).success());

@@ -6,6 +6,7 @@
 mod common;
 mod debugfs;
 mod debugger;
+mod disasm;
 mod dumps;
 mod history;
 mod kfd;
@@ -19,6 +20,7 @@ const AREAS: &[Area] = &[
     ("debugger", debugger::figures),
     ("history", history::figures),
     ("dumps", dumps::figures),
+    ("disasm", disasm::figures),
     ("kfd", kfd::figures),
     ("debugfs", debugfs::figures),
 ];

@@ -17,7 +17,7 @@ CPUS = {"gfx1010": "gfx1012"}
 
 
 def commands(family: str) -> list[list[str]]:
-    """Each is asked about the opcodes that those before it lack. LLVM 19 lacks gfx950, and some of gfx11 and 12."""
+    """Each is asked about the opcodes that those before it lack."""
     flags = ["-triple=amdgcn-amd-amdhsa", f"-mcpu={CPUS.get(family, family)}", "-disassemble"]
     old, new = ["llvm-mc-19", *flags], ["llvm-mc-22", *flags]
     if family == "gfx950":
@@ -42,6 +42,7 @@ def disassemble(command: list[str], wanted: Iterable[Code]) -> dict[Code, str]:
         stderr=subprocess.DEVNULL,
         env={"LLVM_DISABLE_SYMBOLIZATION": "1", "PATH": os.environ["PATH"]},
         text=True,
+        check=False,
     )
     answers = result.stdout.removeprefix("\t.text\n").split(f"\ts_nop {SEPARATOR & 0xFFFF:#x}\n")[:-1]
     if len(answers) != len(codes):

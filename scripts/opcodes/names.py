@@ -1,9 +1,12 @@
 """What a mnemonic says that LLVM's text does not: the operation, and the types of its operands."""
 
 import re
+from collections.abc import Callable
+
+SMALL = {"ubyte": "u8", "sbyte": "i8", "byte": "b8", "ushort": "u16", "sshort": "i16", "short": "b16"}
 
 # To gfx11's names, in order. They apply to the mnemonics that gfx11 lacks.
-RENAMES = [
+RENAMES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"^v_dual_", "v_"),
     # gfx12
     (r"^s_(add|sub)_co_ci_u32", lambda m: {"add": "s_addc_u32", "sub": "s_subb_u32"}[m[1]]),
@@ -44,11 +47,11 @@ RENAMES = [
     (r"_(ubyte|sbyte|byte|ushort|sshort|short)(_d16(_hi)?)?$", lambda m: f"{m[2] or ''}_{SMALL[m[1]]}"),
     (r"_format_d16(_hi)?_", r"_d16\1_format_"),
     (r"^(?!image)(.*_atomic)_f(min|max|cmpswap)(_x2)?$", lambda m: f"{m[1]}_{m[2]}_f{64 if m[3] else 32}"),
-    (r"^(?!image)(.*_atomic)_([su])(min|max)(_x2)?$", lambda m: atomic(m[1], m[3], m[2].replace("s", "i"), m[4])),
+    (r"^(?!image)(.*_atomic)_([su])(min|max)(_x2)?$",
+     lambda m: atomic(m[1], m[3], m[2].replace("s", "i"), m[4])),
     (r"^(?!image)(.*_atomic)_(swap|cmpswap|and|or|xor)(_x2)?$", lambda m: atomic(m[1], m[2], "b", m[3])),
     (r"^(?!image)(.*_atomic)_(add|sub|csub|inc|dec)(_x2)?$", lambda m: atomic(m[1], m[2], "u", m[3])),
 ]  # fmt: skip
-SMALL = {"ubyte": "u8", "sbyte": "i8", "byte": "b8", "ushort": "u16", "sshort": "i16", "short": "b16"}
 
 
 def atomic(head: str, name: str, kind: str, double: str | None) -> str:
@@ -61,7 +64,7 @@ def operation(mnemonic: str, has_carry: bool, gfx11: set[str]) -> str:
         mnemonic = re.sub(r"^v_(add|sub|subrev)_u32", r"v_\1_co_u32", mnemonic)
     if mnemonic not in gfx11 or mnemonic.startswith("v_dual_"):
         for pattern, replacement in RENAMES:
-            mnemonic = re.sub(pattern, replacement, mnemonic)  # type: ignore[call-overload]
+            mnemonic = re.sub(pattern, replacement, mnemonic)
     return mnemonic
 
 
@@ -89,7 +92,7 @@ def operand_type(mnemonic: str, role: str, dwords: int) -> str:
     for pattern, roles, known in TYPES:
         if re.match(pattern, mnemonic) and re.match(roles, role) and (dwords == 1 or known != "b32"):
             return known
-    suffixes = re.findall(r"_(bf|[biuf])(\d+)", mnemonic)
+    suffixes: list[tuple[str, str]] = re.findall(r"_(bf|[biuf])(\d+)", mnemonic)
     if not suffixes or not re.match(r"[sv]_", mnemonic) or not re.match(r"dst|src", role):
         return f"b32x{dwords}".removesuffix("x1")
     kind, bits = suffixes[0 if role == "dst" else -1]

@@ -23,10 +23,13 @@ REGISTERS = {
 }  # fmt: skip
 IMMEDIATES = ["simm16", "imm8", "offset", "attr", "param", "target"]
 # In the order that LLVM prints them.
-MODIFIERS = """neg abs sext format idxen offen offset offset0 offset1 gds dmask dim unorm glc sc0 slc nt dlc scc sc1
-    th scope lds r128 a16 tfe lwe da d16 high bitop3 op_sel op_sel_hi index_key neg_lo neg_hi cbsz abid blgp neg_matrix
-    byte_sel src_byte_sel clamp omod wait_exp wait_vdst wait_va_vdst wait_vm_vsrc done compr vm
-    row_en""".split()
+MODIFIERS = [
+    "neg", "abs", "sext", "format", "idxen", "offen", "offset", "offset0", "offset1", "gds", "dmask", "dim",
+    "unorm", "glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope", "lds", "r128", "a16", "tfe",
+    "lwe", "da", "d16", "high", "bitop3", "op_sel", "op_sel_hi", "index_key", "neg_lo", "neg_hi", "cbsz",
+    "abid", "blgp", "neg_matrix", "byte_sel", "src_byte_sel", "clamp", "omod", "wait_exp", "wait_vdst",
+    "wait_va_vdst", "wait_vm_vsrc", "done", "compr", "vm", "row_en",
+]  # fmt: skip
 FIRST_MODIFIERS = {"buffer_store_lds": ["offset", "lds"], "v_interp_p.*_f16_f32": ["clamp"]}
 # The table says `cache` for whichever of these a family has.
 CACHE = {"glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope"}
@@ -82,8 +85,8 @@ SEEDS: dict[str, list[dict[str, int]]] = {
     "FLAT": FLAT, "GLOBAL": FLAT, "SCRATCH": FLAT,
 }  # fmt: skip
 EXTENSIONS = {
-    **dict.fromkeys(["VOP1", "VOP2", "VOPC"], ["sdwa", "dpp", "dpp8"]),
-    **dict.fromkeys(["VOP3", "VOP3P"], ["vop3_dpp", "vop3_dpp8"]),
+    **dict.fromkeys(["VOP1", "VOP2", "VOPC"], ("sdwa", "dpp", "dpp8")),
+    **dict.fromkeys(["VOP3", "VOP3P"], ("vop3_dpp", "vop3_dpp8")),
 }
 # 64-bit DPP has only row_newbcast.
 DPP_CONTROLS = [0, 0x151]

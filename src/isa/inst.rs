@@ -277,7 +277,8 @@ impl Inst {
         Some(pc.wrapping_add_signed(4 + 4 * i64::from(dwords)))
     }
 
-    /// The register, first bit and bit count of `s_getreg` and `s_setreg`. The name is LLVM's, after `HW_REG_`.
+    /// The register, first bit and bit count of `s_getreg` and `s_setreg`. The name is LLVM's, after
+    /// `HW_REG_`.
     pub fn hardware_register(&self) -> Option<(&'static str, u32, u32)> {
         let (id, first, count) = hwreg_parts(self.immediate(Style::Hwreg)?);
         Some((self.table.symbol("hwreg", id)?, first, count))

@@ -70,7 +70,8 @@ fn flat(inst: &mut Inst) {
     let address = match inst.opcode.encoding {
         Encoding::Global if has_base => 1,
         Encoding::Scratch if inst.has(Field::Sve) => inst.field(Field::Sve) as u8,
-        // Before SVE, one of the two is on; but gfx10.3 turns the VGPR on with `null`, and both off with 0x7f.
+        // Before SVE, one of the two is on; but gfx10.3 turns the VGPR on with `null`, and both off with
+        // 0x7f.
         Encoding::Scratch if inst.has(Field::Dlc) => u8::from(is_null(inst, Role::Base)),
         Encoding::Scratch => u8::from(no_saddr),
         _ => 2,
@@ -154,7 +155,8 @@ fn address_dwords(inst: &Inst) -> u8 {
     count(&["o", "b", "c"]) + count(&["d", "cd"]) * gradients + coordinates
 }
 
-/// The node, the ray's extent, its origin, its direction, and the direction's inverse or else the child nodes.
+/// The node, the ray's extent, its origin, its direction, and the direction's inverse or else the child
+/// nodes.
 fn ray_operands(inst: &Inst) -> Vec<u8> {
     let node = if inst.opcode.mnemonic.contains("bvh64") { 2 } else { 1 };
     match inst.opcode.mnemonic {

@@ -6,23 +6,25 @@ use serde::Deserialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
-    /// The result: of an ALU, a comparison (VCC in the short form; none for `v_cmpx` from gfx10 on), a load, or
-    /// an atomic that returns. Where a buffer or scalar atomic returns, it overlaps `Data`.
+    /// The result: of an ALU, a comparison (VCC in the short form; none for `v_cmpx` from gfx10 on), a load,
+    /// or an atomic that returns. Where a buffer or scalar atomic returns, it overlaps `Data`.
     Dst,
     /// A second result, a lane mask: the carry of `v_add_co_u32` and `v_mad_u64_u32`, `v_div_scale`'s flag.
     Carry,
     /// ALU inputs, in the order of the three-operand form. So `Src2` is the lane mask of `v_cndmask_b32`, a
-    /// carry in, and the addend of `v_fmac` and `v_dot2c` (a hidden copy of `Dst`); the constant of `v_fmamk` is
-    /// `Src1`, that of `v_fmaak` `Src2`. The register that `s_cmpk`, `s_setreg` and `s_setpc` read is `Src0`, as
-    /// is the constant of `s_setreg_imm32_b32`. SOPK's and SOPP's 16 bits are `Field::Simm16`.
+    /// carry in, and the addend of `v_fmac` and `v_dot2c` (a hidden copy of `Dst`); the constant of `v_fmamk`
+    /// is `Src1`, that of `v_fmaak` `Src2`. The register that `s_cmpk`, `s_setreg` and `s_setpc` read is
+    /// `Src0`, as is the constant of `s_setreg_imm32_b32`. SOPK's and SOPP's 16 bits are `Field::Simm16`.
     Src0,
     Src1,
     Src2,
     /// Exports only.
     Src3,
-    /// The VGPRs of an address, an index or an offset; absent if `off`. An image instruction may have several.
+    /// The VGPRs of an address, an index or an offset; absent if `off`. An image instruction may have
+    /// several.
     Address,
-    /// The SGPRs of a base address: SMEM's `sbase` (a descriptor for `s_buffer_*`), or `saddr`; absent if `off`.
+    /// The SGPRs of a base address: SMEM's `sbase` (a descriptor for `s_buffer_*`), or `saddr`; absent if
+    /// `off`.
     Base,
     /// A buffer's or an image's descriptor.
     Resource,
@@ -156,7 +158,8 @@ pub struct Operand {
     pub neg_hi: bool,
     /// SDWA: sign-extend the selected part.
     pub sext: bool,
-    /// `op_sel`, or a 16-bit register's `.h`: a 16-bit operand, or the low half of a packed one, is bits 31:16.
+    /// `op_sel`, or a 16-bit register's `.h`: a 16-bit operand, or the low half of a packed one, is bits
+    /// 31:16.
     pub high: bool,
     /// `op_sel_hi`: the high half of a packed operand is bits 31:16. For `v_fma_mix`, the operand is an f16.
     pub high_hi: bool,

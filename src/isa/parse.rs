@@ -41,6 +41,7 @@ fn parse_single(table: &'static Table, text: &str) -> Option<Inst> {
                 let twin = inst.operands.first().copied().filter(|_| slot.dwords[0] == slot.dwords[1]);
                 let (place, dwords) =
                     twin.map_or((Place::Special(Special::VccLo), 1), |it| (it.place, it.dwords));
+                let dwords = if opcode.mnemonic.contains("cmpswap") { dwords.div_ceil(2) } else { dwords };
                 inst.operands.push(Operand::new(slot.role, place, dwords, slot.ty));
             }
             Slot::Operand(slot) => add_operand(&mut inst, slot, operands.next()?)?,

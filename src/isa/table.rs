@@ -21,8 +21,8 @@ pub struct Opcode {
     /// Without `_e32`, `_e64`, `_sdwa` or `_dpp`.
     pub mnemonic: &'static str,
     /// The same in every generation: gfx11's mnemonic where it has the instruction, whatever others call it.
-    /// gfx9's `s_load_dword` is `s_load_b32`, its `v_add_u32` is `v_add_nc_u32`, and gfx12's `s_add_co_u32` is
-    /// `s_add_u32`. A half of a dual instruction has the operation's usual name, without `dual_`.
+    /// gfx9's `s_load_dword` is `s_load_b32`, its `v_add_u32` is `v_add_nc_u32`, and gfx12's `s_add_co_u32`
+    /// is `s_add_u32`. A half of a dual instruction has the operation's usual name, without `dual_`.
     pub operation: &'static str,
     pub encoding: Encoding,
     /// `_e32`, `_e64` or nothing.

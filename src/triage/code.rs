@@ -116,7 +116,8 @@ impl Code {
             }
             lines
         };
-        // The window may begin inside an instruction. Take the first start from which all decodes up to the PC.
+        // The window may begin inside an instruction. Take the first start from which all decodes up to the
+        // PC.
         let starts = (0..before.len().min(isa::MAX_BYTES)).step_by(4);
         let attempts = starts.map(|skip| lines(pc - (before.len() - skip) as u64, &before[skip..]));
         let mut earlier = Vec::new();

@@ -112,8 +112,8 @@ impl Descriptor {
         Some(buffer::Layout::new(self.chip)?.read(std::array::from_fn(|index| self.words[index].1)))
     }
 
-    /// The memory that it can reach. For an image this is a generous guess: 16 bytes a texel, and as much again
-    /// for mip levels and tiling.
+    /// The memory that it can reach. For an image this is a generous guess: 16 bytes a texel, and as much
+    /// again for mip levels and tiling.
     pub fn reach(&self) -> Option<Range<u64>> {
         let (base, bytes) = match self.kind {
             Kind::Buffer => {

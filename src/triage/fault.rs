@@ -241,9 +241,7 @@ fn account(suspect: &Suspect, lanes: u64, page_known: bool) -> String {
         (Some((None, address)), _) => format!("it was {verb} {address:#x}, {place}."),
         _ if suspect.fit == Fit::Covers => "the descriptor that it used covers the page that faulted.".into(),
         (None, Some((low, high))) if !page_known => {
-            format!(
-                "its addresses run from {low:#x} to {high:#x}; add the log with the fault address to check them."
-            )
+            format!("its addresses run from {low:#x} to {high:#x}; add the log with the fault address.")
         }
         _ => "its addresses cannot be worked out from the registers.".into(),
     }

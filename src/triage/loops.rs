@@ -49,8 +49,8 @@ impl Loop {
     }
 }
 
-/// What a register holds, as the set of computations that went into it. Copies and the logic of lane masks only
-/// merge sets, because repeating them changes nothing.
+/// What a register holds, as the set of computations that went into it. Copies and the logic of lane masks
+/// only merge sets, because repeating them changes nothing.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Value {
     parts: BTreeSet<u64>,

@@ -1,7 +1,7 @@
 //! What went wrong, from the waves of any back end and the evidence beside them.
 //!
-//! `group` sorts the waves by PC and state, with the `code` around each. `fault`, `loops` and `barrier` each look
-//! for one kind of trouble, `verdict` weighs what they found, and `report` prints it.
+//! `group` sorts the waves by PC and state, with the `code` around each. `fault`, `loops` and `barrier` each
+//! look for one kind of trouble, `verdict` weighs what they found, and `report` prints it.
 
 mod access;
 mod barrier;
@@ -20,8 +20,8 @@ pub use verdict::triage;
 use crate::gpu::Inspect;
 use crate::model::{Result, WaveId};
 
-/// The wave to show first, without reading any code: the gravest stop, else one whose registers can be trusted,
-/// else one that a barrier may be waiting for. Of equals, the lowest id.
+/// The wave to show first, without reading any code: the gravest stop, else one whose registers can be
+/// trusted, else one that a barrier may be waiting for. Of equals, the lowest id.
 pub fn most_suspicious(gpu: &mut dyn Inspect) -> Result<Option<WaveId>> {
     let waves = gpu.all_waves()?.into_iter().rev();
     let worst =

@@ -105,12 +105,14 @@ fn memory_fault(gpu: &mut dyn Inspect, groups: &mut [Group], faults: &[Fault]) -
         verdict.findings.extend(stop_detail(&groups[0]));
         verdict.findings.push(match groups[0].code.before_pc() {
             Some(_) => "No access in the code at hand fits the fault.".into(),
-            None => "The guilty access comes before the PC, and that code is missing: add the code object or its llvm-objdump listing.".into(),
+            None => {
+                "The code before the PC is missing: add the code object or its llvm-objdump listing.".into()
+            }
         });
     } else if !groups.is_empty() {
         let related = groups.iter().any(|group| faults.iter().any(|fault| fault.concerns(group.wave())));
         verdict.findings.push(match related {
-            true => "These waves look innocent: none has faulted, and no access in sight touches the page. The guilty one may have ended.".into(),
+            true => "These waves look innocent: no access in sight touches the page. The guilty one may have ended.".into(),
             false => "These waves look innocent: the fault is in another VMID.".into(),
         });
     }
@@ -122,7 +124,8 @@ fn illegal_instruction(groups: &[Group]) -> Verdict {
     let count = waves(count(&groups[..1], State::IllegalInstruction));
     let finding = match group.code.zeroed {
         true => format!(
-            "{count} ran into zeroed memory {}: the shader was overwritten, freed or never uploaded, or a jump went astray.",
+            "{count} ran into zeroed memory {}: the shader was overwritten, freed or never \
+             uploaded, or a jump went astray.",
             at(group)
         ),
         false => format!("{count} met an illegal instruction {}.", at(group)),
@@ -239,8 +242,8 @@ fn innocent(groups: &[Group]) -> Verdict {
         return Verdict::new(State::Running, None, finding.into());
     }
     let finding = format!(
-        "These waves look innocent: {waiting} of {all} were waiting for memory and none has faulted. If the GPU hangs, \
-         suspect the memory path, or a fault that only the kernel's log shows."
+        "These waves look innocent: {waiting} of {all} were waiting for memory and none has faulted. If the \
+         GPU hangs, suspect the memory path, or a fault that only the kernel's log shows."
     );
     let mut verdict = Verdict::new(State::MemoryWait, None, finding);
     let unit = |wave: &WaveInfo| wave.slot.map(|slot| (slot.se, slot.array, slot.unit));
