@@ -149,7 +149,7 @@ class Opcode:
             self.form.name,
             *self.operands(mnemonic, operands),
             "|",
-            *dict.fromkeys(self.modifiers(text)),
+            *dict.fromkeys((self.wave64 or self).modifiers(text)),
         ]
         if re.search(r"v\d+\.l", text):
             parts.append("true16")

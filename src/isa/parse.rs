@@ -93,14 +93,14 @@ fn add_operand(inst: &mut Inst, slot: &OperandSlot, word: &str) -> Option<()> {
 }
 
 fn place(word: &str) -> Option<(Place, u8)> {
+    let word = word.trim_end_matches([')', '|']).rsplit(['(', '|']).next()?;
     if let Some(value) = number(word) {
         return Some((Place::Literal(value), 1));
     }
-    let word = word.rsplit('(').next()?.trim_matches([')', '|']);
     if let Ok(value) = word.parse() {
         return Some((Place::Float(value), 1));
     }
-    let word = word.trim_start_matches(['-', '|']).trim_end_matches(".l").trim_end_matches(".h");
+    let word = word.trim_start_matches('-').trim_end_matches(".l").trim_end_matches(".h");
     if let Some(special) =
         variant(word).map(|it| (it, 1)).or_else(|| Some((variant(&format!("{word}_lo"))?, 2)))
     {

@@ -81,7 +81,7 @@ impl Inst {
         let whole =
             operand.ty == Type::F16 && matches!(self.opcode.encoding, Encoding::Sop1 | Encoding::Sopc);
         let mut text = Operand { ty: if whole { Type::B32 } else { operand.ty }, ..*operand }.to_string();
-        if matches!(operand.place, Place::Vgpr(_)) && !signature.takes(Field::OpSel) {
+        if matches!(operand.place, Place::Vgpr(_)) && (signature.true16 || !signature.takes(Field::OpSel)) {
             text += if operand.high {
                 ".h"
             } else if signature.true16 {

@@ -147,23 +147,31 @@ fn is_known_difference(text: &str) -> bool {
         ("v_ldexp_f16", ".0"),
         ("v_ldexp_f16", "0."),
         ("_swap_b32_e64", ":1"),
-        ("16x16x64_iu4", "index_key"),
     ];
     pairs.iter().any(|(instruction, part)| text.contains(instruction) && text.contains(part))
 }
 
 /// Text must give the registers, offset, wait and target that the bytes do.
-fn assert_parses_back(chip: &Chip, inst: &Inst, text: &str) {
+fn misreading(chip: &Chip, inst: &Inst, text: &str) -> Option<String> {
     let essence = |inst: &Inst| {
         let is_numbered =
             |it: &&Operand| matches!(it.place, Place::Sgpr(_) | Place::Vgpr(_) | Place::Agpr(_));
-        let registers =
-            Vec::from_iter(inst.operands.iter().filter(is_numbered).map(|it| (it.role, it.to_string())));
-        let offset = (inst.opcode.encoding != Encoding::Ds && inst.operand(Role::Dst).is_some())
+        let operands = inst.operands.iter().filter(is_numbered);
+        // A scalar atomic's result is not aligned as its data is.
+        let registers = Vec::from_iter(
+            operands.map(|it| (it.role, (!inst.is_atomic() || !it.is_written()).then(|| it.to_string()))),
+        );
+        let addresses =
+            [Role::Base, Role::Resource, Role::Address].iter().any(|&role| inst.operand(role).is_some());
+        let offset = (addresses && inst.opcode.encoding != Encoding::Ds && inst.operand(Role::Dst).is_some())
             .then(|| inst.offset());
         (inst.opcode.operation, registers, offset, inst.wait(), inst.branch_target(0))
     };
-    assert_eq!(parse(chip, text).as_ref().map(essence), Some(essence(inst)), "{} {text}", chip.name);
+    let parsed = parse(chip, text).as_ref().map(essence);
+    // These hints do not show whether the atomic returns.
+    let ambiguous = text.contains("_CASCADE") || text.contains("TH_ATOMIC_0x");
+    (!ambiguous && parsed != Some(essence(inst)))
+        .then(|| format!("{}: `{text}` is parsed as {parsed:?}", chip.name))
 }
 
 /// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
@@ -174,10 +182,10 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[lanes; 32]);
     let mut unproven: BTreeSet<_> = table.opcodes.keys().copied().collect();
     unproven.retain(|key| lanes == 32 || table.opcodes[key].encoding != Encoding::Vopd);
-    let mut differing = Vec::new();
+    let (mut differing, mut problems) = (Vec::new(), Vec::new());
     // LLVM 22 is asked only about the opcodes that 19 has not taken.
     for (llvm, tries) in
-        [(llvm, 6), (llvm, 32), (llvm, 512), (llvm, 2048), (Llvm { version: 22, ..llvm }, 128)]
+        [(llvm, 6), (llvm, 32), (llvm, 512), (llvm, 8192), (Llvm { version: 22, ..llvm }, 128)]
     {
         let (mut keys, mut cases) = (Vec::new(), Vec::new());
         for key in unproven.iter().flat_map(|&key| std::iter::repeat_n(key, tries)) {
@@ -191,7 +199,7 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
         for ((key, case), theirs) in keys.iter().zip(&cases).zip(llvm.disassemble(&cases)) {
             match theirs {
                 Some(theirs) if theirs == disassemble(chip, lanes, case).1 => {
-                    assert_parses_back(chip, &decode(chip, lanes, case).unwrap(), &theirs);
+                    problems.extend(misreading(chip, &decode(chip, lanes, case).unwrap(), &theirs));
                     unproven.remove(key);
                 }
                 theirs => differing.extend(theirs),
@@ -205,7 +213,9 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
         let theirs = theirs.filter(|theirs| *theirs != ours && !is_known_difference(theirs))?;
         Some(format!("{family} {}\n  ours {ours}\n  LLVM {theirs}", hex::encode(case)))
     });
-    differences
+    problems
+        .into_iter()
+        .chain(differences)
         .chain(
             unproven.iter().map(|key| format!("{family}: LLVM never took {}", table.opcodes[key].mnemonic)),
         )
