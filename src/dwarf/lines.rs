@@ -1,8 +1,9 @@
-//! Changes to the line table that make breakpoints and steps land where users expect.
+//! Changes, guided by the line table, that make breakpoints and steps land where users expect.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::tree::{Row, Tree};
+use crate::object::demangle;
 use crate::unwind::Program;
 
 impl Tree {
@@ -19,6 +20,21 @@ impl Tree {
             }
         }
         ends
+    }
+
+    /// Describes the functions that have only lines, as Triton's do. lldb looks for no prologue in those.
+    pub fn add_missing_functions(&mut self, program: &Program) {
+        let mut described: BTreeSet<_> =
+            self.ids().filter_map(|id| Some(self.function_of(id)?.1.start)).collect();
+        for unit in 0..self.units.len() {
+            let rows = self.units[unit].sequences.iter().flat_map(|sequence| &sequence.rows);
+            let functions = rows.filter_map(|row| program.object.function_at(row.address));
+            for function in
+                functions.filter(|function| described.insert(function.range.start)).collect::<Vec<_>>()
+            {
+                self.add_function(self.units[unit].root, &demangle(&function.name), function.range.clone());
+            }
+        }
     }
 
     /// Leaves one row where several in a run are for the same line, and none for line 0, which gdb ignores.

@@ -48,7 +48,7 @@ impl Listing {
             });
         }
         if !rows.is_empty() {
-            self.functions.push((printable(name).into_owned(), heading, Sequence { rows, end: code.end }));
+            self.functions.push((name.into(), heading, Sequence { rows, end: code.end }));
         }
     }
 
@@ -70,16 +70,11 @@ impl Listing {
         let root = tree.add(None, DW_TAG_compile_unit, attributes);
         let mut sequences = Vec::new();
         for (name, line, sequence) in self.functions {
-            let attributes = vec![
-                (DW_AT_name, Value::Text(name.into())),
-                (DW_AT_external, Value::Plain(gimli::write::AttributeValue::FlagPresent)),
-                (DW_AT_decl_file, Value::File(0)),
-                (DW_AT_decl_line, Value::number(line)),
-            ];
-            let function = tree.add(Some(root), DW_TAG_subprogram, attributes);
-            for id in [root, function] {
-                tree[id].ranges.push(sequence.rows[0].address..sequence.end);
-            }
+            let code = sequence.rows[0].address..sequence.end;
+            tree[root].ranges.push(code.clone());
+            let function = tree.add_function(root, &name, code);
+            tree[function].set(DW_AT_decl_file, Value::File(0));
+            tree[function].set(DW_AT_decl_line, Value::number(line));
             sequences.push(sequence);
         }
         tree.units.push(Unit { root, files: vec![File { directory, name, text: None }], sequences });

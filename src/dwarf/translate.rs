@@ -70,6 +70,7 @@ impl Translation {
         for (id, places) in places.into_iter().filter(|(_, places)| !places.is_empty()) {
             tree[id].set(DW_AT_location, Value::Places(places));
         }
+        tree.add_missing_functions(program);
         tree.end_prologues_past_entries(program);
         if client == Client::Gdb {
             tree.merge_rows(program);

@@ -7,6 +7,7 @@ use gimli::{DwAt, DwTag};
 
 use super::Place;
 use super::location::Parsed;
+use crate::model::printable;
 
 /// An entry's index in its `Tree`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -125,6 +126,15 @@ impl Tree {
             self[parent].children.push(id);
         }
         id
+    }
+
+    pub fn add_function(&mut self, root: Id, name: &str, code: Range<u64>) -> Id {
+        let external = Value::Plain(gimli::write::AttributeValue::FlagPresent);
+        let attributes =
+            vec![(gimli::DW_AT_name, Value::Text(printable(name).into())), (gimli::DW_AT_external, external)];
+        let function = self.add(Some(root), gimli::DW_TAG_subprogram, attributes);
+        self[function].ranges.push(code);
+        function
     }
 
     /// `id`, then the abstract entries and declarations that it completes.

@@ -62,6 +62,9 @@ impl Program {
 
     /// The functions that the one at `address` is known to call.
     pub fn callees(&self, address: u64) -> BTreeSet<u64> {
+        if self.object.functions.len() == self.object.kernels.len() {
+            return BTreeSet::new();
+        }
         self.flow(address).iter().flat_map(|flow| flow.calls.values().flatten().copied()).collect()
     }
 
