@@ -63,8 +63,11 @@ pub fn run(args: Args, monitor: &mut Monitor, gpu: &mut dyn Inspect, wave: Optio
         }
         Action::Status => Ok(describe(&Buffer::read_all(gpu)?)),
         Action::Show { last } => {
-            let wave = wave.ok_or_else(|| refuse("there is no current wave: name one with --wave"))?;
-            show(stopped(&monitor.trace)?, gpu, wave, last)
+            let session = stopped(&monitor.trace)?;
+            let wave = wave
+                .or(session.focus)
+                .ok_or_else(|| refuse("there is no current wave: name one with --wave"))?;
+            show(session, gpu, wave, last)
         }
         Action::Save { name, se } => {
             let file = monitor.new_file(&name)?;

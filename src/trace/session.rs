@@ -16,7 +16,8 @@ use crate::model::{Address, Error, Result, Scalar, Slot, WaveId};
 const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 pub struct Session {
-    /// The SIMD of the wave that the trace was started for.
+    /// The wave that the trace was started for, and its SIMD.
+    pub focus: Option<WaveId>,
     pub detailed: Slot,
     /// The waves of the detailed SIMDs that were resident at the start or at the stop.
     waves: BTreeMap<WaveId, Resident>,
@@ -121,8 +122,14 @@ impl Session {
         };
 
         let detailed = focus.and_then(|wave| gpu.wave(wave)?.slot).unwrap_or_default();
-        let mut session =
-            Self { detailed, waves: BTreeMap::new(), spi_config: 0, buffers: Vec::new(), confirmed: false };
+        let mut session = Self {
+            focus,
+            detailed,
+            waves: BTreeMap::new(),
+            spi_config: 0,
+            buffers: Vec::new(),
+            confirmed: false,
+        };
         session.note_waves(gpu, |wave| &mut wave.first)?;
         session.spi_config = unit(gpu)?.start(Setup { address, bytes, detailed })?;
         Ok(session)

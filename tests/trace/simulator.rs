@@ -186,3 +186,9 @@ fn debugfs_programs_each_engine_for_the_users_buffer() {
         ["give --buffer", "experimental", "SQ_THREAD_TRACE_CTRL = 0x80422f41", "se1: off", "did not confirm"];
     assert_in_order(&kernel.gdb("--via debugfs", &commands), &answers);
 }
+
+#[test]
+fn a_trace_can_be_read_when_no_wave_is_left() {
+    let transcript = Kernel::new("gfx942").gdb("", &[START, "break kernel_end", "continue", STOP, SHOW]);
+    assert_in_order(&transcript, &["4 ended", "Wave 1 ran", "s_endpgm"]);
+}
