@@ -245,4 +245,6 @@ gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  #
 Window("local", LDS_WINDOW)
 Window("private", PRIVATE_WINDOW)
 gdb.execute("set breakpoint pending on")
+# Large code objects take seconds to rewrite.
+gdb.execute("set remotetimeout 120")
 refuse_code_object()

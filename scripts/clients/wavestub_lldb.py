@@ -212,6 +212,8 @@ def reverse_stepi(context: Context, _: str) -> None:
 def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:
     # lldb's own disassembly is x86, and its command cannot be replaced; the short forms can.
     lines = ["settings set stop-disassembly-display never"]
+    # Large code objects take seconds to rewrite.
+    lines += ["settings set plugin.process.gdb-remote.packet-timeout 120"]
     lines += [f"command unalias {name}" for name in ("di", "dis")]
     lines += [f"command script add -o -f {__name__}.{function} {name}" for name, function in COMMANDS.items()]
     lines += [f"command alias {name} disasm" for name in ("di", "dis")]

@@ -110,6 +110,7 @@ pub fn serve(
     if !args.regdb.is_empty() {
         monitor.registers = Some(debugger.gpu.chip().registers_with(&args.regdb)?);
     }
+    debugger.prepare(args.client().unwrap_or(Client::Gdb), &files)?;
     let endpoint = server.endpoint()?;
     let client = args
         .client()

@@ -87,7 +87,8 @@ impl Breakpoints {
     /// Lifts all that it can, and returns the first error.
     pub fn lift(&mut self, gpu: &mut dyn Inspect) -> Result<()> {
         let mut outcome = Ok(());
-        for (address, original) in std::mem::take(&mut self.planted) {
+        // Each stays on record until it has been dealt with, in case of a panic.
+        while let Some((&address, &original)) = self.planted.first_key_value() {
             // Code may have been unloaded meanwhile, and its memory put to other use.
             let found = gpu.read_up_to(Address::global(address), 4);
             let execute = execute(gpu)?;
@@ -97,6 +98,7 @@ impl Breakpoints {
                 outcome = outcome
                     .and(execute.patch(address, original).or_else(|_| execute.patch(address, original)));
             }
+            self.planted.remove(&address);
         }
         outcome
     }

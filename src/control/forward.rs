@@ -6,7 +6,7 @@ use super::breakpoints::Verdict;
 use super::step::Stepper;
 use super::{Debugger, Motion, Report, Request, code, execute};
 use crate::gpu::{Plan, Run};
-use crate::model::{Event, Reason, Result, Scalar, Stop, WaveId};
+use crate::model::{Address, Event, Reason, Result, Scalar, Stop, WaveId};
 
 /// How long `poll` strings legs together before it lets the server look for an interrupt.
 const SLICE: Duration = Duration::from_millis(2);
@@ -201,7 +201,7 @@ impl Debugger {
                     outcome.stepped |= leg.plan.step == Some(wave);
                 }
                 Event::Stopped(wave, stop) if self.exit_status.is_none() => {
-                    let stop = self.own_or_foreign(wave, stop)?;
+                    let stop = self.complete(wave, stop)?;
                     self.queued.push_back((wave, stop));
                 }
                 Event::Stalled => outcome.stalled = true,
@@ -212,14 +212,23 @@ impl Debugger {
         Ok(outcome)
     }
 
-    /// A breakpoint instruction that was compiled into the program acts as a debug trap.
-    fn own_or_foreign(&mut self, wave: WaveId, stop: Stop) -> Result<Stop> {
+    /// Adds what a back end cannot know, or leaves to us.
+    fn complete(&mut self, wave: WaveId, mut stop: Stop) -> Result<Stop> {
         let pc = self.pc(wave)?;
-        if stop.reason != Reason::Breakpoint || self.breakpoints.is_planted(pc) {
-            return Ok(stop);
+        match stop.reason {
+            // A breakpoint instruction that was compiled into the program acts as a debug trap.
+            Reason::Breakpoint if !self.breakpoints.is_planted(pc) => {
+                execute(&mut *self.gpu)?.write_scalar(wave, Scalar::Pc, pc + 4)?;
+                stop.reason = Reason::DebugTrap;
+            }
+            Reason::IllegalInstruction if stop.detail.is_empty() && !self.breakpoints.is_planted(pc) => {
+                if let Ok(word) = self.gpu.read_array(Address::global(pc)) {
+                    stop.detail = format!("the word at the PC is {:#010x}", u32::from_le_bytes(word));
+                }
+            }
+            _ => {}
         }
-        execute(&mut *self.gpu)?.write_scalar(wave, Scalar::Pc, pc + 4)?;
-        Ok(Reason::DebugTrap.into())
+        Ok(stop)
     }
 
     fn after(&mut self, task: &mut Forward, purpose: Purpose, outcome: &Outcome) -> Result<Option<Report>> {

@@ -26,6 +26,8 @@ use threads::Threads;
 pub struct Debugger {
     pub gpu: Box<dyn Inspect>,
     pub view: View,
+    /// Whom `view` is made for.
+    client: Client,
     threads: Threads,
     breakpoints: Breakpoints,
     watches: Vec<Watch>,
@@ -51,6 +53,7 @@ impl Debugger {
             threads: Threads::new(&mut *gpu, thread_limit)?,
             gpu,
             view: View::new(Client::Gdb, directory)?,
+            client: Client::Gdb,
             breakpoints: Breakpoints::default(),
             watches: Vec::new(),
             queued: VecDeque::new(),
@@ -60,10 +63,17 @@ impl Debugger {
         })
     }
 
+    /// Writes a client's symbol files. For large code objects that takes longer than it waits for a reply.
+    pub fn prepare(&mut self, client: Client, directory: &Path) -> Result<()> {
+        if client != self.client {
+            (self.view, self.client) = (View::new(client, directory)?, client);
+        }
+        self.view.sync(&mut *self.gpu).map(drop)
+    }
+
     /// Takes on a client, and returns the stop that it finds.
     pub fn connect(&mut self, client: Client, directory: &Path) -> Result<Report> {
-        self.view = View::new(client, directory)?;
-        self.view.sync(&mut *self.gpu)?;
+        self.prepare(client, directory)?;
         let wave = self.most_suspicious()?;
         let stop =
             wave.and_then(|wave| self.gpu.wave(wave)?.stop).filter(|stop| stop.reason >= Reason::DebugTrap);

@@ -12,7 +12,9 @@ fn break_at(offset: u64) -> String {
 
 pub fn lists_and_edits_waves(route: Route) {
     let launch = Launch::new(route, "scale", "-O2");
-    let bytes = Vec::from_iter((0..4 * route.lanes()).map(|byte| if byte == 4 { "0x4d" } else { "0x00" }));
+    // On a live GPU, waves of either size may yet come.
+    let width = if route.via.is_some() { 64 } else { route.lanes() };
+    let bytes = Vec::from_iter((0..4 * width).map(|byte| if byte == 4 { "0x4d" } else { "0x00" }));
     let text = launch.serve().lldb(&[
         "thread list",
         "thread select 2",
