@@ -14,7 +14,7 @@ mod tests;
 
 pub use decode::decode;
 pub use format::{Encoding, Field};
-pub use inst::{Counters, Dpp, DppControl, Inst, Sdwa, Select, Unused};
+pub use inst::{Counters, Dpp, DppControl, Inst, Select, Unused};
 pub use operand::{Operand, Place, Role, Special, Type};
 pub use parse::parse;
 pub use table::Opcode;

@@ -14,7 +14,6 @@ mod report;
 mod verdict;
 
 pub use descriptor::{Descriptor, Kind};
-pub use report::Report;
 pub use verdict::triage;
 
 use crate::gpu::Inspect;
