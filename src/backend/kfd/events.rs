@@ -6,7 +6,7 @@ use super::host::HostEvent;
 use super::memory::Memory;
 use super::waves::WAVE_EXCEPTIONS;
 use super::{Kfd, failed};
-use crate::hw::process::{ProcessMemory, RDebug, decode};
+use crate::hw::process::RDebug;
 use crate::model::{Error, Event, PageFault, Reason, Result};
 use crate::sys::Errno;
 use crate::sys::kfd::{self, DebugEvent, MemoryException, RuntimeInfo};
@@ -90,12 +90,6 @@ impl Kfd {
                     let page = self.evidence.faults.first().map(|fault| fault.address);
                     let precise = self.waves.devices[0].capability & kfd::CAP_PRECISE_MEMORY != 0;
                     stop.detail = describe_violation(page, precise);
-                }
-                Reason::IllegalInstruction => {
-                    let pc = self.waves.abi.pc(&wave.saved).unwrap_or_default();
-                    if let Some(word) = decode::<u32>(&self.memory.read(pc..pc + 4).unwrap_or_default()) {
-                        stop.detail = format!("the word at the PC is {word:#010x}");
-                    }
                 }
                 _ => {}
             }
