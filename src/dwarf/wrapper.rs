@@ -45,6 +45,7 @@ impl Tree {
     /// Replaces the wrapper's variables with those of its inlined body.
     fn dissolve(&mut self, inlined: Id, wrapper: Id) {
         let mut children = std::mem::take(&mut self[inlined].children);
+        self[inlined].ranges.clear();
         // Variables that were optimized out, and those in LDS, are only in the body's other entries.
         let mut described: Vec<_> = children.iter().flat_map(|&child| self.origins(child).last()).collect();
         let origin = self.origins(inlined).last();

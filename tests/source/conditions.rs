@@ -42,6 +42,15 @@ fn a_condition_reads_registers_in_optimized_code() {
 }
 
 #[test]
+fn a_condition_sees_into_a_kernel_that_clang_22_wrapped() {
+    let build = Build::new("tour.cl", "22 cl gfx1030 -O2 -g");
+    let stop = format!("b {}", build.line("branch"));
+    let text =
+        build.serve("tour", "128").gdb(&[&stop, "monitor condition tile[l] == 207", "continue", "p l"]);
+    assert_in_order(&text, &["$1 = 69"]);
+}
+
+#[test]
 fn a_bad_condition_says_what_is_wrong() {
     let build = Build::new("types.hip", "19 hip gfx1030 -O0 -g");
     let attach = ["nobody == 1", "l ==", "(l", "l = 1", "cursor.nothing", "third % 2", "l[0]"]

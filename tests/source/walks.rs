@@ -6,11 +6,13 @@ use crate::common::repository;
 fn walk(source: &'static str, recipe: &str, depth: usize) {
     let kernel = source.split('.').next().unwrap();
     let optimized = if recipe.contains("-O0") { "False" } else { "True" };
-    let text = Build::new(source, &format!("{recipe} -g")).serve(kernel, "128").gdb(&[
-        "set suppress-cli-notifications on",
-        &format!("source {}", repository("tests/source/walk.py").display()),
-        &format!("python walk({kernel}, {optimized})"),
-    ]);
+    let text = Build::new(source, &format!("{recipe} -g"))
+        .serve(kernel, if kernel == "tour" { "128" } else { "32" })
+        .gdb(&[
+            "set suppress-cli-notifications on",
+            &format!("source {}", repository("tests/source/walk.py").display()),
+            &format!("python walk({kernel}, {optimized})"),
+        ]);
     assert!(!text.contains("WRONG"), "{text}");
     let summary =
         text.split_once(&format!("walked: {depth} calls deep, ")).unwrap_or_else(|| panic!("{text}")).1;
