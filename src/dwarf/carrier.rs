@@ -20,10 +20,6 @@ pub enum Carrier {
     R12,
 }
 
-impl Carrier {
-    pub const ALL: [Self; 4] = [Self::Rax, Self::Rbx, Self::Rsp, Self::R12];
-}
-
 pub const RECORD_BYTES: u64 = 16;
 /// A slot shows one `Location`. lldb reads memory in aligned lines of this size, so that no two share a line.
 pub const SLOT_BYTES: u64 = 512;

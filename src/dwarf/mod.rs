@@ -20,7 +20,7 @@ mod tree;
 mod types;
 mod wrapper;
 
-pub use elf::{Image, SymbolFile};
+pub use elf::Image;
 pub use listing::Listing;
 pub use location::{Location, Place, Pointee, Source, Step, extend};
 pub use scope::Meaning;

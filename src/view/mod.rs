@@ -21,9 +21,7 @@ pub use crate::dwarf::carrier::Carrier;
 use crate::dwarf::carrier::{RECORD_BYTES, SLOT_BYTES, SLOT_STATUS};
 use crate::dwarf::{Location, Source, Translation};
 use crate::gpu::{Execute, Inspect};
-use crate::model::{
-    Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, Vector, WaveId, printable,
-};
+use crate::model::{Address, Error, Focus, LoadedCode, RegionKind, Result, Space, Vector, WaveId, printable};
 use crate::object::CodeObject;
 use crate::unwind::{Frame, Loaded, Program, Stack};
 

@@ -1,6 +1,6 @@
 //! Reads and writes the variables that the client sees through a frame's slots.
 
-use super::window::{self, Window};
+use super::window;
 use crate::dwarf::{Location, Source, Step};
 use crate::gpu::Inspect;
 use crate::model::{Address, Error, Focus, Lanes, Result, Scalar, Space};

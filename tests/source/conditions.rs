@@ -45,8 +45,13 @@ fn a_condition_reads_registers_in_optimized_code() {
 fn a_condition_sees_into_a_kernel_that_clang_22_wrapped() {
     let build = Build::new("tour.cl", "22 cl gfx1030 -O2 -g");
     let stop = format!("b {}", build.line("branch"));
-    let text =
-        build.serve("tour", "128").gdb(&[&stop, "monitor condition tile[l] == 207", "continue", "p l"]);
+    let text = build.serve("tour", "128").gdb(&[
+        "set breakpoint always-inserted on",
+        &stop,
+        "monitor condition tile[l] == 207",
+        "continue",
+        "p l",
+    ]);
     assert_in_order(&text, &["$1 = 69"]);
 }
 
