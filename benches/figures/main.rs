@@ -11,6 +11,7 @@ mod dumps;
 mod history;
 mod kfd;
 mod report;
+mod simulator;
 
 use report::Report;
 
@@ -23,6 +24,7 @@ const AREAS: &[Area] = &[
     ("disasm", disasm::figures),
     ("kfd", kfd::figures),
     ("debugfs", debugfs::figures),
+    ("simulator", simulator::figures),
 ];
 
 fn main() {

@@ -143,6 +143,12 @@ impl Wave {
         self.lane_mask(slot::EXEC)
     }
 
+    /// Whether every lane is active.
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.exec() == u64::MAX >> (64 - self.lanes)
+    }
+
     /// A mask of one bit for each lane, from one or two scalar slots.
     #[inline]
     pub(super) fn lane_mask(&self, slot: u8) -> u64 {

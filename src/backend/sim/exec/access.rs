@@ -1,9 +1,5 @@
 //! What instructions ask of memory.
 
-/// Where generic (flat) addresses reach LDS and scratch, as KFD lays them out. Each aperture is 4 GiB.
-pub const SHARED_APERTURE: u64 = 0x0001_0000_0000_0000;
-pub const PRIVATE_APERTURE: u64 = 0x0002_0000_0000_0000;
-
 /// The memories that one wave can reach. Scratch is part of GPUVM.
 pub trait Memory {
     /// The bytes from a 48-bit `address` on, as far as they are contiguous in the host; `None` if unmapped.

@@ -1,11 +1,11 @@
 //! Branches, waits, messages, and a wave's access to its own state registers.
 
 use super::operand::{Context, Uniform};
-use super::{Memory, Outcome, PRIVATE_APERTURE, Prepared, SHARED_APERTURE, ending, plain};
+use super::{Memory, Outcome, Prepared, ending, plain};
 use crate::backend::sim::wave::{Wave, slot};
 use crate::chip::Flag;
 use crate::isa::{Field, Role};
-use crate::model::{HwReg, canonical};
+use crate::model::{HwReg, PRIVATE_APERTURE, SHARED_APERTURE, canonical};
 
 pub fn prepare(context: &Context) -> Prepared {
     if does_nothing(context.name()) {

@@ -14,8 +14,10 @@ mod number;
 mod operand;
 mod quirks;
 mod scalar;
+#[cfg(test)]
+mod tests;
 
-pub use access::{Access, Direction, Fault, Memory, PRIVATE_APERTURE, SHARED_APERTURE, Segment, swizzle};
+pub use access::{Access, Direction, Fault, Memory, Segment, swizzle};
 
 use super::wave::{Wave, slot};
 use crate::chip::{Chip, Flag};
@@ -61,20 +63,13 @@ pub enum Outcome {
 pub struct Op {
     action: Box<dyn Action>,
     bytes: u8,
-    supported: bool,
     accesses_memory: bool,
 }
 
 impl Op {
     pub fn new(inst: &Inst, chip: &'static Chip, lanes: u8) -> Self {
-        let action = Quirks::of(chip).and_then(|quirks| prepare(&Context { inst, chip, quirks, lanes }));
-        let supported = action.is_some();
-        let action = action.unwrap_or_else(|| ending(|_| Outcome::Unsupported));
-        Self { bytes: inst.size as u8, supported, accesses_memory: action.accesses_memory(), action }
-    }
-
-    pub fn is_supported(&self) -> bool {
-        self.supported
+        let action = prepare(inst, chip, lanes).unwrap_or_else(|| ending(|_| Outcome::Unsupported));
+        Self { bytes: inst.size as u8, accesses_memory: action.accesses_memory(), action }
     }
 
     #[inline]
@@ -145,7 +140,8 @@ fn plain(run: impl Fn(&mut Wave) + 'static) -> Box<dyn Action> {
     })
 }
 
-fn prepare(context: &Context) -> Prepared {
+fn prepare(inst: &Inst, chip: &'static Chip, lanes: u8) -> Prepared {
+    let context = &Context { inst, chip, quirks: Quirks::of(chip)?, lanes };
     let tables = [
         alu::prepare,
         scalar::prepare,

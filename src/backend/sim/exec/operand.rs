@@ -1,10 +1,10 @@
 //! Decoded operands, resolved to places in a `Wave`.
 
 use super::quirks::Quirks;
-use super::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::backend::sim::wave::{Row, Wave, slot};
 use crate::chip::Chip;
 use crate::isa::{Inst, Operand, Place, Role, Special};
+use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE};
 
 /// One dword for each lane of the widest wave.
 pub type Column = [u32; 64];

@@ -185,8 +185,9 @@ impl General {
                 let nearest = results.values[lane];
                 let side = compare_exact([a, b, c], format.decode(nearest));
                 // Terms of opposite sign that cancel give -0 when rounding down, and +0 otherwise.
-                let cancels =
-                    a * b == -c && side.is_eq() && (a * b).is_sign_negative() != c.is_sign_negative();
+                let cancels = format.magnitude(nearest) == 0
+                    && side.is_eq()
+                    && (a * b).is_sign_negative() != c.is_sign_negative();
                 let sign = if cancels && rounding == Rounding::Down { format.sign() } else { 0 };
                 results.values[lane] = format.round(nearest, side, rounding) | sign;
             }

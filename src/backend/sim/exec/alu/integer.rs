@@ -3,7 +3,7 @@
 use super::bit_field;
 use super::formula::{Bit, Halves, Lane, Operation, Unbounded, fit, hot, op};
 use crate::backend::sim::exec::operand::Context;
-use crate::isa::Role;
+use crate::isa::{Field, Role};
 
 /// Operations that exist for several of u16, i16, u32 and i32.
 pub fn arithmetic<T: Lane + Ord + Into<i64>>(stem: &str) -> Option<Operation> {
@@ -49,7 +49,20 @@ pub fn bitwise<T: Lane>(stem: &str) -> Option<Operation> {
 
 /// Operations that exist for one type only.
 pub fn table(context: &Context, name: &str) -> Option<Operation> {
+    if let Some(suffix) = name.strip_prefix("bitop3_") {
+        let table = context.inst.field(Field::Bitop3);
+        return Some(if suffix == "b16" { truth_table::<u16>(table) } else { truth_table::<u32>(table) });
+    }
     carries(name).or_else(|| products(name)).or_else(|| bits(name)).or_else(|| elements(context, name))
+}
+
+/// Any bitwise function of three values, from its result for each of 000 to 111.
+fn truth_table<T: Lane>(table: u32) -> Operation {
+    op(move |a: T, b: T, c: T| {
+        let matching = |value: T, bit: u32| if bit == 0 { !value.to_lane() } else { value.to_lane() };
+        let rows = (0..8).filter(|row| table >> row & 1 == 1);
+        T::from_lane(rows.map(|row| matching(a, row & 4) & matching(b, row & 2) & matching(c, row & 1)).sum())
+    })
 }
 
 fn carries(name: &str) -> Option<Operation> {

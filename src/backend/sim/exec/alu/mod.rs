@@ -196,8 +196,7 @@ fn input(context: &Context, operand: &Operand, kind: Kind, index: usize) -> Opti
     let extract = match (selected, kind.bits()) {
         (Some(select), _) => Extract::Part { part: select.into(), signed: operand.sext },
         _ if name.contains("_mix") && operand.high_hi => Extract::Widened(Part::half(operand.high)),
-        // The two bits of `op_sel` that choose a byte are in the opposite order.
-        (_, 8) => unsigned(Part::byte(inst.field(Field::OpSel).reverse_bits() >> 30)),
+        (_, 8) => unsigned(Part::byte(inst.field(Field::SrcByteSel))),
         (_, 16) => unsigned(Part::half(operand.high)),
         _ => Extract::All,
     };

@@ -2,11 +2,11 @@
 
 use super::buffer::Buffer;
 use super::places::{Piece, Places};
+use crate::backend::sim::exec::Segment;
 use crate::backend::sim::exec::operand::{Context, Register, Uniform};
-use crate::backend::sim::exec::{PRIVATE_APERTURE, SHARED_APERTURE, Segment};
 use crate::backend::sim::wave::{Wave, slot};
 use crate::isa::{Encoding, Field, Role};
-use crate::model::lanes_in;
+use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE, lanes_in};
 
 /// The part of an address that differs between lanes.
 #[derive(Clone, Copy)]

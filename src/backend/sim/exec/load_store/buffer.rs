@@ -1,88 +1,27 @@
-//! Addresses through a buffer descriptor, as in the "Buffer Addressing" section of each ISA guide.
+//! Addresses through a buffer descriptor.
 
 use super::places::{Piece, Places};
 use crate::backend::sim::exec::Segment;
 use crate::backend::sim::exec::operand::{Context, Register, Source, Uniform};
 use crate::backend::sim::wave::Wave;
+use crate::hw::buffer::{Descriptor, Layout};
 use crate::isa::{Field, Role};
-use crate::model::{canonical, lanes_in};
-use crate::regdb;
+use crate::model::lanes_in;
 
-/// The SGPRs that hold a descriptor, and where the chip keeps its fields.
+/// The SGPRs that hold a descriptor.
 #[derive(Clone, Copy)]
 pub struct Resource {
     words: Uniform,
-    stride: &'static regdb::Field,
-    swizzle_enable: &'static regdb::Field,
-    index_stride: &'static regdb::Field,
-    add_tid_enable: &'static regdb::Field,
-    oob_select: Option<&'static regdb::Field>,
-}
-
-pub struct Descriptor {
-    pub base: u64,
-    pub stride: u32,
-    pub records: u32,
-    /// The bytes of an element, and how many indices are interleaved.
-    swizzle: Option<(u32, u32)>,
-    adds_lane: bool,
-    oob_select: Option<u32>,
+    layout: Layout,
 }
 
 impl Resource {
     pub fn new(context: &Context, role: Role) -> Option<Self> {
-        let registers = context.chip.registers();
-        let (second, fourth) =
-            (registers.register("SQ_BUF_RSRC_WORD1")?, registers.register("SQ_BUF_RSRC_WORD3")?);
-        Some(Self {
-            words: context.uniform(role)?,
-            stride: second.field("STRIDE")?,
-            swizzle_enable: second.field("SWIZZLE_ENABLE")?,
-            index_stride: fourth.field("INDEX_STRIDE")?,
-            add_tid_enable: fourth.field("ADD_TID_ENABLE")?,
-            oob_select: fourth.field("OOB_SELECT"),
-        })
+        Some(Self { words: context.uniform(role)?, layout: Layout::new(context.chip)? })
     }
 
     pub fn read(&self, wave: &Wave) -> Descriptor {
-        let [_, second, records, fourth] = [0, 1, 2, 3].map(|index| self.words.dword(index).word(wave));
-        let swizzle = self.swizzle_enable.get(second);
-        Descriptor {
-            base: canonical(self.words.pair(wave)),
-            stride: self.stride.get(second),
-            records,
-            swizzle: (swizzle != 0).then(|| (2 << swizzle, 8 << self.index_stride.get(fourth))),
-            adds_lane: self.add_tid_enable.get(fourth) != 0,
-            oob_select: self.oob_select.map(|field| field.get(fourth)),
-        }
-    }
-}
-
-impl Descriptor {
-    /// Whether the bytes of record `index` up to `end` are within the buffer. The scalar offset does not count.
-    fn holds(&self, has_index: bool, index: u32, end: u64) -> bool {
-        let (in_records, in_stride) = (index < self.records, end <= self.stride.into());
-        match self.oob_select {
-            Some(0) => in_records && in_stride,
-            Some(1) => in_records,
-            Some(2) => self.records != 0,
-            Some(_) if self.swizzle.is_some() && self.stride != 0 => in_records && in_stride,
-            None if self.adds_lane && !has_index => true,
-            None if has_index && self.stride != 0 => in_records,
-            _ => end <= self.records.into(),
-        }
-    }
-
-    fn locate(&self, index: u32, offset: u32) -> u64 {
-        let [index, offset, stride] = [index, offset, self.stride].map(u64::from);
-        let Some((element, group)) =
-            self.swizzle.map(|(element, group)| (u64::from(element), u64::from(group)))
-        else {
-            return index * stride + offset;
-        };
-        (index / group * stride + offset / element * element) * group
-            + index % group * element
-            + offset % element
+        self.layout.read([0, 1, 2, 3].map(|index| self.words.dword(index).word(wave)))
     }
 }
 

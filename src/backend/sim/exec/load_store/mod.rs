@@ -3,6 +3,7 @@
 mod address;
 mod atomic;
 mod buffer;
+mod direct;
 mod places;
 mod scalar;
 
@@ -89,7 +90,7 @@ pub fn prepare(context: &Context) -> Prepared {
     let (width, work) = work(context, name)?;
     let addressing = Addressing::new(context, width.bytes)?;
     let dwords = width.bytes.div_ceil(4) as usize * if name.contains("2addr") { 2 } else { 1 };
-    Some(Box::new(Transfer { addressing, width, dwords, work }))
+    Some(direct::fastest(Transfer { addressing, width, dwords, work }, context.lanes))
 }
 
 /// `name` is without its `ds_`, `global_` and so on.

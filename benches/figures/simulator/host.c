@@ -1,0 +1,42 @@
+// The arithmetic of kernels.cl, with lanes innermost: host fma_loop OUT ITEMS ROUNDS, or host matmul OUT SIZE INPUT.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void fma_loop(float *out, int items, float scale, int rounds) {
+  for (int first = 0; first < items; first += 32) {
+    float x[4][32];
+    for (int n = 0; n < 4; n++)
+      for (int lane = 0; lane < 32; lane++) x[n][lane] = first + lane + n;
+    for (int round = 0; round < rounds; round++)
+      for (int n = 0; n < 4; n++)
+        for (int lane = 0; lane < 32; lane++) x[n][lane] = fmaf(x[n][lane], scale, 0.5f);
+    for (int lane = 0; lane < 32; lane++) out[first + lane] = x[0][lane] + x[1][lane] + x[2][lane] + x[3][lane];
+  }
+}
+
+#define EACH_ITEM for (int y = 0; y < 16; y++) for (int x = 0; x < 16; x++)
+
+static void matmul(float *restrict c, const float *a, const float *b, int size) {
+  for (int row = 0; row < size; row += 16)
+    for (int column = 0; column < size; column += 16) {
+      float left[16][16], right[16][16], sum[16][16] = {0};
+      for (int start = 0; start < size; start += 16) {
+        EACH_ITEM left[y][x] = a[(row + y) * size + start + x], right[y][x] = b[(start + y) * size + column + x];
+        for (int k = 0; k < 16; k++) EACH_ITEM sum[y][x] = fmaf(left[y][k], right[k][x], sum[y][x]);
+      }
+      EACH_ITEM c[(row + y) * size + column + x] = sum[y][x];
+    }
+}
+
+int main(int count, char **arguments) {
+  if (count != 5) return 2;
+  int size = atoi(arguments[3]), is_matmul = !strcmp(arguments[1], "matmul");
+  size_t floats = is_matmul ? size * size : size;
+  float *out = calloc(floats, 4), *in = calloc(floats, 4);
+  if (!is_matmul) fma_loop(out, size, 0.75f, atoi(arguments[4]));
+  else if (fread(in, 4, floats, fopen(arguments[4], "rb")) == floats) matmul(out, in, in, size);
+  FILE *file = fopen(arguments[2], "wb");
+  return fwrite(out, 4, floats, file) != floats || fclose(file);
+}
