@@ -6,13 +6,11 @@
 
 static void fma_loop(float *out, int items, float scale, int rounds) {
   for (int first = 0; first < items; first += 32) {
-    float x[4][32];
-    for (int n = 0; n < 4; n++)
-      for (int lane = 0; lane < 32; lane++) x[n][lane] = first + lane + n;
+    float x[4 * 32];
+    for (int at = 0; at < 4 * 32; at++) x[at] = first + at % 32 + at / 32;
     for (int round = 0; round < rounds; round++)
-      for (int n = 0; n < 4; n++)
-        for (int lane = 0; lane < 32; lane++) x[n][lane] = fmaf(x[n][lane], scale, 0.5f);
-    for (int lane = 0; lane < 32; lane++) out[first + lane] = x[0][lane] + x[1][lane] + x[2][lane] + x[3][lane];
+      for (int at = 0; at < 4 * 32; at++) x[at] = fmaf(x[at], scale, 0.5f);
+    for (int lane = 0; lane < 32; lane++) out[first + lane] = x[lane] + x[32 + lane] + x[64 + lane] + x[96 + lane];
   }
 }
 
@@ -24,7 +22,11 @@ static void matmul(float *restrict c, const float *a, const float *b, int size) 
       float left[16][16], right[16][16], sum[16][16] = {0};
       for (int start = 0; start < size; start += 16) {
         EACH_ITEM left[y][x] = a[(row + y) * size + start + x], right[y][x] = b[(start + y) * size + column + x];
-        for (int k = 0; k < 16; k++) EACH_ITEM sum[y][x] = fmaf(left[y][k], right[k][x], sum[y][x]);
+        for (int k = 0; k < 16; k++)
+          for (int y = 0; y < 16; y++)
+// Without this gcc unrolls the lanes first, and then fails to vectorise them.
+#pragma GCC unroll 1
+            for (int x = 0; x < 16; x++) sum[y][x] = fmaf(left[y][k], right[k][x], sum[y][x]);
       }
       EACH_ITEM c[(row + y) * size + column + x] = sum[y][x];
     }

@@ -1,8 +1,8 @@
 //! Runs one wave, and does what its instructions leave to the machine: barriers, traps, faults and its end.
 
 use super::bus::{Bus, Touch};
-use super::code::{Code, Instruction};
-use super::exec::{Fault, Outcome, Segment};
+use super::code::{Code, Instruction, block_at};
+use super::exec::{Block, Fault, Outcome, Segment};
 use super::machine::{Machine, Signal};
 use super::memory::PAGE;
 use super::observe::Attention;
@@ -174,7 +174,7 @@ pub fn has_retired(outcome: &Outcome) -> bool {
 
 /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
 pub fn run(code: &mut Code, wave: &mut Wave, bus: &mut Bus, end: Tick) -> Outcome {
-    run_while(code, wave, bus, end, |_, _| true)
+    run_until(code, wave, bus, end, None::<fn(u64, &Instruction) -> bool>)
 }
 
 /// As `run`, but it also stops before an instruction, given with its address, that `may_run` refuses.
@@ -186,20 +186,44 @@ pub fn run_while(
     end: Tick,
     may_run: impl Fn(u64, &Instruction) -> bool,
 ) -> Outcome {
+    run_until(code, wave, bus, end, Some(may_run))
+}
+
+#[inline]
+fn run_until(
+    code: &mut Code,
+    wave: &mut Wave,
+    bus: &mut Bus,
+    end: Tick,
+    may_run: Option<impl Fn(u64, &Instruction) -> bool>,
+) -> Outcome {
     while bus.tick < end {
         let Some(page) = code.page(wave.pc, bus.memory) else { return Outcome::Unsupported };
         let start = wave.pc - wave.pc % PAGE as u64;
         // The rotation turns a misaligned PC into an index that is out of range.
-        while let Some(Some(instruction)) = page.get(wave.pc.wrapping_sub(start).rotate_right(2) as usize) {
-            if !may_run(wave.pc, instruction) {
+        let index = |wave: &Wave| wave.pc.wrapping_sub(start).rotate_right(2) as usize;
+        while let Some(Some(instruction)) = page.get(index(wave)) {
+            if may_run.as_ref().is_some_and(|may_run| !may_run(wave.pc, instruction)) {
                 return Outcome::Next;
             }
-            let outcome = instruction.op.execute(wave, bus);
+            let budget = if may_run.is_some() { 1 } else { end - bus.tick };
+            // A wave that is about to stop goes one by one, and would make a block at each instruction.
+            let block = match instruction.block.get() {
+                None if budget < Block::MOST_INSTRUCTIONS as u64 => None,
+                _ => Some(instruction.block.get_or_init(|| block_at(page, index(wave)))),
+            };
+            let (went_on, outcome) = match block.filter(|block| block.suits(wave, budget)) {
+                Some(block) => block.run(wave, bus),
+                None => match instruction.op.execute(wave, bus) {
+                    Outcome::Next => (1, Outcome::Next),
+                    outcome => (0, outcome),
+                },
+            };
+            bus.tick += went_on;
             if !matches!(outcome, Outcome::Next) {
                 bus.tick += u64::from(has_retired(&outcome));
                 return outcome;
             }
-            bus.tick += 1;
             if bus.tick == end {
                 break;
             }

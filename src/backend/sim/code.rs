@@ -1,11 +1,12 @@
 //! Instructions, decoded once.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::check::Traits;
-use super::exec::Op;
+use super::exec::{Block, Op};
 use super::memory::{Memory, PAGE};
 use super::spec::Spec;
 use crate::chip::Chip;
@@ -14,6 +15,8 @@ use crate::model::RegionKind;
 
 pub struct Instruction {
     pub op: Op,
+    /// The straight run that starts here and stays in the page. Made when a wave first comes in here.
+    pub block: OnceCell<Box<Block>>,
     /// Boxed, so that a run without checks keeps more instructions in the host's cache.
     pub traits: Box<Traits>,
 }
@@ -44,17 +47,31 @@ impl Code {
     pub fn page(&mut self, pc: u64, memory: &Memory) -> Option<&CodePage> {
         let (number, index) = (pc / PAGE as u64, pc as usize % PAGE / 4);
         if !pc.is_multiple_of(4) || self.pages.get(&number).is_none_or(|page| page[index].is_none()) {
-            let instruction = self.decode(pc, memory)?;
-            self.pages.entry(number).or_insert_with(empty_page)[index] = Some(instruction);
+            self.decode_run(pc, memory)?;
         }
         self.pages.get(&number).map(|page| &**page)
     }
 
+    /// Decodes the instruction at `pc`, and those in its page that run straight on from it.
     #[cold]
+    fn decode_run(&mut self, mut pc: u64, memory: &Memory) -> Option<()> {
+        let (number, mut next) = (pc / PAGE as u64, Some(self.decode(pc, memory)?));
+        while let Some(instruction) = next.take() {
+            let page = self.pages.entry(number).or_insert_with(empty_page);
+            let op = &page[pc as usize % PAGE / 4].insert(instruction).op;
+            pc += op.bytes();
+            if op.is_straight() && pc / PAGE as u64 == number && page[pc as usize % PAGE / 4].is_none() {
+                next = self.decode(pc, memory);
+            }
+        }
+        Some(())
+    }
+
     fn decode(&self, pc: u64, memory: &Memory) -> Option<Instruction> {
         let inst = isa::decode(self.chip, self.lanes, &bytes_at(pc, memory)?)?;
         Some(Instruction {
             op: Op::new(&inst, self.chip, self.lanes),
+            block: OnceCell::new(),
             traits: Box::new(Traits::new(&inst, self.spec)),
         })
     }
@@ -71,7 +88,10 @@ impl Code {
     pub fn invalidate(&mut self, written: Range<u64>) {
         for pc in (written.start.saturating_sub(MAX_BYTES as u64) & !3..written.end).step_by(4) {
             if let Some(page) = self.pages.get_mut(&(pc / PAGE as u64)) {
-                page[pc as usize % PAGE / 4].take_if(|old| pc + u64::from(old.traits.bytes) > written.start);
+                let index = pc as usize % PAGE / 4;
+                if page[index].take_if(|old| pc + old.op.bytes() > written.start).is_some() {
+                    page[..index].iter_mut().flatten().for_each(|earlier| drop(earlier.block.take()));
+                }
             }
         }
     }
@@ -79,6 +99,16 @@ impl Code {
     pub fn clear(&mut self) {
         self.pages.clear();
     }
+}
+
+/// The block that starts at a dword of a page.
+#[cold]
+pub fn block_at(page: &CodePage, mut index: usize) -> Box<Block> {
+    Box::new(Block::new(std::iter::from_fn(|| {
+        let op = &page.get(index)?.as_ref()?.op;
+        index += op.bytes() as usize / 4;
+        Some(op)
+    })))
 }
 
 pub fn is_code(address: u64, memory: &Memory) -> bool {

@@ -19,7 +19,7 @@ static const int directions[] = {FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARD
   To result; \
   __asm volatile("s_setreg_b32 hwreg(HW_REG_MODE, 0, 8), %4\ns_nop 3\n" instruction \
                  "\ns_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 8), 0xf0\ns_nop 3" \
-                 : "=v"(result) : "v"(v[0]), "v"(v[1]), "v"(v[2]), "s"(mode)); \
+                 : "=v"(result) : "v"(v[0]), "v"(v[1]), "v"(v[2]), "s"(__builtin_amdgcn_readfirstlane(round * 0x05 | denorm * 0x50))); \
   result; })
 #endif
 
@@ -27,7 +27,6 @@ BODY {
 #pragma nounroll
   for (u32 turn = 0; turn < 7; turn++) {
     u32 round = turn < 4 ? turn : 0, denorm = turn < 4 ? 3 : turn - 4;
-    u32 mode = either(__builtin_amdgcn_readfirstlane(round * 0x05 | denorm * 0x50), 0);
     put_f(IN_MODE(f32, f32, own.f, "v_add_f32 %0, %1, %2", a + b));
     put_f(IN_MODE(f32, f32, own.f, "v_sub_f32 %0, %1, %1", a - a));
     put_f(IN_MODE(f32, f32, own.f, "v_mul_f32 %0, %1, %2", a * b));

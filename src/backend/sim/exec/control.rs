@@ -1,7 +1,8 @@
 //! Branches, waits, messages, and a wave's access to its own state registers.
 
 use super::operand::{Context, Uniform};
-use super::{Memory, Outcome, Prepared, ending, plain};
+use super::shortcut::Shortcut;
+use super::{Action, Memory, Outcome, Prepared, ending, plain};
 use crate::backend::sim::wave::{Wave, slot};
 use crate::chip::Flag;
 use crate::isa::{Field, Role};
@@ -9,7 +10,7 @@ use crate::model::{HwReg, PRIVATE_APERTURE, SHARED_APERTURE, canonical};
 
 pub fn prepare(context: &Context) -> Prepared {
     if does_nothing(context.name()) {
-        return Some(plain(|_| {}));
+        return Some(Box::new(Shortcut::default()));
     }
     branches(context).or_else(|| events(context)).or_else(|| state(context))
 }
@@ -37,6 +38,7 @@ fn does_nothing(name: &str) -> bool {
         "s_version",
         "s_wakeup",
         "v_pipeflush",
+        "v_clrexcp",
         "s_icache_inv",
         "s_gl1_inv",
         "global_inv",
@@ -49,20 +51,28 @@ fn does_nothing(name: &str) -> bool {
     NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// An action that may change the PC or MODE, after which the wave goes on.
+fn steering(run: impl Fn(&mut Wave) + 'static) -> Box<dyn Action> {
+    ending(move |wave| {
+        run(wave);
+        Outcome::Next
+    })
+}
+
 fn branches(context: &Context) -> Prepared {
     let distance = || Some(context.inst.branch_target(0)?.wrapping_sub(context.inst.size as u64));
     // Taken if a lane mask or SCC is zero, or if it is not.
     let branch = |slot: u8, when_zero: bool| {
         let (distance, wide) = (distance()?, context.lanes == 64 && slot != slot::SCC);
         let high = if wide { slot + 1 } else { slot::ZERO };
-        Some(plain(move |wave| {
+        Some(steering(move |wave| {
             if (wave.word(slot) | wave.word(high) == 0) == when_zero {
                 wave.pc = canonical(wave.pc.wrapping_add(distance));
             }
         }))
     };
     let call = |link: u8, target: Uniform, relative: bool| {
-        Some(plain(move |wave| {
+        Some(steering(move |wave| {
             let target = target.pair(wave).wrapping_add(if relative { wave.pc } else { 0 });
             wave.set_pair(link, wave.pc);
             wave.pc = canonical(target) & !3;
@@ -149,7 +159,9 @@ fn state(context: &Context) -> Prepared {
     let immediate = context.inst.field(Field::Simm16);
     let set_mode = |name: &str, value: u32| {
         let field = context.chip.field(HwReg::Mode, name)?;
-        Some(plain(move |wave| wave.set_hardware(HwReg::Mode, field.set(wave.hardware(HwReg::Mode), value))))
+        Some(steering(move |wave| {
+            wave.set_hardware(HwReg::Mode, field.set(wave.hardware(HwReg::Mode), value))
+        }))
     };
     // M0 holds the index in bits 7:0, and in bits 15:12 the operands that it applies to.
     let set_index = |index: Uniform, operands: u32, changed: u32| {
@@ -166,12 +178,11 @@ fn state(context: &Context) -> Prepared {
         "s_set_gpr_idx_mode" => Some(plain(set_index(Uniform::constant(0), immediate, 0xf000))),
         "s_set_gpr_idx_on" => {
             let set_index = set_index(context.uniform(Role::Src0)?, context.inst.field(Field::Imm8), 0xf0ff);
-            Some(plain(move |wave| {
+            Some(steering(move |wave| {
                 set_index(wave);
                 wave.set_field(HwReg::Mode, "GPR_IDX_EN", 1);
             }))
         }
-        "v_clrexcp" => Some(plain(|wave| wave.set_field(HwReg::Trapsts, "EXCP", 0))),
         "s_getreg_b32" => {
             let (register, start, mask) = StateRegister::of(context)?;
             query(context, move |wave, memory| ((register.read(wave, memory) & mask) >> start).into())

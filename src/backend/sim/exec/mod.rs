@@ -5,19 +5,23 @@
 
 mod access;
 mod alu;
+mod block;
 mod control;
 mod cross_lane;
-mod host;
 mod load_store;
 mod matrix;
 mod number;
 mod operand;
 mod quirks;
 mod scalar;
+mod shortcut;
 #[cfg(test)]
 mod tests;
 
 pub use access::{Access, Direction, Fault, Memory, Segment, swizzle};
+pub use block::Block;
+
+use std::rc::Rc;
 
 use super::wave::{Wave, slot};
 use crate::chip::{Chip, Flag};
@@ -25,6 +29,7 @@ use crate::isa::{Inst, Place, Special};
 use crate::model::Scalar;
 use operand::Context;
 use quirks::Quirks;
+use shortcut::{Compiled, Needs, Shortcut};
 
 /// How an instruction ended. Unless a variant says otherwise, the PC is on the next instruction to run.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,8 +65,9 @@ pub enum Outcome {
 }
 
 /// An instruction made ready to run, for one chip and wave size. It does not depend on its address.
+#[derive(Clone)]
 pub struct Op {
-    action: Box<dyn Action>,
+    action: Rc<dyn Action>,
     bytes: u8,
     accesses_memory: bool,
 }
@@ -69,7 +75,16 @@ pub struct Op {
 impl Op {
     pub fn new(inst: &Inst, chip: &'static Chip, lanes: u8) -> Self {
         let action = prepare(inst, chip, lanes).unwrap_or_else(|| ending(|_| Outcome::Unsupported));
-        Self { bytes: inst.size as u8, accesses_memory: action.accesses_memory(), action }
+        Self { bytes: inst.size as u8, accesses_memory: action.accesses_memory(), action: action.into() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.into()
+    }
+
+    /// Whether it can be part of a `Block`.
+    pub fn is_straight(&self) -> bool {
+        self.action.shortcut().is_some()
     }
 
     #[inline]
@@ -107,6 +122,11 @@ impl Op {
 trait Action {
     fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Outcome;
 
+    /// Only an action that neither reads nor moves the PC, and leaves MODE and the clock alone, may have one.
+    fn shortcut(&self) -> Option<&Shortcut> {
+        None
+    }
+
     fn accesses_memory(&self) -> bool {
         false
     }
@@ -132,12 +152,13 @@ fn ending(run: impl Fn(&mut Wave) -> Outcome + 'static) -> Box<dyn Action> {
     Box::new(move |wave: &mut Wave, _: &mut dyn Memory| run(wave))
 }
 
-/// An action on registers after which the wave goes on.
+/// An action on registers other than the PC and MODE, after which the wave goes on.
 fn plain(run: impl Fn(&mut Wave) + 'static) -> Box<dyn Action> {
-    ending(move |wave| {
+    let step = Compiled::portable(move |wave| {
         run(wave);
-        Outcome::Next
-    })
+        true
+    });
+    Box::new(Shortcut { steps: vec![step], needs: Needs::default() })
 }
 
 fn prepare(inst: &Inst, chip: &'static Chip, lanes: u8) -> Prepared {

@@ -167,9 +167,7 @@ impl Register {
         let halves = wave.halves();
         let file = if self.accumulator { &mut wave.agprs } else { &mut wave.vgprs };
         let rows = file.get_mut(self.number * halves..(self.number + 1) * halves).unwrap_or_default();
-        for (half, (row, values)) in rows.iter_mut().zip(values.as_chunks().0).enumerate() {
-            merge(row, values, (lanes >> (half * Row::LANES)) as u32, bits);
-        }
+        merge_rows(bytemuck::cast_slice_mut(rows), values, lanes, bits);
     }
 }
 
@@ -185,14 +183,22 @@ pub const LANE_BITS: [u32; Row::LANES] = {
 
 /// Copies the `bits` of some `lanes` into a row.
 #[inline(always)]
-pub fn merge(row: &mut Row, values: &[u32; Row::LANES], lanes: u32, bits: u32) {
+pub fn merge(row: &mut [u32; Row::LANES], values: &[u32; Row::LANES], lanes: u32, bits: u32) {
     if lanes & bits == u32::MAX {
-        row.0 = *values;
+        *row = *values;
         return;
     }
     for lane in 0..Row::LANES {
         let taken = if lanes & LANE_BITS[lane] == 0 { 0 } else { bits };
-        row.0[lane] = row.0[lane] & !taken | values[lane] & taken;
+        row[lane] = row[lane] & !taken | values[lane] & taken;
+    }
+}
+
+/// As `merge`, for as many rows as both sides have.
+#[inline]
+pub fn merge_rows(rows: &mut [u32], values: &[u32], lanes: u64, bits: u32) {
+    for (half, (row, values)) in rows.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0).enumerate() {
+        merge(row, values, (lanes >> (half * Row::LANES)) as u32, bits);
     }
 }
 

@@ -1,126 +1,167 @@
 //! The fast path: an operation on whole registers, with no modifier but `abs` and `neg`, in the usual MODE.
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 
 use super::formula::{Answer, Formula, INPUTS, Kind};
 use super::general::{Destination, General, Input};
-use crate::backend::sim::exec::host::{Vectorised, fastest};
+use crate::backend::sim::exec::Memory;
 use crate::backend::sim::exec::number::Format;
-use crate::backend::sim::exec::operand::{LANE_BITS, Source, merge};
-use crate::backend::sim::exec::{Action, Memory, Outcome};
+use crate::backend::sim::exec::operand::{LANE_BITS, Source, Uniform, merge};
+use crate::backend::sim::exec::shortcut::{Compiled, Needs, Shortcut, Step};
 use crate::backend::sim::wave::{Mode, Row, Wave, slot};
 
-/// One dword of an input. It is `(value & keep) ^ flip`, which covers constants as well as `abs` and `neg`.
+/// `None` if the instruction needs more than the fast path does. There is a step for each half of a wave64.
+pub fn shortcut(general: &General, halves: usize) -> Option<Shortcut> {
+    let operation = &general.operation;
+    let compile = operation.direct.as_ref().filter(|_| general.is_plain())?;
+    let mut plans = (0..halves).map(|half| Plan::new(general, half, halves)).collect::<Option<Vec<_>>>()?;
+    // A half's part of the resulting mask may go to an SGPR that the other half reads.
+    let clashes = |plans: &[Plan]| matches!(plans, [first, second] if first.masks.iter().any(|&slot| second.reads(slot)));
+    if clashes(&plans) {
+        plans.reverse();
+    }
+    let formats = operation.inputs.into_iter().chain([operation.output]).filter_map(Kind::format);
+    let usual = formats.fold(Mode::ALWAYS, |usual, format| {
+        usual | if format == Format::F32 { Mode::SINGLE } else { Mode::DOUBLE }
+    });
+    let needs = Needs { usual, rows: plans.iter().map(Plan::last_row).max()? + 1 };
+    let steps = (!clashes(&plans)).then(|| plans.into_iter().map(compile).collect::<Option<_>>())??;
+    Some(Shortcut { steps, needs })
+}
+
+/// One dword of an input: `row & row_bits ^ slot & slot_bits ^ flip`. That is a VGPR, an SGPR or a constant, with
+/// `abs` and `neg`, and needs no branch.
 #[derive(Clone, Copy)]
 struct Feed {
-    from: Origin,
-    /// A row of the wave's first half, or a scalar slot.
-    index: u16,
-    keep: u32,
+    row: u16,
+    row_bits: u32,
+    slot: u8,
+    slot_bits: u32,
     flip: u32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    Row,
-    ModifiedRow,
-    Slot,
-}
-
 impl Feed {
-    fn new(input: &Input, dword: u8, halves: usize) -> Option<Self> {
+    const ZERO: Self = Self { row: 0, row_bits: 0, slot: slot::ZERO, slot_bits: 0, flip: 0 };
+
+    fn new(input: &Input, dword: usize, half: usize, halves: usize) -> Option<Self> {
         let [keep, flip] = [input.keep, input.flip].map(|mask| (mask >> (32 * dword)) as u32);
-        match input.source.dword(dword) {
+        match input.source.dword(dword as u8) {
             Source::Vector(register) if register.accumulator => None,
-            Source::Vector(register) => {
-                let from = if (keep, flip) == (u32::MAX, 0) { Origin::Row } else { Origin::ModifiedRow };
-                Some(Self { from, index: (register.number * halves) as u16, keep, flip })
-            }
-            Source::Uniform(uniform) => {
-                let flip = uniform.constant as u32 & keep ^ flip;
-                Some(Self { from: Origin::Slot, index: uniform.slot.into(), keep, flip })
+            Source::Vector(register) => Some(Self {
+                row: (register.number * halves + half) as u16,
+                row_bits: keep,
+                flip,
+                ..Self::ZERO
+            }),
+            Source::Uniform(Uniform { slot, constant }) => {
+                Some(Self { slot, slot_bits: keep, flip: constant as u32 & keep ^ flip, ..Self::ZERO })
             }
         }
+    }
+
+    /// `None` for a VGPR with a modifier.
+    fn is_uniform(&self) -> Option<bool> {
+        (self.row_bits == 0 || (self.row_bits, self.flip) == (u32::MAX, 0)).then_some(self.row_bits == 0)
     }
 
     #[inline(always)]
     fn word(&self, wave: &Wave) -> u32 {
-        wave.word(self.index as u8) & self.keep ^ self.flip
+        wave.word(self.slot) & self.slot_bits ^ self.flip
     }
 
+    /// `is_uniform` is what the compiler may assume of it.
     #[inline(always)]
-    fn row<'a>(&self, wave: &'a Wave, half: usize, spare: &'a mut MaybeUninit<Row>) -> &'a Row {
-        let row = || &wave.vgprs[usize::from(self.index) + half];
-        if self.from == Origin::Row {
-            row()
-        } else if self.from == Origin::Slot {
-            spare.write(Row::splat(self.word(wave)))
-        } else {
-            let modified = spare.write(*row());
-            for value in &mut modified.0 {
-                *value = *value & self.keep ^ self.flip;
+    fn fetch<'a>(&self, wave: &'a Wave, is_uniform: Option<bool>) -> Dword<'a> {
+        match is_uniform {
+            Some(true) => Dword { flip: self.word(wave), ..Dword::ZERO },
+            Some(false) => Dword { row: &wave.vgprs[usize::from(self.row)], keep: u32::MAX, flip: 0 },
+            None => {
+                Dword { row: &wave.vgprs[usize::from(self.row)], keep: self.row_bits, flip: self.word(wave) }
             }
-            modified
         }
     }
 }
 
-/// An instruction's operands, as the fast path wants them.
+struct Dword<'a> {
+    row: &'a Row,
+    keep: u32,
+    flip: u32,
+}
+
+impl Dword<'_> {
+    const ZERO: Self = Self { row: &Row::ZERO, keep: 0, flip: 0 };
+
+    #[inline(always)]
+    fn lane(&self, lane: usize) -> u32 {
+        self.row.0[lane] & self.keep ^ self.flip
+    }
+}
+
+/// The operands of one half of a wave.
 pub struct Plan {
     feeds: [[Feed; 2]; INPUTS],
-    /// The result's first row.
-    result: usize,
+    /// The rows of the result's low and high dwords.
+    result: [usize; 2],
     masks: [u8; 2],
-    halves: usize,
-    /// The wave must have this many rows of VGPRs, and none of these bits in `Mode::unusual`.
-    rows: usize,
-    concerns: u8,
-    general: General,
+    exec: u8,
 }
 
 impl Plan {
-    /// Gives the instruction back if it needs more than the fast path does.
-    pub fn new(general: General, halves: usize) -> Result<Self, Box<General>> {
-        match Self::operands(&general, halves) {
-            Some((feeds, result)) => {
-                let kinds = general.operation.inputs.into_iter().chain([general.operation.output]);
-                let concerns = kinds.filter_map(Kind::format).fold(Mode::ALWAYS, |concerns, format| {
-                    concerns | if format == Format::F32 { Mode::SINGLE } else { Mode::DOUBLE }
-                });
-                let read = feeds.as_flattened().iter().filter(|feed| feed.from != Origin::Slot);
-                let written = result + halves * general.operation.output.bits().div_ceil(32) as usize;
-                let rows = read.map(|feed| usize::from(feed.index) + halves).fold(written, usize::max);
-                Ok(Self { feeds, result, masks: general.masks, halves, rows, concerns, general })
-            }
-            None => Err(Box::new(general)),
-        }
-    }
-
-    fn operands(general: &General, halves: usize) -> Option<([[Feed; 2]; INPUTS], usize)> {
+    fn new(general: &General, half: usize, halves: usize) -> Option<Self> {
+        let last_dword = usize::from(general.operation.output.bits() == 64);
         let result = match general.destination {
-            _ if !general.is_plain() => return None,
-            Destination::Nowhere => 0,
-            Destination::Vector { register, .. } if !register.accumulator => register.number * halves,
+            Destination::Nowhere => [0; 2],
+            Destination::Vector { register, .. } if !register.accumulator => {
+                [0, last_dword].map(|dword| (register.number + dword) * halves + half)
+            }
             _ => return None,
         };
-        let mut feeds =
-            [[Feed { from: Origin::Slot, index: slot::ZERO.into(), keep: 0, flip: 0 }; 2]; INPUTS];
-        for (input, feeds) in general.inputs.iter().zip(&mut feeds) {
-            let dwords = if matches!(input.kind.bits(), 1 | 64) { 2 } else { 1 };
-            for dword in 0..dwords {
-                feeds[usize::from(dword)] = Feed::new(input, dword, halves)?;
+        let mut feeds = [[Feed::ZERO; 2]; INPUTS];
+        for (input, [low, high]) in general.inputs.iter().zip(&mut feeds) {
+            *low = Feed::new(input, if input.kind == Kind::Bit { half } else { 0 }, half, halves)?;
+            if input.kind.bits() == 64 {
+                *high = Feed::new(input, 1, half, halves)?;
             }
         }
-        Some((feeds, result))
+        let masks = general.masks.map(|slot| slot + half as u8);
+        Some(Self { feeds, result, masks, exec: slot::EXEC + half as u8 })
+    }
+
+    fn reads(&self, slot: u8) -> bool {
+        slot == self.exec || self.feeds.as_flattened().iter().any(|feed| feed.slot == slot)
+    }
+
+    fn last_row(&self) -> usize {
+        self.feeds.as_flattened().iter().map(|feed| feed.row.into()).fold(self.result[1], usize::max)
     }
 }
 
-pub fn action<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan) -> Box<dyn Action> {
-    fastest(Direct { formula, plan, arguments: PhantomData })
+/// Which inputs are uniform, a bit for each, the others being unmodified VGPRs. Or else this, if nothing is known.
+const ANY_SHAPE: u8 = u8::MAX;
+
+pub fn compile<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan) -> Option<Compiled> {
+    shaped::<_, _, ANY_SHAPE>(formula, plan)
 }
 
-struct Direct<Args, F> {
+/// For an operation on three dwords that is worth compiling once for each usual shape.
+pub fn compile_by_shape<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan) -> Option<Compiled> {
+    let bit = |index: usize| Some(u8::from(plan.feeds[index][0].is_uniform()?) << index);
+    match (0..3).map(bit).sum() {
+        Some(0b000) => shaped::<_, _, 0b000>(formula, plan),
+        Some(0b001) => shaped::<_, _, 0b001>(formula, plan),
+        Some(0b010) => shaped::<_, _, 0b010>(formula, plan),
+        Some(0b100) => shaped::<_, _, 0b100>(formula, plan),
+        Some(0b101) => shaped::<_, _, 0b101>(formula, plan),
+        Some(0b110) => shaped::<_, _, 0b110>(formula, plan),
+        _ => compile(formula, plan),
+    }
+}
+
+fn shaped<Args: 'static, F: Formula<Args>, const SHAPE: u8>(formula: F, plan: Plan) -> Option<Compiled> {
+    Compiled::vectorised(Direct::<_, _, SHAPE> { formula, plan, arguments: PhantomData })
+}
+
+struct Direct<Args, F, const SHAPE: u8> {
     formula: F,
     plan: Plan,
     arguments: PhantomData<Args>,
@@ -128,41 +169,37 @@ struct Direct<Args, F> {
 
 /// One input in 32 lanes.
 struct Fetched<'a> {
-    low: &'a Row,
-    high: &'a Row,
+    low: Dword<'a>,
+    high: Dword<'a>,
     mask: u32,
 }
 
-impl<'a> Fetched<'a> {
-    #[inline(always)]
-    fn new(kind: Kind, feeds: &[Feed; 2], wave: &'a Wave, half: usize, spare: &'a mut Spare) -> Self {
-        let [low, high] = spare;
-        Self {
-            low: if kind.bits() >= 32 { feeds[0].row(wave, half, low) } else { &Row::ZERO },
-            high: if kind.bits() == 64 { feeds[1].row(wave, half, high) } else { &Row::ZERO },
-            mask: if kind.bits() == 1 { feeds[half % 2].word(wave) } else { 0 },
-        }
-    }
-
+impl Fetched<'_> {
     #[inline(always)]
     fn lane(&self, lane: usize) -> u64 {
-        u64::from(self.low.0[lane] | self.mask & LANE_BITS[lane]) | u64::from(self.high.0[lane]) << 32
+        u64::from(self.low.lane(lane) | self.mask & LANE_BITS[lane]) | u64::from(self.high.lane(lane)) << 32
     }
 }
 
-type Spare = [MaybeUninit<Row>; 2];
-
-impl<Args, F: Formula<Args>> Direct<Args, F> {
-    /// Computes and writes one half of the wave, and returns its part of the resulting mask.
+impl<Args, F: Formula<Args>, const SHAPE: u8> Direct<Args, F, SHAPE> {
     #[inline(always)]
-    fn half(&self, wave: &mut Wave, half: usize) -> u32 {
-        let feeds = &self.plan.feeds;
-        let [a, b, c, d] = &mut [const { [MaybeUninit::uninit(); 2] }; INPUTS];
-        let a = Fetched::new(F::INPUTS[0], &feeds[0], wave, half, a);
-        let b = Fetched::new(F::INPUTS[1], &feeds[1], wave, half, b);
-        let c = Fetched::new(F::INPUTS[2], &feeds[2], wave, half, c);
-        let d = Fetched::new(F::INPUTS[3], &feeds[3], wave, half, d);
+    fn fetch<'a>(&self, wave: &'a Wave, index: usize) -> Fetched<'a> {
+        let ([low, high], bits) = (&self.plan.feeds[index], F::INPUTS[index].bits());
+        let is_uniform = (SHAPE != ANY_SHAPE).then_some(SHAPE >> index & 1 == 1);
+        Fetched {
+            low: if bits >= 32 { low.fetch(wave, is_uniform) } else { Dword::ZERO },
+            high: if bits == 64 { high.fetch(wave, None) } else { Dword::ZERO },
+            mask: if bits == 1 { low.word(wave) } else { 0 },
+        }
+    }
+}
 
+impl<Args: 'static, F: Formula<Args>, const SHAPE: u8> Step for Direct<Args, F, SHAPE> {
+    #[inline(always)]
+    fn take(&self, wave: &mut Wave, _: &mut dyn Memory) -> bool {
+        let Plan { result, masks, exec, .. } = &self.plan;
+        let (a, b, c, d) =
+            (self.fetch(wave, 0), self.fetch(wave, 1), self.fetch(wave, 2), self.fetch(wave, 3));
         let (mut low, mut high, mut mask) = ([0; Row::LANES], [0; Row::LANES], 0);
         for lane in 0..Row::LANES {
             let (value, bit) = self.formula.apply([a.lane(lane), b.lane(lane), c.lane(lane), d.lane(lane)]);
@@ -170,38 +207,17 @@ impl<Args, F: Formula<Args>> Direct<Args, F> {
             mask |= if bit { LANE_BITS[lane] } else { 0 };
         }
 
-        let exec = wave.word(slot::EXEC + half as u8);
+        let exec = wave.word(*exec);
         if F::Answer::VALUE.bits() >= 32 {
-            merge(&mut wave.vgprs[self.plan.result + half], &low, exec, u32::MAX);
+            merge(&mut wave.vgprs[result[0]].0, &low, exec, u32::MAX);
         }
         if F::Answer::VALUE.bits() == 64 {
-            merge(&mut wave.vgprs[self.plan.result + self.plan.halves + half], &high, exec, u32::MAX);
+            merge(&mut wave.vgprs[result[1]].0, &high, exec, u32::MAX);
         }
-        mask & exec
-    }
-}
-
-impl<Args: 'static, F: Formula<Args>> Vectorised for Direct<Args, F> {
-    #[inline(always)]
-    fn run(&self, wave: &mut Wave, _: &mut dyn Memory) -> Option<Outcome> {
-        let plan = &self.plan;
-        if wave.mode.unusual & plan.concerns != 0 || wave.vgprs.len() < plan.rows {
-            return None;
-        }
-        let mut mask = 0;
-        for half in 0..plan.halves {
-            mask |= u64::from(self.half(wave, half)) << (Row::LANES * half);
-        }
-        // Only now, because the second half may read the SGPRs that the mask goes to.
         if F::Answer::HAS_BIT {
-            for slot in plan.masks {
-                wave.set_lane_mask(slot, mask);
-            }
+            wave.set_word(masks[0], mask & exec);
+            wave.set_word(masks[1], mask & exec);
         }
-        Some(Outcome::Next)
-    }
-
-    fn general(&self) -> &dyn Action {
-        &self.plan.general
+        true
     }
 }

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use half::{bf16, f16};
 
 use super::division;
-use super::formula::{Bit, Flush, Halves, Lane, Operation, hot, op};
+use super::formula::{Bit, Flush, Halves, Lane, Operation, hot, hottest, op};
 use crate::backend::sim::exec::number::{Float, Float8, Format, bf16_to_f32, frexp, ldexp, ldexp_factors};
 use crate::backend::sim::exec::operand::Context;
 
@@ -26,7 +26,7 @@ fn arithmetic<T: Float + Lane>(stem: &str) -> Option<Operation> {
         "sub" => hot(|a: T, b: T| a - b).exactly(|[a, b, _]| [a, 1.0, -b]),
         "subrev" => op(|a: T, b: T| b - a).exactly(|[a, b, _]| [b, 1.0, -a]),
         "mul" => hot(|a: T, b: T| a * b).exactly(|[a, b, _]| product(a, b)),
-        "fma" | "fmac" | "fmaak" | "fmamk" | "fma_legacy" => hot(T::fma).exactly(|terms| terms),
+        "fma" | "fmac" | "fmaak" | "fmamk" | "fma_legacy" => hottest(T::fma).exactly(|terms| terms),
         "mad" | "mac" | "madak" | "madmk" | "mad_legacy" => {
             op(move |a: T, b: T, c: T| flushed(a * b) + c).flushing(Flush::Always)
         }
@@ -133,8 +133,8 @@ fn extremes<T: Float + Lane>(context: &Context, stem: &str) -> Option<Operation>
     let min = move |a: T, b: T| nans.apply(a, b, smaller(a, b));
     let max = move |a: T, b: T| nans.apply(a, b, larger(a, b));
     Some(match stem {
-        "min" | "minimum" => op(min),
-        "max" | "maximum" => op(max),
+        "min" | "minimum" => hot(min),
+        "max" | "maximum" => hot(max),
         "min3" | "minimum3" => op(move |a: T, b: T, c: T| min(min(a, b), c)),
         "max3" | "maximum3" => op(move |a: T, b: T, c: T| max(max(a, b), c)),
         "minmax" | "minimummaximum" => op(move |a: T, b: T, c: T| max(min(a, b), c)),

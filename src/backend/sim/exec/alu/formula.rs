@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use half::f16;
 
 use super::direct::{self, Plan};
-use crate::backend::sim::exec::Action;
 use crate::backend::sim::exec::number::Format;
+use crate::backend::sim::exec::shortcut::Compiled;
 use crate::model::lanes_in;
 
 /// One value for each lane. Integers are extended to 64 bits as their type says.
@@ -215,7 +215,7 @@ pub struct Operation {
     pub exact: Option<Exact>,
     /// The inputs that the result stands for. The others are approximations to it, where a NaN means nothing.
     pub meant: std::ops::Range<usize>,
-    pub direct: Option<Box<dyn FnOnce(Plan) -> Box<dyn Action>>>,
+    pub direct: Option<Box<dyn Fn(Plan) -> Option<Compiled>>>,
 }
 
 impl Operation {
@@ -261,7 +261,19 @@ pub fn op<Args, F: Formula<Args>>(formula: F) -> Operation {
 pub fn hot<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
     let mut operation = op(formula);
     if const { F::INPUTS[0].bits() >= 32 && F::Answer::VALUE.bits() != 16 } {
-        operation.direct = Some(Box::new(move |plan| direct::action(formula, plan)));
+        operation.direct = Some(Box::new(move |plan| direct::compile(formula, plan)));
     }
     operation
+}
+
+/// The f32 FMA, which is most of what many kernels run, gets more care still.
+pub fn hottest<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+    if const { F::INPUTS[0].bits() == 32 } {
+        Operation {
+            direct: Some(Box::new(move |plan| direct::compile_by_shape(formula, plan))),
+            ..op(formula)
+        }
+    } else {
+        hot(formula)
+    }
 }

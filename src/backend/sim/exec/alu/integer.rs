@@ -11,7 +11,7 @@ pub fn arithmetic<T: Lane + Ord + Into<i64>>(stem: &str) -> Option<Operation> {
     Some(match stem {
         "add" | "add_nc" => hot(|a: T, b: T| fit::<T>(a.into() + b.into())),
         "sub" | "sub_nc" => hot(|a: T, b: T| fit::<T>(a.into() - b.into())),
-        "subrev" | "subrev_nc" => op(|a: T, b: T| fit::<T>(b.into() - a.into())),
+        "subrev" | "subrev_nc" => hot(|a: T, b: T| fit::<T>(b.into() - a.into())),
         "mul_lo" => hot(|a: T, b: T| fit::<T>(a.into().wrapping_mul(b.into()))),
         "mul_hi" => hot(|a: T, b: T| T::from_lane((a.into().wrapping_mul(b.into()) >> 32) as u64)),
         "mad" | "mad_legacy" => op(|a: T, b: T, c: T| fit::<T>(a.into() * b.into() + c.into())),
@@ -73,10 +73,10 @@ fn carries(name: &str) -> Option<Operation> {
     let wide = <i64 as From<u32>>::from;
     Some(match name {
         "add_co_u32" => hot(move |a: u32, b: u32| carrying(wide(a) + wide(b))),
-        "sub_co_u32" => op(move |a: u32, b: u32| carrying(wide(a) - wide(b))),
+        "sub_co_u32" => hot(move |a: u32, b: u32| carrying(wide(a) - wide(b))),
         "subrev_co_u32" => op(move |a: u32, b: u32| carrying(wide(b) - wide(a))),
         "add_co_ci_u32" => hot(move |a: u32, b: u32, Bit(c)| carrying(wide(a) + wide(b) + i64::from(c))),
-        "sub_co_ci_u32" => op(move |a: u32, b: u32, Bit(c)| carrying(wide(a) - wide(b) - i64::from(c))),
+        "sub_co_ci_u32" => hot(move |a: u32, b: u32, Bit(c)| carrying(wide(a) - wide(b) - i64::from(c))),
         "subrev_co_ci_u32" => op(move |a: u32, b: u32, Bit(c)| carrying(wide(b) - wide(a) - i64::from(c))),
         _ => return None,
     })
@@ -113,7 +113,7 @@ fn bits(name: &str) -> Option<Operation> {
     Some(match name {
         "mov_b64" => hot(|a: u64| a),
         "lshlrev_b64" => hot(|shift: u32, a: u64| a << (shift % 64)),
-        "lshrrev_b64" => op(|shift: u32, a: u64| a >> (shift % 64)),
+        "lshrrev_b64" => hot(|shift: u32, a: u64| a >> (shift % 64)),
         "ashrrev_i64" => op(|shift: u32, a: i64| a >> (shift % 64)),
         "ashrrev_i32" => hot(|shift: u32, a: i32| a >> (shift % 32)),
         "lshl_add_u64" => hot(|a: u64, shift: u32, c: u64| (a << (shift % 8)).wrapping_add(c)),
@@ -122,8 +122,8 @@ fn bits(name: &str) -> Option<Operation> {
         "lshl_or_b32" => hot(|a: u32, shift: u32, c: u32| a << (shift % 32) | c),
         "add3_u32" => hot(|a: u32, b: u32, c: u32| a.wrapping_add(b).wrapping_add(c)),
         "xad_u32" => op(|a: u32, b: u32, c: u32| (a ^ b).wrapping_add(c)),
-        "and_or_b32" => op(|a: u32, b: u32, c: u32| a & b | c),
-        "or3_b32" => op(|a: u32, b: u32, c: u32| a | b | c),
+        "and_or_b32" => hot(|a: u32, b: u32, c: u32| a & b | c),
+        "or3_b32" => hot(|a: u32, b: u32, c: u32| a | b | c),
         "xor3_b32" => hot(|a: u32, b: u32, c: u32| a ^ b ^ c),
         "xnor_b32" => op(|a: u32, b: u32| !(a ^ b)),
         "bfi_b32" => op(|mask: u32, a: u32, b: u32| mask & a | !mask & b),

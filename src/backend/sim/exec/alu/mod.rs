@@ -12,10 +12,10 @@ use half::f16;
 
 use super::operand::{Context, Source, Uniform};
 use super::scalar::bit_field;
+use super::shortcut::straight;
 use super::{Action, Memory, Outcome, Prepared};
 use crate::backend::sim::wave::{Wave, slot};
 use crate::isa::{Encoding, Field, Operand, Role, Select, Unused};
-use direct::Plan;
 use formula::{Kind, Operation, hot, op};
 use general::{Destination, Extract, General, Indexing, Input, Part, Rest};
 
@@ -30,7 +30,11 @@ pub fn prepare(context: &Context) -> Prepared {
     }
     match context.name().strip_prefix("v_pk_") {
         Some(name) => Some(pair(context, packed(context, name, false)?, packed(context, name, true)?)),
-        None => Some(fastest(context, single(context)?)),
+        None => {
+            let general = single(context)?;
+            let shortcut = direct::shortcut(&general, context.halves());
+            Some(straight(general, shortcut))
+        }
     }
 }
 
@@ -96,14 +100,6 @@ fn comparison(relation: &str, suffix: &str) -> Option<Operation> {
         "u64" => of::<u64>(relation),
         "i64" => of::<i64>(relation),
         _ => None,
-    }
-}
-
-fn fastest(context: &Context, mut general: General) -> Box<dyn Action> {
-    let Some(direct) = general.operation.direct.take() else { return Box::new(general) };
-    match Plan::new(general, context.halves()) {
-        Ok(plan) => direct(plan),
-        Err(general) => general,
     }
 }
 
@@ -277,23 +273,15 @@ fn packed(context: &Context, name: &str, high: bool) -> Option<General> {
 
 /// Two operations that both read before either writes.
 fn pair(context: &Context, x: General, y: General) -> Box<dyn Action> {
-    match (x.overwrites_input_of(&y), y.overwrites_input_of(&x)) {
-        (false, _) => Box::new(InTurn([fastest(context, x), fastest(context, y)])),
-        (true, false) => Box::new(InTurn([fastest(context, y), fastest(context, x)])),
-        (true, true) => Box::new(Together([x, y])),
-    }
-}
-
-struct InTurn([Box<dyn Action>; 2]);
-
-impl Action for InTurn {
-    fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Outcome {
-        either(self.0[0].run(wave, memory), self.0[1].run(wave, memory))
-    }
-
-    fn new_nans(&self, wave: &Wave) -> u64 {
-        self.0[0].new_nans(wave) | self.0[1].new_nans(wave)
-    }
+    let in_turn = |first, second| {
+        Some(direct::shortcut(first, context.halves())?.then(direct::shortcut(second, context.halves())?))
+    };
+    let shortcut = match (x.overwrites_input_of(&y), y.overwrites_input_of(&x)) {
+        (false, _) => in_turn(&x, &y),
+        (true, false) => in_turn(&y, &x),
+        (true, true) => None,
+    };
+    straight(Together([x, y]), shortcut)
 }
 
 struct Together([General; 2]);
@@ -302,15 +290,12 @@ impl Action for Together {
     fn run(&self, wave: &mut Wave, _: &mut dyn Memory) -> Outcome {
         let [x, y] = &self.0;
         let (x_results, y_results) = (x.compute(wave), y.compute(wave));
-        either(x.commit(wave, &x_results), y.commit(wave, &y_results))
+        match (x.commit(wave, &x_results), y.commit(wave, &y_results)) {
+            (Outcome::Next, outcome) | (outcome, _) => outcome,
+        }
     }
 
     fn new_nans(&self, wave: &Wave) -> u64 {
         self.0[0].new_nans(wave) | self.0[1].new_nans(wave)
     }
-}
-
-#[inline(always)]
-fn either(first: Outcome, second: Outcome) -> Outcome {
-    if matches!(first, Outcome::Next) { second } else { first }
 }

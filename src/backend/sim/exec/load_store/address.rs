@@ -131,10 +131,8 @@ impl Addressing {
             }
             Self::Flat { pointer, offset } => {
                 PerLane::Pointer(pointer).fill(wave, offset as u64, addresses);
-                // The pointer alone chooses the aperture, without the offset.
-                let highs = pointer.plus(1).read(wave);
                 let lanes_at = |aperture: u64| -> u64 {
-                    let inside = |&lane: &u8| u64::from(highs[usize::from(lane)]) == aperture >> 32;
+                    let inside = |&lane: &u8| addresses[usize::from(lane)] >> 32 == aperture >> 32;
                     lanes_in(whole.lanes).filter(inside).map(|lane| 1 << lane).sum()
                 };
                 let (in_lds, in_scratch) = (lanes_at(SHARED_APERTURE), lanes_at(PRIVATE_APERTURE));

@@ -3,9 +3,9 @@
 use super::address::{Addressing, PerLane};
 use super::places::translated;
 use super::{Transfer, Work};
-use crate::backend::sim::exec::host::{self, Vectorised};
+use crate::backend::sim::exec::Memory;
 use crate::backend::sim::exec::operand::{Register, Uniform};
-use crate::backend::sim::exec::{Action, Memory, Outcome};
+use crate::backend::sim::exec::shortcut::{Compiled, Needs, Shortcut, Step};
 use crate::backend::sim::wave::{Mode, Row, Wave};
 
 /// So many neighbouring lanes usually reach either one dword or a run of them.
@@ -31,10 +31,7 @@ struct Plan {
     rows: usize,
 }
 
-struct InLds<const STORE: bool> {
-    plan: Plan,
-    general: Transfer,
-}
+struct InLds<const STORE: bool>(Plan);
 
 struct InGpuvm<const STORE: bool> {
     plan: Plan,
@@ -42,30 +39,33 @@ struct InGpuvm<const STORE: bool> {
     is_pointer: bool,
     base: Uniform,
     offset: i64,
-    general: Transfer,
 }
 
-pub fn fastest(general: Transfer, lanes: u8) -> Box<dyn Action> {
-    let Some(plan) = Plan::new(&general, usize::from(lanes) / GROUP) else { return Box::new(general) };
-    let is_load = matches!(general.work, Work::Load { .. });
-    match general.addressing {
+pub fn shortcut(transfer: &Transfer, lanes: u8) -> Option<Shortcut> {
+    let plan = Plan::new(transfer, usize::from(lanes) / GROUP)?;
+    let (needs, is_load) =
+        (Needs { usual: Mode::ALWAYS, rows: plan.rows }, matches!(transfer.work, Work::Load { .. }));
+    let step = match transfer.addressing {
         Addressing::Global { per_lane, base, offset } => {
             let is_pointer = matches!(per_lane, PerLane::Pointer(_));
             if is_load {
-                host::fastest(InGpuvm::<false> { plan, is_pointer, base, offset, general })
+                Compiled::vectorised(InGpuvm::<false> { plan, is_pointer, base, offset })
             } else {
-                host::fastest(InGpuvm::<true> { plan, is_pointer, base, offset, general })
+                Compiled::vectorised(InGpuvm::<true> { plan, is_pointer, base, offset })
             }
         }
-        _ if is_load => host::fastest(InLds::<false> { plan, general }),
-        _ => host::fastest(InLds::<true> { plan, general }),
-    }
+        _ if is_load => Compiled::vectorised(InLds::<false>(plan)),
+        _ => Compiled::vectorised(InLds::<true>(plan)),
+    };
+    Some(Shortcut { steps: vec![step?], needs })
 }
 
 impl Plan {
     fn new(transfer: &Transfer, groups: usize) -> Option<Self> {
         let (address, address_dwords, first, second) = match transfer.addressing {
-            Addressing::Lds { per_lane: PerLane::Offset(address), offset, second, .. } => (address, 1, offset, second),
+            Addressing::Lds { per_lane: PerLane::Offset(address), offset, second, .. } => {
+                (address, 1, offset, second)
+            }
             Addressing::Global { per_lane: PerLane::Offset(address), .. } => (address, 1, 0, None),
             Addressing::Global { per_lane: PerLane::Pointer(address), .. } => (address, 2, 0, None),
             _ => return None,
@@ -84,13 +84,17 @@ impl Plan {
             }
         }
         let reach = dwords.iter().map(|dword| dword.offset + 4).max()?;
-        let last = dwords.iter().map(|dword| dword.register).fold(index(address.plus(address_dwords - 1))?, usize::max);
-        Some(Self { address: index(address)?, dwords, reach, groups, rows: (last + groups) * GROUP / Row::LANES })
-    }
-
-    #[inline(always)]
-    fn suits(&self, wave: &Wave) -> bool {
-        wave.mode.unusual & Mode::ALWAYS == 0 && wave.is_full() && wave.vgprs.len() >= self.rows
+        let last = dwords
+            .iter()
+            .map(|dword| dword.register)
+            .fold(index(address.plus(address_dwords - 1))?, usize::max);
+        Some(Self {
+            address: index(address)?,
+            dwords,
+            reach,
+            groups,
+            rows: (last + groups) * GROUP / Row::LANES,
+        })
     }
 
     /// Whether every lane's access ends within `length` bytes.
@@ -106,13 +110,14 @@ impl Plan {
 
     #[inline(always)]
     fn load(&self, vgprs: &mut [Group], group: usize, offsets: &Group, bytes: &[u8]) {
-        if rises_by(offsets, 0) {
+        let first = first(offsets);
+        if rises(offsets, first, 0) {
             for dword in &self.dwords {
-                vgprs[dword.register + group] = [read(bytes, offsets[0] as usize + dword.offset); GROUP];
+                vgprs[dword.register + group] = [read(bytes, first as usize + dword.offset); GROUP];
             }
-        } else if rises_by(offsets, 4) {
+        } else if rises(offsets, first, 4) {
             for dword in &self.dwords {
-                vgprs[dword.register + group] = read(bytes, offsets[0] as usize + dword.offset);
+                vgprs[dword.register + group] = read(bytes, first as usize + dword.offset);
             }
         } else {
             for dword in &self.dwords {
@@ -125,7 +130,7 @@ impl Plan {
 
     #[inline(always)]
     fn store(&self, vgprs: &[Group], group: usize, offsets: &Group, bytes: &mut [u8]) {
-        let is_run = rises_by(offsets, 4);
+        let is_run = rises(offsets, first(offsets), 4);
         for dword in &self.dwords {
             let values = &vgprs[dword.register + group];
             if is_run {
@@ -149,93 +154,98 @@ fn write<T: bytemuck::Pod>(bytes: &mut [u8], start: usize, value: &T) {
     bytes[start..start + size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
 }
 
-/// Whether each value is `step` more than the one before.
+/// Hidden from the optimiser, which would otherwise leave lane 0 out of a loop, and vectorise the other 15 badly.
 #[inline(always)]
-fn rises_by(values: &Group, step: u32) -> bool {
+fn first(values: &Group) -> u32 {
+    std::hint::black_box(values[0])
+}
+
+/// Whether the values start with `first` and rise by `step`.
+#[inline(always)]
+fn rises(values: &Group, first: u32, step: u32) -> bool {
     let mut differs = false;
-    for lane in 0..GROUP {
-        differs |= values[lane] != values[0].wrapping_add(lane as u32 * step);
+    for (lane, &value) in (0..).zip(values) {
+        differs |= value != first.wrapping_add(lane * step);
     }
     !differs
 }
 
-impl<const STORE: bool> Vectorised for InLds<STORE> {
+impl<const STORE: bool> Step for InLds<STORE> {
     #[inline(always)]
-    fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Option<Outcome> {
-        let plan = &self.plan;
-        if !plan.suits(wave) {
-            return None;
+    fn take(&self, wave: &mut Wave, memory: &mut dyn Memory) -> bool {
+        let (Self(plan), lds) = (self, memory.lds_mut());
+        if !wave.is_full() {
+            return false;
         }
-        let (vgprs, lds): (&mut [Group], _) = (bytemuck::cast_slice_mut(&mut wave.vgprs), memory.lds_mut());
+        let vgprs: &mut [Group] = bytemuck::cast_slice_mut(&mut wave.vgprs);
         for offsets in &vgprs[plan.address..][..plan.groups] {
             if !plan.fits(offsets, lds.len()) {
-                return None;
+                return false;
             }
         }
         for group in 0..plan.groups {
             // A copy, since a load may overwrite its own address.
             let offsets = vgprs[plan.address + group];
-            if STORE { plan.store(vgprs, group, &offsets, lds) } else { plan.load(vgprs, group, &offsets, lds) }
+            if STORE {
+                plan.store(vgprs, group, &offsets, lds)
+            } else {
+                plan.load(vgprs, group, &offsets, lds)
+            }
         }
-        Some(Outcome::Next)
-    }
-
-    fn general(&self) -> &dyn Action {
-        &self.general
+        true
     }
 }
 
 impl<const STORE: bool> InGpuvm<STORE> {
-    /// The address of a group's first lane, and how far past it each lane's is. `None` if one is not past it.
+    /// The address of a group's first lane, and in `offsets` how far past it each lane's is. `None` if one is not.
     #[inline(always)]
-    fn span(&self, vgprs: &[Group], base: u64, group: usize) -> Option<(u64, Group)> {
+    fn span(&self, vgprs: &[Group], base: u64, group: usize, offsets: &mut Group) -> Option<u64> {
         let plan = &self.plan;
         let highs = if self.is_pointer { &vgprs[plan.address + plan.groups + group] } else { &[0; GROUP] };
-        let (mut offsets, mut before) = (vgprs[plan.address + group], false);
-        let first = offsets[0];
-        for offset in &mut offsets {
-            before |= *offset < first;
-            *offset = offset.wrapping_sub(first);
+        let lows = &vgprs[plan.address + group];
+        let (low, high) = (first(lows), first(highs));
+        let mut apart = false;
+        for lane in 0..GROUP {
+            offsets[lane] = lows[lane].wrapping_sub(low);
+            apart |= (lows[lane] < low) | (highs[lane] != high);
         }
-        let start = translated(base.wrapping_add(u64::from(highs[0]) << 32 | u64::from(first)))?;
-        (!before && rises_by(highs, 0)).then_some((start, offsets))
+        translated(base.wrapping_add(u64::from(high) << 32 | u64::from(low))).filter(|_| !apart)
     }
-}
 
-impl<const STORE: bool> Vectorised for InGpuvm<STORE> {
     #[inline(always)]
-    fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Option<Outcome> {
+    fn transfer(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Option<()> {
         let plan = &self.plan;
-        if !plan.suits(wave) {
-            return None;
-        }
         let base = self.base.pair(wave).wrapping_add_signed(self.offset);
         let vgprs: &mut [Group] = bytemuck::cast_slice_mut(&mut wave.vgprs);
+        let (mut offsets, mut starts) = ([[0; GROUP]; 64 / GROUP], [0; 64 / GROUP]);
+        let offsets = &mut offsets[..plan.groups];
+        for (group, offsets) in offsets.iter_mut().enumerate() {
+            starts[group] = self.span(vgprs, base, group, offsets)?;
+        }
         if STORE {
-            for group in 0..plan.groups {
-                let (start, offsets) = self.span(vgprs, base, group)?;
-                plan.fits(&offsets, memory.writable(start)?.len()).then_some(())?;
+            for (offsets, start) in offsets.iter().zip(starts) {
+                plan.fits(offsets, memory.writable(start)?.len()).then_some(())?;
             }
-            for group in 0..plan.groups {
-                let (start, offsets) = self.span(vgprs, base, group)?;
-                plan.store(vgprs, group, &offsets, memory.writable(start)?);
+            for (group, offsets) in offsets.iter().enumerate() {
+                plan.store(vgprs, group, offsets, memory.writable(starts[group])?);
             }
         } else {
             let mut found: [&[u8]; 64 / GROUP] = Default::default();
-            for (group, bytes) in found.iter_mut().enumerate().take(plan.groups) {
-                let (start, offsets) = self.span(vgprs, base, group)?;
-                *bytes = memory.readable(start)?;
-                plan.fits(&offsets, bytes.len()).then_some(())?;
+            for (group, offsets) in offsets.iter().enumerate() {
+                found[group] = memory.readable(starts[group])?;
+                plan.fits(offsets, found[group].len()).then_some(())?;
             }
-            for (group, bytes) in found.iter().enumerate().take(plan.groups) {
-                let (_, offsets) = self.span(vgprs, base, group)?;
-                plan.load(vgprs, group, &offsets, bytes);
+            for (group, offsets) in offsets.iter().enumerate() {
+                plan.load(vgprs, group, offsets, found[group]);
             }
         }
-        Some(Outcome::Next)
+        Some(())
     }
+}
 
-    fn general(&self) -> &dyn Action {
-        &self.general
+impl<const STORE: bool> Step for InGpuvm<STORE> {
+    #[inline(always)]
+    fn take(&self, wave: &mut Wave, memory: &mut dyn Memory) -> bool {
+        wave.is_full() && self.transfer(wave, memory).is_some()
     }
 }

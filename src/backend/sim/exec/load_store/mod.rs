@@ -9,6 +9,7 @@ mod scalar;
 
 use super::operand::{Context, Register, Source};
 use super::scalar::bit_field;
+use super::shortcut::straight;
 use super::{Access, Action, Direction, Fault, Memory, Outcome, Prepared};
 use crate::backend::sim::wave::Wave;
 use crate::isa::{Encoding, Field, Role};
@@ -90,7 +91,9 @@ pub fn prepare(context: &Context) -> Prepared {
     let (width, work) = work(context, name)?;
     let addressing = Addressing::new(context, width.bytes)?;
     let dwords = width.bytes.div_ceil(4) as usize * if name.contains("2addr") { 2 } else { 1 };
-    Some(direct::fastest(Transfer { addressing, width, dwords, work }, context.lanes))
+    let transfer = Transfer { addressing, width, dwords, work };
+    let shortcut = direct::shortcut(&transfer, context.lanes);
+    Some(straight(transfer, shortcut))
 }
 
 /// `name` is without its `ds_`, `global_` and so on.

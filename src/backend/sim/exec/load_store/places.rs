@@ -1,6 +1,6 @@
 //! Moves the bytes of one instruction between memory and lanes.
 
-use crate::backend::sim::exec::operand::Column;
+use crate::backend::sim::exec::operand::{Column, merge_rows};
 use crate::backend::sim::exec::{Access, Direction, Fault, Memory, Segment, swizzle};
 use crate::model::{canonical, lanes_in};
 
@@ -73,6 +73,39 @@ impl Places {
         }
     }
 
+    /// A stack slot is the same offset in every lane, so each of its dwords is one run of bytes for the whole wave.
+    /// For such a piece, where in GPUVM those runs start.
+    fn stack_rows(&self, piece: &Piece) -> Option<impl Iterator<Item = u64> + use<>> {
+        let Segment::Private { base } = piece.segment else { return None };
+        let (addresses, lanes) = (&self.addresses[..self.wave_lanes.into()], self.wave_lanes);
+        let (start, end) = (self.address(piece, 0, 0), self.address(piece, 0, piece.bytes));
+        let differences = addresses.iter().fold(0, |differences, address| differences | address ^ addresses[0]);
+        let rows = (start..end).step_by(4).map(move |offset| base.wrapping_add(swizzle(offset, 0, lanes)));
+        (differences == 0 && (start | end) % 4 == 0 && start < end).then_some(rows)
+    }
+
+    fn read_stack(&self, piece: &Piece, memory: &dyn Memory, data: &mut Data) -> Option<()> {
+        let length = 4 * usize::from(self.wave_lanes);
+        for (row, column) in self.stack_rows(piece)?.zip(&mut data[piece.first_dword..]) {
+            let bytes = memory.readable(translated(row)?)?.get(..length)?;
+            merge_rows(column, bytemuck::try_cast_slice(bytes).ok()?, piece.lanes, u32::MAX);
+        }
+        Some(())
+    }
+
+    /// With no `data`, only finds out whether it could.
+    fn write_stack(&self, piece: &Piece, memory: &mut dyn Memory, data: Option<&Data>) -> Option<()> {
+        let length = 4 * usize::from(self.wave_lanes);
+        for (dword, row) in self.stack_rows(piece)?.enumerate() {
+            let bytes = memory.writable(translated(row)?)?.get_mut(..length)?;
+            let values = bytemuck::try_cast_slice_mut(bytes).ok()?;
+            if let Some(data) = data {
+                merge_rows(values, &data[piece.first_dword + dword], piece.lanes, u32::MAX);
+            }
+        }
+        Some(())
+    }
+
     pub fn show(&self, direction: Direction, each: &mut dyn FnMut(&Access)) {
         for piece in self.pieces() {
             let Piece { segment, lanes, bytes, .. } = *piece;
@@ -92,6 +125,9 @@ impl Places {
     /// Fills `data`. Above a byte or a short it leaves junk.
     pub fn read(&self, memory: &dyn Memory, data: &mut Data) -> Result<(), Box<Fault>> {
         self.pieces().try_for_each(|piece| {
+            if self.read_stack(piece, memory, data).is_some() {
+                return Ok(());
+            }
             let missing = self.read_piece(piece, memory, data);
             self.fault(piece, Direction::Read, missing)
         })
@@ -130,6 +166,9 @@ impl Places {
 
     /// Fails if `write` could not write everything.
     pub fn check_writable(&self, memory: &mut dyn Memory, direction: Direction) -> Result<(), Box<Fault>> {
+        if self.pieces().all(|piece| self.write_stack(piece, memory, None).is_some()) {
+            return Ok(());
+        }
         let (mut start, mut length) = (0, 0);
         let mut is_writable = |address: u64| {
             if address.wrapping_sub(start) >= length {
@@ -150,7 +189,11 @@ impl Places {
     }
 
     pub fn write(&self, memory: &mut dyn Memory, data: &Data) {
-        self.pieces().for_each(|piece| self.write_piece(piece, memory, data));
+        for piece in self.pieces() {
+            if self.write_stack(piece, memory, Some(data)).is_none() {
+                self.write_piece(piece, memory, data);
+            }
+        }
     }
 
     /// Where lanes write the same byte, the highest wins.

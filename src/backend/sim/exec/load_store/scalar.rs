@@ -5,6 +5,7 @@ use super::buffer::Resource;
 use super::places::translated;
 use super::{Width, words};
 use crate::backend::sim::exec::operand::{Context, Uniform};
+use crate::backend::sim::exec::shortcut::straight;
 use crate::backend::sim::exec::{Access, Action, Direction, Fault, Memory, Outcome, Prepared, Segment};
 use crate::backend::sim::wave::{Wave, slot};
 use crate::isa::Role;
@@ -44,7 +45,7 @@ pub fn prepare(context: &Context) -> Prepared {
         _ => return None,
     };
     let has_result = context.inst.operand(Role::Dst).is_some();
-    Some(Box::new(ScalarTransfer {
+    let transfer = ScalarTransfer {
         base,
         offset: context.uniform_or_zero(Role::Offset)?,
         immediate: context.inst.offset().into(),
@@ -53,7 +54,8 @@ pub fn prepare(context: &Context) -> Prepared {
         data: context.uniform_or_zero(Role::Data)?,
         result: if has_result { context.written_slot(Role::Dst)? } else { slot::DISCARD },
         update,
-    }))
+    };
+    Some(straight(transfer, None))
 }
 
 impl ScalarTransfer {
