@@ -79,7 +79,8 @@ impl Places {
         let Segment::Private { base } = piece.segment else { return None };
         let (addresses, lanes) = (&self.addresses[..self.wave_lanes.into()], self.wave_lanes);
         let (start, end) = (self.address(piece, 0, 0), self.address(piece, 0, piece.bytes));
-        let differences = addresses.iter().fold(0, |differences, address| differences | address ^ addresses[0]);
+        let differences =
+            addresses.iter().fold(0, |differences, address| differences | address ^ addresses[0]);
         let rows = (start..end).step_by(4).map(move |offset| base.wrapping_add(swizzle(offset, 0, lanes)));
         (differences == 0 && (start | end) % 4 == 0 && start < end).then_some(rows)
     }

@@ -28,10 +28,33 @@ const TARGETS: [(&str, u8); 10] = [
 
 /// Parts of the names of everything that `docs/simulator.md` lists as missing.
 const MISSING: &[&str] = &[
-    "image_", "_format_", "export", "_interp_", "_param_load", "_direct_load", "ds_gws_", "_ordered_", "_gs_reg_",
-    "_bvh_", "v_smfmac_", "v_swmmac_", "_load_tr_", "_block", "barrier", "s_alloc_vgpr", "s_subvector_",
-    "s_setvskip", "s_setkill", "_fork", "s_cbranch_join", "s_scratch_", "_src2_", "ds_condxchg32", "v_mqsad_u32_u8",
-    "v_screen_partition", "s_code_end",
+    "image_",
+    "_format_",
+    "export",
+    "_interp_",
+    "_param_load",
+    "_direct_load",
+    "ds_gws_",
+    "_ordered_",
+    "_gs_reg_",
+    "_bvh_",
+    "v_smfmac_",
+    "v_swmmac_",
+    "_load_tr_",
+    "_block",
+    "barrier",
+    "s_alloc_vgpr",
+    "s_subvector_",
+    "s_setvskip",
+    "s_setkill",
+    "_fork",
+    "s_cbranch_join",
+    "s_scratch_",
+    "_src2_",
+    "ds_condxchg32",
+    "v_mqsad_u32_u8",
+    "v_screen_partition",
+    "s_code_end",
 ];
 
 /// How often each mnemonic occurs in a library's functions, and how often it does not execute.
