@@ -109,7 +109,11 @@ mod host {
 
     /// A step that needs no instruction that this host lacks.
     #[derive(Clone)]
-    pub struct Compiled(Rc<dyn Entry>);
+    pub struct Compiled {
+        /// What `_owner` holds. Going through the `Rc` would work out its offset again at each call.
+        entry: *const dyn Entry,
+        _owner: Rc<dyn Entry>,
+    }
 
     impl<F: Fn(&mut Wave) -> bool> Entry for F {
         unsafe fn enter(&self, wave: &mut Wave, _: &mut dyn Memory) -> bool {
@@ -140,14 +144,19 @@ mod host {
     }
 
     impl Compiled {
+        fn new(entry: impl Entry + 'static) -> Self {
+            let owner: Rc<dyn Entry> = Rc::new(entry);
+            Self { entry: Rc::as_ptr(&owner), _owner: owner }
+        }
+
         /// For a step that vector instructions would not help.
         pub fn portable(step: impl Fn(&mut Wave) -> bool + 'static) -> Self {
-            Self(Rc::new(step))
+            Self::new(step)
         }
 
         #[cfg(not(target_arch = "x86_64"))]
         pub fn vectorised(step: impl Step) -> Option<Self> {
-            Some(Self(Rc::new(Baseline(step))))
+            Some(Self::new(Baseline(step)))
         }
 
         /// `None` on a host so old that there is little to gain.
@@ -155,16 +164,16 @@ mod host {
         pub fn vectorised(step: impl Step) -> Option<Self> {
             use std::arch::is_x86_feature_detected as has;
             if has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl") {
-                Some(Self(Rc::new(Avx512(step))))
+                Some(Self::new(Avx512(step)))
             } else {
-                (has!("avx2") && has!("fma")).then(|| Self(Rc::new(Avx2(step))))
+                (has!("avx2") && has!("fma")).then(|| Self::new(Avx2(step)))
             }
         }
 
         #[inline(always)]
         pub fn take(&self, wave: &mut Wave, memory: &mut dyn Memory) -> bool {
-            // SAFETY: the constructors above enable only features that they have detected.
-            unsafe { self.0.enter(wave, memory) }
+            // SAFETY: `_owner` keeps `entry` alive, and the constructors enable only features that they detect.
+            unsafe { (*self.entry).enter(wave, memory) }
         }
     }
 }

@@ -16,7 +16,7 @@ use super::shortcut::straight;
 use super::{Action, Memory, Outcome, Prepared};
 use crate::backend::sim::wave::{Wave, slot};
 use crate::isa::{Encoding, Field, Operand, Role, Select, Unused};
-use formula::{Kind, Operation, hot, op};
+use formula::{Flush, Kind, Operation, hot, op};
 use general::{Destination, Extract, General, Indexing, Input, Part, Rest};
 
 pub use float::{larger, smaller};
@@ -65,9 +65,9 @@ fn operation(context: &Context, name: &str) -> Option<Operation> {
 fn comparison(relation: &str, suffix: &str) -> Option<Operation> {
     fn of<T: Lane + PartialOrd>(relation: &str) -> Option<Operation> {
         if relation == "class" {
-            return T::KIND
-                .format()
-                .map(|format| op(move |a: T, classes: u32| float::is_in(format, a.to_lane(), classes)));
+            let format = T::KIND.format()?;
+            let test = op(move |a: T, classes: u16| float::is_in(format, a.to_lane(), classes.into()));
+            return Some(test.flushing(Flush::Never));
         }
         // Whether it holds for less, equal, greater and unordered.
         let holds = |relation| match relation {
@@ -194,6 +194,8 @@ fn input(context: &Context, operand: &Operand, kind: Kind, index: usize) -> Opti
         _ if name.contains("_mix") && operand.high_hi => Extract::Widened(Part::half(operand.high)),
         (_, 8) => unsigned(Part::byte(inst.field(Field::SrcByteSel))),
         (_, 16) => unsigned(Part::half(operand.high)),
+        // The shift of `v_alignbit_b32` and `v_alignbyte_b32` may be half of a register.
+        _ if operand.high && name.starts_with("v_align") => unsigned(Part::half(true)),
         _ => Extract::All,
     };
     let input = Input::new(source, kind, extract);
