@@ -21,8 +21,8 @@ use crate::sys::{Errno, Fd, Pointee, SysResult};
 /// Waves take turns whenever this much time has passed.
 const TURN: Duration = Duration::from_micros(100);
 const INSTRUCTIONS_A_MICROSECOND: u64 = 1;
-/// How far each wave gets once the debugger has left.
-const LAST_TURNS: usize = 100;
+/// How far the program gets once the debugger has left.
+const LAST_INSTRUCTIONS: u64 = 100_000;
 const FB_OFFSET: u32 = 0x4f0;
 /// This GPU's place in its XGMI hive, and the size of each place, in units of 16 MiB.
 const HIVE: [u32; 2] = [3, 0x1000];
@@ -372,7 +372,8 @@ impl Driver for Amdgpu {
             }
         }
         // The program goes on without us, and may save its results.
-        let _ = self.sq.machine.on_end.is_some() && (0..LAST_TURNS).all(|_| self.run(100));
+        let end = self.sq.machine.now() + LAST_INSTRUCTIONS;
+        while self.sq.machine.on_end.is_some() && self.sq.machine.now() < end && self.run(100) {}
         left.append(&mut self.offences);
         left
     }
