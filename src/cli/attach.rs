@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(Args { live, serve, program }: Args) -> anyhow::Result<ExitCode> {
-    let (host, stdio) = (Host::find()?, !serve.stdio);
+    let (host, stdio) = (Host::find()?, serve.leaves_stdio_free());
     serve::serve(serve, Source::Live, || {
         let host = host.recorded(live.record.as_deref())?;
         Ok(match (live.gpu, live.pid) {

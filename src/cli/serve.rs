@@ -29,7 +29,7 @@ pub struct Args {
     allow_remote: bool,
     /// Speak on standard input and output, for `target remote | wavestub …`
     #[arg(long, conflicts_with_all = ["listen", "gdb", "lldb"])]
-    pub stdio: bool,
+    stdio: bool,
     /// Start gdb, connected and with our script loaded, and end with it
     #[arg(long, conflicts_with = "lldb")]
     gdb: bool,
@@ -63,6 +63,11 @@ pub enum Source {
 impl Args {
     fn client(&self) -> Option<Client> {
         self.gdb.then_some(Client::Gdb).or(self.lldb.then_some(Client::Lldb))
+    }
+
+    /// Whether neither the protocol nor a client that we start uses our standard input and output.
+    pub fn leaves_stdio_free(&self) -> bool {
+        !self.stdio && self.client().is_none()
     }
 
     /// Starts gdb unless the user has asked for another way to connect.
