@@ -14,6 +14,7 @@ use crate::hw::process::{ProcessMemory, read_dispatch};
 use crate::hw::trap::{self, Abi};
 use crate::isa;
 use crate::model::{Dispatch, Error, Event, Reason, Result, Scalar, Stop, WaveId, WaveInfo};
+use crate::object::PRELOAD_HEADER_BYTES;
 use crate::sys::Errno;
 use crate::sys::kfd::{self, DebugTrap, DeviceEntry, QueueEntry};
 
@@ -21,8 +22,6 @@ use crate::sys::kfd::{self, DebugTrap, DeviceEntry, QueueEntry};
 const ID_TAG: u64 = u64::from_be_bytes(*b"wave\0\0\0\0");
 const UNNUMBERED: WaveId = WaveId(0);
 const ID_LIMIT: u32 = 1 << 24;
-/// A wave that preloads its arguments starts this far past its kernel's entry.
-const PRELOAD_SKIP: u64 = 256;
 pub const WAVE_EXCEPTIONS: u64 = kfd::WAVE_ABORT
     | kfd::WAVE_TRAP
     | kfd::WAVE_MATH_ERROR
@@ -275,8 +274,8 @@ impl Waves {
         let stopped = self.abi.is_stopped(&wave.saved);
         wave.found_stopped = stopped && self.first_look;
         let pc = self.abi.pc(&wave.saved);
-        let at_entry =
-            entry.is_none_or(|entry| pc == Some(entry) || pc == Some(entry.wrapping_add(PRELOAD_SKIP)));
+        let at_entry = entry
+            .is_none_or(|entry| pc == Some(entry) || pc == Some(entry.wrapping_add(PRELOAD_HEADER_BYTES)));
         if !self.first_look && !stopped && at_entry {
             wave.saved.set_flag(Flag::Halt, false);
         }
