@@ -94,7 +94,7 @@ impl Machine {
         let other = Touch { direction: rival.direction, lanes: 1 << rival.lane, ..touch };
         let instruction = self.quote(rival.pc);
         format!(
-            "{} {}, and with no barrier between, in {} {} it by {instruction}",
+            "{} {}; with no barrier between, {} {} it: {instruction}",
             touch.subject(),
             touch.address(id),
             self.dispatcher.wave_info(rival.wave),
