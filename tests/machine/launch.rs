@@ -75,7 +75,7 @@ fn printf_reaches_standard_output() {
     let printed = Program::new("print.cl", "gfx1030", &["-O2", "-g0"])
         .batch("greet", "--check --block 2 --arg f32:3")
         .success();
-    assert_eq!(printed, "lane -1: 1.50 3,-4\nlane 0: 1.50 3,-4\n");
+    assert_eq!(printed, "row -1: 1.50 3,-4\nrow 0: 1.50 3,-4\n");
 }
 
 #[test]

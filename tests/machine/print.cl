@@ -9,5 +9,5 @@ __attribute__((used)) global char *__printf_alloc(uint bytes) {
 }
 
 kernel void greet(float half_of) {
-  printf("%s %d: %.2f %v2hld\n", "lane", (int)local_id(x) - 1, half_of / 2, (int2)(3, -4));
+  printf("%s %d: %.2f %v2hld\n", "row", (int)local_id(x) - 1, half_of / 2, (int2)(3, -4));
 }

@@ -62,7 +62,8 @@ impl Machine {
                 break;
             };
             accesses.clear();
-            if instruction.op.accesses_memory() {
+            let site = Site { id, index, pc, instruction, accesses: &[], dispatcher };
+            if instruction.op.accesses_memory() && !(watches.is_empty() && record.skim(&site, resident)) {
                 instruction.op.accesses(&resident.wave, &mut |access| accesses.push(access.clone()));
                 for (index, watch) in watches.iter().enumerate() {
                     let hit = accesses.iter().find_map(|access| hit(watch, access, id, pc, dispatcher));
@@ -73,7 +74,7 @@ impl Machine {
                     break;
                 }
             }
-            let site = Site { id, index, pc, instruction, accesses: &accesses, dispatcher };
+            let site = Site { accesses: &accesses, ..site };
             if let Some(checker) = &mut self.checker {
                 finding = checker.examine(&site, resident, record, &bus, attention == Attention::Alert);
                 if finding.is_some() {

@@ -4,14 +4,17 @@
 //! since waited for. Most accesses are reads that no write comes near, so a read is only put aside at first. It
 //! is spread over the cells when a write overlaps it, and dropped unseen once a barrier has passed.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::super::bus::Touch;
 use super::super::exec::{Access, Direction};
+use super::super::wave::Wave;
 use super::super::workgroup::Resident;
 use super::{Class, Finding, Site};
-use crate::model::lanes_in;
+use crate::isa::{Inst, Place, Role};
+use crate::model::{Vector, lanes_in};
 
 const MAX_READS_ASIDE: usize = 1024;
 
@@ -39,6 +42,11 @@ pub struct Stamp {
 
 impl Stamp {
     const NONE: Self = Self { epoch: 0, pc: 0, index: 0, lane: 0, usage: Use::Read };
+
+    fn new(site: &Site, resident: &Resident, usage: Use) -> Self {
+        let epoch = (resident.signals as u32).wrapping_add(1);
+        Self { epoch, pc: site.pc as u32, index: site.index, lane: 0, usage }
+    }
 
     pub fn direction(&self) -> Direction {
         match self.usage {
@@ -78,6 +86,32 @@ impl Pair {
     }
 }
 
+/// What a DS read accesses for each active lane: `bytes` bytes at one or two distances from a VGPR's value.
+/// It is learnt from the instruction's first run, and spares later ones the general route.
+pub struct Pattern {
+    address: Vector,
+    shape: OnceCell<([u32; 2], u32)>,
+}
+
+impl Pattern {
+    pub fn new(inst: &Inst) -> Option<Self> {
+        let Place::Vgpr(number) = inst.operand(Role::Address)?.place else { return None };
+        let is_read = inst.opcode.operation.starts_with("ds_load");
+        is_read.then(|| Self { address: Vector::Vgpr(number), shape: OnceCell::new() })
+    }
+
+    pub fn learn(&self, accesses: &[Access], wave: &Wave) {
+        let (Some(first), Some(last), Some(bases)) =
+            (accesses.first(), accesses.last(), wave.vector(self.address))
+        else {
+            return;
+        };
+        let lane = first.lanes.trailing_zeros() as usize;
+        let distances = [first, last].map(|access| (access.addresses[lane] as u32).wrapping_sub(bases[lane]));
+        self.shape.get_or_init(|| (distances, first.bytes));
+    }
+}
+
 /// An access whose lanes are all within LDS.
 #[derive(Clone)]
 struct Span {
@@ -85,37 +119,53 @@ struct Span {
     lanes: u64,
     bytes: u32,
     addresses: [u32; 64],
+    /// Each lane accesses its address plus each of these. They are equal unless the instruction has two.
+    distances: [u32; 2],
     /// From its lowest byte to its highest.
     reach: Range<u32>,
 }
 
 impl Span {
-    fn new(access: &Access, size: u32, stamp: Stamp) -> Option<Self> {
-        let last = u64::from(size.checked_sub(access.bytes)?);
-        let lanes = access.lanes_where(access.lanes, |address| address <= last);
-        let addresses = access.addresses.map(|address| address as u32);
+    /// `None` if no lane is active, or one leaves the `size` bytes of LDS.
+    #[inline]
+    fn new(
+        stamp: Stamp,
+        lanes: u64,
+        given: &[u32],
+        (distances, bytes): ([u32; 2], u32),
+        size: u32,
+    ) -> Option<Self> {
         let bounds = |(low, high): (u32, u32), address: u32| (low.min(address), high.max(address));
         // The usual case is a run of lanes, which the host does with vectors.
         let (low, high) = if lanes & lanes.wrapping_add(1) == 0 {
-            addresses[..lanes.count_ones() as usize].iter().copied().fold((u32::MAX, 0), bounds)
+            given[..lanes.trailing_ones() as usize].iter().copied().fold((u32::MAX, 0), bounds)
         } else {
-            lanes_in(lanes).map(|lane| addresses[usize::from(lane)]).fold((u32::MAX, 0), bounds)
+            lanes_in(lanes).map(|lane| given[usize::from(lane)]).fold((u32::MAX, 0), bounds)
         };
-        (lanes != 0).then(|| Self {
+        let end = high
+            .checked_add(distances[0].max(distances[1]) + bytes)
+            .filter(|&end| lanes != 0 && end <= size)?;
+        let mut addresses = [0; 64];
+        addresses[..given.len()].copy_from_slice(given);
+        Some(Self {
             stamp,
             lanes,
-            bytes: access.bytes,
+            bytes,
             addresses,
-            reach: low..high + access.bytes,
+            distances,
+            reach: low + distances[0].min(distances[1])..end,
         })
     }
 
-    /// Each lane's stamp and bytes.
-    fn parts(&self) -> impl Iterator<Item = (Stamp, Range<u32>)> {
-        lanes_in(self.lanes).map(|lane| {
-            let address = self.addresses[usize::from(lane)];
-            (Stamp { lane, ..self.stamp }, address..address + self.bytes)
-        })
+    /// Shows each lane's stamp and bytes.
+    #[inline]
+    fn each(&self, mut show: impl FnMut(Stamp, Range<u32>)) {
+        for distance in &self.distances[usize::from(self.distances[0] == self.distances[1])..] {
+            for lane in lanes_in(self.lanes) {
+                let address = self.addresses[usize::from(lane)] + distance;
+                show(Stamp { lane, ..self.stamp }, address..address + self.bytes);
+            }
+        }
     }
 }
 
@@ -136,7 +186,9 @@ impl Default for Cells {
 impl Cells {
     /// Makes cells that reach far enough, and are small enough, for an access.
     fn prepare(&mut self, span: &Span) {
-        let shift = span.parts().fold(span.bytes, |bits, (_, bytes)| bits | bytes.start).trailing_zeros();
+        let mut bits = span.bytes;
+        span.each(|_, bytes| bits |= bytes.start);
+        let shift = bits.trailing_zeros();
         if shift < self.shift {
             let parts = 1 << (self.shift - shift);
             self.pairs = self.pairs.iter().flat_map(|&cell| std::iter::repeat_n(cell, parts)).collect();
@@ -150,7 +202,7 @@ impl Cells {
     fn add(&mut self, span: &Span, waits: u32) -> Option<(u64, Stamp)> {
         self.prepare(span);
         let mut race = None;
-        for (stamp, bytes) in span.parts() {
+        span.each(|stamp, bytes| {
             let pieces = (bytes.start >> self.shift) as usize..(bytes.end >> self.shift) as usize;
             for [reads, writes] in &mut self.pairs[pieces] {
                 if let Some(&rival) = writes.0.iter().chain(&reads.0).find(|other| other.races(stamp, waits))
@@ -159,7 +211,7 @@ impl Cells {
                 }
                 if stamp.usage == Use::Read { reads } else { writes }.add(stamp);
             }
-        }
+        });
         race
     }
 }
@@ -168,6 +220,8 @@ impl Cells {
 pub struct Shadow {
     cells: Cells,
     reads_aside: VecDeque<Span>,
+    /// The highest epoch among them.
+    newest_aside: u32,
     /// The last two epochs with writes, the even one first, and how far those writes reach.
     writes: [(u32, Range<u32>); 2],
     /// For each dword, a bit for each byte that has been written.
@@ -184,6 +238,17 @@ impl Shadow {
         dwords(bytes).for_each(|(dword, mask)| self.written[dword] |= mask);
     }
 
+    /// Records a DS read if it is plainly sound. If not, it is for `access` to look closer.
+    #[inline]
+    pub fn skim(&mut self, site: &Site, resident: &Resident) -> bool {
+        let span = site.instruction.traits.pattern.as_ref().and_then(|pattern| {
+            let (stamp, wave) = (Stamp::new(site, resident, Use::Read), &resident.wave);
+            let (&shape, size) = (pattern.shape.get()?, site.dispatcher.lds_bytes);
+            Span::new(stamp, wave.exec(), wave.vector(pattern.address)?, shape, size)
+        });
+        span.is_some_and(|span| self.unwritten(&span) == 0 && self.put_aside(&span, resident.waits as u32))
+    }
+
     /// Records an access, and returns its race and its read of what nothing wrote.
     pub fn access(&mut self, access: &Access, site: &Site, resident: &Resident) -> [Option<Finding>; 2] {
         let usage = match access.direction {
@@ -194,12 +259,20 @@ impl Shadow {
             }
             Direction::Atomic => Use::Atomic,
         };
-        let epoch = (resident.signals as u32).wrapping_add(1);
-        let stamp = Stamp { epoch, pc: site.pc as u32, index: site.index, lane: 0, usage };
-        let Some(span) = Span::new(access, site.dispatcher.lds_bytes, stamp) else { return [None, None] };
+        let (stamp, size) = (Stamp::new(site, resident, usage), site.dispatcher.lds_bytes);
+        let within =
+            access.lanes_where(access.lanes, |address| address + u64::from(access.bytes) <= size.into());
+        let addresses = access.addresses.map(|address| address as u32);
+        let Some(span) = Span::new(stamp, within, &addresses, ([0; 2], access.bytes), size) else {
+            return [None, None];
+        };
         let unwritten = if usage == Use::Write { 0 } else { self.unwritten(&span) };
         let waits = resident.waits as u32;
-        let race = if usage == Use::Read { self.read(span, waits) } else { self.write(&span, waits) };
+        let race = match usage {
+            Use::Read if self.put_aside(&span, waits) => None,
+            Use::Read => self.cells.add(&span, waits),
+            _ => self.write(&span, waits),
+        };
         [
             race.map(|(lanes, rival)| Finding::Race(Touch::of(access, lanes), rival)),
             (unwritten != 0).then(|| Finding::Uninitialised(Touch::of(access, unwritten), access.bytes)),
@@ -214,24 +287,30 @@ impl Shadow {
         }
         let is_unwritten =
             |(dword, mask)| self.written.get(dword).is_none_or(|written: &u8| written & mask == 0);
-        let lanes = span.parts().filter(|(_, bytes)| dwords(bytes.clone()).any(is_unwritten));
-        lanes.fold(0, |lanes, (stamp, _)| lanes | 1 << stamp.lane)
+        let mut lanes = 0;
+        span.each(|stamp, bytes| lanes |= u64::from(dwords(bytes).any(is_unwritten)) << stamp.lane);
+        lanes
     }
 
-    fn read(&mut self, span: Span, waits: u32) -> Option<(u64, Stamp)> {
+    /// Returns false if the read has to be compared with writes now.
+    #[inline]
+    fn put_aside(&mut self, read: &Span, waits: u32) -> bool {
         // Another wave may be one barrier behind, between its signal and its wait.
-        while self.reads_aside.pop_front_if(|read| read.stamp.epoch < waits).is_some() {}
-        let is_near = |(epoch, reach): &(u32, Range<u32>)| *epoch > waits && overlap(reach, &span.reach);
-        if self.reads_aside.len() == MAX_READS_ASIDE || self.writes.iter().any(is_near) {
-            return self.cells.add(&span, waits);
+        while self.reads_aside.front().is_some_and(|old| old.stamp.epoch < waits) {
+            self.reads_aside.pop_front();
         }
-        self.reads_aside.push_back(span);
-        None
+        let is_near = |(epoch, reach): &(u32, Range<u32>)| *epoch > waits && overlap(reach, &read.reach);
+        let can_wait = self.reads_aside.len() < MAX_READS_ASIDE && !self.writes.iter().any(is_near);
+        if can_wait {
+            self.reads_aside.push_back(read.clone());
+            self.newest_aside = self.newest_aside.max(read.stamp.epoch);
+        }
+        can_wait
     }
 
     fn write(&mut self, span: &Span, waits: u32) -> Option<(u64, Stamp)> {
         let is_near = |read: &Span| read.stamp.epoch > waits && overlap(&read.reach, &span.reach);
-        if self.reads_aside.iter().any(is_near) {
+        if self.newest_aside > waits && self.reads_aside.iter().any(is_near) {
             self.reads_aside
                 .iter()
                 .filter(|read| is_near(read))
@@ -243,7 +322,7 @@ impl Shadow {
             *reach = span.reach.clone();
         }
         *reach = reach.start.min(span.reach.start)..reach.end.max(span.reach.end);
-        span.parts().for_each(|(_, bytes)| self.initialise(bytes));
+        span.each(|_, bytes| self.initialise(bytes));
         self.cells.add(span, waits)
     }
 }

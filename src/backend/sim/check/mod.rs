@@ -83,6 +83,7 @@ pub struct Traits {
     pub bytes: u8,
     class: Class,
     hazards: wait::Hazards,
+    pattern: Option<lds::Pattern>,
 }
 
 #[derive(PartialEq)]
@@ -104,7 +105,12 @@ impl Traits {
             name if name.contains("_cmpst") || name.contains("_cmpswap") => Class::CompareAndSwap,
             _ => Class::Other,
         };
-        Self { bytes: inst.size as u8, class, hazards: wait::Hazards::new(inst, spec) }
+        Self {
+            bytes: inst.size as u8,
+            class,
+            hazards: wait::Hazards::new(inst, spec),
+            pattern: lds::Pattern::new(inst),
+        }
     }
 }
 
@@ -157,6 +163,12 @@ pub struct Arrival {
 }
 
 impl GroupRecord {
+    /// Whether the instruction's accesses are sound and on record, without their having been listed.
+    #[inline]
+    pub fn skim(&mut self, site: &Site, resident: &Resident) -> bool {
+        self.shadow.skim(site, resident)
+    }
+
     /// The debugger has written these bytes of LDS.
     pub fn initialise(&mut self, bytes: Range<u32>) {
         self.shadow.initialise(bytes);
@@ -237,6 +249,7 @@ impl Checker {
                 record.shadow.access(access, site, resident).into_iter().for_each(&mut found);
             }
         }
+        traits.pattern.iter().for_each(|pattern| pattern.learn(site.accesses, &resident.wave));
         if traits.class == Class::Barrier {
             found(arrive(site, resident, &mut record.meeting));
         }
