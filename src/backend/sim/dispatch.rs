@@ -23,8 +23,6 @@ pub const VMID: u8 = 8;
 /// What a kernel that recurses or calls through pointers gets for each lane, beyond its own frame.
 const DYNAMIC_STACK_BYTES: u32 = 16 << 10;
 const MAX_PRIVATE_BYTES: u32 = 256 << 10;
-/// A kernel that preloads arguments starts with this much code for firmware that cannot.
-const PRELOAD_HEADER_BYTES: u64 = 256;
 const LDS_GRANULE: u32 = 512;
 const QUEUE_BYTES: u64 = 256;
 /// `group_segment_aperture_base_hi` in `amd_queue_t`. The private aperture's follows.
@@ -103,7 +101,7 @@ impl Dispatcher {
         let packet = memory.map_constant("the dispatch packet", RegionKind::Data, &packet)?;
 
         let Launch { name, object, kernel, grid, block, .. } = launch;
-        let entry = kernel.entry.wrapping_add(load_bias);
+        let [entry, start] = [kernel.entry, kernel.start()].map(|address| address.wrapping_add(load_bias));
         let mut dispatcher = Self {
             chip,
             spec,
@@ -135,8 +133,7 @@ impl Dispatcher {
             slot_fields: slot_fields(chip),
         };
         let mut wave = dispatcher.blank_wave(&descriptor);
-        let preloads = !descriptor.preloaded_dwords().is_empty();
-        wave.pc = entry.wrapping_add(if preloads { PRELOAD_HEADER_BYTES } else { 0 });
+        wave.pc = start;
         let size_sgpr =
             dispatcher.set_sgprs(&mut wave, &descriptor, [packet, queue, kernarg], &arguments.bytes);
         dispatcher.templates =
