@@ -150,9 +150,14 @@ impl Debugger {
         }
     }
 
-    /// Brings the thread list, the lane focus and the symbol files in line with a report.
-    fn conclude(&mut self, report: Report) -> Result<Report> {
+    /// Brings the thread list, the lane focus and the view in line with a report.
+    fn conclude(&mut self, mut report: Report) -> Result<Report> {
         let gpu = &mut *self.gpu;
+        if let Report::Stopped(wave, stop) = &mut report
+            && (stop.reason, stop.lanes, stop.instruction) == (Reason::MemoryViolation, 0, None)
+        {
+            crate::triage::name_culprit(gpu, *wave, stop)?;
+        }
         self.view.invalidate();
         match &report {
             Report::Exited(_) => {}

@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 
 use super::access::{Access, Addresses, in_flight};
+use super::code::Code;
 use super::group::{Group, State};
 use super::report::{Confidence, Culprit};
 use crate::chip::Chip;
 use crate::gpu::Inspect;
-use crate::model::{Address, PageFault, Space, WaveInfo, canonical, lane_ranges, printable};
+use crate::model::{
+    Address, PageFault, Result, Scalar, Space, Stop, WaveId, WaveInfo, canonical, lane_ranges, printable,
+};
 
 const PAGE_BYTES: u64 = 4096;
 /// How many waves of a group are searched for the one that touched the page.
@@ -145,6 +148,24 @@ pub fn find(gpu: &mut dyn Inspect, groups: &[Group], faults: &[Fault]) -> Option
         }
     }
     best
+}
+
+/// Completes a stop on a memory violation, for which hardware names at most the page.
+pub fn name_culprit(gpu: &mut dyn Inspect, wave: WaveId, stop: &mut Stop) -> Result<()> {
+    let (Some(info), Some(pc)) = (gpu.wave(wave), gpu.scalar(wave, Scalar::Pc)?) else { return Ok(()) };
+    let logged = gpu.evidence().iter().flat_map(|evidence| &evidence.faults).cloned().collect::<Vec<_>>();
+    let faults: Vec<_> = logged.iter().map(|fault| Fault::new(gpu.chip(), fault)).collect();
+    gpu.select(wave);
+    let code = Code::around(gpu, info.lanes, pc)?;
+    let group = Group { pc: Some(pc), waves: vec![(State::MemoryFault, info)], code, enclosing_loop: None };
+    let Some((_, Blame { culprit, explanation, .. })) = find(gpu, &[group], &faults) else { return Ok(()) };
+    if culprit.confidence >= Confidence::Likely && culprit.lanes != 0 {
+        let account = explanation.split_once(": ").map_or(explanation.as_str(), |(_wave, account)| account);
+        let (instruction, confidence) = (culprit.instruction.unwrap_or_default(), culprit.confidence);
+        stop.detail = format!("{account} The access is `{instruction}` at {:#x} ({confidence}).", culprit.pc);
+        (stop.lanes, stop.address) = (culprit.lanes, culprit.address);
+    }
+    Ok(())
 }
 
 /// The simulator knows.

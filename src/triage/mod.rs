@@ -14,6 +14,7 @@ mod report;
 mod verdict;
 
 pub use descriptor::{Descriptor, Kind};
+pub use fault::name_culprit;
 pub use verdict::triage;
 
 use crate::gpu::Inspect;

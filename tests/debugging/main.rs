@@ -63,6 +63,6 @@ mod live {
     // gfx9 can neither step nor break on this route.
     scenarios!(debugfs_gfx900, Some("debugfs"), "gfx900": lists_and_edits_waves interrupts);
     run_control!(debugfs_gfx1030, Some("debugfs"), "gfx1030": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
-    run_control!(debugfs_gfx1100, Some("debugfs"), "gfx1100":);
+    run_control!(debugfs_gfx1100, Some("debugfs"), "gfx1100": names_a_bad_address);
     run_control!(debugfs_gfx1201, Some("debugfs"), "gfx1201":);
 }
