@@ -10,7 +10,7 @@ use super::{Client, Place};
 /// The x86-64 registers that the symbol files' DWARF is based on. The others are unavailable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carrier {
-    /// A function's result: v1 and v0 of the focused lane.
+    /// Just after a call, its result: v1 and v0 of the focused lane.
     Rax,
     /// The frame's slots, as the focused lane sees them.
     Rbx,

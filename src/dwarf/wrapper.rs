@@ -3,6 +3,8 @@
 //! The kernel's body becomes `__clang_ocl_kern_imp_NAME`, and the kernel a wrapper that calls or inlines it. Left
 //! like that, `break NAME` would stop twice and `next` would step over the whole body.
 
+use std::ops::Range;
+
 use gimli::constants::*;
 
 use super::carrier::Caller;
@@ -23,23 +25,35 @@ impl Tree {
             let Some(kernel) = program.object.kernel_at(entry) else { continue };
             let body_name = format!("{BODY_PREFIX}{}", kernel.name);
             let is_body = |id: &&Id| self.text(**id, DW_AT_linkage_name) == Some(&body_name);
-            if let Some(&inlined) = self[wrapper].children.iter().find(is_body) {
+            let inlined = self[wrapper].children.iter().find(is_body).copied();
+            let body = functions.iter().find(is_body).copied();
+            if let Some(inlined) = inlined {
                 self.dissolve(inlined, wrapper);
-            } else if let Some(&body) = functions.iter().find(is_body) {
-                let start = self[body].ranges[0].start;
-                let mut callers = program.object.functions.iter().map(|function| function.range.start);
-                let has_other_callers = callers.any(|at| at != entry && program.callees(at).contains(&start));
+            }
+            let Some(body) = body else { continue };
+            let code = self[body].ranges[0].clone();
+            let mut callers = program.object.functions.iter().map(|function| function.range.start);
+            let has_other_callers =
+                callers.any(|at| at != entry && program.callees(at).contains(&code.start));
+            if inlined.is_none() {
                 let launcher = format!("{}.launch", kernel.name);
                 self[wrapper].set(DW_AT_name, Value::Text(launcher.as_str().into()));
                 self[body].remove(DW_AT_linkage_name);
                 image.rename(entry, launcher, Caller::Dispatch);
-                image.rename(
-                    start,
-                    kernel.name.clone(),
-                    if has_other_callers { Caller::Function } else { Caller::Wrapper },
-                );
+                let caller = if has_other_callers { Caller::Function } else { Caller::Wrapper };
+                image.rename(code.start, kernel.name.clone(), caller);
+            } else if !has_other_callers {
+                // Nothing runs this copy, and it would give every breakpoint a second location.
+                self.erase_lines(body, code);
             }
         }
+    }
+
+    fn erase_lines(&mut self, function: Id, code: Range<u64>) {
+        let unit = self[function].unit;
+        let rows = self.units[unit].sequences.iter_mut().flat_map(|sequence| &mut sequence.rows);
+        rows.filter(|row| code.contains(&row.address))
+            .for_each(|row| (row.line, row.is_statement) = (0, false));
     }
 
     /// Replaces the wrapper's variables with those of its inlined body.

@@ -52,6 +52,11 @@ impl Frame {
         })
     }
 
+    /// The frame that a call returns to at `pc`, if one does.
+    pub fn returning_to(modules: &[Loaded], pc: u64) -> Option<Self> {
+        Self::new(modules, pc, pc.wrapping_sub(CALL_BYTES)).filter(|frame| frame.site.is_call)
+    }
+
     pub fn is_kernel(&self) -> bool {
         self.site.frame_base == Base::Zero
     }
@@ -110,8 +115,7 @@ impl Stack {
         let [lows, highs] = RETURN_ADDRESS.map(|n| self.search(gpu).on_entry(level, Register::Sgpr(n), 0));
         (lows.iter())
             .flat_map(|&low| highs.iter().map(move |&high| u64::from(high) << 32 | u64::from(low)))
-            .filter_map(|pc| Frame::new(modules, pc, pc.wrapping_sub(CALL_BYTES)))
-            .find(|frame| frame.site.is_call)
+            .find_map(|pc| Frame::returning_to(modules, pc))
     }
 
     /// Whether `lane` is known to have stayed out of frame `level`, so that its memory there is left over.

@@ -180,6 +180,9 @@ impl View {
             Carrier::Rsp => Window::Stack { wave, offset: window::record_offset(depth()) }.address(),
             Carrier::R12 => Self::flat(Address { space: Space::Lds(wave), offset: 0 }),
             Carrier::Rax => {
+                // Clients ask for every listed wave's, and VGPRs are slow to read from hardware.
+                let pc = self.unwind(gpu, wave).0.frames.first()?.pc;
+                Frame::returning_to(&self.modules, pc)?;
                 let mut vgpr = |n| gpu.vector(wave, Vector::Vgpr(n)).ok()?.get(lane).map(u64::from);
                 vgpr(0)? | vgpr(1)? << 32
             }

@@ -33,7 +33,7 @@ fn rocrand_loads() {
     let engine = format!("--arg=hex:{}", "00".repeat(48));
     let arguments = ["--grid=1", "--block=32", &engine, "--arg=zeros:512", "--arg=u64:128", "--arg=hex:00"];
     let serve = || Stub::start([&launch[..], &arguments].concat());
-    // An unoptimized stub on a busy machine can take longer than gdb's 2 s to write the symbol file.
+    // An unoptimized stub on a busy machine can take longer than the clients wait to write the symbol file.
     let stub = serve();
     let commands = [
         &format!("target remote {}", stub.address),
@@ -49,7 +49,13 @@ fn rocrand_loads() {
         Command::new("gdb").args(flags).args(commands.iter().flat_map(|command| ["-ex", command])),
     );
     assert_in_order(&text, &["#0 ", "rocrand", "$1 = 1"]);
-    let text = serve().lldb(&["next", "step", "step", "bt", "v", "p 1"]);
+    let (stub, patience) = (serve(), "settings set plugin.process.gdb-remote.packet-timeout 120");
+    let commands =
+        [patience, &format!("gdb-remote {}", stub.address), "next", "step", "step", "bt", "v", "p 1"];
+    let flags = ["--no-lldbinit", "--no-use-colors", "-b"];
+    let text = transcript(
+        Command::new("lldb-19").args(flags).args(commands.iter().flat_map(|command| ["-o", command])),
+    );
     assert_in_order(&text, &["frame #0", "rocrand", "(int) 1"]);
 }
 
