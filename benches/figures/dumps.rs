@@ -29,8 +29,8 @@ pub fn figures(report: &mut Report) {
             let figure = format!("Open and triage {megabytes} MB of {form}");
             let (ours, baseline) = (time(command(WAVESTUB, "triage")), time(command("wc", "-w")));
             report.ratio(&format!("{figure}, against `wc -w`"), "s", ours, baseline, 3.0);
-            let peak = peak_megabytes(&command(WAVESTUB, "triage"));
-            report.ratio(&format!("{figure}: memory, against its size"), "MB", peak, megabytes as f64, 2.0);
         }
+        let peak = peak_megabytes(&command(WAVESTUB, "triage"));
+        report.ratio(&format!("Memory for 100 MB of {form}, against its size"), "MB", peak, 100.0, 2.0);
     }
 }

@@ -20,7 +20,7 @@ const TELLING_WORDS: usize = 6;
 /// Bounds on the search, far above what one incident has.
 const MAX_PCS: usize = 64;
 const MAX_LOADS: usize = 64;
-const MAX_LISTINGS: usize = 256;
+pub const MAX_LISTINGS: usize = 256;
 const MAX_LINES: usize = 256;
 
 const NO_MATCH: &str = "it matches none of the code that the dump shows";
@@ -54,7 +54,7 @@ pub fn place_code(incident: &mut Incident, chip: &'static Chip, objects: Vec<(St
     incident.evidence.images.extend(images);
     let is_alone = pcs.is_empty() && loads.is_empty() && listings.len() + objects.len() == 1;
     let mut placer = Placer { incident, chip, pcs, loads, is_alone };
-    listings.iter().take(MAX_LISTINGS).for_each(|listing| placer.listing(listing));
+    listings.iter().for_each(|listing| placer.listing(listing));
     // A library holds many code objects, of which one may be loaded.
     for file in objects.chunk_by(|(one, _), (other, _)| one == other) {
         if file.iter().filter(|(name, object)| placer.object(name, object)).count() == 0 {

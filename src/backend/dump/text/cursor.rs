@@ -2,6 +2,9 @@
 
 use memchr::memmem;
 
+/// Without a bound, text with no spaces would be read again from each of its words.
+const MAX_TOKEN_BYTES: usize = 1024;
+
 const SPACE: u8 = 1;
 const WORD: u8 = 2;
 /// Punctuation that can start a record.
@@ -161,10 +164,12 @@ impl<'a> Cursor<'a> {
 
     /// Whether the text ends here, or within the next part.
     pub fn is_cut(&self) -> bool {
-        let mut rest = self.clone();
-        rest.token();
-        rest.skip_space();
-        rest.at == rest.text.len()
+        let is_last_part = |mut rest: Self| {
+            rest.token();
+            rest.skip_space();
+            rest.rest().is_empty()
+        };
+        self.rest().len() <= MAX_TOKEN_BYTES && is_last_part(self.clone())
     }
 
     /// Letters, digits and underscores.
@@ -176,7 +181,10 @@ impl<'a> Cursor<'a> {
     /// Everything up to the next space.
     pub fn token(&mut self) -> &'a [u8] {
         self.skip_space();
-        self.take_while(|byte| byte.is_ascii_graphic())
+        let rest = self.rest();
+        let length = rest.iter().take(MAX_TOKEN_BYTES).take_while(|byte| byte.is_ascii_graphic()).count();
+        self.at += length;
+        &rest[..length]
     }
 
     /// A number may have lost digits at the very end of the text, or where a message such as `[ERROR]` broke in.

@@ -176,7 +176,7 @@ fn circumstance(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Opt
             (pid != 0 && (first == b"process_name" || rest.accept("thread"))).then_some(())?;
             format!("process {name} (pid {pid})")
         }
-        b"ring" => {
+        b"ring" if rest.touches(b' ') => {
             let name = rest.token();
             rest.expect("timeout")?;
             format!("ring {} timed out", tidy(name))

@@ -3,7 +3,7 @@
 use super::Reader;
 use super::cursor::{self, Cursor};
 use crate::backend::dump::incident::Incident;
-use crate::backend::dump::place::Listing;
+use crate::backend::dump::place::{Listing, MAX_LISTINGS};
 use crate::isa;
 
 #[derive(Default)]
@@ -31,6 +31,10 @@ impl Reader for Objdump {
         incident.hints.sample(|| comment.mnemonic_before(), Some(*words.first()?));
         let is_placed = incident.listings.last().is_none_or(|listing| listing.bias.is_some());
         if is_placed || self.end.is_none_or(|end| address < end) {
+            if incident.listings.len() == MAX_LISTINGS {
+                incident.warn(format!("only the first {MAX_LISTINGS} listings are used"));
+                return Some(());
+            }
             incident.listings.push(Listing::default());
         }
         incident.listings.last_mut()?.code.write(address, &words.bytes());
