@@ -82,14 +82,28 @@ fn pasting_changes_nothing(folder: PathBuf) {
     }
 }
 
+/// With not even a space for each line break, umr's records can still be told apart.
+fn joining_changes_nothing(folder: PathBuf) {
+    for (path, text) in texts(folder).into_iter().filter(|(_, text)| text.contains("pgm[")) {
+        assert_eq!(
+            parse(&text.replace('\n', "")).everything(),
+            parse(&text).everything(),
+            "{}",
+            path.display()
+        );
+    }
+}
+
 #[test]
 fn pasting_changes_no_fixture() {
+    joining_changes_nothing(fixture(""));
     pasting_changes_nothing(fixture(""));
 }
 
 #[test]
 #[ignore = "needs the samples"]
 fn pasting_changes_no_sample() {
+    joining_changes_nothing(sample(""));
     pasting_changes_nothing(sample(""));
 }
 

@@ -30,6 +30,13 @@ fn is(byte: u8, classes: u8) -> bool {
     CLASSES[usize::from(byte)] & classes != 0
 }
 
+/// A hexadecimal digit, and not the capital of a word that a lost line break has joined to a number.
+fn starts_with_digit(text: &[u8]) -> bool {
+    let is_word =
+        matches!(text, [b'A'..=b'F', b'g'..=b'w', ..] | [b'A'..=b'F', b'a'..=b'f', b'a'..=b'w', ..]);
+    text.first().is_some_and(u8::is_ascii_hexdigit) && !is_word
+}
+
 /// The value of 1 to 16 hexadecimal digits.
 pub fn hex(digits: &[u8]) -> Option<u64> {
     static VALUES: [u8; 256] = {
@@ -204,7 +211,10 @@ impl<'a> Cursor<'a> {
         if self.rest().starts_with(b"0x") {
             self.at += 2;
         }
-        self.take_while(|byte| byte.is_ascii_hexdigit())
+        let rest = self.rest();
+        let length = (0..).take_while(|&at| starts_with_digit(&rest[at..])).count();
+        self.at += length;
+        &rest[..length]
     }
 
     /// A number of any width. One with all the digits of an address cannot have lost any.
@@ -220,7 +230,7 @@ impl<'a> Cursor<'a> {
         self.skip_space();
         let skip = if self.rest().starts_with(b"0x") { 2 } else { 0 };
         let (digits, after) = self.rest()[skip..].split_first_chunk::<8>()?;
-        let value = hex(digits).filter(|_| !after.first().is_some_and(u8::is_ascii_hexdigit))?;
+        let value = hex(digits).filter(|_| !starts_with_digit(after))?;
         self.at += skip + 8;
         Some(value as u32)
     }

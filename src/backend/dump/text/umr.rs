@@ -19,15 +19,15 @@ const WGP_COLUMNS: &str = "STATUS PC_HI PC_LO INST_DW0 EXEC_HI EXEC_LO HW_ID1 HW
 const MAX_COLUMNS: usize = 40;
 /// The forms that may end with a wave's SGPRs print a multiple of this many.
 const SGPR_GRANULE: u32 = 16;
-/// umr shows at least this many words of code. The versions that show only this many print no closing line.
+/// How many words of code are shown by the versions that print no closing line.
 const CODE_ROWS: [u32; 2] = [8, 16];
 
 #[derive(Default)]
 pub struct Umr {
     table: Option<Table>,
     open: Option<Open>,
-    /// What the waves so far had, and so what the last one should have.
     waves: usize,
+    /// What the waves so far had, and so what the last one should have.
     shows_mode: bool,
     shows_code: bool,
     closes_code: bool,
@@ -117,7 +117,7 @@ impl Reader for Umr {
             b"Main" => {
                 rest.expect("Registers:").map(|()| self.advance(Part::Registers, 0, incident).reached.1 = 1)
             }
-            b"End" if self.open.is_some() => rest.expect("of disassembly").map(|()| {
+            [.., b'E', b'n', b'd'] if self.open.is_some() => rest.expect("of disassembly").map(|()| {
                 self.closes_code = true;
                 self.advance(Part::End, 0, incident);
             }),
@@ -176,7 +176,7 @@ impl Umr {
         }
         // umr prints GPRs only for a halted wave, so they tell where STATUS is lost.
         wave.info.halted = open.reached.0 > Part::Registers;
-        // On gfx9 these versions read the TTMPs at an offset that the driver's amdgpu_gprwave file ignores.
+        // On gfx9 these versions read the TTMPs at an offset that the driver's amdgpu_gprwave file mishandles.
         if is_new && wave.has(HwReg::HwId) && !open.has_trap_base {
             wave.retain_scalars(|register, _| !matches!(register, Scalar::Ttmp(_)));
         }
@@ -214,6 +214,10 @@ impl Umr {
             rest.expect("SA WGP SIMD WAVE#")?;
         }
         let column = |rest: &mut Cursor| {
+            // It may be the last, with the first row joined to it.
+            if rest.accept("M0") {
+                return Some(Cell::Whole(Scalar::M0));
+            }
             let (wrapped, name) = (rest.at_line_end(), rest.word());
             let cell = Cell::named(name);
             (cell != Cell::Unknown || !wrapped && name.first()?.is_ascii_uppercase()).then_some(cell)
@@ -239,19 +243,14 @@ impl Umr {
             Some(table) => table,
             None => Table::implied_by(&values, wave)?,
         };
-        let open = self.begin(
-            Some(Slot { se, array, unit, simd, wave, has_wgps: table.has_wgps }),
-            Form::Row,
-            incident,
-        );
+        let slot = Slot { se, array, unit, simd, wave, has_wgps: table.has_wgps };
+        let open = self.begin(Some(slot), Form::Row, incident);
         open.reached = (Part::Registers, 1);
         // A row that lacks a value somewhere has the others in the wrong columns.
         if values.len() == table.columns.len() || rest.is_cut() {
-            table
-                .columns
-                .iter()
-                .zip(values.iter())
-                .for_each(|(&cell, &value)| open.set(cell, value, incident));
+            for (&cell, &value) in table.columns.iter().zip(values.iter()) {
+                open.set(cell, value, incident);
+            }
         }
         if values.len() < table.columns.len() {
             damaged(rest, incident);

@@ -93,7 +93,9 @@ impl Reader for Agent {
             }
             b"Local" => rest.expect("memory content:").and(self.open.as_mut()).map(|open| open.in_lds = true),
             b"LDS" => rest.expect(":").and(self.open.as_mut()).map(|open| open.in_lds = true),
-            b"End" => rest.expect("of disassembly").and(self.open.as_mut()).map(|open| open.ended = true),
+            [.., b'E', b'n', b'd'] => {
+                rest.expect("of disassembly").and(self.open.as_mut()).map(|open| open.ended = true)
+            }
             b"Cannot" => rest.expect("match PC").and(self.open.as_mut()).map(|open| open.ended = true),
             b"PC" => self.pc_offset(rest, incident),
             _ if rest.touches(b':') => self.register(first, rest, incident),
