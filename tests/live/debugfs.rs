@@ -139,3 +139,23 @@ fn waves_that_launch_when_a_stepped_wave_ends_miss_no_breakpoint() {
     let shown = rig.gdb(&["break 9", "ignore 1 1000", "continue", "info breakpoints"]);
     assert_in_order(&shown, &["exited normally", "already hit 6 times"]);
 }
+
+#[test]
+fn vgprs_are_read_on_demand_and_a_step_ignores_the_other_waves() {
+    let log = |waves: u32, commands: &[&str]| {
+        let launch = format!("scale --grid {waves} --block 32 --arg zeros:8192 --arg i32:3");
+        let rig = Rig::new("debugfs", "gfx1030", &launch);
+        // Without symbols, so that gdb has no arguments to show.
+        rig::gdb(&mut rig.command(&["attach", "--gpu", "1", "--record", "log"]), commands);
+        String::from_utf8(rig.read("log")).unwrap()
+    };
+    // The last dword of gprwave's state asks for VGPRs.
+    let lane_reads = |log: String| {
+        let selects = log.lines().filter(|line| line.contains(&format!("\"request\":{}", 0xC024_2000u32)));
+        selects.filter(|line| line.contains("01000000\",\"pointee")).count()
+    };
+    assert_eq!(lane_reads(log(8, &["info threads"])), 0);
+    assert_eq!(lane_reads(log(8, &["p $v0.u", "p $v1.u"])), 32);
+    let steps = |waves| log(waves, &["stepi 4"]).lines().count() - log(waves, &["stepi"]).lines().count();
+    assert_eq!(steps(2), steps(64));
+}

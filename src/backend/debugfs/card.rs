@@ -22,13 +22,16 @@ pub struct Card {
     pub number: u32,
 }
 
+/// Where one XCC's register segments start, in dwords.
+type Segments = Vec<u32>;
+
 /// A chip and its shape.
 pub struct Identity {
     pub chip: &'static Chip,
     pub layout: &'static Layout,
 
-    /// For each XCC, where its register segments start, in dwords.
-    pub segments: Vec<Vec<u32>>,
+    /// For each XCC.
+    pub segments: Vec<Segments>,
     /// In each XCC, each engine and each array.
     pub engines: u8,
     pub arrays: u8,
@@ -132,7 +135,7 @@ impl Card {
     }
 
     /// The GC version, and the segments of each instance that is in use. `None` without IP discovery.
-    fn discover(&self) -> Result<Option<(String, Vec<Vec<u32>>)>, Errno> {
+    fn discover(&self) -> Result<Option<(String, Vec<Segments>)>, Errno> {
         let folder = self.device("ip_discovery/die/0/GC");
         let instances = match self.sys.read_dir(&folder) {
             Err(Errno::ENOENT) => return Ok(None),
@@ -144,7 +147,7 @@ impl Card {
                 .map(|line| parse_number(line).map(|n| n as u32).map_err(|_| Errno::EBADMSG))
                 .collect()
         };
-        let mut segments: Vec<Vec<u32>> = Vec::new();
+        let mut segments = Vec::new();
         for instance in &instances {
             if numbers(instance, "harvest")? == [0] {
                 segments.push(numbers(instance, "base_addr")?);
