@@ -69,8 +69,10 @@ impl Restorer {
     }
 
     fn fill(&self, memory: &mut Memory, runs: &[format::Run]) -> Result<()> {
-        runs.iter()
-            .try_for_each(|&format::Run(address, blob)| Ok(memory.map(address, self.blob(blob)?.clone())))
+        for &format::Run(address, blob) in runs {
+            memory.map(address, self.blob(blob)?.clone());
+        }
+        Ok(())
     }
 
     fn wave(&self, saved: format::Wave) -> Result<Wave> {
