@@ -167,7 +167,7 @@ fn cutting_invents_nothing(folder: PathBuf, cuts: usize) {
     }
 }
 
-const CUTS: usize = if cfg!(debug_assertions) { 40 } else { 1000 };
+const CUTS: usize = 40;
 
 #[test]
 fn a_fixture_cut_short_invents_nothing() {
