@@ -39,7 +39,8 @@ FUNCTION __attribute__((always_inline)) void all(Test *t, u64 x, u64 y, u64 z) {
   put(__builtin_bitreverse32(a));
   put(__builtin_bitreverse64(x));
   put(__builtin_bswap32(a));
-  put(__builtin_bswap64(x));
+  // With 16-bit registers and no optimisation, clang 22 moves only half of each dword for __builtin_bswap64.
+  put((u64)__builtin_bswap32(a) << 32 | __builtin_bswap32(x >> 32));
   put(__builtin_rotateleft32(a, b));
   put(__builtin_rotateright64(x, y));
   put((u64)a * b >> 32);

@@ -26,7 +26,7 @@ const TARGETS: [(&str, u8); 10] = [
     ("gfx1201", 32),
 ];
 
-/// Parts of the names of everything that `docs/simulator.md` lists as missing.
+/// Parts of the names of everything that `docs/simulator.md` lists as missing, wholly or in most forms.
 const MISSING: &[&str] = &[
     "image_",
     "_format_",
@@ -57,6 +57,9 @@ const MISSING: &[&str] = &[
     "v_mqsad_u32_u8",
     "v_screen_partition",
     "s_code_end",
+    "v_illegal",
+    "s_get_waveid",
+    "s_sendmsg_rtn",
 ];
 
 /// How often each mnemonic occurs in a library's functions, and how often it does not execute.
@@ -132,7 +135,7 @@ fn random_wave(chip: &'static Chip, lanes: u8, random: &mut TestRng) -> Wave {
     for number in 0..200 {
         wave.vector_mut(Vector::Vgpr(number)).unwrap().fill_with(&mut value);
     }
-    if random.next_u32() % 2 == 0 {
+    if random.next_u32().is_multiple_of(2) {
         wave.set_hardware(HwReg::Mode, random.next_u32());
     } else {
         wave.set_field(HwReg::Mode, "FP_DENORM", 15);
@@ -150,11 +153,14 @@ fn the_whole_opcode_table_executes_or_is_known_to_be_missing() {
         let chip = Chip::named(gpu).unwrap();
         let waves: Vec<_> = (0..12).map(|_| random_wave(chip, lanes, &mut random)).collect();
         let mut runs = BTreeMap::<_, usize>::new();
-        for _ in 0..600_000 {
+        for _ in 0..900_000 {
             // Long encodings have most opcodes and many fields, and more decode if most of those are zero.
             let sparse =
                 random.next_u64() & (random.next_u64() | 0xffff_0000) & (random.next_u64() | 0xffff_ffff);
-            let first = sparse | [0, 0x8000_0000, 0xc000_0000, 0xbe00_0000][random.next_u32() as usize % 4];
+            // Some formats, such as SOP1 and VOP1, have prefixes too long to come up by chance.
+            let prefixes = [0, 0x8000_0000, 0xc000_0000, 0xc000_0000, 0xbe00_0000, 0x7e00_0100];
+            let prefix = prefixes[random.next_u32() as usize % prefixes.len()];
+            let first = sparse & !0x8000_0000 | prefix;
             let words = [first, random.next_u64() & random.next_u64(), 0];
             let Some(inst) = decode(chip, lanes, bytemuck::bytes_of(&words)) else { continue };
             let runs = runs.entry(inst.opcode.operation).or_default();

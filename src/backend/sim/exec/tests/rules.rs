@@ -57,6 +57,7 @@ fn modifiers_and_parts_of_registers() {
         ("gfx1100", "v_mov_b32 v2, 7; v_dual_mov_b32 v2, v1 :: v_dual_mov_b32 v1, v2", 7),
         ("gfx90a", "v_mov_b32 v2, 7; v_pk_mov_b32 v[0:1], v[2:3], v[0:1] op_sel:[0,0]", 2),
         ("gfx900", "v_mov_b32 v3, 9; s_set_gpr_idx_on 3, gpr_idx(SRC0); v_mov_b32 v1, v0", 9),
+        ("gfx900", "v_swap_b32 v1, v0", 2),
         ("gfx900", "s_mov_b32 ttmp2, 5; v_mov_b32 v1, ttmp2", 0),
         ("gfx900", "v_mov_b32 v1, src_vccz", 1),
     ]);
