@@ -11,7 +11,8 @@ const MATMUL: &str = "--kernel=matmul --grid=64,64 --block=16,16 --arg=zeros:4M 
 const FMA_LOOP: &str =
     "--kernel=fma_loop --grid=320 --block=256 --arg=zeros:320K --arg=f32:0.75 --arg=i32:10000";
 const FILL: &str = "--kernel=fill --grid=65536 --block=256 --arg=zeros:16M";
-const SMALL_LIMIT_MIB: u32 = 32;
+/// About half of what the FMA loop keeps with no limit.
+const SMALL_LIMIT_MIB: u32 = 16;
 
 fn arguments<'a>(code: &'a str, flags: &'a str) -> Vec<&'a str> {
     ["run", code].into_iter().chain(flags.split(' ')).collect()
