@@ -1,7 +1,6 @@
 //! A GDB remote-protocol stub for AMD GPU shader waves.
 //!
 //! The product is the `wavestub` command; this library exports only its entry point.
-#![allow(dead_code, unused_imports)]
 
 // A module uses only those declared above it. `tests/layers.rs` reads the order from here.
 mod model;

@@ -48,12 +48,7 @@ fn back_ends_are_strangers() {
     for (path, code) in files() {
         let may_name_any = ["cli/", "fake/", "fuzz"].iter().any(|place| path.starts_with(place));
         for used in after(&code, "crate::backend::").filter(|_| !may_name_any) {
-            // Any back end can be saved, and a snapshot is a dump.
-            let saves = path.starts_with("monitor/") && used == "dump";
-            assert!(
-                saves || path.starts_with(&format!("backend/{used}/")),
-                "src/{path} uses backend::{used}"
-            );
+            assert!(path.starts_with(&format!("backend/{used}/")), "src/{path} uses backend::{used}");
         }
     }
 }

@@ -79,7 +79,11 @@ enum Command {
 }
 
 /// Runs the `wavestub` command. The first argument is the program's name.
-pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    run_command(args.into_iter().map(Into::into).collect())
+}
+
+fn run_command(args: Vec<OsString>) -> ExitCode {
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(error) => {
