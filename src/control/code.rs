@@ -1,7 +1,7 @@
 //! What run control needs to know about the program's instructions.
 
 use crate::gpu::Inspect;
-use crate::isa::{self, Inst, Place, Role, Special};
+use crate::isa::{self, Inst, Role};
 use crate::model::Result;
 use crate::object::CodeObject;
 

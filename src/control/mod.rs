@@ -215,10 +215,6 @@ impl Debugger {
         execute(&mut *self.gpu)
     }
 
-    pub fn watches(&self) -> &[Watch] {
-        &self.watches
-    }
-
     pub fn set_watches(&mut self, watches: Vec<Watch>) -> Result<()> {
         if watches != self.watches {
             execute(&mut *self.gpu)?.set_watches(&watches)?;

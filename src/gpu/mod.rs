@@ -177,9 +177,6 @@ pub type Tick = u64;
 pub trait Rewind {
     fn now(&self) -> Tick;
 
-    /// The latest moment on record.
-    fn end(&self) -> Tick;
-
     /// The latest moment before `tick` that `seek` reaches without replaying; `None` at the start of history.
     fn checkpoint_before(&self, tick: Tick) -> Option<Tick>;
 

@@ -151,7 +151,7 @@ mod tests {
             prop_assert_eq!(parsed.is_ok(), low <= high && high < 32 && cut >= json.len());
             if let Ok(file) = parsed {
                 let layout = Layout { mesa_names: Vec::new(), segments: vec![0x1260, 0xa000] };
-                let field = u64::from(value) % (2 << high) >> low;
+                let field = (u64::from(value) % (2 << high)) >> low;
                 prop_assert_eq!(file.registers("any", &layout).next().unwrap().decode(value), format!("F = {field}\n"));
             }
         }

@@ -72,10 +72,6 @@ impl Rewind for Simulator {
         self.machine.now()
     }
 
-    fn end(&self) -> Tick {
-        self.history().end()
-    }
-
     fn checkpoint_before(&self, tick: Tick) -> Option<Tick> {
         self.history().before(tick).map(|state| state.tick)
     }

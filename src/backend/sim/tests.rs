@@ -253,9 +253,9 @@ fn a_write_in_the_past_discards_the_future_and_an_idle_one_does_not() {
     let (end, result, tickets) = (simulator.now(), everything(simulator), buffer(simulator, 1).start);
     simulator.seek(5).unwrap();
     simulator.write(Address::global(tickets), &[0]).unwrap();
-    assert_eq!(simulator.end(), end);
+    assert_eq!(simulator.history.as_ref().unwrap().end(), end);
     simulator.write(Address::global(tickets), &[9]).unwrap();
-    assert_eq!(simulator.end(), 5);
+    assert_eq!(simulator.history.as_ref().unwrap().end(), 5);
     assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
     assert_ne!(everything(simulator), result);
 }
