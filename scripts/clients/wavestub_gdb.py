@@ -228,6 +228,30 @@ class Window(gdb.Function):
         return gdb.parse_and_eval(f"(void *) {self.base + sum(int(offset) for offset in offsets)}")
 
 
+class ConditionSharer:
+    """gdb sends a stub only conditions on integers, and tries the rest on the focused lane. Given their text,
+    wavestub focuses a lane that matches."""
+
+    def __init__(self) -> None:
+        self.sent: tuple[int, str] | None = None
+
+    def __call__(self, _: object) -> None:
+        connection = gdb.selected_inferior().connection
+        if not isinstance(connection, gdb.RemoteTargetConnection):
+            return
+        conditions = ";".join(
+            f"{location.address:x},{point.condition.encode().hex()}"
+            for point in gdb.breakpoints()
+            if point.condition and point.enabled
+            for location in point.locations
+        )
+        if self.sent != (connection.num, conditions):
+            # While the waves run, it has to wait for the next event.
+            with contextlib.suppress(gdb.error):
+                connection.send_packet(f"qwavestub.conditions:{conditions}")
+                self.sent = (connection.num, conditions)
+
+
 def refuse_code_object() -> None:
     """gdb takes a code object for i386 code, and then misplaces breakpoints."""
     path = gdb.selected_inferior().progspace.filename
@@ -244,6 +268,10 @@ def refuse_code_object() -> None:
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
 Window("local", LDS_WINDOW)
 Window("private", PRIVATE_WINDOW)
+share_conditions = ConditionSharer()
+gdb.events.breakpoint_created.connect(share_conditions)
+gdb.events.breakpoint_modified.connect(share_conditions)
+gdb.events.stop.connect(share_conditions)
 gdb.execute("set breakpoint pending on")
 # Large code objects take seconds to rewrite.
 gdb.execute("set remotetimeout 120")

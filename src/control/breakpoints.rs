@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::threads::active_lanes;
-use super::{Debugger, code, execute};
+use super::{Debugger, Report, code, execute};
 use crate::gpu::Inspect;
 use crate::model::{Address, Error, Focus, Reason, Result, Stop, WaveId, lanes_in};
 use crate::view::{KERNEL_END, View};
@@ -24,6 +24,9 @@ pub struct Breakpoints {
     wanted: BTreeMap<u64, Vec<Rc<dyn Condition>>>,
     /// Conditions set by a monitor command. They outlast the client's removing a breakpoint to step over it.
     attached: BTreeMap<u64, Rc<dyn Condition>>,
+    /// Conditions that the client evaluates itself, on the focused lane. They only choose that lane, since the
+    /// client may have other breakpoints at the same address.
+    of_client: Vec<(u64, Rc<dyn Condition>)>,
     /// What the client has inserted since waves last moved or a condition was attached.
     inserted: Vec<u64>,
     /// What it has removed since waves last moved.
@@ -161,12 +164,27 @@ impl Debugger {
         Ok(())
     }
 
+    pub fn set_client_conditions(&mut self, conditions: Vec<(u64, Rc<dyn Condition>)>) {
+        self.breakpoints.of_client = conditions;
+    }
+
+    /// Whether this is a hit of a breakpoint for which we know no condition.
+    pub fn is_unconditional(&mut self, report: &Report) -> bool {
+        let Report::Stopped(wave, Stop { reason: Reason::Breakpoint, lanes: 0, .. }) = report else {
+            return false;
+        };
+        self.pc(*wave).is_ok_and(|pc| self.breakpoints.of_client.iter().all(|(address, _)| *address != pc))
+    }
+
     /// Tries the breakpoint at the wave's PC on every active lane. The stop names the lanes that match.
     pub(super) fn judge(&mut self, wave: WaveId) -> Result<Verdict> {
         let pc = self.pc(wave)?;
         let Some(own) = self.breakpoints.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
         let conditions = self.breakpoints.attached.get(&pc).map_or(own.as_slice(), std::slice::from_ref);
-        let mut stop = Stop::from(Reason::Breakpoint);
+        let (mut stop, client_decides) = (Stop::from(Reason::Breakpoint), conditions.is_empty());
+        let of_client =
+            self.breakpoints.of_client.iter().filter(|(address, _)| client_decides && *address == pc);
+        let conditions: Vec<_> = conditions.iter().chain(of_client.map(|(_, condition)| condition)).collect();
         if conditions.is_empty() {
             return Ok(Verdict::Stop(stop));
         }
@@ -174,7 +192,7 @@ impl Debugger {
         self.view.invalidate();
         let mut failure = None;
         for lane in lanes_in(active_lanes(gpu, wave)?) {
-            for condition in conditions {
+            for condition in &conditions {
                 match condition.holds(&mut self.view, gpu, Focus { wave, lane }) {
                     Ok(holds) => stop.lanes |= u64::from(holds) << lane,
                     Err(error) => failure = failure.or(Some((lane, error))),
@@ -186,6 +204,6 @@ impl Debugger {
             log::warn!("the breakpoint's condition cannot be evaluated on lane {lane}: {error}");
             stop.lanes = 1 << lane;
         }
-        Ok(if stop.lanes == 0 { Verdict::Pass } else { Verdict::Stop(stop) })
+        Ok(if stop.lanes == 0 && !client_decides { Verdict::Pass } else { Verdict::Stop(stop) })
     }
 }

@@ -13,4 +13,5 @@ mod target;
 pub use code_object::{CodeObject, Symbol, demangle};
 pub use container::{extract, open, open_kernel};
 pub use kernel::{Argument, Descriptor, Kernel, PRELOAD_HEADER_BYTES, Property};
+pub use lines::SourceLine;
 pub use target::{Setting, Target};

@@ -13,6 +13,7 @@ use super::framing::hex_number;
 use super::stub::Stub;
 use crate::control::{Condition, Debugger};
 use crate::model::{Address, Error, Result, Watch, WatchKind};
+use crate::view;
 
 impl Breakpoints for Stub<'_> {
     fn support_sw_breakpoint(&mut self) -> Option<SwBreakpointOps<'_, Self>> {
@@ -110,6 +111,19 @@ impl Stub<'_> {
         self.insert_breakpoint(hex_number(address).ok_or_else(malformed)?, conditions)
     }
 
+    /// `ADDRESS,TEXT;…` in hex: every condition that our gdb script knows of, in place of the last list.
+    /// Those that we cannot parse are left to gdb.
+    pub fn learn_conditions(&mut self, list: &str) {
+        let parse = |entry: &str| {
+            let (address, text) = entry.split_once(',')?;
+            let (address, text) = (hex_number(address)?, String::from_utf8(hex::decode(text).ok()?).ok()?);
+            let condition = view::Condition::parse(&self.debugger.view, address, &text).ok()?;
+            Some((address, Rc::new(condition) as Rc<dyn Condition>))
+        };
+        let conditions = list.split(';').filter_map(parse).collect();
+        self.debugger.set_client_conditions(conditions);
+    }
+
     fn set_watches(&mut self, watches: Vec<(u64, Watch)>) -> Result<()> {
         self.debugger.set_watches(watches.iter().map(|(_, watch)| *watch).collect())?;
         self.watches = watches;
@@ -117,7 +131,7 @@ impl Stub<'_> {
     }
 
     /// The watchpoint that an access hit, under the client's address for it.
-    pub fn watch_hit(&self, access: Option<Address>) -> Option<(u64, WatchKind)> {
+    pub fn watch_hit(&self, access: Option<Address>) -> Option<(u64, Watch)> {
         // Several waves name one LDS, so the spaces need only be of a kind.
         let distance = |watch: &Watch| {
             let access = access?;
@@ -130,6 +144,6 @@ impl Stub<'_> {
             .iter()
             .filter(|(_, watch)| distance(watch).is_some())
             .min_by_key(|(_, watch)| distance(watch));
-        hit.or(self.watches.first()).map(|(flat, watch)| (*flat, watch.kind))
+        hit.or(self.watches.first()).copied()
     }
 }

@@ -11,6 +11,7 @@ mod files;
 mod framing;
 mod listener;
 mod notices;
+mod oversight;
 mod registers;
 mod resume;
 mod server;

@@ -237,6 +237,9 @@ impl<'a> Session<'a> {
         {
             return self.finish(&format!("X{:02x}", signal.0), Ending::Faulted);
         }
+        if let Some(dropped) = self.stub.oversight.resumed(&request, self.talk.unseen.is_none()) {
+            return self.stop(dropped);
+        }
         let interrupted = std::mem::take(&mut self.interrupt_waits) && self.talk.unseen.is_some();
         self.talk.unseen = Some(request.clone());
         self.talk.knows_libraries = true;
@@ -272,6 +275,8 @@ impl<'a> Session<'a> {
         let dialect = self.stub.dialect;
         let announcement = dialect.announcement(&mut self.stub, &report);
         self.print(&announcement.map(|line| line + "\n").unwrap_or_default());
+        let at_plain_breakpoint = self.stub.debugger.is_unconditional(&report);
+        self.stub.oversight.stopped(at_plain_breakpoint);
         self.stub.ended = None;
         self.stub.placeholder_pc = if let Report::AtEnd(pc) = report { pc } else { NO_WAVES };
         self.talk.report = report;

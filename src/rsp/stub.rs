@@ -13,6 +13,7 @@ use gdbstub::target::{Target, TargetError, TargetResult};
 
 use super::dialect::Dialect;
 use super::files::Files;
+use super::oversight::Oversight;
 use super::registers::{Amdgpu, FirstRegisters};
 use super::resume::Actions;
 use super::{description, notices};
@@ -61,6 +62,7 @@ pub struct Stub<'a> {
     pub short_read_end: Option<u64>,
     /// Why the last packet failed. gdbstub sends only a number.
     pub refusal: Option<Error>,
+    pub oversight: Oversight,
 }
 
 impl<'a> Stub<'a> {
@@ -84,6 +86,7 @@ impl<'a> Stub<'a> {
             origin,
             short_read_end: None,
             refusal: None,
+            oversight: Oversight::default(),
         })
     }
 
@@ -197,6 +200,7 @@ impl MultiThreadBase for Stub<'_> {
     }
 
     fn read_addrs(&mut self, address: u64, buffer: &mut [u8], tid: Tid) -> TargetResult<usize, Self> {
+        self.oversight.read(address, buffer.len());
         let focus = self.focus(tid);
         let Debugger { view, gpu, .. } = &mut *self.debugger;
         let read = match view.read(&mut **gpu, focus, address, buffer) {

@@ -21,8 +21,10 @@ pub use crate::dwarf::carrier::Carrier;
 use crate::dwarf::carrier::{RECORD_BYTES, SLOT_BYTES, SLOT_STATUS};
 use crate::dwarf::{Location, Source, Translation};
 use crate::gpu::{Execute, Inspect};
-use crate::model::{Address, Error, Focus, LoadedCode, RegionKind, Result, Space, Vector, WaveId, printable};
-use crate::object::CodeObject;
+use crate::model::{
+    Address, Error, Focus, LoadedCode, RegionKind, Result, Space, Vector, WaveId, canonical, printable,
+};
+use crate::object::{CodeObject, SourceLine};
 use crate::unwind::{Frame, Loaded, Program, Stack};
 
 /// The PC of the placeholder thread: the function `no_waves` of the main symbol file.
@@ -313,6 +315,18 @@ impl View {
                 scope.private(start.checked_add((offset % SLOT_BYTES) as i64)?)
             }
         }
+    }
+
+    /// Whether a flat address is one that clients read to find a lane's variable.
+    pub fn is_variable(address: u64) -> bool {
+        matches!(Window::at(address, None), Some(Window::Slots { .. }))
+    }
+
+    /// The source line of an address in GPUVM.
+    pub fn line_at(&self, address: u64) -> Option<&SourceLine> {
+        (self.modules.iter()).find_map(|loaded| {
+            loaded.program.object.line_at(canonical(address.wrapping_sub(loaded.load_bias)))
+        })
     }
 
     /// The inverse of `resolve`.

@@ -41,3 +41,9 @@ kernel void give_up(global int *out) {
   __builtin_debugtrap();
   __builtin_trap();
 }
+
+kernel void halve(global float *out) {
+  float x = global_id(x) / 2.0f;
+  bool big = x > 50;
+  out[global_id(x)] = big ? 0 : x;
+}

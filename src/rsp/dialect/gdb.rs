@@ -63,6 +63,10 @@ impl Dialect for Gdb {
                 inserted.map_or_else(|error| self.error_reply(talk, packet, &error), |()| "OK".into()).into(),
             );
         }
+        if let Some(list) = packet.strip_prefix("qwavestub.conditions:") {
+            stub.learn_conditions(list);
+            return Some("OK".into());
+        }
         // While it connects, these are the replies whose error text gdb shows without giving up.
         let lacks_xml = talk.offer.contains("qRelocInsn+") && !talk.offer.contains("xmlRegisters=");
         let advice = match packet.split(':').next()? {
@@ -84,12 +88,18 @@ impl Dialect for Gdb {
     fn stop_reply(&self, stub: &mut Stub, talk: &Talk) -> String {
         let mut tid = tid_of(talk.report.wave());
         let (signal, reason) = match &talk.report {
-            Report::Stopped(_, stop) => {
+            Report::Stopped(wave, stop) => {
                 let reason = match (stop.reason, stub.watch_hit(stop.address)) {
                     (Reason::Breakpoint, _) => "swbreak:;".into(),
-                    (Reason::Watch, Some((address, WatchKind::Write))) => format!("watch:{address:x};"),
-                    (Reason::Watch, Some((address, WatchKind::Read))) => format!("rwatch:{address:x};"),
-                    (Reason::Watch, Some((address, WatchKind::Access))) => format!("awatch:{address:x};"),
+                    (Reason::Watch, Some((address, watch))) => {
+                        stub.oversight.expect_read(*wave, address..address.saturating_add(watch.bytes));
+                        let kind = match watch.kind {
+                            WatchKind::Write => "watch",
+                            WatchKind::Read => "rwatch",
+                            WatchKind::Access => "awatch",
+                        };
+                        format!("{kind}:{address:x};")
+                    }
                     _ => String::new(),
                 };
                 (signal_of(stop.reason), reason)

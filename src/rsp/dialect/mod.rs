@@ -8,6 +8,7 @@ use gdbstub::common::{Signal, Tid};
 use super::stub::{Stub, tid_of};
 use crate::control::{Report, Request};
 use crate::model::{Error, Reason, Stop};
+use crate::monitor;
 use crate::view::Client;
 
 /// lldb opens by turning acknowledgements off; gdb opens with `qSupported`.
@@ -108,5 +109,13 @@ fn signal_of(reason: Reason) -> Signal {
 
 /// The thread's name and the stop, as one line.
 fn describe(stub: &mut Stub, wave: crate::model::WaveId, stop: &Stop) -> String {
-    format!("{}: {stop}", stub.title(tid_of(Some(wave))).0)
+    let mut line = format!("{}: {stop}", stub.title(tid_of(Some(wave))).0);
+    // The client shows the PC, which is past the access and may be on the next source line.
+    if let (Reason::Watch, Some(address)) = (stop.reason, stop.instruction)
+        && let Some((_, text)) = monitor::instruction(&mut *stub.debugger.gpu, Some(wave), address)
+    {
+        let source = stub.debugger.view.line_at(address);
+        line += &format!(" with `{text}` at {}", source.map_or(format!("{address:#x}"), ToString::to_string));
+    }
+    line
 }
