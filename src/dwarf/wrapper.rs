@@ -9,7 +9,7 @@ use gimli::constants::*;
 
 use super::carrier::Caller;
 use super::elf::Image;
-use super::tree::{Id, Tree, Value};
+use super::tree::{Id, Row, Tree, Value};
 use crate::unwind::Program;
 
 const BODY_PREFIX: &str = "__clang_ocl_kern_imp_";
@@ -39,21 +39,26 @@ impl Tree {
                 let launcher = format!("{}.launch", kernel.name);
                 self[wrapper].set(DW_AT_name, Value::Text(launcher.as_str().into()));
                 self[body].remove(DW_AT_linkage_name);
+                // The wrapper repeats the body's first and last lines, and a breakpoint there would stop twice.
+                let own = self[wrapper].ranges[0].clone();
+                let first = self.rows_in(wrapper, own.clone()).next().map(|row| row.line);
+                for row in self.rows_in(wrapper, own) {
+                    (row.line, row.is_statement) = (first.unwrap_or(0), false);
+                }
                 image.rename(entry, launcher, Caller::Dispatch);
                 let caller = if has_other_callers { Caller::Function } else { Caller::Wrapper };
                 image.rename(code.start, kernel.name.clone(), caller);
             } else if !has_other_callers {
                 // Nothing runs this copy, and it would give every breakpoint a second location.
-                self.erase_lines(body, code);
+                self.rows_in(body, code).for_each(|row| (row.line, row.is_statement) = (0, false));
             }
         }
     }
 
-    fn erase_lines(&mut self, function: Id, code: Range<u64>) {
+    fn rows_in(&mut self, function: Id, code: Range<u64>) -> impl Iterator<Item = &mut Row> {
         let unit = self[function].unit;
         let rows = self.units[unit].sequences.iter_mut().flat_map(|sequence| &mut sequence.rows);
-        rows.filter(|row| code.contains(&row.address))
-            .for_each(|row| (row.line, row.is_statement) = (0, false));
+        rows.filter(move |row| code.contains(&row.address))
     }
 
     /// Replaces the wrapper's variables with those of its inlined body.

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -31,6 +31,8 @@ struct Flow {
     /// The registers that it returns unchanged. LLVM lets callers rely on more of those than the ABI lists.
     preserved: RegisterSet,
     frame_base: Base,
+    /// Code that runs to a return with no more changes to EXEC, which is therefore as it was on entry.
+    reconverged: Vec<RangeInclusive<u64>>,
 }
 
 /// What holds for a frame that is at one instruction, or in the call that the instruction makes.
@@ -38,6 +40,8 @@ pub(super) struct Site {
     pub function: u64,
     pub is_call: bool,
     pub state: State,
+    /// Every lane that entered the function is active.
+    pub is_converged: bool,
     /// What the debug information's frame offsets count from: `Base::Zero` in a kernel.
     pub frame_base: Base,
     pub stack_scale: u32,
@@ -109,7 +113,15 @@ impl Program {
             if pc == address {
                 let is_call = flow.calls.contains_key(&pc);
                 let frame_base = flow.frame_base;
-                return Some(Site { function: function.start, is_call, state, frame_base, stack_scale });
+                let is_converged = !state.diverged || flow.reconverged.iter().any(|tail| tail.contains(&pc));
+                return Some(Site {
+                    function: function.start,
+                    is_call,
+                    state,
+                    is_converged,
+                    frame_base,
+                    stack_scale,
+                });
             }
             let control = self.advance(&mut state, pc, inst.as_ref(), function, stack_scale);
             if pc > address || !control.falls_through() {
@@ -145,23 +157,30 @@ impl Program {
             calls: BTreeMap::new(),
             preserved: Register::all().collect(),
             frame_base: if is_kernel { Base::Zero } else { Base::Entry(STACK_POINTER) },
+            reconverged: Vec::new(),
         };
         let mut pending = BTreeSet::from([function.start]);
         while let Some(start) = pending.pop_first() {
             let mut state = flow.blocks[&start].clone();
             let Ok(first) = code.binary_search_by_key(&start, |(pc, _)| *pc) else { continue };
+            let mut same_exec_from = start;
             for (pc, inst) in &code[first..] {
                 if *pc != start && flow.blocks.contains_key(pc) {
                     flow.merge(*pc, &state, &mut pending);
                     break;
                 }
+                let was_spilling = state.spilling.is_some();
                 let control = self.advance(&mut state, *pc, inst.as_ref(), function, stack_scale);
+                if inst.as_ref().is_none_or(Inst::writes_exec) && !was_spilling && state.spilling.is_none() {
+                    same_exec_from = pc + 1;
+                }
                 match control {
                     Control::Branch { target, .. } => flow.merge(target, &state, &mut pending),
                     Control::Call(target) => _ = flow.calls.insert(*pc, target),
                     Control::Leave(target) => {
                         flow.calls.extend(target.map(|target| (*pc, Some(target))));
                         flow.preserved.intersect(state.untouched());
+                        flow.reconverged.extend((!is_kernel).then_some(same_exec_from..=*pc));
                     }
                     Control::Next | Control::End => {}
                 }

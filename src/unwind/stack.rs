@@ -120,7 +120,7 @@ impl Stack {
 
     /// Whether `lane` is known to have stayed out of frame `level`, so that its memory there is left over.
     pub fn is_outside(&self, level: usize, lane: u8) -> bool {
-        self.active >> lane & 1 == 0 && self.frames[..=level].iter().all(|frame| !frame.site.state.diverged)
+        self.active >> lane & 1 == 0 && self.frames[..=level].iter().all(|frame| frame.site.is_converged)
     }
 
     /// A register as frame `level` sees it, if its callees have kept it anywhere.

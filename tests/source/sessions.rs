@@ -146,6 +146,21 @@ fn a_lane_that_made_no_call_has_no_arguments() {
     let text =
         build.serve("calls", "32").gdb(&["b descend", "continue", "set $lane = 1", "bt", "up", "p triple"]);
     assert_in_order(&text, &["#0  descend (depth=<unavailable>, kept=<unavailable>)", "n=2)", "$1 = 3"]);
+
+    let after_branches = format!("b {}", build.line("rejoined"));
+    let lanes = [&after_branches, "continue", "set $lane = 1", "p kept", "set $lane = 2", "p kept"];
+    assert_in_order(&build.serve("calls", "32").gdb(&lanes), &["$1 = <unavailable>", "$2 = 4"]);
+}
+
+#[test]
+fn a_wrapped_kernel_stops_once_on_its_first_and_last_lines() {
+    let build = Build::new("tour.cl", "22 cl gfx1030 -O0 -g");
+    let [head, last] = ["head", "last"].map(|tag| format!("b {}", build.line(tag)));
+    let commands = [&head, &last, "continue", "continue", "continue"];
+    let text = build.serve("tour", "32").gdb(&commands);
+    assert_in_order(&text, &["Breakpoint 1, tour (", "Breakpoint 2, tour (", "exited normally"]);
+    let text = build.serve("tour", "32").lldb(&commands[1..4]);
+    assert_in_order(&text, &["breakpoint 1.1", "exited with status = 0"]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ FUNCTION int descend(int depth, int kept) {
     return aligned(kept).words[kept & 15];
   int below = descend(depth - 1, kept + 1);
   return below * kept + depth;
-}
+} // @rejoined
 
 extern "C" __global__ void calls(int *out, int n) {
   int l = local_id(x);

@@ -40,7 +40,7 @@ FUNCTION inline __attribute__((always_inline)) int inlined(int c, const int *any
   return middle(shifted, anywhere); // @inlined
 }
 
-KERNEL void tour(GLOBAL int *out, int n) {
+KERNEL void tour(GLOBAL int *out, int n) { // @head
   GROUP_ARRAY int tile[128];
   GROUP_ARRAY float halves[128];
   int l = local_id(x); // @first
@@ -60,4 +60,4 @@ KERNEL void tour(GLOBAL int *out, int n) {
     result -= (int)halves[127 - l]; // @even
   }
   *mine = result + item.id; // @join
-}
+} // @last
