@@ -252,6 +252,13 @@ class ConditionSharer:
                 self.sent = (connection.num, conditions)
 
 
+def announce_line_step() -> None:
+    """Lets a reverse step follow the focused lane. wavestub cannot tell it from `reverse-stepi` otherwise."""
+    connection = gdb.selected_inferior().connection
+    if isinstance(connection, gdb.RemoteTargetConnection):
+        connection.send_packet("qwavestub.line-step")
+
+
 def refuse_code_object() -> None:
     """gdb takes a code object for i386 code, and then misplaces breakpoints."""
     path = gdb.selected_inferior().progspace.filename
@@ -272,6 +279,8 @@ share_conditions = ConditionSharer()
 gdb.events.breakpoint_created.connect(share_conditions)
 gdb.events.breakpoint_modified.connect(share_conditions)
 gdb.events.stop.connect(share_conditions)
+gdb.execute("define hook-reverse-next\npython announce_line_step()\nend")
+gdb.execute("define hook-reverse-step\npython announce_line_step()\nend")
 gdb.execute("set breakpoint pending on")
 # Large code objects take seconds to rewrite.
 gdb.execute("set remotetimeout 120")

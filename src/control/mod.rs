@@ -43,6 +43,8 @@ pub struct Debugger {
 enum Task {
     Forward(Forward),
     Reverse(Search),
+    /// A reverse step that follows this lane.
+    Retrace(Focus),
     Done(Report),
 }
 
@@ -111,6 +113,7 @@ impl Debugger {
         let progress = match &mut task {
             Task::Forward(forward) => self.poll_forward(forward),
             Task::Reverse(search) => self.poll_reverse(search),
+            Task::Retrace(focus) => self.poll_retrace(*focus),
             Task::Done(report) => Ok(Some(report.clone())),
         };
         match progress {
@@ -146,6 +149,7 @@ impl Debugger {
         match task {
             Task::Forward(forward) => self.abandon_forward(forward),
             Task::Reverse(search) => self.abandon_reverse(&search),
+            Task::Retrace(focus) => Ok(Report::Interrupted(self.any_wave(Some(focus.wave))?)),
             Task::Done(report) => Ok(report),
         }
     }

@@ -3,7 +3,7 @@
 use super::breakpoints::Verdict;
 use super::{Debugger, Motion, Report, Request, Task, execute};
 use crate::gpu::{Rewind, Tick};
-use crate::model::{Error, Reason, Result, Stop, WaveId};
+use crate::model::{Error, Focus, Reason, Result, Stop, WaveId};
 
 /// A reverse continue, which searches one checkpoint's span after another, the latest first.
 pub struct Search {
@@ -30,6 +30,11 @@ impl Debugger {
         self.exit_status = None;
         Ok(match (&request.motion, request.wave) {
             (Motion::Continue, _) => Task::Reverse(Search { request, cleared_from }),
+            (Motion::StepLane(_), Some(wave)) => {
+                let focus = self.focus(wave);
+                self.threads.choose(wave, focus.lane);
+                Task::Retrace(focus)
+            }
             (_, wave) => Task::Done(self.step_back(wave)?),
         })
     }
@@ -54,6 +59,16 @@ impl Debugger {
             (Some(wave), _) => Report::Stopped(wave, Reason::Step.into()),
             (None, last) => Report::Halted(last),
         })
+    }
+
+    /// Steps back once. `None` while the lane is masked off and nothing else stops the wave.
+    pub(super) fn poll_retrace(&mut self, Focus { wave, lane }: Focus) -> Result<Option<Report>> {
+        let report = self.step_back(Some(wave))?;
+        self.view.invalidate();
+        let goes_on = matches!(report, Report::Stopped(_, Stop { reason: Reason::Step, .. }))
+            && self.view.active_lanes(&mut *self.gpu, wave) >> lane & 1 == 0
+            && !matches!(self.judge(wave)?, Verdict::Stop(_));
+        Ok((!goes_on).then_some(report))
     }
 
     pub(super) fn poll_reverse(&mut self, search: &mut Search) -> Result<Option<Report>> {

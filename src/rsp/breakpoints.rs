@@ -13,7 +13,7 @@ use super::framing::hex_number;
 use super::stub::Stub;
 use crate::control::{Condition, Debugger};
 use crate::model::{Address, Error, Result, Watch, WatchKind};
-use crate::view;
+use crate::view::{self, View};
 
 impl Breakpoints for Stub<'_> {
     fn support_sw_breakpoint(&mut self) -> Option<SwBreakpointOps<'_, Self>> {
@@ -61,7 +61,11 @@ impl HwWatchpoint for Stub<'_> {
                 let watch = Watch { address, bytes, kind: our_kind(kind) };
                 self.set_watches(self.watches.iter().copied().chain([(flat, watch)]).collect())
             }
-            _ => Err(Error::Refused("only memory can be watched, and this value is in a register".into())),
+            // `watch out[5]` also watches `out`. gdb would refuse to resume once that has gone with its wave.
+            None if View::variable_owner(flat).is_some_and(|wave| gpu.wave(wave).is_none()) => Ok(()),
+            _ => Err(Error::Refused(
+                "only memory can be watched, and this expression uses a register: try `watch -l`".into(),
+            )),
         };
         // gdb drops the text of this error.
         self.refuse(added.inspect_err(|error| log::warn!("cannot watch {flat:#x}: {error}"))).map(|()| true)

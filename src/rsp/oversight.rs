@@ -1,5 +1,5 @@
-//! Clients take a wave for one thread of a CPU, and so pass over some stops without a word. What they read
-//! before they resume gives that away.
+//! gdb takes a wave for one thread of a CPU, and so passes over some stops without a word. What it reads
+//! before it resumes gives that away.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use crate::control::{Report, Request};
 use crate::model::WaveId;
 use crate::view::View;
 
-const ONE_LANE: &str = "the debugger has tried a breakpoint's condition on one lane only, and may miss hits: \
-    `monitor condition` tries every lane";
+const ONE_LANE: &str = "gdb has tried a breakpoint's condition on one lane only, and may miss hits: \
+    see `monitor help condition`, or use --gdb";
 
 const OTHER_THREAD: &str = "gdb ties `watch` to the thread that set it, so it shows no values here and tries no \
     condition; `watch -l` does both for every wave";
@@ -33,7 +33,7 @@ impl Oversight {
     }
 
     pub fn read(&mut self, address: u64, bytes: usize) {
-        self.has_read_variable |= View::is_variable(address);
+        self.has_read_variable |= View::variable_owner(address).is_some();
         let end = address.saturating_add(bytes as u64);
         self.unread_hit.take_if(|(_, watched)| address < watched.end && watched.start < end);
     }

@@ -169,6 +169,11 @@ impl View {
         (self.stack.get_or_insert_with(|| Stack::unwind(gpu, &self.modules, wave)), &self.translations)
     }
 
+    /// The lanes that are running the wave's current code, whatever a register spill has done to EXEC.
+    pub fn active_lanes(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> u64 {
+        self.unwind(gpu, wave).0.active
+    }
+
     /// `focus` is `None` on the placeholder thread, here and below.
     pub fn carrier(&mut self, gpu: &mut dyn Inspect, focus: Option<Focus>, register: Carrier) -> Option<u64> {
         let Some(focus) = focus else {
@@ -317,9 +322,10 @@ impl View {
         }
     }
 
-    /// Whether a flat address is one that clients read to find a lane's variable.
-    pub fn is_variable(address: u64) -> bool {
-        matches!(Window::at(address, None), Some(Window::Slots { .. }))
+    /// If clients read this flat address to find a variable, the wave that has it.
+    pub fn variable_owner(address: u64) -> Option<WaveId> {
+        let Window::Slots { focus, .. } = Window::at(address, None)? else { return None };
+        Some(focus.wave)
     }
 
     /// The source line of an address in GPUVM.

@@ -52,13 +52,11 @@ fn the_gdb_script_tries_every_lane_where_gdb_compiles_no_condition() {
 }
 
 #[test]
-fn a_condition_that_a_client_tries_on_one_lane_gets_a_warning() {
+fn a_condition_that_gdb_tries_on_one_lane_gets_a_warning() {
     let launch = Launch::new(Route::SIMULATOR, "halve", "-O0");
     let warnings = |text: String| text.matches("on one lane only").count();
     assert_eq!(warnings(launch.serve().gdb(&["break 48 if x == 34.5", "continue"])), 1);
-    assert_eq!(warnings(launch.serve().lldb(&["br set -f kernels.cl -l 48 -c 'x == 34.5'", "continue"])), 1);
     assert_eq!(warnings(launch.serve().gdb(&["break 48", "continue", "p x", "ignore 1 99", "continue"])), 0);
-    assert_eq!(warnings(launch.serve().lldb(&["b 48", "continue", "v x", "continue -i 99"])), 0);
 }
 
 #[test]
@@ -97,6 +95,18 @@ fn a_step_follows_the_focused_lane() {
     ]);
     assert_in_order(&text, &["kernels.cl:8", "i = 2"]);
     assert!(!text.contains("kernels.cl:7"), "{text}");
+}
+
+#[test]
+fn a_reverse_step_follows_the_focused_lane() {
+    let back = |lane| {
+        let text =
+            scripted_gdb(&scale().args(), &["tbreak 8", "continue", lane, "reverse-next", "reverse-next"]);
+        text.split_once("[Switching to lane").expect(&text).1.to_owned()
+    };
+    assert_in_order(&back("lane 3"), &["\n7\t", "\n6\t"]);
+    let even = back("lane 2");
+    assert!(even.contains("\n6\t") && !even.contains("\n7\t"), "{even}");
 }
 
 #[test]

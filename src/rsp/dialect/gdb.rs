@@ -5,7 +5,7 @@ use std::fmt::Write;
 use gdbstub::common::{Signal, Tid};
 
 use super::{Dialect, Talk, describe, signal_of};
-use crate::control::Report;
+use crate::control::{Motion, Report, Request};
 use crate::model::{Error, Reason, WatchKind};
 use crate::rsp::files::xml_text;
 use crate::rsp::framing::{escape, hex_number, window};
@@ -51,7 +51,7 @@ impl Dialect for Gdb {
             let (offset, length) = (hex_number(offset)?, hex_number(length)? as usize);
             if offset == 0 {
                 talk.threads_xml = threads_xml(stub, talk);
-                talk.unseen = None;
+                (talk.unseen, talk.steps_by_line) = (None, false);
             }
             let part = window(talk.threads_xml.as_bytes(), offset, length);
             let last = offset.saturating_add(part.len() as u64) >= talk.threads_xml.len() as u64;
@@ -65,6 +65,10 @@ impl Dialect for Gdb {
         }
         if let Some(list) = packet.strip_prefix("qwavestub.conditions:") {
             stub.learn_conditions(list);
+            return Some("OK".into());
+        }
+        if packet == "qwavestub.line-step" {
+            talk.steps_by_line = true;
             return Some("OK".into());
         }
         // While it connects, these are the replies whose error text gdb shows without giving up.
@@ -132,6 +136,13 @@ impl Dialect for Gdb {
             Report::Stuck(_, why) => Some(why.clone()),
             Report::WaveEnded { passing_breakpoint: false, .. } => Some("The wave has ended.".into()),
             _ => None,
+        }
+    }
+
+    /// Backwards, gdb sends the same packets for a line as for an instruction.
+    fn interpret(&self, talk: &Talk, request: &mut Request) {
+        if talk.steps_by_line && request.reverse && request.motion == Motion::Step {
+            request.motion = Motion::StepLane(0..0);
         }
     }
 

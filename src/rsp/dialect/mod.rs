@@ -44,7 +44,7 @@ pub trait Dialect {
     fn announcement(&self, stub: &mut Stub, report: &Report) -> Option<String>;
 
     /// Fills in what the client means and its packets do not say.
-    fn interpret(&self, _talk: &Talk, _request: &mut Request) {}
+    fn interpret(&self, talk: &Talk, request: &mut Request);
 
     /// Whether the client would take these bytes for x86 code and act on them.
     fn is_misled_by(&self, _stub: &mut Stub, _tid: Tid, _address: u64, _bytes: &[u8]) -> bool {
@@ -61,6 +61,8 @@ pub struct Talk {
     pub knows_libraries: bool,
     /// The last request, until the client shows the user a stop.
     pub unseen: Option<Request>,
+    /// Our gdb script has said that the command under way steps by line.
+    pub steps_by_line: bool,
     pub wants_error_text: bool,
     pub has_probed_registers: bool,
     /// The thread list that is being transferred.
@@ -74,6 +76,7 @@ impl Talk {
             report,
             knows_libraries: false,
             unseen: None,
+            steps_by_line: false,
             wants_error_text: false,
             has_probed_registers: false,
             threads_xml: String::new(),
