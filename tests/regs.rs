@@ -27,6 +27,17 @@ fn the_database_is_what_the_drivers_headers_give() {
 }
 
 #[test]
+fn a_value_pasted_from_a_dump_is_hexadecimal() {
+    let decode = |value: &str| regs(&format!("decode SQ_WAVE_TRAPSTS {value} --gfx gfx9"));
+    for value in ["00000800", "3000010c"] {
+        assert_eq!(decode(value).success(), decode(&format!("0x{value}")).success());
+    }
+    let doubtful = decode("30000100");
+    assert!(doubtful.stderr.contains("read as decimal"), "{doubtful:?}");
+    assert_eq!(doubtful.stdout, decode("0x1c9c3e4").stdout);
+}
+
+#[test]
 fn mesas_trace_control_word_decodes_and_encodes() {
     let decoded = regs("decode SQ_THREAD_TRACE_CTRL 0x80022F41 --gfx gfx10").success();
     let set: Vec<_> = decoded.lines().filter(|line| !line.contains(" = 0")).collect();

@@ -35,7 +35,7 @@ enum Action {
     Decode {
         /// In any case, with or without mm, reg or ix
         name: String,
-        /// Decimal, or hexadecimal after 0x
+        /// Decimal, hexadecimal after 0x, or eight hexadecimal digits as umr prints them
         value: String,
     },
     /// Print the value that fields make, in hexadecimal
@@ -65,9 +65,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Values are pasted from dumps, which print eight hexadecimal digits and no `0x`.
+fn parse_value(text: &str) -> crate::model::Result<u64> {
+    if text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if text.starts_with('0') || text.contains(char::is_alphabetic) {
+            return parse_number(&format!("0x{text}"));
+        }
+        log::warn!("{text} is read as decimal: if it comes from a dump, write 0x{text}");
+    }
+    parse_number(text)
+}
+
 fn decode(register: &Register, text: &str) -> anyhow::Result<String> {
     let name = &register.name;
-    let value = u32::try_from(parse_number(text)?).ok();
+    let value = u32::try_from(parse_value(text)?).ok();
     let value = value.with_context(|| format!("{text} is too wide for {name}, which has 32 bits"))?;
     if register.fields.is_empty() {
         return Ok(format!("{name} = {value}\n"));
