@@ -15,6 +15,8 @@ use crate::model::{
 const PAGE_BYTES: u64 = 4096;
 /// How many waves of a group are searched for the one that touched the page.
 const MAX_WAVES: usize = 1024;
+pub const CODE_MISSING: &str =
+    "The code before the PC is missing: add the code object or its llvm-objdump listing.";
 
 fn page(address: u64) -> u64 {
     canonical(address) / PAGE_BYTES * PAGE_BYTES
@@ -193,7 +195,11 @@ fn walk_back(
     let best = suspects.first()?;
     let rivals = suspects.iter().filter(|other| other.fit == best.fit).count() - 1;
     let exact = best.addresses.as_ref().is_some_and(|addresses| addresses.exact);
+    // The Debug Agent's listing often starts at the PC, and the guilty access is mostly before it.
+    let blind = group.code.before_pc().is_none();
     let confidence = match (best.fit, rivals) {
+        (Fit::Touches, _) if blind => Confidence::Likely,
+        _ if blind => Confidence::Possible,
         (Fit::Touches, 0) if exact => Confidence::Certain,
         (Fit::Touches, _) | (_, 0) => Confidence::Likely,
         _ => Confidence::Possible,
@@ -204,6 +210,7 @@ fn walk_back(
         Culprit { lanes, address, ..Culprit::new(&group.code.lines[best.access.index], confidence) };
     let mut explanation = format!("{wave}: {}", account(best, lanes, !faults.is_empty()));
     explanation += &match (best.fit, rivals) {
+        _ if blind => format!(" {CODE_MISSING}"),
         (Fit::Open, 0) => " No other access in sight can be to blame.".into(),
         (_, 0) => String::new(),
         _ => format!(" {rivals} more in flight fit as well."),

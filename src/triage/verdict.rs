@@ -42,10 +42,15 @@ pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
     let mut verdict = match worst {
         State::IllegalInstruction => illegal_instruction(&groups),
         State::Trap => trap(&groups),
-        _ if worst == State::MemoryFault || !faults.is_empty() => memory_fault(gpu, &mut groups, &faults),
-        _ => unreached_barrier(gpu, &groups)
-            .or_else(|| endless_loop(gpu, &mut groups))
-            .unwrap_or_else(|| innocent(&groups)),
+        _ if worst == State::MemoryFault || related(&groups, &faults) => {
+            memory_fault(gpu, &mut groups, &faults)
+        }
+        // The kernel's log also holds the faults of other processes, which must not hide a hang.
+        _ => match unreached_barrier(gpu, &groups).or_else(|| endless_loop(gpu, &mut groups)) {
+            Some(hang) => hang,
+            None if faults.is_empty() => innocent(&groups),
+            None => memory_fault(gpu, &mut groups, &faults),
+        },
     };
     if let Some(index) = verdict.group {
         groups[..=index].rotate_right(1);
@@ -69,6 +74,12 @@ pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
 
 fn count(groups: &[Group], wanted: State) -> usize {
     groups.iter().flat_map(|group| &group.waves).filter(|(state, _)| *state == wanted).count()
+}
+
+/// Whether any fault may be in the address space of any wave.
+fn related(groups: &[Group], faults: &[Fault]) -> bool {
+    let mut waves = groups.iter().flat_map(|group| &group.waves);
+    waves.any(|(_, wave)| faults.iter().any(|fault| fault.concerns(wave)))
 }
 
 fn at(group: &Group) -> String {
@@ -105,13 +116,10 @@ fn memory_fault(gpu: &mut dyn Inspect, groups: &mut [Group], faults: &[Fault]) -
         verdict.findings.extend(stop_detail(&groups[0]));
         verdict.findings.push(match groups[0].code.before_pc() {
             Some(_) => "No access in the code at hand fits the fault.".into(),
-            None => {
-                "The code before the PC is missing: add the code object or its llvm-objdump listing.".into()
-            }
+            None => fault::CODE_MISSING.into(),
         });
     } else if !groups.is_empty() {
-        let related = groups.iter().any(|group| faults.iter().any(|fault| fault.concerns(group.wave())));
-        verdict.findings.push(match related {
+        verdict.findings.push(match related(groups, faults) {
             true => "These waves look innocent: no access in sight touches the page. The guilty one may have ended.".into(),
             false => "These waves look innocent: the fault is in another VMID.".into(),
         });

@@ -86,6 +86,19 @@ fn an_overwritten_address_gives_no_lanes() {
 }
 
 #[test]
+fn the_access_at_the_pc_is_in_doubt_without_the_code_before_it() {
+    for (code, confidence) in [
+        ("global_load_dword v8, v[0:1], off; s_endpgm", "likely"),
+        ("image_load v8, v0, s[0:7] dmask:1; s_endpgm", "possible"),
+    ] {
+        let dump = dump("gfx900", code, &[Wave::faulted_at(0).with_pointers(0, PAGE, 4)]);
+        let (report, screen) = triage("gfx900", &[&dump, &dmesg(PAGE, 3, VECTOR_READ)]);
+        assert_eq!(report["culprit"]["confidence"], confidence, "{screen}");
+        assert_in_order(&screen, &["code before the PC is missing"]);
+    }
+}
+
+#[test]
 fn an_access_from_the_last_pass_of_a_loop_is_in_flight() {
     let code = "s_waitcnt vmcnt(0); s_nop 0; global_load_dword v8, v0, s[2:3]; s_cbranch_scc1 -5; s_endpgm";
     let wave = Wave::faulted_at(0).with_pointers(0, 0, 0x1000).with_sgprs(2, &[0, 0x7f00]);

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::common::assert_in_order;
-use crate::umr::{IN_BARRIER, Wave, address, dump, triage};
+use crate::umr::{IN_BARRIER, Wave, address, dmesg, dump, triage};
 
 /// With one wave at the start of `code` and another past its end, which is in no loop.
 fn verdict(code: &str) -> (String, String) {
@@ -57,6 +57,13 @@ fn a_loop_that_has_caught_every_wave_shows_its_bound() {
     let (report, screen) = triage("gfx900", &[&dump("gfx900", code, &waves)]);
     assert_eq!((&report["verdict"], &report["culprit"]["confidence"]), (&json!("loop"), &json!("possible")));
     assert_in_order(&screen, &["may only be long", "s0 = 0x4d and s1 = 0xdeadbeef"]);
+}
+
+#[test]
+fn a_fault_of_another_process_does_not_hide_a_loop() {
+    let dump = dump("gfx900", "s_nop 0; s_branch -2", &[Wave::at(4)]);
+    let verdict = |vmid| triage("gfx900", &[&dump, &dmesg(0x7f00_0000_1000, vmid, 0)]).0["verdict"].clone();
+    assert_eq!((verdict(5), verdict(3)), (json!("loop"), json!("memory-fault")));
 }
 
 #[test]
