@@ -109,6 +109,12 @@ impl Hints {
         self.clues.extend(signs.into_iter().filter_map(|(seen, clue)| seen.then_some(clue)));
     }
 
+    /// Whether the names of the registers rule the chip out.
+    fn contradict(&self, chip: &Chip) -> bool {
+        let is_kin = |name: &String| Chip::named(name).is_ok_and(|other| other.family == chip.family);
+        self.clues.range(..=Clue::StatePriv).any(|clue| !TABLES.clues[clue].iter().any(is_kin))
+    }
+
     /// The families that fit the clues up to `weakest`. A clue that would leave none is passed over.
     fn candidates(&self, weakest: Clue) -> Vec<&'static Chip> {
         let mut chips: Vec<_> = TABLES.families.iter().filter_map(|name| Chip::named(name).ok()).collect();
@@ -161,6 +167,13 @@ impl Incident {
                 "{} is not supported: the GPU must be of gfx8 to gfx12",
                 chip.name
             )));
+        }
+        if self.hints.contradict(chip) {
+            self.warn(format!(
+                "some waves have registers that {} lacks, so they are misread: check --gfx, and pass the files of \
+                 one GPU",
+                chip.name
+            ));
         }
         let (target, mut objects) = (self.gfx.clone().unwrap_or_else(|| chip.name.clone()), Vec::new());
         for (name, bytes) in &containers {

@@ -65,6 +65,8 @@ fn pastings(text: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("journal", each_line("Mar 06 18:53:32 box app[812]: ", "")),
         ("uptime", each_line("[   12.345678] ", "")),
         ("clock", each_line("18:53:32 ", "")),
+        ("bare dates", each_line("20250306 18:53:32 ", "")),
+        ("compact timestamps", each_line("20250306T185332Z ", "")),
         ("other logs", each_line("", other_logs)),
         ("all at once", coloured(&each_line("> [12:00:01] ", ""), "\x1b").replace('\n', "\r\n")),
     ];

@@ -198,6 +198,40 @@ fn the_kernel_log_s_fault_for_these_waves_comes_first() {
 }
 
 #[test]
+fn a_status_takes_no_digits_from_the_next_line() {
+    let status = |text: &str| parse(&format!("Failing VM page: 0x1000 {text}")).evidence.faults[0].status;
+    assert_eq!(status("VM_L2_PROTECTION_FAULT_STATUS:0x00501430amdgpu: RW: 0x0"), Some(0x50_1430));
+    assert_eq!(status("Protection fault status register: 0x501430\nFault"), Some(0x50_1430));
+    assert_eq!(status("Protection fault status register: 0x501430Fault"), None);
+}
+
+#[test]
+fn a_log_of_a_hang_gives_what_it_holds() {
+    for (line, fact) in [
+        ("HW Exception by GPU node-2 (Agent handle: 0x5000) reason :GPU Hang", "exception: GPU Hang"),
+        ("amdgpu: MES failed to respond to msg=REMOVE_QUEUE", "stopped responding"),
+        ("amdgpu: MES(1) failed to respond to msg=SUSPEND", "stopped responding"),
+        ("amdgpu: GPU reset begin!", "reset the GPU"),
+        ("amdgpu: sq_intr: error, detail 0x00000000, type 2, sh 0, priv 1, wave_id 3", "a memory violation"),
+        (
+            "amdgpu: sq_intr: error, se 0, data 0x0, sh 0, priv 0, cu_id 1, err_type 1",
+            "an illegal instruction",
+        ),
+    ] {
+        let dump = parse(&format!("[    9.000000] {line}\n"));
+        assert!(dump.says(fact) && dump.warns("wavestub capture"), "{line}");
+    }
+}
+
+#[test]
+fn waves_of_another_generation_are_warned_of() {
+    let [gfx9, gfx11] = ["umr_bits_gfx9.txt", "umr_block_gfx11.txt"].map(fixture);
+    assert!(open([gfx9.clone(), gfx11.clone()]).warns("misread"));
+    assert!(Dump::open(&[gfx9], Some("gfx1030")).unwrap().warns("misread"));
+    assert!(!Dump::open(&[gfx11], Some("gfx1102")).unwrap().warns("misread"));
+}
+
+#[test]
 fn a_devcoredump_of_a_hang_has_no_fault() {
     let dump = open([fixture("devcoredump.txt")]);
     assert_eq!((dump.chip.generation.as_str(), dump.evidence.faults.len()), ("gfx11", 0));

@@ -235,10 +235,20 @@ impl<'a> Cursor<'a> {
         Some(value as u32)
     }
 
+    /// Whether the next line starts with `20250306 18:53` or `20250306T18`, whose date would pass for a dword.
+    fn at_date(&self) -> bool {
+        let mut rest = self.clone();
+        rest.skip_space();
+        let time = rest.rest().strip_prefix(b"20").and_then(|date| date.get(6..));
+        let has_time = matches!(time, Some([b'T', b'0'..=b'2', ..] | [b' ' | b'-' | b'_', _, _, b':', ..]));
+        has_time && self.at_line_end()
+    }
+
     /// Up to `limit` dwords, at most 64, perhaps with commas between them.
     pub fn dwords(&mut self, limit: usize) -> Dwords {
         let mut row = Dwords { values: [0; 64], length: 0 };
         while row.length < limit
+            && !self.at_date()
             && let Some(value) = self.attempt(Self::dword)
         {
             row.values[row.length] = value;

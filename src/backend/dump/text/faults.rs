@@ -102,7 +102,11 @@ impl Faults {
     /// The register is zero for each fault after the first of a burst, and the client is then wrong too.
     fn status(&mut self, rest: &mut Cursor) -> Option<()> {
         rest.expect(":")?;
-        let status = rest.attempt(Cursor::dword).or_else(|| rest.hex()?.try_into().ok())?;
+        // Where line breaks are lost, the next line's letters follow. Only a padded number is sure to end before.
+        let digits = rest.clone().word().strip_prefix(b"0x")?;
+        let padded = digits.get(..8).filter(|padded| padded[0] == b'0' || digits.len() == 8);
+        let status = padded.map_or_else(|| cursor::hex(digits).and(rest.hex()), cursor::hex)?;
+        let status = u32::try_from(status).ok()?;
         let (_, fault) = self.open.as_mut()?;
         fault.status = fault.status.or(Some(status).filter(|&status| status != 0));
         Some(())
@@ -164,6 +168,18 @@ fn agent_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
     Some(page << PAGE_SHIFT)
 }
 
+/// `sq_intr: error, detail 0x…, type 2, sh 1, …`, from KFD's `kfd_int_process_v*.c`. Older ones say `err_type`.
+fn sq_error(rest: &mut Cursor) -> Option<String> {
+    rest.expect(": error").and_then(|()| rest.until(&["type"], 160)).and(rest.expect("type"))?;
+    let error = match rest.decimal::<u8>()? {
+        0 | 3 => "an ECC error",
+        1 => "an illegal instruction",
+        2 => "a memory violation",
+        _ => return None,
+    };
+    Some(format!("the kernel's log says that a wave met {error}"))
+}
+
 /// The process, the ring that hung, the runtime's error, and the GPU.
 fn circumstance(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
     let fact = match first {
@@ -183,6 +199,20 @@ fn circumstance(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Opt
         }
         b"Ring" => rest.expect("Name:").map(|()| format!("ring {} timed out", tidy(rest.token())))?,
         b"VRAM" => rest.expect("is lost").map(|()| "the GPU was reset, and lost its VRAM".into())?,
+        b"GPU" => rest.expect("reset begin").map(|()| "the driver began to reset the GPU".into())?,
+        b"MES" => {
+            rest.until(&["failed to respond"], 24)?;
+            "the GPU's scheduler, MES, stopped responding".into()
+        }
+        b"sq_intr" => sq_error(rest)?,
+        // `HW Exception by GPU node-1 (Agent handle: 0x…) reason :GPU Hang`
+        b"HW" => {
+            rest.expect("Exception by GPU")
+                .and_then(|()| rest.until(&[")"], 64))
+                .and(rest.expect(") reason :"))?;
+            let reason = ["GPU Hang", "ECC"].into_iter().find(|reason| rest.accept(reason))?;
+            format!("the runtime reports a hardware exception: {reason}")
+        }
         b"AMDGPU" => return rest.expect("Device Coredump"),
         // `HWIP: GC[1][0]: v10.3.0.0.0`
         b"HWIP" => {
