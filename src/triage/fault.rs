@@ -60,6 +60,11 @@ impl Fault {
         self.vmid.zip(wave.vmid).is_none_or(|(own, other)| own == other)
     }
 
+    /// Faults are logged by the page.
+    pub fn is_at(&self, address: u64) -> bool {
+        page(address) == page(self.address)
+    }
+
     /// Whether its client and direction fit.
     fn could_be(&self, access: &Access) -> bool {
         let cache = if access.is_scalar() { "SQC (data)" } else { "TCP" };
@@ -278,7 +283,7 @@ fn account(suspect: &Suspect, lanes: u64, page_known: bool) -> String {
 /// The first group whose PC lies in a page that faulted.
 pub fn failed_fetch(groups: &[Group], faults: &[Fault]) -> Option<usize> {
     let fetches = |group: &Group, fault: &Fault| {
-        fault.concerns(group.wave()) && group.pc.map(page) == Some(page(fault.address))
+        fault.concerns(group.wave()) && group.pc.is_some_and(|pc| fault.is_at(pc))
     };
     groups.iter().position(|group| faults.iter().any(|fault| fetches(group, fault)))
 }

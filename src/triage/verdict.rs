@@ -36,7 +36,7 @@ pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
         warnings: evidence.warnings.clone(),
         ..Evidence::default()
     });
-    let faults: Vec<_> = evidence.faults.iter().map(|fault| Fault::new(gpu.chip(), fault)).collect();
+    let mut faults: Vec<_> = evidence.faults.iter().map(|fault| Fault::new(gpu.chip(), fault)).collect();
     let mut groups = groups(gpu)?;
     let worst = groups.first().map_or(State::Unknown, Group::state);
     let mut verdict = match worst {
@@ -54,6 +54,9 @@ pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
     };
     if let Some(index) = verdict.group {
         groups[..=index].rotate_right(1);
+    }
+    if let Some(address) = verdict.culprit.as_ref().and_then(|culprit| culprit.address) {
+        faults.sort_by_key(|fault| !fault.is_at(address.offset));
     }
     verdict.findings.extend(faults.iter().take(LISTED_FAULTS).map(Fault::describe));
     if faults.len() > LISTED_FAULTS {
@@ -243,7 +246,7 @@ fn innocent(groups: &[Group]) -> Verdict {
     let all: usize = groups.iter().map(|group| group.waves.len()).sum();
     let waiting = count(groups, State::MemoryWait);
     if count(groups, State::Unknown) == all {
-        return Verdict::new(State::Unknown, None, "Nothing here says what went wrong.".into());
+        return Verdict::new(State::Unknown, None, "There is no wave or page fault to judge by.".into());
     }
     if 2 * waiting <= all {
         let finding = "These waves look innocent: no fault, trap, endless loop or stuck barrier is in sight.";

@@ -61,6 +61,14 @@ fn the_guilty_wave_is_found_among_waves_that_did_not_stop() {
 }
 
 #[test]
+fn of_several_faults_the_culprits_is_reported() {
+    let wave = Wave::faulted_at(16).with_pointers(0, PAGE, 4).with_pointers(2, ELSEWHERE, 4);
+    let log = dmesg(0x7f00_0090_0000, 3, VECTOR_READ) + &dmesg(PAGE, 3, VECTOR_READ);
+    let (report, _) = triage("gfx900", &[&dump("gfx900", TWO_LOADS, &[wave]), &log]);
+    assert_eq!(report["fault_address"], format!("{PAGE:#x}"));
+}
+
+#[test]
 fn a_wait_retires_older_accesses() {
     let code = "global_load_dword v8, v[0:1], off; global_load_dword v9, v[2:3], off; s_waitcnt vmcnt(1);
                 s_nop 0; s_nop 0; s_nop 0; s_waitcnt vmcnt(0)";

@@ -206,11 +206,12 @@ fn a_status_takes_no_digits_from_the_next_line() {
 }
 
 #[test]
-fn a_log_of_a_hang_gives_what_it_holds() {
+fn a_log_without_waves_gives_what_it_holds() {
     for (line, fact) in [
         ("HW Exception by GPU node-2 (Agent handle: 0x5000) reason :GPU Hang", "exception: GPU Hang"),
         ("amdgpu: MES failed to respond to msg=REMOVE_QUEUE", "stopped responding"),
         ("amdgpu: MES(1) failed to respond to msg=SUSPEND", "stopped responding"),
+        ("Memory Fault Error [host: a, GPU index: 0, faulting addr: 0x7000, kernel: scale]", "kernel scale"),
         ("amdgpu: GPU reset begin!", "reset the GPU"),
         ("amdgpu: sq_intr: error, detail 0x00000000, type 2, sh 0, priv 1, wave_id 3", "a memory violation"),
         (

@@ -127,7 +127,7 @@ fn address(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<(
         b"GPUVM" => (Witness::Process, "fault detected at address"),
         b"Failing" => (Witness::Process, "VM page"),
         b"Faulting" => (Witness::Process, "page"),
-        b"faulting" => (Witness::Process, "addr"),
+        b"faulting" => return Some((Witness::Process, hip_fault(rest, incident)?)),
         b"Memory" => return Some((Witness::Process, runtime_fault(rest, incident)?)),
         b"Address" => return Some((Witness::Process, agent_fault(rest, incident)?)),
         _ => return None,
@@ -154,6 +154,15 @@ fn runtime_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
     {
         incident.fact(format!("the runtime's reason for the fault: {}", tidy(reason)));
     }
+    Some(address)
+}
+
+/// `Memory Fault Error [host: …, GPU index: 0, faulting addr: 0x…, kernel: NAME]`
+fn hip_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
+    rest.expect("addr: 0x")?;
+    let address = rest.hex()?;
+    let kernel = rest.attempt(|rest| rest.expect(", kernel:").and_then(|()| rest.until(&["]"], 4096)));
+    kernel.inspect(|kernel| incident.fact(format!("the runtime blames the kernel {}", tidy(kernel))));
     Some(address)
 }
 
