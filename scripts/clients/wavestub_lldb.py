@@ -214,6 +214,8 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:
     lines = ["settings set stop-disassembly-display never"]
     # Large code objects take seconds to rewrite.
     lines += ["settings set plugin.process.gdb-remote.packet-timeout 120"]
+    # A flat pointer to LDS or private memory means other bytes in each wave and lane.
+    lines += ["settings set target.process.disable-memory-cache true"]
     lines += [f"command unalias {name}" for name in ("di", "dis")]
     lines += [f"command script add -o -f {__name__}.{function} {name}" for name, function in COMMANDS.items()]
     lines += [f"command alias {name} disasm" for name in ("di", "dis")]

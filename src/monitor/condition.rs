@@ -26,7 +26,7 @@ impl control::Condition for Condition {
 pub fn run(args: &Args, debugger: &mut Debugger) -> Result<String> {
     let addresses = args.at.map_or_else(|| debugger.newest_breakpoints().to_vec(), |address| vec![address]);
     if addresses.is_empty() {
-        return Err(Error::Refused("set a breakpoint first, or name one with --at ADDRESS".into()));
+        return Err(Error::Refused("set a breakpoint first, or name one with --at ADDRESS; gdb needs `set breakpoint always-inserted on`".into()));
     }
     let expression = args.expression.join(" ");
     let parse = |address: &u64| {

@@ -66,7 +66,7 @@ enum Command {
     Trace(trace::Args),
     /// Save a snapshot, which `wavestub dump` reopens, as a new file in the --save-dir folder
     Save { name: String },
-    /// Give a breakpoint a condition that is tried on every active lane, in lldb
+    /// Give a breakpoint a condition that is tried on every active lane
     Condition(condition::Args),
     /// Make the next command that runs the waves run them backwards, in lldb
     Reverse,

@@ -7,8 +7,8 @@ use crate::control::{Report, Request};
 use crate::model::WaveId;
 use crate::view::View;
 
-const ONE_LANE: &str = "gdb has tried a breakpoint's condition on one lane only, and may miss hits: \
-    see `monitor help condition`, or use --gdb";
+const ONE_LANE: &str = "gdb has read variables of one lane only and passed a breakpoint. If that was for a \
+    condition, it may miss hits: use --gdb, or see `monitor help condition`";
 
 const OTHER_THREAD: &str = "gdb ties `watch` to the thread that set it, so it shows no values here and tries no \
     condition; `watch -l` does both for every wave";

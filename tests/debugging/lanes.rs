@@ -54,7 +54,7 @@ fn the_gdb_script_tries_every_lane_where_gdb_compiles_no_condition() {
 #[test]
 fn a_condition_that_gdb_tries_on_one_lane_gets_a_warning() {
     let launch = Launch::new(Route::SIMULATOR, "halve", "-O0");
-    let warnings = |text: String| text.matches("on one lane only").count();
+    let warnings = |text: String| text.matches("one lane only").count();
     assert_eq!(warnings(launch.serve().gdb(&["break 48 if x == 34.5", "continue"])), 1);
     assert_eq!(warnings(launch.serve().gdb(&["break 48", "continue", "p x", "ignore 1 99", "continue"])), 0);
 }
@@ -208,6 +208,13 @@ fn the_lldb_script() {
             "v0[31]: ",
         ],
     );
+}
+
+#[test]
+fn the_lldb_script_reads_private_memory_anew_in_each_lane() {
+    let private_i = "lane print *(int *) ((2L << 48) + ((long) &i & 0xfffff))";
+    let text = scripted_lldb(&scale().args(), &["b 6", "continue", private_i]);
+    assert_in_order(&text, &["lane 0: (int) 0\n", "lane 1: (int) 1\n", "lane 31: (int) 31\n"]);
 }
 
 #[test]
