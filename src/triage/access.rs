@@ -63,6 +63,8 @@ pub struct Access<'a> {
     /// Its line in the code.
     pub index: usize,
     pub inst: &'a Inst,
+    /// Unless so, the wave is about to run it, or to run it again.
+    issued: bool,
     /// What the instructions after it have written.
     overwritten: BTreeSet<Register>,
 }
@@ -88,7 +90,7 @@ pub fn in_flight<'a>(gpu: &dyn Inspect, code: &'a Code) -> Vec<Access<'a>> {
                 inst.wait().filter(|_| distance >= SLIP).map_or(room, |wait| after_wait(room, wait));
             if let Some(counter) = Counter::of(inst, gpu).filter(|&counter| room[counter as usize] > 0) {
                 room[counter as usize] -= 1;
-                found.push(Access { index, inst, overwritten: overwritten.clone() });
+                found.push(Access { index, inst, issued: true, overwritten: overwritten.clone() });
             }
             paths.push_back((index, distance + 1, room, &overwritten | &Register::written_by(inst)));
         }
@@ -100,7 +102,7 @@ impl<'a> Access<'a> {
     /// The instruction on one line, as if it were about to run.
     pub fn at(gpu: &dyn Inspect, code: &'a Code, index: usize) -> Option<Self> {
         let inst = code.lines.get(index)?.inst.as_ref()?;
-        Counter::of(inst, gpu).map(|_| Self { index, inst, overwritten: BTreeSet::new() })
+        Counter::of(inst, gpu).map(|_| Self { index, inst, issued: false, overwritten: BTreeSet::new() })
     }
 
     pub fn is_scalar(&self) -> bool {
@@ -168,7 +170,8 @@ impl<'a> Access<'a> {
         // A load may have landed on its own address.
         let results = Register::written_by(inst);
         let mut inputs = inst.operands.iter().filter(|it| !it.is_written() && it.role != Role::Data);
-        let undisturbed = inputs.all(|operand| Register::of(operand).all(|it| !results.contains(&it)));
+        let undisturbed =
+            !self.issued || inputs.all(|operand| Register::of(operand).all(|it| !results.contains(&it)));
         if self.is_scalar() {
             let start = buffer.map_or(pair(&base), |buffer| buffer.base);
             let address = start.wrapping_add(scalar_offset).wrapping_add_signed(offset);

@@ -8,6 +8,7 @@ use super::group::{Group, State};
 use super::report::{Confidence, Culprit};
 use crate::chip::Chip;
 use crate::gpu::Inspect;
+use crate::isa::Encoding;
 use crate::model::{
     Address, PageFault, Result, Scalar, Space, Stop, WaveId, WaveInfo, canonical, lane_ranges, printable,
 };
@@ -20,6 +21,10 @@ pub const CODE_MISSING: &str =
 
 fn page(address: u64) -> u64 {
     canonical(address) / PAGE_BYTES * PAGE_BYTES
+}
+
+fn in_gpuvm(address: u64) -> bool {
+    matches!(address >> 48, 0 | 0xffff)
 }
 
 /// A logged fault, with what its status word says.
@@ -232,19 +237,23 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
     let is_live = gpu.execute().is_some();
     let mut is_bad = |address: u64| {
         let ends = [address, address.wrapping_add(access.bytes() - 1)];
-        // A flat address in the aperture of LDS or scratch is not GPUVM's.
-        let in_gpuvm = matches!(address >> 48, 0 | 0xffff);
+        if !in_gpuvm(address) {
+            // For a flat access this may be the aperture of LDS or scratch. A violation here logs no page.
+            return exact && pages.is_empty() && access.inst.opcode.encoding == Encoding::Global;
+        }
         let unreadable = |end| gpu.read_array::<1>(Address::global(canonical(end))).is_err();
-        in_gpuvm
-            && match pages.is_empty() {
-                false => ends.into_iter().any(|end| pages.contains(&page(end))),
-                true => exact && (page(address) == 0 || is_live && ends.into_iter().any(unreadable)),
-            }
+        match pages.is_empty() {
+            false => ends.into_iter().any(|end| pages.contains(&page(end))),
+            true => exact && (page(address) == 0 || is_live && ends.into_iter().any(unreadable)),
+        }
     };
-    let each = addresses.iter().flat_map(|addresses| &addresses.each);
+    let each = || addresses.iter().flat_map(|addresses| &addresses.each);
+    let shown = |address| if in_gpuvm(address) { canonical(address) } else { address };
     let guilty: Vec<_> =
-        each.filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, canonical(at))).collect();
-    let cleared = exact && !pages.is_empty();
+        each().filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, shown(at))).collect();
+    // What we can read, the wave could read. It may not have been allowed to write there.
+    let probed = is_live && !access.writes() && each().all(|&(_, address)| in_gpuvm(address));
+    let cleared = exact && (probed || !pages.is_empty());
     let fit = if !guilty.is_empty() {
         Fit::Touches
     } else if cleared || !faults.is_empty() && !faults.iter().any(|fault| fault.could_be(access)) {

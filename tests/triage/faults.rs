@@ -148,6 +148,20 @@ fn without_a_fault_address_only_a_null_pointer_is_certain() {
 }
 
 #[test]
+fn a_pointer_outside_the_address_space_needs_no_fault_address() {
+    let wave = Wave::faulted_at(16).with_pointers(0, ELSEWHERE, 4).with_pointers(2, 0x3f80_0000_3f80_0000, 0);
+    let found = &triage("gfx900", &[&dump("gfx900", TWO_LOADS, &[wave])]).0["culprit"];
+    assert_eq!((&found["pc"], &found["address"]), (&json!(address(8)), &json!("0x3f8000003f800000")));
+}
+
+#[test]
+fn a_load_at_the_pc_has_not_overwritten_its_address() {
+    let code = "s_nop 0; global_load_dword v0, v[0:1], off; s_endpgm";
+    let found = culprit("gfx900", code, &[Wave::faulted_at(4).with_pointers(0, PAGE, 4)], VECTOR_READ);
+    assert_eq!((&found["pc"], &found["confidence"]), (&json!(address(4)), &json!("certain")));
+}
+
+#[test]
 fn a_listing_without_bytes_serves_as_well() {
     let lanes = |value: fn(u32) -> u32| {
         String::from_iter((0..64).map(|lane| format!(" [{lane}] {:08x}", value(lane))))

@@ -15,3 +15,7 @@ kernel void standoff(volatile global int *flag) {
 kernel void spin(volatile global int *flag) {
   while (*flag == 0) {}
 }
+
+kernel void gather(global int *out) {
+  out[local_id(x)] = out[local_id(x) * 64];
+}

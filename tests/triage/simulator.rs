@@ -38,3 +38,18 @@ fn deadlocks_are_told_apart_on_each_generation() {
 fn waves_at_their_entry_are_innocent() {
     assert_in_order(&screen_at_stop("gfx1100", "spin", &[]), &["Verdict: running", "look innocent"]);
 }
+
+/// debugfs gives no fault address, and the load of the kernel's arguments is as near as the guilty one.
+#[cfg(feature = "fake-driver")]
+#[test]
+fn a_live_fault_is_traced_on_both_routes() {
+    let folder = tempfile::tempdir().unwrap();
+    let object = compile("tests/triage/kernels.cl", "gfx1100", &["-O2"], folder.path());
+    for via in ["--via=kfd", "--via=debugfs"] {
+        let stub = Stub::start(["run", &object, "--kernel=gather", "--block=32", "--arg=zeros:4096", via]);
+        assert_in_order(
+            &stub.gdb(&["continue", "monitor triage"]),
+            &["Verdict: memory-fault", "lanes 16-31 are to blame", "Culprit (certain)", "global_load_b32"],
+        );
+    }
+}
