@@ -192,8 +192,8 @@ def lane(context: Context, argument: str) -> None:
         raise Refusal(f"usage: {lane.__doc__}")
 
 
-def run_backwards(context: Context, line: str) -> None:
-    context.monitor("reverse")
+def run_backwards(context: Context, line: str, stride: str = "") -> None:
+    context.monitor(f"reverse {stride}")
     context.print(context.run(line))
 
 
@@ -207,6 +207,24 @@ def reverse_continue(context: Context, _: str) -> None:
 def reverse_stepi(context: Context, _: str) -> None:
     """Undo the selected wave's last instruction."""
     run_backwards(context, "thread step-inst")
+
+
+@command("reverse-step")
+def reverse_step(context: Context, _: str) -> None:
+    """Take the focused lane back to the start of a line, into calls."""
+    run_backwards(context, "thread step-inst", "step")
+
+
+@command("reverse-next")
+def reverse_next(context: Context, _: str) -> None:
+    """Take the focused lane back to the start of a line, over calls."""
+    run_backwards(context, "thread step-inst", "next")
+
+
+@command("reverse-finish")
+def reverse_finish(context: Context, _: str) -> None:
+    """Take the selected wave back to the call of its innermost function."""
+    run_backwards(context, "thread step-inst", "finish")
 
 
 def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:

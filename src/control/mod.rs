@@ -4,6 +4,7 @@ mod breakpoints;
 mod code;
 mod forward;
 mod request;
+mod retrace;
 mod reverse;
 mod step;
 mod threads;
@@ -12,13 +13,14 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 pub use breakpoints::Condition;
-pub use request::{Motion, Report, Request};
+pub use request::{Motion, Report, Request, Stride};
 
 use crate::gpu::{Execute, Inspect, Wake};
 use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId};
 use crate::view::{Client, KERNEL_END, View};
 use breakpoints::Breakpoints;
 use forward::Forward;
+use retrace::Retrace;
 use reverse::Search;
 use threads::Threads;
 
@@ -43,8 +45,7 @@ pub struct Debugger {
 enum Task {
     Forward(Forward),
     Reverse(Search),
-    /// A reverse step that follows this lane.
-    Retrace(Focus),
+    Retrace(Retrace),
     Done(Report),
 }
 
@@ -113,7 +114,7 @@ impl Debugger {
         let progress = match &mut task {
             Task::Forward(forward) => self.poll_forward(forward),
             Task::Reverse(search) => self.poll_reverse(search),
-            Task::Retrace(focus) => self.poll_retrace(*focus),
+            Task::Retrace(retrace) => self.poll_retrace(retrace),
             Task::Done(report) => Ok(Some(report.clone())),
         };
         match progress {
@@ -149,7 +150,7 @@ impl Debugger {
         match task {
             Task::Forward(forward) => self.abandon_forward(forward),
             Task::Reverse(search) => self.abandon_reverse(&search),
-            Task::Retrace(focus) => Ok(Report::Interrupted(self.any_wave(Some(focus.wave))?)),
+            Task::Retrace(retrace) => Ok(Report::Interrupted(self.any_wave(Some(retrace.focus.wave))?)),
             Task::Done(report) => Ok(report),
         }
     }

@@ -31,6 +31,18 @@ pub enum Motion {
     Step,
     /// Part of a source-level step: until the PC is outside the range and the focused lane is active.
     StepLane(Range<u64>),
+    /// A whole source-level step in reverse, for a client that cannot make one out of instructions.
+    Back(Stride),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Stride {
+    /// To the start of a line, into calls
+    Step,
+    /// To the start of a line, over calls
+    Next,
+    /// To the call of this function
+    Finish,
 }
 
 #[derive(Clone, Debug, PartialEq)]

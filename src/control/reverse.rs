@@ -3,7 +3,7 @@
 use super::breakpoints::Verdict;
 use super::{Debugger, Motion, Report, Request, Task, execute};
 use crate::gpu::{Rewind, Tick};
-use crate::model::{Error, Focus, Reason, Result, Stop, WaveId};
+use crate::model::{Error, Reason, Result, Stop, WaveId};
 
 /// A reverse continue, which searches one checkpoint's span after another, the latest first.
 pub struct Search {
@@ -17,7 +17,7 @@ impl Debugger {
         self.rewind().is_ok()
     }
 
-    fn rewind(&mut self) -> Result<&mut dyn Rewind> {
+    pub(super) fn rewind(&mut self) -> Result<&mut dyn Rewind> {
         execute(&mut *self.gpu)?
             .rewind()
             .ok_or_else(|| Error::Refused("only the simulator runs backwards".into()))
@@ -30,17 +30,14 @@ impl Debugger {
         self.exit_status = None;
         Ok(match (&request.motion, request.wave) {
             (Motion::Continue, _) => Task::Reverse(Search { request, cleared_from }),
-            (Motion::StepLane(_), Some(wave)) => {
-                let focus = self.focus(wave);
-                self.threads.choose(wave, focus.lane);
-                Task::Retrace(focus)
-            }
+            (Motion::StepLane(_), Some(wave)) => Task::Retrace(self.start_retrace(wave, None)),
+            (&Motion::Back(stride), Some(wave)) => Task::Retrace(self.start_retrace(wave, Some(stride))),
             (_, wave) => Task::Done(self.step_back(wave)?),
         })
     }
 
     /// With no wave, as at the kernel's end, undoes the last instruction of any.
-    fn step_back(&mut self, wave: Option<WaveId>) -> Result<Report> {
+    pub(super) fn step_back(&mut self, wave: Option<WaveId>) -> Result<Report> {
         let rewind = self.rewind()?;
         let moment = match wave {
             Some(wave) => rewind.previous(wave),
@@ -59,16 +56,6 @@ impl Debugger {
             (Some(wave), _) => Report::Stopped(wave, Reason::Step.into()),
             (None, last) => Report::Halted(last),
         })
-    }
-
-    /// Steps back once. `None` while the lane is masked off and nothing else stops the wave.
-    pub(super) fn poll_retrace(&mut self, Focus { wave, lane }: Focus) -> Result<Option<Report>> {
-        let report = self.step_back(Some(wave))?;
-        self.view.invalidate();
-        let goes_on = matches!(report, Report::Stopped(_, Stop { reason: Reason::Step, .. }))
-            && self.view.active_lanes(&mut *self.gpu, wave) >> lane & 1 == 0
-            && !matches!(self.judge(wave)?, Verdict::Stop(_));
-        Ok((!goes_on).then_some(report))
     }
 
     pub(super) fn poll_reverse(&mut self, search: &mut Search) -> Result<Option<Report>> {

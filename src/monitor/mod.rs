@@ -15,7 +15,7 @@ use std::path::{Component, Path, PathBuf};
 use clap::{Parser, Subcommand};
 pub use disasm::instruction;
 
-use crate::control::Debugger;
+use crate::control::{Debugger, Motion, Request, Stride};
 use crate::model::{Error, Result, WaveId, printable};
 use crate::regdb::Database;
 use crate::snapshot;
@@ -69,13 +69,17 @@ enum Command {
     /// Give a breakpoint a condition that is tried on every active lane
     Condition(condition::Args),
     /// Make the next command that runs the waves run them backwards, in lldb
-    Reverse,
+    Reverse {
+        /// How far the next `stepi` goes [default: one instruction]
+        stride: Option<Stride>,
+    },
 }
 
 pub struct Monitor {
     /// Where commands may create files.
     directory: PathBuf,
     backward: bool,
+    stride: Option<Stride>,
     /// The registers for `reg`, if the user has added to the chip's.
     pub registers: Option<Database>,
     /// The latest trace that the user started.
@@ -84,7 +88,7 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, backward: false, registers: None, trace: None }
+        Self { directory, backward: false, stride: None, registers: None, trace: None }
     }
 
     pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {
@@ -126,12 +130,12 @@ impl Monitor {
                 selected.inspect(|&wave| debugger.gpu.select(wave));
                 Ok(format!("Saved {}: {}.", path.display(), saved?))
             }
-            Command::Reverse if !debugger.can_reverse() => {
+            Command::Reverse { .. } if !debugger.can_reverse() => {
                 Err(Error::Refused("only the simulator runs backwards".into()))
             }
-            Command::Reverse => {
-                self.backward = true;
-                Ok("The next `continue`, `stepi` or `step` runs backwards.".into())
+            Command::Reverse { stride } => {
+                (self.backward, self.stride) = (true, stride);
+                Ok("The next `continue` or `stepi` runs backwards.".into())
             }
         }
     }
@@ -143,8 +147,12 @@ impl Monitor {
         }
     }
 
-    pub fn faces_backward(&self) -> bool {
-        self.backward
+    /// Applies `monitor reverse`, if that is in force.
+    pub fn turn(&self, request: &mut Request) {
+        request.reverse |= self.backward;
+        if let Some(stride) = self.stride.filter(|_| self.backward && request.motion != Motion::Continue) {
+            request.motion = Motion::Back(stride);
+        }
     }
 
     /// The user has been shown a stop, which ends `monitor reverse`.

@@ -228,8 +228,8 @@ impl<'a> Session<'a> {
     fn resume(&mut self) {
         let signal = self.stub.actions.signal.filter(|signal| *signal != Signal::SIGZERO);
         let mut request = self.stub.request();
-        request.reverse |= self.stub.monitor.faces_backward();
         self.stub.dialect.interpret(&self.talk, &mut request);
+        self.stub.monitor.turn(&mut request);
         let after_fault = matches!(&self.talk.report, Report::Stopped(_, stop) if stop.reason.is_fault());
         if let Some(signal) =
             signal.filter(|_| after_fault && request.motion == Motion::Continue && !request.reverse)

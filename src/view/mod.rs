@@ -22,7 +22,8 @@ use crate::dwarf::carrier::{RECORD_BYTES, SLOT_BYTES, SLOT_STATUS};
 use crate::dwarf::{Location, Source, Translation};
 use crate::gpu::{Execute, Inspect};
 use crate::model::{
-    Address, Error, Focus, LoadedCode, RegionKind, Result, Space, Vector, WaveId, canonical, printable,
+    Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, Vector, WaveId, canonical,
+    printable,
 };
 use crate::object::{CodeObject, SourceLine};
 use crate::unwind::{Frame, Loaded, Program, Stack};
@@ -37,6 +38,22 @@ pub const WAVE_ENDED: u64 = 0x1020;
 /// Code without a code object gets symbols up to these limits: ranges, and bytes in each.
 const MAX_SHADERS: usize = 1024;
 const MAX_SHADER_BYTES: u64 = 256 << 10;
+
+/// Where a wave is in the program.
+#[derive(PartialEq)]
+pub struct Position {
+    /// How many frames it has.
+    pub depth: usize,
+    /// `None` in code that the compiler put between lines.
+    pub line: Option<Line>,
+}
+
+#[derive(PartialEq)]
+pub enum Line {
+    Source(SourceLine),
+    /// Without debug information, each instruction is a line.
+    Listing(Option<u64>),
+}
 
 pub struct View {
     client: Client,
@@ -172,6 +189,21 @@ impl View {
     /// The lanes that are running the wave's current code, whatever a register spill has done to EXEC.
     pub fn active_lanes(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> u64 {
         self.unwind(gpu, wave).0.active
+    }
+
+    pub fn position(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> Position {
+        let frames = &self.unwind(gpu, wave).0.frames;
+        let (depth, top) =
+            (frames.len(), frames.first().map(|frame| (frame.pc, frame.module, frame.function)));
+        let line = match top {
+            Some((pc, module, function))
+                if self.modules[module].program.object.line_at(function).is_some() =>
+            {
+                self.line_at(pc).cloned().map(Line::Source)
+            }
+            _ => Some(Line::Listing(gpu.scalar(wave, Scalar::Pc).ok().flatten())),
+        };
+        Position { depth, line }
     }
 
     /// `focus` is `None` on the placeholder thread, here and below.

@@ -153,6 +153,26 @@ fn a_lane_that_made_no_call_has_no_arguments() {
 }
 
 #[test]
+fn lldb_steps_a_lane_backwards_by_lines_and_calls() {
+    let build = Build::new("tour.cl", "19 cl gfx1030 -O0 -g");
+    let stop = format!("b {}", build.line("join"));
+    let back = ["next", "next", "next", "next", "finish"]
+        .map(|stride| format!("process plugin packet monitor reverse {stride}"));
+    let mut commands = vec![&stop, "continue", "register write lane 3"];
+    commands.extend(back[..4].iter().flat_map(|back| [back, "stepi"]));
+    let at = |tag| format!("kernel.cl:{}:", build.line(tag));
+    let text = build.serve("tour", "32").lldb(&commands);
+    assert_in_order(&text, &[&at("join"), &at("odd"), &at("branch"), &at("call")]);
+    assert!(!text.contains(&at("even")) && !text.contains(&at("middle")), "{text}");
+
+    let stop = format!("b {}", build.line("leaf"));
+    let into = "process plugin packet monitor reverse step";
+    let commands = [&stop, "continue", "br del 1", "finish", into, "stepi", &back[4], "stepi"];
+    let text = build.serve("tour", "32").lldb(&commands);
+    assert_in_order(&text, &["step out", "stepi", "`leaf(", "stepi", &at("middle")]);
+}
+
+#[test]
 fn a_wrapped_kernel_stops_once_on_its_first_and_last_lines() {
     let build = Build::new("tour.cl", "22 cl gfx1030 -O0 -g");
     let [head, last] = ["head", "last"].map(|tag| format!("b {}", build.line(tag)));

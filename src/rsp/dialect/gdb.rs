@@ -52,6 +52,7 @@ impl Dialect for Gdb {
             if offset == 0 {
                 talk.threads_xml = threads_xml(stub, talk);
                 (talk.unseen, talk.steps_by_line) = (None, false);
+                stub.monitor.face_forward();
             }
             let part = window(talk.threads_xml.as_bytes(), offset, length);
             let last = offset.saturating_add(part.len() as u64) >= talk.threads_xml.len() as u64;
