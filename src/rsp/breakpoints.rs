@@ -57,8 +57,8 @@ impl HwWatchpoint for Stub<'_> {
         let focus = self.focus(self.selected);
         let Debugger { view, gpu, .. } = &mut *self.debugger;
         let added = match view.resolve(&mut **gpu, focus, flat) {
-            Some(address) if address.offset.checked_add(bytes).is_some() => {
-                let watch = Watch { address, bytes, kind: our_kind(kind) };
+            Some((address, most)) if address.offset.checked_add(bytes).is_some() => {
+                let watch = Watch { address, bytes: bytes.min(most), kind: our_kind(kind) };
                 self.set_watches(self.watches.iter().copied().chain([(flat, watch)]).collect())
             }
             // `watch out[5]` also watches `out`. gdb would refuse to resume once that has gone with its wave.
@@ -78,9 +78,10 @@ impl HwWatchpoint for Stub<'_> {
         kind: ext::WatchKind,
     ) -> TargetResult<bool, Self> {
         let mut watches = self.watches.clone();
-        let is_it =
-            |(at, watch): &(u64, Watch)| (*at, watch.bytes, watch.kind) == (flat, bytes, our_kind(kind));
-        if let Some(place) = watches.iter().position(is_it) {
+        // It may have been cut to the size of its variable.
+        let fitting = (watches.iter().enumerate())
+            .filter(|(_, (at, watch))| (*at, watch.kind) == (flat, our_kind(kind)) && watch.bytes <= bytes);
+        if let Some((place, _)) = fitting.max_by_key(|(_, (_, watch))| watch.bytes) {
             watches.remove(place);
         }
         let removed = self.set_watches(watches);

@@ -341,15 +341,23 @@ impl View {
         Some(scope.write(gpu, location?, &mut slot))
     }
 
-    /// The GPU memory behind a flat address, for a watchpoint. `None` for a window on registers.
-    pub fn resolve(&mut self, gpu: &mut dyn Inspect, focus: Option<Focus>, address: u64) -> Option<Address> {
+    /// The GPU memory behind a flat address, for a watchpoint, and the most bytes that it can have: a slot shows
+    /// a 32-bit pointer as 64 bits. `None` for a window on registers.
+    pub fn resolve(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Option<Focus>,
+        address: u64,
+    ) -> Option<(Address, u64)> {
         match Window::at(address, focus)? {
-            Window::Memory(address) => Some(address),
+            Window::Memory(address) => Some((address, u64::MAX)),
             Window::Stack { .. } => None,
             Window::Slots { focus, depth, offset } => {
                 let (scope, location) = self.slot(gpu, focus, depth, offset)?;
-                let [(Source::Frame(start), _)] = location?.pieces[..] else { return None };
-                scope.private(start.checked_add((offset % SLOT_BYTES) as i64)?)
+                let [(Source::Frame(start), bytes)] = location?.pieces[..] else { return None };
+                let within = offset % SLOT_BYTES;
+                let rest = bytes.checked_sub(within).filter(|rest| *rest > 0)?;
+                Some((scope.private(start.checked_add(within as i64)?)?, rest))
             }
         }
     }

@@ -173,6 +173,17 @@ fn lldb_steps_a_lane_backwards_by_lines_and_calls() {
 }
 
 #[test]
+fn a_watchpoint_on_a_32_bit_pointer_leaves_out_its_neighbour() {
+    let build = Build::new("tour.cl", "19 cl gfx1030 -O0 -g");
+    let stop = format!("tbreak {}", build.line("own"));
+    let commands = [&stop, "continue", "awatch -l shared", "continue", "delete", "continue"];
+    let text = build.serve("tour", "32").gdb(&commands);
+    let read = format!("at kernel.cl:{}\n", build.line("call"));
+    assert_in_order(&text, &["lane 0 reads private#", &read, "exited normally"]);
+    assert_eq!(text.matches(": watchpoint: ").count(), 1, "{text}");
+}
+
+#[test]
 fn a_wrapped_kernel_stops_once_on_its_first_and_last_lines() {
     let build = Build::new("tour.cl", "22 cl gfx1030 -O0 -g");
     let [head, last] = ["head", "last"].map(|tag| format!("b {}", build.line(tag)));

@@ -51,7 +51,7 @@ KERNEL void tour(GLOBAL int *out, int n) { // @head
   halves[l] = item.weight;
   sync_group();
   LOCAL int *shared = &tile[l];
-  PRIVATE int *own = &table[n & 3];
+  PRIVATE int *own = &table[n & 3]; // @own
   GLOBAL int *mine = out + i;
   int result = inlined(i, shared); // @call
   if (i & 1) { // @branch
