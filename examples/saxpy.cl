@@ -3,8 +3,8 @@ float axpy(float a, float x, float y) {
   return a * x + y;
 }
 
-kernel void saxpy(global float *y, global const float *x, float a, uint n) {
+kernel void saxpy(global float *ys, global const float *xs, float a, uint count) {
   uint i = __builtin_amdgcn_workgroup_id_x() * __builtin_amdgcn_workgroup_size_x() + __builtin_amdgcn_workitem_id_x();
-  if (i < n)
-    y[i] = axpy(a, x[i], y[i]);
+  if (i < count)
+    ys[i] = axpy(a, xs[i], ys[i]);
 }

@@ -174,7 +174,8 @@ pub fn name_culprit(gpu: &mut dyn Inspect, wave: WaveId, stop: &mut Stop) -> Res
     if culprit.confidence >= Confidence::Likely && culprit.lanes != 0 {
         let account = explanation.split_once(": ").map_or(explanation.as_str(), |(_wave, account)| account);
         let (instruction, confidence) = (culprit.instruction.unwrap_or_default(), culprit.confidence);
-        stop.detail = format!("{account} The access is `{instruction}` at {:#x} ({confidence}).", culprit.pc);
+        stop.detail += if stop.detail.is_empty() { "" } else { "; " };
+        stop.detail += &format!("{account} The access is `{instruction}` at {:#x} ({confidence}).", culprit.pc);
         (stop.lanes, stop.address) = (culprit.lanes, culprit.address);
     }
     Ok(())

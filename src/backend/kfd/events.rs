@@ -230,7 +230,7 @@ fn describe_violation(page: Option<u64>, precise: bool) -> String {
     let what = page.map_or("an access".into(), |page| format!("an access to the page at {page:#x}"));
     match precise {
         true => format!("{what} by the wave's last memory instruction"),
-        false => format!("{what}, perhaps some instructions ago: see `monitor triage`"),
+        false => format!("{what}, perhaps some instructions ago"),
     }
 }
 

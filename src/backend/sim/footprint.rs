@@ -10,13 +10,13 @@ use crate::gpu::Tick;
 use crate::model::{HwReg, Scalar, WaveId};
 
 /// Beyond this many, those of the oldest waves go.
-const LIMIT: usize = 1 << 16;
+const LIMIT: usize = 1 << 13;
 
 /// A wave, and how many instructions it has retired.
 pub type Point = (WaveId, u64);
 
 /// When a stop happened, and the bits that it flipped in each register.
-type Footprint = (Tick, Vec<(Scalar, u64)>);
+type Footprint = (Tick, Box<[(Scalar, u64)]>);
 
 #[derive(Default)]
 pub struct Footprints(BTreeMap<Point, Footprint>);
@@ -45,7 +45,7 @@ impl Footprints {
 
     /// The user has set these bits to what the wave itself holds.
     pub fn unflip(&mut self, point: Point, register: Scalar, bits: u64) {
-        let flips = self.0.get_mut(&point).into_iter().flat_map(|(_, flips)| flips);
+        let flips = self.0.get_mut(&point).into_iter().flat_map(|(_, flips)| flips.iter_mut());
         flips.filter(|(flipped, _)| *flipped == register).for_each(|(_, flipped)| *flipped &= !bits);
     }
 

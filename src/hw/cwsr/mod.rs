@@ -14,7 +14,9 @@ pub use queue::{Queue, SavedQueue, read_queues};
 pub use wave::SavedWave;
 
 #[cfg(any(test, fuzzing))]
-use crate::{chip::Chip, model::Result};
+use crate::chip::Chip;
+#[cfg(any(test, fuzzing))]
+use crate::model::Result;
 
 /// The waves of one save area, given from its header on. Their addresses are offsets into `area`.
 #[cfg(any(test, fuzzing))]
