@@ -38,6 +38,8 @@ pub struct Debugger {
     code_changed: bool,
     /// Set once the program has ended, which a breakpoint on `kernel_end` keeps from the client for one stop.
     exit_status: Option<u8>,
+    /// Whether a `--check` finding has been reported. The run may go on, and has failed all the same.
+    pub failed_check: bool,
     task: Option<Task>,
 }
 
@@ -62,6 +64,7 @@ impl Debugger {
             queued: VecDeque::new(),
             code_changed: false,
             exit_status: None,
+            failed_check: false,
             task: None,
         })
     }
@@ -172,6 +175,7 @@ impl Debugger {
                 self.threads.drop_ended(gpu, *wave);
             }
             Report::Stopped(wave, stop) => {
+                self.failed_check |= stop.reason == Reason::Check;
                 self.threads.refocus(gpu, *wave, stop)?;
                 self.threads.relist(gpu, &[*wave])?;
             }

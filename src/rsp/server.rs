@@ -112,12 +112,12 @@ impl Server {
                     never = door.turn_away() => never,
                 }
             }
-            match ending? {
-                Ending::Lost(error) => Err(error),
-                Ending::Left | Ending::Killed => released.map(|()| 0),
-                Ending::Faulted => released.map(|()| 1),
-                Ending::Exited(status) => released.map(|()| u8::from(status != 0)),
-            }
+            let failed = match ending? {
+                Ending::Lost(error) => return Err(error),
+                Ending::Left | Ending::Killed | Ending::Exited(0) => debugger.failed_check,
+                Ending::Faulted | Ending::Exited(_) => true,
+            };
+            released.map(|()| failed.into())
         })
     }
 }
