@@ -82,6 +82,7 @@ fn a_debugger_stops_before_the_guilty_instruction_and_can_go_on() {
         &text,
         &[report, &program.line("// one_byte_past"), "global_store_byte", "= 3", "exited normally"],
     );
-    let text = common::Stub::start(&command).lldb(&["continue", "continue"]);
-    common::assert_in_order(&text, &[report, "exited with status = 0"]);
+    let stub = common::Stub::start(&command);
+    common::assert_in_order(&stub.lldb(&["continue", "continue"]), &[report, "exited with status = 0"]);
+    assert_eq!(stub.finish().0, 1);
 }
