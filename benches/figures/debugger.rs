@@ -12,6 +12,7 @@ use crate::report::{Report, least, seconds};
 const FULL: u32 = 10_240;
 /// The line of `debugger.cl` that stores.
 const STORE_LINE: u32 = 11;
+const STEP_COMMANDS: &str = "[gdb.execute('stepi') for _ in range(1000)]";
 const NATIVE: &str = "volatile unsigned out;\nint main(void) {\nfor (unsigned x = 1;; x = x * 1664525 + 1013904223)\n\
     if (x == 0xffffffff)\nout = x;\n}\n";
 
@@ -27,16 +28,20 @@ pub fn figures(report: &mut Report) {
         Stub::start(["run", &code].into_iter().chain(flags.split(' ')))
     };
 
-    for (how, steps) in [
-        ("`stepi 1000`", "gdb.execute('stepi 1000')"),
-        ("1,000 `stepi` commands", "[gdb.execute('stepi') for _ in range(1000)]"),
-    ] {
+    for (how, steps) in
+        [("`stepi 1000`", "gdb.execute('stepi 1000')"), ("1,000 `stepi` commands", STEP_COMMANDS)]
+    {
         let native = least(|| native_steps(folder.path(), steps));
         let [one, full] =
             [1, FULL].map(|waves| least(|| timed(&serve("endless", waves).gdb(&[&stopwatch(steps)]))));
         report.ratio(&format!("{how}, against gdbserver"), "s", one, native, 1.0);
         report.ratio(&format!("{how} with 10,240 waves, against one"), "s", full, one, 2.0);
     }
+
+    let [one, full] = [1, FULL].map(|waves| {
+        least(|| timed(&serve("endless --thread-limit 32", waves).gdb(&[&stopwatch(STEP_COMMANDS)])))
+    });
+    report.ratio("The same with `--thread-limit 32`", "s", full, one, 2.0);
 
     let [few, full] = [256, FULL].map(|waves| serve("endless", waves));
     let listing = |list: &dyn Fn(&Stub) -> String| {

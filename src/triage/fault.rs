@@ -175,7 +175,8 @@ pub fn name_culprit(gpu: &mut dyn Inspect, wave: WaveId, stop: &mut Stop) -> Res
         let account = explanation.split_once(": ").map_or(explanation.as_str(), |(_wave, account)| account);
         let (instruction, confidence) = (culprit.instruction.unwrap_or_default(), culprit.confidence);
         stop.detail += if stop.detail.is_empty() { "" } else { "; " };
-        stop.detail += &format!("{account} The access is `{instruction}` at {:#x} ({confidence}).", culprit.pc);
+        stop.detail +=
+            &format!("{account} The access is `{instruction}` at {:#x} ({confidence}).", culprit.pc);
         (stop.lanes, stop.address) = (culprit.lanes, culprit.address);
     }
     Ok(())
