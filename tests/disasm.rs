@@ -109,3 +109,19 @@ fn a_file_of_several_targets_needs_a_choice() {
     assert_eq!(outcome.status, 2);
     assert!(outcome.stderr.contains("gfx1030") && outcome.stderr.contains("--gfx"), "{}", outcome.stderr);
 }
+
+#[test]
+fn an_empty_text_section_may_have_any_offset() {
+    const SHF_EXECINSTR: u8 = 4;
+    let folder = tempfile::tempdir().unwrap();
+    let path = common::compile("examples/saxpy.cl", "gfx900", &["-O2"], folder.path());
+    let mut elf = std::fs::read(&path).unwrap();
+    let headers = u64::from_le_bytes(elf[0x28..0x30].try_into().unwrap()) as usize;
+    let count = usize::from(elf[0x3c]);
+    let text =
+        elf[headers..].chunks_mut(64).take(count).find(|header| header[8] & SHF_EXECINSTR != 0).unwrap();
+    text[24..40].copy_from_slice(&[(1u64 << 42).to_le_bytes(), [0; 8]].concat());
+    std::fs::write(&path, elf).unwrap();
+    let outcome = common::wavestub(["disasm", &path]);
+    assert!(matches!(outcome.status, 0 | 2) && !outcome.stdout.contains("s_endpgm"), "{outcome:?}");
+}

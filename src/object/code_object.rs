@@ -81,8 +81,12 @@ impl CodeObject {
         for section in file.sections().filter(|section| section.kind() == SectionKind::Text) {
             let bytes = section.data().map_err(damaged)?.len();
             section.address().checked_add(bytes as u64).ok_or_else(|| damaged("a section wraps around"))?;
+            // Nothing has checked the offset of an empty section.
             code.extend(
-                section.file_range().map(|(at, _)| (section.address(), at as usize..at as usize + bytes)),
+                section
+                    .file_range()
+                    .filter(|_| bytes > 0)
+                    .map(|(at, _)| (section.address(), at as usize..at as usize + bytes)),
             );
         }
         let (printf, lines) = (metadata.printf, OnceLock::new());
