@@ -17,7 +17,12 @@ fn configuration(kind: &str, stub: &Stub) -> Value {
 }
 
 /// A debugger on pipes. `timeout` ends a hang.
-struct Piped(Child, BufReader<ChildStdout>);
+struct Piped {
+    child: Child,
+    output: BufReader<ChildStdout>,
+    /// DAP messages that nothing has waited for yet. A stop may overtake the response to its request.
+    unread: Vec<Value>,
+}
 
 impl Piped {
     fn start(command: &[&str]) -> Self {
@@ -29,16 +34,16 @@ impl Piped {
             .spawn()
             .unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
-        Self(child, output)
+        Self { child, output, unread: Vec::new() }
     }
 
     fn send(&mut self, text: &str) {
-        self.0.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
     fn line(&mut self) -> String {
         let mut line = String::new();
-        assert!(self.1.read_line(&mut line).unwrap() > 0, "the debugger has gone");
+        assert!(self.output.read_line(&mut line).unwrap() > 0, "the debugger has gone");
         line
     }
 
@@ -58,8 +63,18 @@ impl Piped {
         let length = self.line().trim().strip_prefix("Content-Length: ").unwrap().parse().unwrap();
         self.line();
         let mut body = vec![0; length];
-        self.1.read_exact(&mut body).unwrap();
+        self.output.read_exact(&mut body).unwrap();
         serde_json::from_slice(&body).unwrap()
+    }
+
+    fn dap_await(&mut self, is_it: impl Fn(&Value) -> bool) -> Value {
+        loop {
+            if let Some(index) = self.unread.iter().position(&is_it) {
+                return self.unread.remove(index);
+            }
+            let message = self.dap_message();
+            self.unread.push(message);
+        }
     }
 
     /// Sends a DAP request, and returns its response's body.
@@ -67,16 +82,14 @@ impl Piped {
         let request =
             json!({"seq": 1, "type": "request", "command": command, "arguments": arguments}).to_string();
         self.send(&format!("Content-Length: {}\r\n\r\n{request}", request.len()));
-        let response = std::iter::repeat_with(|| self.dap_message())
-            .find(|message| message["command"] == command)
-            .unwrap();
+        let response = self.dap_await(|message| message["command"] == command);
         assert_eq!(response["success"], true, "{response}");
         response["body"].clone()
     }
 
     fn dap_stop(&mut self, reason: &str) -> Value {
         let is_it = |message: &Value| message["event"] == "stopped" && message["body"]["reason"] == reason;
-        std::iter::repeat_with(|| self.dap_message()).find(is_it).unwrap()["body"]["threadId"].clone()
+        self.dap_await(is_it)["body"]["threadId"].clone()
     }
 }
 
@@ -101,7 +114,7 @@ fn gdb_mi() {
     assert!(gdb.mi(&format!("-data-list-register-values x {exec}"), "^done").contains("0xffffffff"));
     gdb.mi("-target-detach", "^done");
     gdb.mi("-gdb-exit", "^exit");
-    assert_eq!(wait(&mut gdb.0), 0);
+    assert_eq!(wait(&mut gdb.child), 0);
 }
 
 #[test]
@@ -135,7 +148,7 @@ fn lldb_dap() {
     let wave = child(&scopes[2], "wave");
     assert_eq!(child(&wave, "exec")["value"], "0x00000000ffffffff");
     lldb.dap("disconnect", json!({"terminateDebuggee": false}));
-    wait(&mut lldb.0);
+    wait(&mut lldb.child);
     assert!(stub.gdb(&["p product"]).contains("$1 = 18"));
 }
 
