@@ -56,7 +56,7 @@ pub enum Source {
     /// Files: anyone who can connect may read them.
     Dump,
     Simulator,
-    /// Only the user who started us may connect, and the GPU is released when the client leaves.
+    /// Only the user who started us may connect, and the GPU is released between clients.
     Live,
 }
 
@@ -107,7 +107,7 @@ pub fn serve(
     client::check_arguments(&args.client_arg)?;
     let mut server = Server::bind(&args.endpoint()?)?;
     server.owner_only = source == Source::Live && !args.allow_remote;
-    server.single_client |= source == Source::Live;
+    server.live = source == Source::Live;
 
     let (_outer, files) = unlisted_directory().map_err(|error| Error::System(format!("{error:#}")))?;
     let mut debugger = Debugger::new(open()?, args.thread_limit as usize, &files)?;

@@ -251,6 +251,14 @@ impl Debugger {
         };
         disconnected.and(released)
     }
+
+    /// Takes the GPU back after `release`. What was known of its waves no longer holds.
+    pub fn reattach(&mut self) -> Result<()> {
+        execute(&mut *self.gpu)?.reattach()?;
+        self.queued.clear();
+        self.threads = Threads::new(&mut *self.gpu, self.threads.limit())?;
+        Ok(())
+    }
 }
 
 impl Drop for Debugger {

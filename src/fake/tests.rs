@@ -57,6 +57,19 @@ fn attach(route: Route, sys: Sys) -> Result<Box<dyn Inspect>> {
     })
 }
 
+/// Launches the program, and follows it until its waves are there.
+fn launch(_: Route, sys: Sys) -> Result<Box<dyn Inspect>> {
+    let mut gpu = Kfd::launch(sys, &["/opt/my app".into()], false)?;
+    while gpu.waves(1)?.is_empty() {
+        gpu.resume(&Plan { step: None, run: Run::All })?;
+        gpu.poll()?;
+        gpu.halt()?;
+    }
+    Ok(Box::new(gpu))
+}
+
+type Start = fn(Route, Sys) -> Result<Box<dyn Inspect>>;
+
 fn execute(gpu: &mut Box<dyn Inspect>) -> &mut dyn Execute {
     gpu.execute().unwrap()
 }
@@ -127,7 +140,12 @@ struct Trial {
     left_behind: Vec<String>,
 }
 
-fn trial(route: Route, machine: Machine, scenario: Scenario, panic_at: Option<usize>) -> Trial {
+fn trial(
+    (route, start): (Route, Start),
+    machine: Machine,
+    scenario: Scenario,
+    panic_at: Option<usize>,
+) -> Trial {
     let (left, calls) = (Rc::new(RefCell::new(None)), Rc::new(RefCell::new(Vec::new())));
     let (report, log) = (left.clone(), calls.clone());
     let sys = kernel(route, machine, scenario, move |left| *report.borrow_mut() = Some(left)).unwrap();
@@ -141,7 +159,7 @@ fn trial(route: Route, machine: Machine, scenario: Scenario, panic_at: Option<us
     });
     let mut before_release = 0;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        let mut gpu = attach(route, sys)?;
+        let mut gpu = start(route, sys)?;
         let reasons = debug(&mut gpu)?;
         before_release = calls.borrow().len();
         execute(&mut gpu).release().map(|()| reasons)
@@ -155,18 +173,22 @@ fn trial(route: Route, machine: Machine, scenario: Scenario, panic_at: Option<us
     }
 }
 
-fn sabotage_every_call(route: Route, gfx: &str, halted: usize) {
+fn sabotage_every_call(route: Route, start: Start, gfx: &str, halted: usize) {
     let _ = log::set_logger(&Warnings);
     log::set_max_level(log::LevelFilter::Warn);
     let code = compile(gfx);
     let mut scenario = Scenario::default();
     (scenario.debugfs.small, scenario.debugfs.halted) = (true, halted);
-    let clean = trial(route, machine(&code), scenario.clone(), None);
+    let clean = trial((route, start), machine(&code), scenario.clone(), None);
     assert_eq!(clean.outcome, Some(Ok(vec![Reason::Step, Reason::Breakpoint])));
     assert_eq!(clean.left_behind, [""; 0]);
     for (number, call) in clean.calls.iter().enumerate() {
-        let failed =
-            trial(route, machine(&code), Scenario { fail_at: Some(number as u64), ..scenario.clone() }, None);
+        let failed = trial(
+            (route, start),
+            machine(&code),
+            Scenario { fail_at: Some(number as u64), ..scenario.clone() },
+            None,
+        );
         assert_eq!(failed.left_behind, [""; 0], "after a failure of call {number}, {call:?}");
         // A failure may pass unseen in advice from sysfs, or in the release, which tries again.
         let harmless = matches!(call, Call::Close(_) | Call::ReadFile(_) | Call::ReadDir(_))
@@ -183,7 +205,7 @@ fn sabotage_every_call(route: Route, gfx: &str, halted: usize) {
         if route == Route::Kfd && number >= clean.before_release {
             continue;
         }
-        let panicked = trial(route, machine(&code), scenario.clone(), Some(number));
+        let panicked = trial((route, start), machine(&code), scenario.clone(), Some(number));
         assert_eq!(panicked.outcome, None);
         assert_eq!(panicked.left_behind, [""; 0], "after a panic in call {number}, {call:?}");
     }
@@ -191,22 +213,27 @@ fn sabotage_every_call(route: Route, gfx: &str, halted: usize) {
 
 #[test]
 fn debugfs_cleans_up_after_every_call() {
-    sabotage_every_call(Route::Debugfs, "gfx1030", 0);
+    sabotage_every_call(Route::Debugfs, attach, "gfx1030", 0);
 }
 
 #[test]
 fn debugfs_cleans_up_around_a_wave_that_another_halted() {
-    sabotage_every_call(Route::Debugfs, "gfx1201", 1);
+    sabotage_every_call(Route::Debugfs, attach, "gfx1201", 1);
 }
 
 #[test]
 fn kfd_cleans_up_after_every_call() {
-    sabotage_every_call(Route::Kfd, "gfx1030", 0);
+    sabotage_every_call(Route::Kfd, attach, "gfx1030", 0);
+}
+
+#[test]
+fn kfd_cleans_up_after_every_call_of_a_launch() {
+    sabotage_every_call(Route::Kfd, launch, "gfx1030", 0);
 }
 
 #[test]
 fn kfd_cleans_up_where_waves_are_parked() {
-    sabotage_every_call(Route::Kfd, "gfx900", 0);
+    sabotage_every_call(Route::Kfd, attach, "gfx900", 0);
 }
 
 /// A user's log is replayed in the same way. WAVESTUB_BLESS=1 records the sample again.

@@ -149,6 +149,11 @@ pub trait Execute {
     /// Leaves the GPU as it was found. Breakpoints are lifted already. Dropping a back end does the same.
     fn release(&mut self) -> Result<()>;
 
+    /// After `release`, brings the waves to rest again. Those that have run meanwhile may have other ids.
+    fn reattach(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Ends the program if it is ours to end, and otherwise releases it.
     fn kill(&mut self) -> Result<()> {
         self.release()

@@ -28,8 +28,8 @@ pub struct Server {
     signals: [Signal; 3],
     /// Only the user who started us may connect.
     pub owner_only: bool,
-    /// The target is let go when a client leaves, instead of waiting for the next.
-    pub single_client: bool,
+    /// The waves run on while there is no client.
+    pub live: bool,
 }
 
 fn system(error: io::Error) -> Error {
@@ -49,13 +49,7 @@ impl Server {
             ];
             Ok((Listener::bind(endpoint).await?, signals))
         })?;
-        Ok(Self {
-            runtime: Some(runtime),
-            listener,
-            signals,
-            owner_only: false,
-            single_client: *endpoint == Endpoint::Stdio,
-        })
+        Ok(Self { runtime: Some(runtime), listener, signals, owner_only: false, live: false })
     }
 
     pub fn endpoint(&self) -> Result<Endpoint> {
@@ -71,7 +65,7 @@ impl Server {
         symbol_files: &Path,
         client: Option<std::process::Command>,
     ) -> Result<u8> {
-        let Self { runtime: Some(runtime), listener, signals, owner_only, single_client } = self else {
+        let Self { runtime: Some(runtime), listener, signals, owner_only, live } = self else {
             return Ok(0);
         };
         runtime.block_on(async {
@@ -83,8 +77,12 @@ impl Server {
             };
             let door = Door { listener, owner_only: *owner_only };
             let clients = async {
+                let mut released = false;
                 loop {
                     let Some(caller) = door.admit().await else { return Ok(Ending::Left) };
+                    if released {
+                        debugger.reattach()?;
+                    }
                     let session =
                         Session::new(&mut debugger, &mut monitor, symbol_files, &caller.first, origin)?;
                     let ending = tokio::select! {
@@ -92,11 +90,21 @@ impl Server {
                         ending = converse(session, caller) => ending,
                         never = door.turn_away() => never,
                     };
-                    if ending != Ending::Left || *single_client {
+                    if ending != Ending::Left || origin == Origin::Parent {
                         return Ok(ending);
                     }
-                    debugger.disconnect()?;
-                    log::info!("the client has left; the waves stay stopped for the next one");
+                    if *live {
+                        monitor.release(&mut debugger);
+                        debugger.release(false)?;
+                        released = true;
+                    } else {
+                        debugger.disconnect()?;
+                    }
+                    if origin == Origin::Stranger {
+                        let waves =
+                            if *live { "run until the next one comes" } else { "wait for the next one" };
+                        eprintln!("the client has left, and the waves {waves}; Ctrl-C ends wavestub");
+                    }
                 }
             };
             let ending: Result<Ending> = tokio::select! {

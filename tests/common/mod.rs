@@ -175,6 +175,12 @@ impl Stub {
     pub fn finish(mut self) -> (i32, String) {
         (wait(&mut self.child), self.log.take().unwrap().join().unwrap())
     }
+
+    /// As `finish`, after SIGTERM.
+    pub fn terminate(self) -> (i32, String) {
+        run(Command::new("kill").arg(self.child.id().to_string())).success();
+        self.finish()
+    }
 }
 
 impl Drop for Stub {

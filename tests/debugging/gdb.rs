@@ -156,3 +156,14 @@ pub fn reconnects_and_kills(route: Route) {
     assert_in_order(&second, &["waves match", "killed"]);
     assert_eq!(stub.finish().0, 0);
 }
+
+pub fn reconnects_to_waves_that_ran_on(route: Route) {
+    let launch = Launch::new(route, "count", "-O0");
+    let stub = launch.serve();
+    let first = stub.gdb(&["monitor waves", "detach"]);
+    let second = stub.gdb(&["monitor waves", "set var enough = 1", "continue"]);
+    assert_eq!(pc_tables(&second)[0].len(), launch.waves, "{second}");
+    assert_ne!(pc_tables(&first), pc_tables(&second), "{first}{second}");
+    assert_in_order(&second, &["exited normally"]);
+    assert_eq!(stub.finish().0, 0);
+}

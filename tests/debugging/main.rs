@@ -56,13 +56,13 @@ mod live {
 
     run_control!(kfd_gfx900, Some("kfd"), "gfx900": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
     run_control!(kfd_gfx942, Some("kfd"), "gfx942":);
-    run_control!(kfd_gfx1030, Some("kfd"), "gfx1030": names_a_bad_address);
-    run_control!(kfd_gfx1100, Some("kfd"), "gfx1100":);
+    run_control!(kfd_gfx1030, Some("kfd"), "gfx1030": names_a_bad_address reconnects_to_waves_that_ran_on);
+    run_control!(kfd_gfx1100, Some("kfd"), "gfx1100": reconnects_to_waves_that_ran_on);
     run_control!(kfd_gfx1201, Some("kfd"), "gfx1201": names_an_unknown_instruction);
 
     // gfx9 can neither step nor break on this route.
-    scenarios!(debugfs_gfx900, Some("debugfs"), "gfx900": lists_and_edits_waves interrupts);
+    scenarios!(debugfs_gfx900, Some("debugfs"), "gfx900": lists_and_edits_waves interrupts reconnects_to_waves_that_ran_on);
     run_control!(debugfs_gfx1030, Some("debugfs"), "gfx1030": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
     run_control!(debugfs_gfx1100, Some("debugfs"), "gfx1100": names_a_bad_address);
-    run_control!(debugfs_gfx1201, Some("debugfs"), "gfx1201":);
+    run_control!(debugfs_gfx1201, Some("debugfs"), "gfx1201": reconnects_to_waves_that_ran_on);
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Debugfs;
 use super::memory::Vm;
 use super::nodes::Place;
 use super::sq::{Command, Record};
 use super::wave::{Hold, Wave};
+use super::{Debugfs, Stay};
 use crate::chip::Flag;
 use crate::gpu::{Execute, Plan, Run, Wake};
 use crate::hw::gpuvm::Context;
@@ -351,5 +351,12 @@ impl Execute for Debugfs {
         let outcomes = parts
             .map(|part| (1..RELEASE_TRIES).fold(part(self), |outcome, _| outcome.or_else(|_| part(self))));
         outcomes.into_iter().collect()
+    }
+
+    fn reattach(&mut self) -> Result<()> {
+        let code = std::mem::take(&mut self.code);
+        *self = Self::attach(self.nodes.card.clone(), self.vmid, Stay::Long)?;
+        self.code = code;
+        Ok(())
     }
 }

@@ -178,6 +178,17 @@ impl Execute for Kfd {
         self.leave()
     }
 
+    fn reattach(&mut self) -> Result<()> {
+        // Unlike its pid, its memory cannot have passed to another process.
+        if self.memory.is_gone() {
+            return Err(Error::Gone("the process has ended".into()));
+        }
+        let launched = self.link.host.launched;
+        *self = Self::attach(self.sys.clone(), self.link.host.pid)?;
+        self.link.host.launched = launched;
+        Ok(())
+    }
+
     fn kill(&mut self) -> Result<()> {
         let killed = if self.link.host.launched { self.link.host.kill() } else { Ok(()) };
         killed.and(self.leave())
