@@ -1,5 +1,6 @@
 //! The event loop: one client at a time, the waves' events, and the signals that end it all.
 
+use std::cell::Cell;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -19,6 +20,10 @@ use crate::control::Debugger;
 use crate::gpu::Wake;
 use crate::model::{Error, Result};
 use crate::monitor::Monitor;
+
+/// How long a second client waits for the first to leave. One that reconnects at once can arrive before we
+/// have seen its old connection end.
+const GRACE: Duration = Duration::from_millis(100);
 
 pub struct Server {
     /// `None` only while dropping.
@@ -75,7 +80,7 @@ impl Server {
                 Listener::Stdio { .. } => Origin::Parent,
                 _ => Origin::Stranger,
             };
-            let door = Door { listener, owner_only: *owner_only };
+            let door = Door { listener, owner_only: *owner_only, waiting: Cell::new(None) };
             let clients = async {
                 let mut released = false;
                 loop {
@@ -169,6 +174,7 @@ async fn dismissal([interrupt, terminate, hangup]: &mut [Signal; 3], client: &mu
 struct Door<'a> {
     listener: &'a Listener,
     owner_only: bool,
+    waiting: Cell<Option<Peer>>,
 }
 
 /// A connection that has shown that it speaks the protocol.
@@ -180,6 +186,9 @@ struct Caller {
 
 impl Door<'_> {
     async fn next_peer(&self) -> Peer {
+        if let Some(peer) = self.waiting.take() {
+            return peer;
+        }
         loop {
             match self.listener.accept().await {
                 Ok(peer) if peer.is_owner() || !self.owner_only => return peer,
@@ -217,7 +226,9 @@ impl Door<'_> {
 
     async fn turn_away<T>(&self) -> T {
         loop {
-            drop(self.next_peer().await);
+            self.waiting.set(Some(self.next_peer().await));
+            sleep(GRACE).await;
+            self.waiting.set(None);
             log::warn!("turned away a second client");
         }
     }

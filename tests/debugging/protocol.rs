@@ -42,6 +42,14 @@ fn a_second_client_is_turned_away_and_a_silent_one_gives_way() {
 }
 
 #[test]
+fn a_client_that_reconnects_at_once_is_served() {
+    let stub = Stub::start(["demo"]);
+    for _ in 0..500 {
+        assert!(Remote::connect(&stub.address).ask("?").starts_with("T05"));
+    }
+}
+
+#[test]
 fn a_client_that_vanishes_leaves_no_breakpoint() {
     let stub = Stub::start(["demo"]);
     let mut remote = Remote::connect(&stub.address);
