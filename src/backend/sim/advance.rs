@@ -1,7 +1,7 @@
 //! Runs one wave, and does what its instructions leave to the machine: barriers, traps, faults and its end.
 
 use super::bus::{Bus, Touch};
-use super::code::{Code, Instruction, block_at};
+use super::code::{Code, block_at, index_in_page};
 use super::exec::{Block, Fault, Outcome, Segment};
 use super::machine::{Machine, Signal};
 use super::memory::PAGE;
@@ -174,39 +174,12 @@ pub fn has_retired(outcome: &Outcome) -> bool {
 
 /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
 pub fn run(code: &mut Code, wave: &mut Wave, bus: &mut Bus, end: Tick) -> Outcome {
-    run_until(code, wave, bus, end, None::<fn(u64, &Instruction) -> bool>)
-}
-
-/// As `run`, but it also stops before an instruction, given with its address, that `may_run` refuses.
-#[inline]
-pub fn run_while(
-    code: &mut Code,
-    wave: &mut Wave,
-    bus: &mut Bus,
-    end: Tick,
-    may_run: impl Fn(u64, &Instruction) -> bool,
-) -> Outcome {
-    run_until(code, wave, bus, end, Some(may_run))
-}
-
-#[inline]
-fn run_until(
-    code: &mut Code,
-    wave: &mut Wave,
-    bus: &mut Bus,
-    end: Tick,
-    may_run: Option<impl Fn(u64, &Instruction) -> bool>,
-) -> Outcome {
     while bus.tick < end {
         let Some(page) = code.page(wave.pc, bus.memory) else { return Outcome::Unsupported };
         let start = wave.pc - wave.pc % PAGE as u64;
-        // The rotation turns a misaligned PC into an index that is out of range.
-        let index = |wave: &Wave| wave.pc.wrapping_sub(start).rotate_right(2) as usize;
+        let index = |wave: &Wave| index_in_page(start, wave.pc);
         while let Some(Some(instruction)) = page.get(index(wave)) {
-            if may_run.as_ref().is_some_and(|may_run| !may_run(wave.pc, instruction)) {
-                return Outcome::Next;
-            }
-            let budget = if may_run.is_some() { 1 } else { end - bus.tick };
+            let budget = end - bus.tick;
             // A wave that is about to stop goes one by one, and would make a block at each instruction.
             let block = match instruction.block.get() {
                 None if budget < Block::MOST_INSTRUCTIONS as u64 => None,

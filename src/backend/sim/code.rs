@@ -101,6 +101,12 @@ impl Code {
     }
 }
 
+/// The rotation turns a misaligned PC into an index that is out of range, as is that of a PC in another page.
+#[inline]
+pub fn index_in_page(start: u64, pc: u64) -> usize {
+    pc.wrapping_sub(start).rotate_right(2) as usize
+}
+
 /// The block that starts at a dword of a page.
 #[cold]
 pub fn block_at(page: &CodePage, mut index: usize) -> Box<Block> {

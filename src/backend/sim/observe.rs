@@ -1,11 +1,13 @@
 //! The slow way to run a wave: looking first at what each instruction of interest will do.
 
-use super::advance::{has_retired, run_while};
+use super::advance::has_retired;
 use super::bus::Touch;
 use super::check::Site;
+use super::code::index_in_page;
 use super::dispatch::Dispatcher;
 use super::exec::{Access, Direction, Outcome, Segment};
 use super::machine::{Machine, Signal};
+use super::memory::PAGE;
 use super::state::Running;
 use crate::gpu::Tick;
 use crate::model::{Reason, Space, Stop, Watch, WatchKind, WaveId, lanes_in};
@@ -39,28 +41,30 @@ impl Machine {
         let (mut accesses, mut hits) = (Vec::new(), Vec::new());
         let (mut outcome, mut finding) = (Outcome::Next, None);
         let pcs = if let Attention::Scan(pcs) = attention { pcs } else { &[] };
-        let (start, index) = (bus.tick, dispatcher.locate(id).1 as u8);
-        let retired_before = resident.retired;
-        while matches!(outcome, Outcome::Next) {
-            outcome = run_while(&mut self.code, &mut resident.wave, &mut bus, end, |pc, instruction| {
-                let checker = self.checker.as_ref();
-                !instruction.op.accesses_memory()
-                    && !pcs.contains(&pc)
-                    && checker.is_none_or(|checker| checker.ignores(instruction, &resident.record))
-            });
-            resident.retired = retired_before + (bus.tick - start);
-            if bus.tick == end || !matches!(outcome, Outcome::Next) {
-                break;
-            }
+        let index = dispatcher.locate(id).1 as u8;
+        let (mut page, mut page_start) = (&[][..], 0);
+        while bus.tick < end && matches!(outcome, Outcome::Next) {
             let pc = resident.wave.pc;
             if pcs.contains(&pc) {
                 self.signals.push(Signal::Held(id, Box::new(Reason::Breakpoint.into())));
                 break;
             }
-            let Some(instruction) = self.code.fetch(pc, bus.memory) else {
-                outcome = Outcome::Unsupported;
-                break;
+            let Some(Some(instruction)) = page.get(index_in_page(page_start, pc)) else {
+                let Some(next) = self.code.page(pc, bus.memory) else {
+                    outcome = Outcome::Unsupported;
+                    break;
+                };
+                (page, page_start) = (&next[..], pc - pc % PAGE as u64);
+                continue;
             };
+            if !instruction.op.accesses_memory()
+                && self.checker.as_ref().is_none_or(|checker| checker.ignores(instruction, &resident.record))
+            {
+                outcome = instruction.op.execute(&mut resident.wave, &mut bus);
+                resident.retired += u64::from(has_retired(&outcome));
+                bus.tick += u64::from(has_retired(&outcome));
+                continue;
+            }
             accesses.clear();
             let site = Site { id, index, pc, instruction, accesses: &[], dispatcher };
             if instruction.op.accesses_memory() && !(watches.is_empty() && record.skim(&site, resident)) {

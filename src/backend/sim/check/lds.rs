@@ -7,6 +7,7 @@
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::super::bus::Touch;
 use super::super::exec::{Access, Direction};
@@ -89,7 +90,7 @@ impl Pair {
 /// What a DS read accesses for each active lane: `bytes` bytes at one or two distances from a VGPR's value.
 /// It is learnt from the instruction's first run, and spares later ones the general route.
 pub struct Pattern {
-    address: Vector,
+    address: u8,
     shape: OnceCell<([u32; 2], u32)>,
 }
 
@@ -97,12 +98,12 @@ impl Pattern {
     pub fn new(inst: &Inst) -> Option<Self> {
         let Place::Vgpr(number) = inst.operand(Role::Address)?.place else { return None };
         let is_read = inst.opcode.operation.starts_with("ds_load");
-        is_read.then(|| Self { address: Vector::Vgpr(number), shape: OnceCell::new() })
+        is_read.then(|| Self { address: number, shape: OnceCell::new() })
     }
 
     pub fn learn(&self, accesses: &[Access], wave: &Wave) {
         let (Some(first), Some(last), Some(bases)) =
-            (accesses.first(), accesses.last(), wave.vector(self.address))
+            (accesses.first(), accesses.last(), wave.vector(Vector::Vgpr(self.address)))
         else {
             return;
         };
@@ -112,13 +113,35 @@ impl Pattern {
     }
 }
 
+/// The active lanes' addresses. A run of reads mostly takes them from one VGPR, and so shares them.
+struct Bases {
+    lanes: u64,
+    addresses: [u32; 64],
+    lowest: u32,
+    highest: u32,
+}
+
+impl Bases {
+    fn new(lanes: u64, given: &[u32]) -> Rc<Self> {
+        let bounds = |(low, high): (u32, u32), address: u32| (low.min(address), high.max(address));
+        // The usual case is a run of lanes, which the host does with vectors.
+        let (lowest, highest) = if lanes & lanes.wrapping_add(1) == 0 {
+            given[..lanes.trailing_ones() as usize].iter().copied().fold((u32::MAX, 0), bounds)
+        } else {
+            lanes_in(lanes).map(|lane| given[usize::from(lane)]).fold((u32::MAX, 0), bounds)
+        };
+        let mut addresses = [0; 64];
+        addresses[..given.len()].copy_from_slice(given);
+        Rc::new(Self { lanes, addresses, lowest, highest })
+    }
+}
+
 /// An access whose lanes are all within LDS.
 #[derive(Clone)]
 struct Span {
     stamp: Stamp,
-    lanes: u64,
     bytes: u32,
-    addresses: [u32; 64],
+    bases: Rc<Bases>,
     /// Each lane accesses its address plus each of these. They are equal unless the instruction has two.
     distances: [u32; 2],
     /// From its lowest byte to its highest.
@@ -128,41 +151,19 @@ struct Span {
 impl Span {
     /// `None` if no lane is active, or one leaves the `size` bytes of LDS.
     #[inline]
-    fn new(
-        stamp: Stamp,
-        lanes: u64,
-        given: &[u32],
-        (distances, bytes): ([u32; 2], u32),
-        size: u32,
-    ) -> Option<Self> {
-        let bounds = |(low, high): (u32, u32), address: u32| (low.min(address), high.max(address));
-        // The usual case is a run of lanes, which the host does with vectors.
-        let (low, high) = if lanes & lanes.wrapping_add(1) == 0 {
-            given[..lanes.trailing_ones() as usize].iter().copied().fold((u32::MAX, 0), bounds)
-        } else {
-            lanes_in(lanes).map(|lane| given[usize::from(lane)]).fold((u32::MAX, 0), bounds)
-        };
-        let end = high
-            .checked_add(distances[0].max(distances[1]) + bytes)
-            .filter(|&end| lanes != 0 && end <= size)?;
-        let mut addresses = [0; 64];
-        addresses[..given.len()].copy_from_slice(given);
-        Some(Self {
-            stamp,
-            lanes,
-            bytes,
-            addresses,
-            distances,
-            reach: low + distances[0].min(distances[1])..end,
-        })
+    fn new(stamp: Stamp, bases: Rc<Bases>, (distances, bytes): ([u32; 2], u32), size: u32) -> Option<Self> {
+        let end = bases.highest.checked_add(distances[0].max(distances[1]) + bytes);
+        let end = end.filter(|&end| bases.lanes != 0 && end <= size)?;
+        let reach = bases.lowest + distances[0].min(distances[1])..end;
+        Some(Self { stamp, bytes, bases, distances, reach })
     }
 
     /// Shows each lane's stamp and bytes.
     #[inline]
     fn each(&self, mut show: impl FnMut(Stamp, Range<u32>)) {
         for distance in &self.distances[usize::from(self.distances[0] == self.distances[1])..] {
-            for lane in lanes_in(self.lanes) {
-                let address = self.addresses[usize::from(lane)] + distance;
+            for lane in lanes_in(self.bases.lanes) {
+                let address = self.bases.addresses[usize::from(lane)] + distance;
                 show(Stamp { lane, ..self.stamp }, address..address + self.bytes);
             }
         }
@@ -226,16 +227,23 @@ pub struct Shadow {
     writes: [(u32, Range<u32>); 2],
     /// For each dword, a bit for each byte that has been written.
     written: Vec<u8>,
+    /// How many dwords at the start are wholly written.
+    filled: usize,
+    /// What reads last took their addresses from, by the VGPR's number.
+    recent: [Option<Rc<Bases>>; 8],
 }
 
 impl Shadow {
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.cells.pairs) + self.reads_aside.len() * size_of::<Span>() + self.written.len()
+        size_of_val(&*self.cells.pairs)
+            + self.reads_aside.len() * size_of::<(Span, Bases)>()
+            + self.written.len()
     }
 
     pub fn initialise(&mut self, bytes: Range<u32>) {
         self.written.resize(self.written.len().max(bytes.end.div_ceil(4) as usize), 0);
         dwords(bytes).for_each(|(dword, mask)| self.written[dword] |= mask);
+        self.filled += self.written[self.filled..].iter().take_while(|&&mask| mask == 0xf).count();
     }
 
     /// Records a DS read if it is plainly sound. If not, it is for `access` to look closer.
@@ -244,9 +252,12 @@ impl Shadow {
         let span = site.instruction.traits.pattern.as_ref().and_then(|pattern| {
             let (stamp, wave) = (Stamp::new(site, resident, Use::Read), &resident.wave);
             let (&shape, size) = (pattern.shape.get()?, site.dispatcher.lds_bytes);
-            Span::new(stamp, wave.exec(), wave.vector(pattern.address)?, shape, size)
+            let (lanes, given) = (wave.exec(), wave.vector(Vector::Vgpr(pattern.address))?);
+            let recent = &mut self.recent[usize::from(pattern.address % 8)];
+            recent.take_if(|old| old.lanes != lanes || !old.addresses.starts_with(given));
+            Span::new(stamp, recent.get_or_insert_with(|| Bases::new(lanes, given)).clone(), shape, size)
         });
-        span.is_some_and(|span| self.unwritten(&span) == 0 && self.put_aside(&span, resident.waits as u32))
+        span.is_some_and(|span| self.unwritten(&span) == 0 && self.put_aside(span, resident.waits as u32))
     }
 
     /// Records an access, and returns its race and its read of what nothing wrote.
@@ -263,13 +274,14 @@ impl Shadow {
         let within =
             access.lanes_where(access.lanes, |address| address + u64::from(access.bytes) <= size.into());
         let addresses = access.addresses.map(|address| address as u32);
-        let Some(span) = Span::new(stamp, within, &addresses, ([0; 2], access.bytes), size) else {
+        let Some(span) = Span::new(stamp, Bases::new(within, &addresses), ([0; 2], access.bytes), size)
+        else {
             return [None, None];
         };
         let unwritten = if usage == Use::Write { 0 } else { self.unwritten(&span) };
         let waits = resident.waits as u32;
         let race = match usage {
-            Use::Read if self.put_aside(&span, waits) => None,
+            Use::Read if self.put_aside(span.clone(), waits) => None,
             Use::Read => self.cells.add(&span, waits),
             _ => self.write(&span, waits),
         };
@@ -279,8 +291,16 @@ impl Shadow {
         ]
     }
 
+    fn is_filled(&self, span: &Span) -> bool {
+        span.reach.end as usize <= 4 * self.filled
+    }
+
     /// A copy of a struct reads its padding, so a lane's part of a dword counts as written if any of it is.
+    #[inline]
     fn unwritten(&self, span: &Span) -> u64 {
+        if self.is_filled(span) {
+            return 0;
+        }
         let all = self.written.get(span.reach.start as usize / 4..span.reach.end.div_ceil(4) as usize);
         if all.is_some_and(|all| all.iter().fold(0xf, |common, mask| common & mask) == 0xf) {
             return 0;
@@ -294,7 +314,7 @@ impl Shadow {
 
     /// Returns false if the read has to be compared with writes now.
     #[inline]
-    fn put_aside(&mut self, read: &Span, waits: u32) -> bool {
+    fn put_aside(&mut self, read: Span, waits: u32) -> bool {
         // Another wave may be one barrier behind, between its signal and its wait.
         while self.reads_aside.front().is_some_and(|old| old.stamp.epoch < waits) {
             self.reads_aside.pop_front();
@@ -302,8 +322,8 @@ impl Shadow {
         let is_near = |(epoch, reach): &(u32, Range<u32>)| *epoch > waits && overlap(reach, &read.reach);
         let can_wait = self.reads_aside.len() < MAX_READS_ASIDE && !self.writes.iter().any(is_near);
         if can_wait {
-            self.reads_aside.push_back(read.clone());
             self.newest_aside = self.newest_aside.max(read.stamp.epoch);
+            self.reads_aside.push_back(read);
         }
         can_wait
     }
@@ -322,7 +342,9 @@ impl Shadow {
             *reach = span.reach.clone();
         }
         *reach = reach.start.min(span.reach.start)..reach.end.max(span.reach.end);
-        span.each(|_, bytes| self.initialise(bytes));
+        if !self.is_filled(span) {
+            span.each(|_, bytes| self.initialise(bytes));
+        }
         self.cells.add(span, waits)
     }
 }
