@@ -147,7 +147,9 @@ pub fn packets(bytes: &[u8]) {
     let (mut debugger, mut monitor) = (debugger(), Monitor::new(scratch().into()));
     let lines = || bytes.split(|&byte| byte == b'\n');
     let first = lines().next().unwrap_or_default();
-    let Ok(mut session) = Session::new(&mut debugger, &mut monitor, scratch(), first, rsp::Origin::Stranger)
+    let mut buffer = rsp::PacketBuffer::default();
+    let Ok(mut session) =
+        Session::new(&mut debugger, &mut monitor, &mut buffer, scratch(), first, rsp::Origin::Stranger)
     else {
         return;
     };

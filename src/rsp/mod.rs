@@ -22,4 +22,6 @@ pub use listener::Endpoint;
 pub use notices::relay_to_client;
 pub use server::Server;
 #[cfg(fuzzing)]
-pub use {agent::Bytecode, framing::Framer, framing::frame, session::Session, stub::Origin};
+pub use {
+    agent::Bytecode, framing::Framer, framing::frame, session::PacketBuffer, session::Session, stub::Origin,
+};

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::framing::{Framer, Input};
 use super::listener::{Endpoint, Listener, Peer};
-use super::session::{Ending, Session};
+use super::session::{Ending, PacketBuffer, Session};
 use super::stub::Origin;
 use crate::control::Debugger;
 use crate::gpu::Wake;
@@ -82,14 +82,20 @@ impl Server {
             };
             let door = Door { listener, owner_only: *owner_only, waiting: Cell::new(None) };
             let clients = async {
-                let mut released = false;
+                let (mut buffer, mut released) = (PacketBuffer::default(), false);
                 loop {
                     let Some(caller) = door.admit().await else { return Ok(Ending::Left) };
                     if released {
                         debugger.reattach()?;
                     }
-                    let session =
-                        Session::new(&mut debugger, &mut monitor, symbol_files, &caller.first, origin)?;
+                    let session = Session::new(
+                        &mut debugger,
+                        &mut monitor,
+                        &mut buffer,
+                        symbol_files,
+                        &caller.first,
+                        origin,
+                    )?;
                     let ending = tokio::select! {
                         biased;
                         ending = converse(session, caller) => ending,

@@ -45,7 +45,17 @@ impl Connection for Replies {
     }
 }
 
-type Machine<'a> = GdbStubStateMachine<'static, Stub<'a>, Replies>;
+type Machine<'a> = GdbStubStateMachine<'a, Stub<'a>, Replies>;
+
+/// Where gdbstub collects a packet.
+pub struct PacketBuffer(Vec<u8>);
+
+impl Default for PacketBuffer {
+    /// gdbstub searches past each checksum for another `#`. Among zeros it would search all of the buffer.
+    fn default() -> Self {
+        Self(vec![b'#'; MAX_PACKET])
+    }
+}
 
 pub struct Session<'a> {
     stub: Stub<'a>,
@@ -65,6 +75,7 @@ impl<'a> Session<'a> {
     pub fn new(
         debugger: &'a mut Debugger,
         monitor: &'a mut Monitor,
+        buffer: &'a mut PacketBuffer,
         symbol_files: &Path,
         first_packet: &[u8],
         origin: Origin,
@@ -74,7 +85,7 @@ impl<'a> Session<'a> {
         monitor.face_forward();
         let mut stub = Stub::new(debugger, monitor, dialect, origin)?;
         stub.selected = tid_of(talk.report.wave());
-        let gdbstub = GdbStub::builder(Replies(Vec::new())).packet_buffer_size(MAX_PACKET).build();
+        let gdbstub = GdbStub::builder(Replies(Vec::new())).with_packet_buffer(&mut buffer.0).build();
         let machine = gdbstub.ok().and_then(|gdbstub| gdbstub.run_state_machine(&mut stub).ok());
         let (last_packet, output, ending) = Default::default();
         let mut session = Self {
