@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::common::remote::Remote;
 use crate::common::{Stub, compile, run, transcript};
-use crate::report::{Report, least, seconds};
+use crate::report::{Report, least, least_of_each, seconds};
 
 const FULL: u32 = 10_240;
 /// The line of `debugger.cl` that stores.
@@ -31,9 +31,8 @@ pub fn figures(report: &mut Report) {
     for (how, steps) in
         [("`stepi 1000`", "gdb.execute('stepi 1000')"), ("1,000 `stepi` commands", STEP_COMMANDS)]
     {
-        let native = least(|| native_steps(folder.path(), steps));
-        let [one, full] =
-            [1, FULL].map(|waves| least(|| timed(&serve("endless", waves).gdb(&[&stopwatch(steps)]))));
+        let ours = |waves| timed(&serve("endless", waves).gdb(&[&stopwatch(steps)]));
+        let [native, one, full] = least_of_each(|| [native_steps(folder.path(), steps), ours(1), ours(FULL)]);
         report.ratio(&format!("{how}, against gdbserver"), "s", one, native, 1.0);
         report.ratio(&format!("{how} with 10,240 waves, against one"), "s", full, one, 2.0);
     }

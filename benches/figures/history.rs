@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::common::{Stub, WAVESTUB, compile, run, scripted_gdb};
-use crate::report::{Report, seconds};
+use crate::report::{Report, least_of_each, seconds};
 
 const KERNELS: &str = "benches/figures/simulator/kernels.cl";
 const MATMUL: &str = "--kernel=matmul --grid=64,64 --block=16,16 --arg=zeros:4M --arg=zeros:4M --arg=zeros:4M \
@@ -18,21 +18,16 @@ fn arguments<'a>(code: &'a str, flags: &'a str) -> Vec<&'a str> {
     ["run", code].into_iter().chain(flags.split(' ')).collect()
 }
 
-/// The seconds that each command takes in gdb, the best of three sessions. `kernel_end` holds the last stop.
+/// The seconds that each command takes in gdb. `kernel_end` holds the last stop.
 fn in_gdb<const N: usize>(arguments: &[&str], commands: [&str; N]) -> [f64; N] {
     let timed = commands.map(|command| {
         format!("python import timeit; print('seconds', timeit.timeit(lambda: gdb.execute('{command}'), number=1))")
     });
     let script: Vec<&str> =
         ["break kernel_end"].into_iter().chain(timed.iter().map(String::as_str)).collect();
-    let sessions = [(); 3].map(|()| scripted_gdb(arguments, &script));
-    std::array::from_fn(|index| {
-        let time = |text: &String| {
-            let time = text.lines().filter_map(|line| line.strip_prefix("seconds ")).nth(index);
-            time.unwrap_or_else(|| panic!("{text}")).parse().unwrap()
-        };
-        sessions.iter().map(time).fold(f64::INFINITY, f64::min)
-    })
+    let text = scripted_gdb(arguments, &script);
+    let mut times = text.lines().filter_map(|line| line.strip_prefix("seconds ")?.parse().ok());
+    commands.map(|_| times.next().unwrap_or_else(|| panic!("{text}")))
 }
 
 pub fn figures(report: &mut Report) {
@@ -50,8 +45,11 @@ pub fn figures(report: &mut Report) {
         let checked = seconds(|| drop(batch(&["--check"]).success()));
         report.ratio(&format!("--check against a plain run, {name}"), "s", checked, plain, 5.0);
 
-        let [without] = in_gdb(&arguments(&code, &format!("{flags} --history=0")), ["continue"]);
-        let [with, back] = in_gdb(&arguments(&code, flags), ["continue", "reverse-stepi"]);
+        let [without, with, back] = least_of_each(|| {
+            let [without] = in_gdb(&arguments(&code, &format!("{flags} --history=0")), ["continue"]);
+            let [with, back] = in_gdb(&arguments(&code, flags), ["continue", "reverse-stepi"]);
+            [without, with, back]
+        });
         report.ratio(
             &format!("A run in gdb with history against one without, {name}"),
             "s",

@@ -4,12 +4,11 @@
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
-mod debugfs;
 mod debugger;
 mod disasm;
 mod dumps;
 mod history;
-mod kfd;
+mod live;
 mod report;
 mod simulator;
 
@@ -22,8 +21,7 @@ const AREAS: &[Area] = &[
     ("history", history::figures),
     ("dumps", dumps::figures),
     ("disasm", disasm::figures),
-    ("kfd", kfd::figures),
-    ("debugfs", debugfs::figures),
+    ("live", live::figures),
     ("simulator", simulator::figures),
 ];
 

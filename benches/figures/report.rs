@@ -40,7 +40,13 @@ pub fn seconds(mut work: impl FnMut()) -> f64 {
 
 /// The least of three measurements.
 pub fn least(mut measure: impl FnMut() -> f64) -> f64 {
-    measure().min(measure()).min(measure())
+    least_of_each(|| [measure()])[0]
+}
+
+/// The same for figures that are measured by turns, so that a slow spell of the machine meets them all.
+pub fn least_of_each<const N: usize>(mut measure: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let runs = [(); 3].map(|()| measure());
+    std::array::from_fn(|index| runs.iter().map(|run| run[index]).fold(f64::INFINITY, f64::min))
 }
 
 /// The peak resident memory of a command that must succeed, in MB.

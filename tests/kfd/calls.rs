@@ -1,4 +1,4 @@
-//! Counts system calls in logs of `--record`, for a test and for the benchmark.
+//! Counts system calls in logs of `--record`.
 
 use crate::common::{Stub, compile};
 

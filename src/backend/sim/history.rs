@@ -65,7 +65,10 @@ impl History {
         self.checkpoints.splice(at..at + same, [Checkpoint { state, edited, bytes: 0 }]);
         self.measure(at);
         self.measure(at.wrapping_sub(1));
-        while self.bytes() > self.limit && self.shrink(now) {}
+        // The machine will grow apart from this state by about as much as it did from the one before.
+        let growth = self.checkpoints.get(at.wrapping_sub(1)).map_or(0, |before| before.bytes);
+        let limit = self.limit - growth.min(self.limit / 8);
+        while self.bytes() > limit && self.shrink(now) {}
     }
 
     pub fn discard_after(&mut self, now: Tick) {
