@@ -7,7 +7,8 @@ local waves = {
   type = "lldb",
   request = "attach",
   stopOnEntry = true,
-  attachCommands = { "gdb-remote 127.0.0.1:2345" },
+  ["gdb-remote-hostname"] = "127.0.0.1",
+  ["gdb-remote-port"] = 2345,
 }
 
 for _, language in ipairs({ "opencl", "cpp", "cuda" }) do

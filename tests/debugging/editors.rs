@@ -2,17 +2,19 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::common::{Stub, assert_in_order, repository, wait};
 use crate::launch::{Launch, Route};
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:2345";
+const DEFAULT_PORT: &str = "2345";
 
 fn configuration(kind: &str, stub: &Stub) -> Value {
     let text = std::fs::read_to_string(repository("examples/editors/launch.json")).unwrap();
-    let file: Value = serde_json::from_str(&text.replace(DEFAULT_ADDRESS, &stub.address)).unwrap();
+    let (_, port) = stub.address.rsplit_once(':').unwrap();
+    let file: Value = serde_json::from_str(&text.replace(DEFAULT_PORT, port)).unwrap();
     file["configurations"].as_array().unwrap().iter().find(|each| each["type"] == kind).unwrap().clone()
 }
 
@@ -128,8 +130,13 @@ fn lldb_dap() {
     let placed = lldb.dap("setBreakpoints", json!({"source": source, "breakpoints": [{"line": 5}]}));
     assert_eq!(placed["breakpoints"][0]["verified"], true);
     lldb.dap("configurationDone", json!({}));
-    let threads = lldb.dap("threads", json!({}));
-    assert_eq!(threads.to_string().matches("AMDGPU Wave").count(), launch.waves);
+    // lldb-dap 19 answers before its own event thread has seen the first stop, and lists one thread until then.
+    let threads = (0..100).find_map(|_| {
+        std::thread::sleep(Duration::from_millis(50));
+        let threads = lldb.dap("threads", json!({}));
+        (threads.to_string().matches("AMDGPU Wave").count() == launch.waves).then_some(threads)
+    });
+    let threads = threads.expect("every wave is listed");
     lldb.dap("continue", json!({"threadId": threads["threads"][0]["id"]}));
     let thread = lldb.dap_stop("breakpoint");
     lldb.dap("evaluate", json!({"expression": "`register write lane 6", "context": "repl"}));
@@ -156,8 +163,10 @@ fn lldb_dap() {
 fn neovim_attaches_as_vs_code_does() {
     let lua = std::fs::read_to_string(repository("examples/editors/nvim-dap.lua")).unwrap();
     let json = std::fs::read_to_string(repository("examples/editors/launch.json")).unwrap();
-    let command = format!("\"gdb-remote {DEFAULT_ADDRESS}\"");
-    assert!(lua.contains(&command) && json.contains(&command));
+    for (key, value) in [("gdb-remote-hostname", "\"127.0.0.1\""), ("gdb-remote-port", DEFAULT_PORT)] {
+        assert!(json.contains(&format!("\"{key}\": {value}")), "{key}");
+        assert!(lua.contains(&format!("[\"{key}\"] = {value}")), "{key}");
+    }
 }
 
 #[test]
