@@ -8,7 +8,7 @@ use crate::model::WaveId;
 
 pub const DEFAULT_HISTORY_BYTES: u64 = 1 << 30;
 /// Between new checkpoints. Replaying this far takes milliseconds, and long enough that copies cost little.
-const INTERVAL: Tick = 1 << 20;
+const INTERVAL: Tick = 1 << 21;
 
 pub struct History {
     /// By rising tick. The first is the start of history.
