@@ -118,5 +118,8 @@ fn the_reference_has_every_command() {
 #[test]
 fn completions_and_the_man_page_come_from_the_binary() {
     assert!(common::wavestub(["completions", "bash"]).success().contains("--thread-limit"));
-    assert_in_order(&common::wavestub(["man"]).success(), &[".TH wavestub", "triage"]);
+    assert_in_order(
+        &common::wavestub(["man"]).success(),
+        &[".TH wavestub", "WAVESTUB RUN", "listen", "WAVESTUB TRIAGE", "json", "WAVESTUB REGS DECODE"],
+    );
 }

@@ -12,6 +12,7 @@ use crate::backend::kfd::Kfd;
 use crate::gpu::Inspect;
 use crate::model::Error;
 use crate::snapshot::{Capture, Destination};
+use crate::triage;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -45,7 +46,8 @@ fn capture(Args { live, output }: Args) -> anyhow::Result<ExitCode> {
             Error::Refused("no wave is on the GPU; capture while the work runs or hangs".into()).into()
         );
     }
-    let capture = Capture::take(&mut *gpu)?;
+    let probes = triage::probe(&mut *gpu)?;
+    let capture = Capture::take(&mut *gpu, probes)?;
     let released = gpu.execute().map_or(Ok(()), |execute| execute.release());
     eprintln!("{}: {}", output.display(), destination.write(capture)?);
     released?;

@@ -8,6 +8,7 @@ mod disasm;
 mod doctor;
 mod dump;
 mod live;
+mod man;
 mod regs;
 mod run;
 mod serve;
@@ -123,7 +124,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "wavestub", &mut page)
         }
-        Command::Man => clap_mangen::Man::new(Cli::command()).render(&mut page)?,
+        Command::Man => man::render(Cli::command(), &mut page)?,
     }
     std::io::stdout().write_all(&page)?;
     Ok(ExitCode::SUCCESS)

@@ -9,6 +9,7 @@ pub struct Evidence {
     pub chip_unknown: bool,
     /// The most trustworthy comes first.
     pub faults: Vec<PageFault>,
+    pub probes: Probes,
     /// Instructions known only as text, by GPUVM address.
     pub listing: BTreeMap<u64, String>,
     /// Where code objects lay in GPUVM, whether or not we have their bytes. Each starts at its load bias.
@@ -17,6 +18,9 @@ pub struct Evidence {
     pub facts: Vec<String>,
     pub warnings: Vec<String>,
 }
+
+/// Whether pages were mapped, by VMID and address. A dump that merely lacks a page says nothing of that.
+pub type Probes = BTreeMap<(Option<u8>, u64), bool>;
 
 /// A GPUVM fault as the kernel or a runtime logged it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,4 +31,6 @@ pub struct PageFault {
     pub status: Option<u32>,
     /// The block that asked, such as `TCP` or `SQC (data)`.
     pub client: Option<String>,
+    /// For logs that say it in words and have no status.
+    pub writes: Option<bool>,
 }

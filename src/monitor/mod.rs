@@ -20,7 +20,7 @@ use crate::model::{Error, Result, WaveId, printable};
 use crate::regdb::Database;
 use crate::snapshot;
 use crate::trace::Session;
-use crate::triage::triage;
+use crate::triage::{probe, triage};
 
 #[derive(Parser)]
 #[command(
@@ -126,7 +126,8 @@ impl Monitor {
             Command::Trace(args) => trace::run(args, self, &mut *debugger.gpu, named),
             Command::Save { name } => {
                 let path = self.new_file(&name)?;
-                let saved = snapshot::save(&mut *debugger.gpu, &path);
+                let gpu = &mut *debugger.gpu;
+                let saved = probe(gpu).and_then(|probes| snapshot::save(gpu, probes, &path));
                 selected.inspect(|&wave| debugger.gpu.select(wave));
                 Ok(format!("Saved {}: {}.", path.display(), saved?))
             }

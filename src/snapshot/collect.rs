@@ -9,13 +9,13 @@ use super::format::{self, Snapshot};
 use super::memory::{Blobs, Budget, Pointers, global_memory};
 use crate::gpu::Inspect;
 use crate::model::{
-    Address, Dispatch, Evidence, Lanes, PageFault, Region, RegionKind, Result, Scalar, Space, Stop, Vector,
-    WaveInfo,
+    Address, Dispatch, Evidence, Lanes, PageFault, Probes, Region, RegionKind, Result, Scalar, Space, Stop,
+    Vector, WaveInfo,
 };
 
 impl Capture {
     /// It may leave any wave selected.
-    pub fn take(gpu: &mut dyn Inspect) -> Result<Self> {
+    pub fn take(gpu: &mut dyn Inspect, probes: Probes) -> Result<Self> {
         let mut collector = Collector {
             blobs: Blobs::default(),
             local: Budget::new("LDS and scratch"),
@@ -39,7 +39,7 @@ impl Capture {
         let code_objects = code_objects(gpu, &waves, &mut collector.blobs, &mut code);
         let omissions: Vec<_> =
             [collector.local, collector.global, code].iter().filter_map(Budget::omission).collect();
-        let mut evidence = evidence(gpu.evidence().cloned().unwrap_or_default());
+        let mut evidence = evidence(Evidence { probes, ..gpu.evidence().cloned().unwrap_or_default() });
         evidence.warnings.extend(omissions.clone());
         let snapshot = Snapshot {
             gpu: gpu.chip().name.clone(),
@@ -197,10 +197,17 @@ fn dispatch(Dispatch { id, kernel, entry, kernarg, grid, block }: Dispatch) -> f
 }
 
 fn evidence(
-    Evidence { chip_unknown, faults, listing, images, facts, warnings }: Evidence,
+    Evidence { chip_unknown, faults, probes, listing, images, facts, warnings }: Evidence,
 ) -> format::Evidence {
-    let fault = |PageFault { address, vmid, status, client }| format::Fault { address, vmid, status, client };
+    let fault = |PageFault { address, vmid, status, client, writes }| format::Fault {
+        address,
+        vmid,
+        status,
+        client,
+        writes,
+    };
     let faults = faults.into_iter().map(fault).collect();
     let images = images.into_iter().map(|image| [image.start, image.end]).collect();
-    format::Evidence { gpu_unknown: chip_unknown, faults, listing, images, facts, warnings }
+    let probes = probes.into_iter().map(|((vmid, page), mapped)| (vmid, page, mapped)).collect();
+    format::Evidence { gpu_unknown: chip_unknown, faults, probes, listing, images, facts, warnings }
 }

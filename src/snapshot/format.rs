@@ -129,6 +129,9 @@ pub struct Dispatch {
 pub struct Evidence {
     pub gpu_unknown: bool,
     pub faults: Vec<Fault>,
+    /// A VMID, a page, and whether it was mapped.
+    #[serde(default)]
+    pub probes: Vec<(Option<u8>, u64, bool)>,
     pub listing: BTreeMap<u64, String>,
     /// The start and the end of each.
     #[serde(default)]
@@ -143,4 +146,5 @@ pub struct Fault {
     pub vmid: Option<u8>,
     pub status: Option<u32>,
     pub client: Option<String>,
+    pub writes: Option<bool>,
 }

@@ -15,7 +15,7 @@ use format::Snapshot;
 use tempfile::NamedTempFile;
 
 use crate::gpu::Inspect;
-use crate::model::{Error, Result};
+use crate::model::{Error, Probes, Result};
 
 /// Its first and last bytes do not survive being treated as text.
 const MAGIC: &[u8; 16] = b"\x89wavestub snap\r\n";
@@ -41,9 +41,9 @@ impl fmt::Display for Saved {
 }
 
 /// Saves a GPU at rest to a new file. It may leave any wave selected.
-pub fn save(gpu: &mut dyn Inspect, path: &Path) -> Result<Saved> {
+pub fn save(gpu: &mut dyn Inspect, probes: Probes, path: &Path) -> Result<Saved> {
     let destination = Destination::new(path)?;
-    destination.write(Capture::take(gpu)?)
+    destination.write(Capture::take(gpu, probes)?)
 }
 
 /// The state of a GPU, in memory. The GPU can run again while it is written.

@@ -109,6 +109,11 @@ impl<'a> Access<'a> {
         self.inst.opcode.encoding == Encoding::Smem
     }
 
+    /// The first byte and the last.
+    pub fn ends(&self, address: u64) -> [u64; 2] {
+        [address, address.wrapping_add(self.bytes() - 1)]
+    }
+
     pub fn writes(&self) -> bool {
         self.inst.operand(Role::Data).is_some()
     }

@@ -4,27 +4,27 @@ use std::cmp::Reverse;
 
 use super::access::{Access, Addresses, in_flight};
 use super::code::Code;
-use super::group::{Group, State};
+use super::group::{Group, State, groups};
+use super::pages::{in_gpuvm, is_mapped, page};
 use super::report::{Confidence, Culprit};
 use crate::chip::Chip;
 use crate::gpu::Inspect;
 use crate::isa::Encoding;
 use crate::model::{
-    Address, PageFault, Result, Scalar, Space, Stop, WaveId, WaveInfo, canonical, lane_ranges, printable,
+    Address, PageFault, Probes, Result, Scalar, Space, Stop, WaveId, WaveInfo, canonical, lane_ranges,
+    printable,
 };
 
-const PAGE_BYTES: u64 = 4096;
 /// How many waves of a group are searched for the one that touched the page.
 const MAX_WAVES: usize = 1024;
+/// Each costs a walk of the page tables, while the GPU is halted.
+const MAX_PROBES: usize = 4096;
 pub const CODE_MISSING: &str =
     "The code before the PC is missing: add the code object or its llvm-objdump listing.";
 
-fn page(address: u64) -> u64 {
-    canonical(address) / PAGE_BYTES * PAGE_BYTES
-}
-
-fn in_gpuvm(address: u64) -> bool {
-    matches!(address >> 48, 0 | 0xffff)
+/// Before gfx9 addresses are translated behind the L2, so every shader's fault comes from `TC0`, `TC1` and so on.
+fn is_l2_channel(client: &str) -> bool {
+    client.strip_prefix("TC").is_some_and(|number| number.parse::<u8>().is_ok())
 }
 
 /// A logged fault, with what its status word says.
@@ -51,7 +51,7 @@ impl Fault {
             address: canonical(logged.address),
             vmid: logged.vmid.or(get("VMID").map(|vmid| vmid as u8)),
             client: logged.client.as_deref().or_else(client).map(|name| printable(name).into_owned()),
-            writes: get("RW").map(|rw| rw != 0),
+            writes: get("RW").map(|rw| rw != 0).or(logged.writes),
             details: logged
                 .status
                 .map(|value| format!("status {value:#x}"))
@@ -73,7 +73,7 @@ impl Fault {
     /// Whether its client and direction fit.
     fn could_be(&self, access: &Access) -> bool {
         let cache = if access.is_scalar() { "SQC (data)" } else { "TCP" };
-        self.client.as_ref().is_none_or(|client| client.starts_with(cache))
+        self.client.as_ref().is_none_or(|client| client.starts_with(cache) || is_l2_channel(client))
             && (access.inst.is_atomic() || self.writes.is_none_or(|writes| writes == access.writes()))
     }
 
@@ -84,6 +84,7 @@ impl Fault {
             "SQC (data)" => "by SQC (data), which serves scalar loads".into(),
             "SQC (inst)" => "by SQC (inst), which fetches instructions".into(),
             _ if client.starts_with("TCP") => format!("by {client}, which serves vector accesses"),
+            _ if is_l2_channel(client) => format!("by {client}, a channel of the L2 cache"),
             _ => format!("by {client}, which is not a shader's cache"),
         });
         let cause: Vec<_> = direction.map(String::from).into_iter().chain(client).collect();
@@ -127,16 +128,22 @@ impl Blame {
     }
 }
 
+/// The accesses that may have faulted, and how many of the first ones are in flight.
+fn candidates<'a>(gpu: &mut dyn Inspect, code: &'a Code) -> (Vec<Access<'a>>, usize) {
+    let mut accesses = in_flight(gpu, code);
+    let issued = accesses.len();
+    // With XNACK, or precise memory reporting, the wave goes back to the access.
+    let at_pc = Access::at(gpu, code, code.pc);
+    accesses.extend(at_pc.filter(|at_pc| accesses.iter().all(|access| access.index != at_pc.index)));
+    (accesses, issued)
+}
+
 /// The best-founded culprit of any group, and that group's index.
 pub fn find(gpu: &mut dyn Inspect, groups: &[Group], faults: &[Fault]) -> Option<(usize, Blame)> {
     let mut best: Option<(usize, Blame)> = None;
     for (index, group) in groups.iter().enumerate() {
         gpu.select(group.wave().id);
-        let mut accesses = in_flight(gpu, &group.code);
-        let issued = accesses.len();
-        // With XNACK, or precise memory reporting, the wave goes back to the access.
-        let at_pc = Access::at(gpu, &group.code, group.code.pc);
-        accesses.extend(at_pc.filter(|at_pc| accesses.iter().all(|access| access.index != at_pc.index)));
+        let (accesses, issued) = candidates(gpu, &group.code);
         for (state, wave) in group.waves.iter().take(MAX_WAVES) {
             let faulted = *state == State::MemoryFault;
             let faults: Vec<_> = faults.iter().filter(|fault| fault.concerns(wave)).collect();
@@ -160,6 +167,27 @@ pub fn find(gpu: &mut dyn Inspect, groups: &[Group], faults: &[Fault]) -> Option
         }
     }
     best
+}
+
+/// Asks about each page that `find` may, for a snapshot to keep. It may leave any wave selected.
+pub fn probe(gpu: &mut dyn Inspect) -> Result<Probes> {
+    let mut probes = Probes::new();
+    for group in groups(gpu)?.iter().filter(|group| group.state() == State::MemoryFault) {
+        gpu.select(group.wave().id);
+        let (accesses, _) = candidates(gpu, &group.code);
+        let faulted = group.waves.iter().take(MAX_WAVES).filter(|(state, _)| *state == State::MemoryFault);
+        for ((_, wave), access) in faulted.flat_map(|wave| accesses.iter().map(move |access| (wave, access)))
+        {
+            let each = access.addresses(gpu, wave).into_iter().flat_map(|addresses| addresses.each);
+            for end in each.flat_map(|(_, address)| access.ends(address)).filter(|&end| in_gpuvm(end)) {
+                let key = (wave.vmid, page(end));
+                if probes.len() < MAX_PROBES && !probes.contains_key(&key) {
+                    probes.extend(is_mapped(gpu, wave, end).map(|mapped| (key, mapped)));
+                }
+            }
+        }
+    }
+    Ok(probes)
 }
 
 /// Completes a stop on a memory violation, for which hardware names at most the page.
@@ -236,17 +264,16 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
     let pages: Vec<_> =
         faults.iter().map(|it| it.address).chain(stated.map(|it| it.offset)).map(page).collect();
     let exact = addresses.as_ref().is_some_and(|addresses| addresses.exact);
-    let is_live = gpu.execute().is_some();
     let mut is_bad = |address: u64| {
-        let ends = [address, address.wrapping_add(access.bytes() - 1)];
+        let ends = access.ends(address);
         if !in_gpuvm(address) {
             // For a flat access this may be the aperture of LDS or scratch. A violation here logs no page.
             return exact && pages.is_empty() && access.inst.opcode.encoding == Encoding::Global;
         }
-        let unreadable = |end| gpu.read_array::<1>(Address::global(canonical(end))).is_err();
+        let unreadable = |end| is_mapped(gpu, wave, end) == Some(false);
         match pages.is_empty() {
             false => ends.into_iter().any(|end| pages.contains(&page(end))),
-            true => exact && (page(address) == 0 || is_live && ends.into_iter().any(unreadable)),
+            true => exact && (page(address) == 0 || ends.into_iter().any(unreadable)),
         }
     };
     let each = || addresses.iter().flat_map(|addresses| &addresses.each);
@@ -254,8 +281,9 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
     let guilty: Vec<_> =
         each().filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, shown(at))).collect();
     // What we can read, the wave could read. It may not have been allowed to write there.
-    let probed = is_live && !access.writes() && each().all(|&(_, address)| in_gpuvm(address));
-    let cleared = exact && (probed || !pages.is_empty());
+    let mut ends = each().flat_map(|&(_, address)| access.ends(address));
+    let readable = |end| in_gpuvm(end) && is_mapped(gpu, wave, end) == Some(true);
+    let cleared = exact && (!pages.is_empty() || !access.writes() && ends.all(readable));
     let fit = if !guilty.is_empty() {
         Fit::Touches
     } else if cleared || !faults.is_empty() && !faults.iter().any(|fault| fault.could_be(access)) {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::code::{Code, Line};
 use super::loops::{Exit, Loop};
+use crate::chip::Flag;
 use crate::gpu::Inspect;
 use crate::hw::wave_record::WaveRecord;
 use crate::model::{HwReg, Reason, Result, Scalar, Stop, WaveInfo};
@@ -89,13 +90,16 @@ impl Group {
         // A wave that a trap stopped has let its accesses finish; one halted in its slot stays as it was.
         let waits =
             at_wait && wave.slot.is_some() || record.outstanding().is_some_and(|it| it.vm + it.stores > 0);
+        // gfx12 has no IN_BARRIER. There a wave that was halted in its slot shows it by the instruction.
+        let halted_in_slot = wave.slot.is_some() && wave.stop.is_none();
+        let flagless = status.is_none() || halted_in_slot && gpu.chip().flag(Flag::InBarrier).is_none();
         let stuck = self.enclosing_loop.as_ref().is_some_and(|it| it.exit != Exit::Open);
         match reason(wave) {
             Some(Reason::MemoryViolation) => State::MemoryFault,
             Some(Reason::IllegalInstruction) => State::IllegalInstruction,
             Some(Reason::Assert | Reason::DebugTrap | Reason::FloatException | Reason::Check) => State::Trap,
             _ if self.code.zeroed => State::IllegalInstruction,
-            _ if wave.in_barrier || status.is_none() && at_pc.is_some_and(Line::is_barrier) => State::Barrier,
+            _ if wave.in_barrier || flagless && at_pc.is_some_and(Line::is_barrier) => State::Barrier,
             Some(Reason::Deadlock) => State::Loop,
             _ if stuck => State::Loop,
             _ if self.pc.is_none() => State::Unknown,

@@ -10,11 +10,12 @@ mod descriptor;
 mod fault;
 mod group;
 mod loops;
+mod pages;
 mod report;
 mod verdict;
 
 pub use descriptor::{Descriptor, Kind};
-pub use fault::name_culprit;
+pub use fault::{name_culprit, probe};
 pub use verdict::triage;
 
 use crate::gpu::Inspect;

@@ -45,7 +45,7 @@ impl Piped {
 
     fn line(&mut self) -> String {
         let mut line = String::new();
-        assert!(self.output.read_line(&mut line).unwrap() > 0, "the debugger has gone");
+        assert!(self.output.read_line(&mut line).unwrap() > 0, "the debugger has gone: {:#?}", self.unread);
         line
     }
 

@@ -113,3 +113,9 @@ fn a_damaged_or_newer_snapshot_is_refused_by_name() {
         assert_in_order(&refusal(&["triage", &path]), &[&path, cause]);
     }
 }
+
+#[test]
+fn two_snapshots_do_not_share_one_memory() {
+    let snapshot = fixture("version1.snapshot");
+    assert_in_order(&refusal(&["triage", &snapshot, &snapshot]), &["second snapshot", "one at a time"]);
+}

@@ -118,6 +118,13 @@ fn a_wave_that_its_trap_handler_stopped_shows_why() {
 }
 
 #[test]
+fn a_wave_keeps_its_thread_when_it_first_enters_the_trap_handler() {
+    let shown = Rig::new("debugfs", "gfx1201", "stray --block 96 --arg zeros:512").gdb(&["continue"]);
+    assert_in_order(&shown, &["SIGSEGV", CLEAN]);
+    assert!(!shown.contains("New Thread"), "{shown}");
+}
+
+#[test]
 fn pages_that_the_driver_does_not_own_are_unavailable() {
     let mut rig = Rig::new("debugfs", "gfx1030", SCALE);
     let commands = ["x/gx $s4 + ((long) $s5 << 32)", &format!("x/wx {BUFFER}")];

@@ -42,6 +42,14 @@ fn the_active_lanes_that_touch_the_page_are_named() {
 }
 
 #[test]
+fn a_gfx8_fault_comes_from_the_l2_and_has_its_direction_in_words() {
+    let log =
+        "amdgpu: VM fault (0x0c, vmid 3, pasid 32773) at page 1048976, write from 'TC1' (0x54433100) (4)\n";
+    let (_, screen) = triage("gfx803", &[log]);
+    assert_in_order(&screen, &["0x100190000", "a write by TC1, a channel of the L2"]);
+}
+
+#[test]
 fn no_access_is_blamed_whose_addresses_miss_the_page() {
     let wave = Wave::faulted_at(16).with_pointers(0, ELSEWHERE, 4).with_pointers(2, ELSEWHERE, 4);
     assert_eq!(culprit("gfx900", TWO_LOADS, &[wave], VECTOR_READ), Value::Null);

@@ -45,11 +45,34 @@ fn waves_at_their_entry_are_innocent() {
 fn a_live_fault_is_traced_on_both_routes() {
     let folder = tempfile::tempdir().unwrap();
     let object = compile("tests/triage/kernels.cl", "gfx1100", &["-O2"], folder.path());
-    for via in ["--via=kfd", "--via=debugfs"] {
-        let stub = Stub::start(["run", &object, "--kernel=gather", "--block=32", "--arg=zeros:4096", via]);
-        assert_in_order(
-            &stub.gdb(&["continue", "monitor triage"]),
-            &["Verdict: memory-fault", "lanes 16-31 are to blame", "Culprit (certain)", "global_load_b32"],
-        );
+    let launch = ["run", &object, "--kernel=gather", "--block=32", "--arg=zeros:4096", "--save-dir"];
+    for via in ["kfd", "debugfs"] {
+        let stub = Stub::start([&launch[..], &[folder.path().to_str().unwrap(), "--via", via]].concat());
+        let live = stub.gdb(&["continue", "monitor triage", &format!("monitor save {via}")]);
+        for screen in [live, crate::triage(&[folder.path().join(via)]).1] {
+            assert_in_order(
+                &screen,
+                &[
+                    "Verdict: memory-fault",
+                    "lanes 16-31 are to blame",
+                    "Culprit (certain)",
+                    "global_load_b32",
+                ],
+            );
+        }
     }
+}
+
+#[cfg(feature = "fake-driver")]
+#[test]
+fn a_barrier_shows_through_debugfs_where_status_has_no_bit_for_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let object = compile("tests/triage/kernels.cl", "gfx1201", &["-O2"], folder.path());
+    let stub =
+        Stub::start(["run", &object, "--kernel=standoff", "--block=128", "--arg=zeros:4", "--via=debugfs"]);
+    let interrupt = "python import os, threading; threading.Timer(2, os.kill, (os.getpid(), 2)).start()";
+    assert_in_order(
+        &stub.gdb(&[interrupt, "continue", "monitor triage"]),
+        &["Verdict: barrier", "polls memory"],
+    );
 }

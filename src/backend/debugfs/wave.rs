@@ -11,8 +11,10 @@ use crate::model::{Error, Lanes, Reason, Result, Scalar, Stop, WaveId, WaveInfo,
 const VCC: usize = 106;
 const TTMP: usize = 108;
 const SCALARS: usize = TTMP + Scalar::TTMPS as usize;
-/// Where a trap handler is on, the launch leaves the workgroup's id in these TTMPs, and no handler changes them.
+/// Where a trap handler is on, the launch leaves the workgroup's id in these TTMPs.
 const BIRTHMARK: [u8; 2] = [8, 9];
+/// gfx12's handler sets the top bit of TTMP8 when a wave first enters it. No handler changes the rest.
+const BIRTHMARK_BITS: u64 = 0x7fff_ffff;
 
 /// Who keeps a wave from running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,7 +105,7 @@ impl Wave {
         if self.has_ttmps() {
             self.load_scalars(nodes)?;
         }
-        Ok(BIRTHMARK.map(|ttmp| self.get(Scalar::Ttmp(ttmp))))
+        Ok(BIRTHMARK.map(|ttmp| Some(self.get(Scalar::Ttmp(ttmp))? & BIRTHMARK_BITS)))
     }
 
     /// Before it runs unwatched.

@@ -13,7 +13,8 @@ use super::wave::{Describer, Source, Wave};
 use super::{Dump, rocm_core};
 use crate::chip::Chip;
 use crate::model::{
-    Dispatch, Error, Evidence, HwReg, LoadedCode, PageFault, Result, Scalar, Slot, WaveId, printable,
+    Dispatch, Error, Evidence, HwReg, LoadedCode, PageFault, Result, Scalar, Slot, WaveId, WaveInfo,
+    printable,
 };
 
 /// Limits on what is held in memory. The largest GPUs hold some ten thousand waves.
@@ -50,6 +51,7 @@ pub struct Incident {
     /// Files by name.
     pub containers: Vec<(String, Bytes)>,
     pub cores: Vec<(String, Bytes)>,
+    pub has_snapshot: bool,
     /// How many rows of text were left out as damaged.
     pub torn_rows: usize,
     vectors: usize,
@@ -147,6 +149,7 @@ impl Incident {
             if let Some(known) = ranked.iter_mut().find(|known| known.address == fault.address) {
                 known.vmid = known.vmid.or(fault.vmid);
                 known.status = known.status.or(fault.status);
+                known.writes = known.writes.or(fault.writes);
                 known.client = known.client.take().or(fault.client);
             } else if ranked.len() < MAX_FAULTS {
                 ranked.push(fault);
@@ -183,6 +186,13 @@ impl Incident {
                 "{running} of {all} waves were not halted, so their registers may be of different moments"
             ));
         }
+        let repeats = repeats(&self.waves);
+        if repeats > 0 {
+            self.warn(format!(
+                "{repeats} of {all} waves have the name of an earlier one, so this is several dumps or GPUs, \
+                 counted together"
+            ));
+        }
         let is_bare = |wave: &Wave| {
             let has_gprs = wave.info.vgprs > 0
                 || wave.scalars().any(|(register, _)| matches!(register, Scalar::Sgpr(_)));
@@ -199,6 +209,16 @@ impl Incident {
 
 fn identity(wave: &Wave) -> Option<(Slot, u64)> {
     wave.info.slot.zip(wave.scalar(Scalar::Pc))
+}
+
+fn repeats(waves: &[Wave]) -> usize {
+    let name = |info: &&WaveInfo| (info.slot, info.dispatch, info.workgroup, info.index);
+    let infos = waves.iter().filter(|wave| wave.source != Source::Complete).map(|wave| &wave.info);
+    let mut named: Vec<_> = infos
+        .filter(|info| info.slot.is_some() || info.workgroup.is_some() && info.index.is_some())
+        .collect();
+    named.sort_unstable_by_key(name);
+    named.windows(2).filter(|pair| name(&pair[0]) == name(&pair[1])).count()
 }
 
 /// RADV writes SH and CU on every generation.

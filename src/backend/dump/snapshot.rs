@@ -10,8 +10,8 @@ use super::memory::Memory;
 use super::wave::{Source, Wave};
 use crate::chip::Chip;
 use crate::model::{
-    Address, Dispatch, Lanes, LoadedCode, PageFault, Region, RegionKind, Result, Scalar, Slot, Space, Stop,
-    Vector, WaveId, WaveInfo, printable,
+    Address, Dispatch, Error, Lanes, LoadedCode, PageFault, Region, RegionKind, Result, Scalar, Slot, Space,
+    Stop, Vector, WaveId, WaveInfo, printable,
 };
 use crate::snapshot::{self, damaged, format};
 
@@ -19,6 +19,10 @@ use crate::snapshot::{self, damaged, format};
 const MAX_LOCAL_BYTES: u32 = 16 << 20;
 
 pub fn read(file: &[u8], incident: &mut Incident) -> Result<()> {
+    // Their memories would overlap, and a wave would show another moment's code and data.
+    if std::mem::replace(&mut incident.has_snapshot, true) {
+        return Err(Error::Input("it is a second snapshot: open one at a time".into()));
+    }
     let snapshot = snapshot::decode(file)?;
     let chip = Chip::named(&snapshot.gpu)?;
     let restorer = Restorer {
@@ -44,12 +48,14 @@ pub fn read(file: &[u8], incident: &mut Incident) -> Result<()> {
     for format::Dispatch { id, kernel, entry, kernarg, grid, block } in snapshot.dispatches {
         incident.dispatches.push(Dispatch { id, kernel, entry, kernarg, grid, block });
     }
-    let format::Evidence { gpu_unknown, faults, listing, images, facts, warnings } = snapshot.evidence;
+    let format::Evidence { gpu_unknown, faults, probes, listing, images, facts, warnings } =
+        snapshot.evidence;
     incident.evidence.chip_unknown = gpu_unknown && incident.hints.named.is_none();
     incident.hints.name(chip);
-    for format::Fault { address, vmid, status, client } in faults {
-        incident.evidence.faults.push(PageFault { address, vmid, status, client });
+    for format::Fault { address, vmid, status, client, writes } in faults {
+        incident.evidence.faults.push(PageFault { address, vmid, status, client, writes });
     }
+    incident.evidence.probes.extend(probes.into_iter().map(|(vmid, page, mapped)| ((vmid, page), mapped)));
     incident.evidence.listing.extend(listing);
     incident.evidence.images.extend(images.into_iter().map(|[start, end]| start..end));
     facts.iter().for_each(|fact| incident.fact(fact));

@@ -148,6 +148,7 @@ fn a_radv_hang_folder() {
         vmid: None,
         status: Some(0x30_1030),
         client: Some("TCP".into()),
+        writes: None,
     };
     assert_eq!(dump.evidence.faults, [fault]);
     assert!(
@@ -206,6 +207,44 @@ fn a_status_takes_no_digits_from_the_next_line() {
 }
 
 #[test]
+fn a_chopped_or_wrapped_fault_line_invents_nothing() {
+    let runtime =
+        "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x7f1300001000. Reason: Unknown.";
+    let others =
+        "radv: GPUVM fault detected at address 0x2dcdf000.\n[faulting addr: 0x7000, kernel: scale]\n";
+    let log = format!("{}{runtime}\n{others}", text(fixture("dmesg.txt")));
+    let (whole, mut warned) = (parse(&log).evidence.faults, 0);
+    for width in 30..130 {
+        let (mut chopped, mut wrapped) = (String::new(), String::new());
+        for line in log.lines() {
+            let (head, tail) = line.split_at(width.min(line.len()));
+            chopped += &format!("{head}{}\n", if tail.is_empty() { "" } else { ">" });
+            wrapped += &format!("{head}\n{tail}\n");
+        }
+        for dump in [chopped, wrapped].iter().filter_map(|text| Dump::parse(text.as_bytes()).ok()) {
+            for fault in &dump.evidence.faults {
+                let original = whole.iter().find(|original| original.address == fault.address);
+                // The multimedia hub's fault passes for a shader's once the hub's name is lost.
+                let status = original.map(|original| original.status);
+                let agrees = status.is_some_and(|status| fault.status.is_none() || fault.status == status);
+                assert!(agrees || fault.address == 0x8001_0800_0000, "{width} columns: {fault:x?}");
+            }
+            warned += usize::from(dump.warns("cut off or wrapped"));
+        }
+    }
+    assert!(warned > 50, "{warned}");
+}
+
+#[test]
+fn a_dump_that_is_there_twice_is_warned_of() {
+    for name in ["umr_block_gfx11.txt", "agent_v2_gfx90a.txt"] {
+        let once = text(fixture(name));
+        assert!(!parse(&once).warns("several dumps"), "{name}");
+        assert!(parse(&once.repeat(2)).warns("several dumps"), "{name}");
+    }
+}
+
+#[test]
 fn a_log_without_waves_gives_what_it_holds() {
     for (line, fact) in [
         ("HW Exception by GPU node-2 (Agent handle: 0x5000) reason :GPU Hang", "exception: GPU Hang"),
@@ -246,7 +285,7 @@ fn a_snapshot_of_a_dump_is_that_dump() {
         ["radv_hang", "radv_trap", "agent_v1.txt", "agent_v2_gfx11.txt", "dmesg.txt"].iter().enumerate()
     {
         let path = folder.path().join(number.to_string());
-        crate::snapshot::save(&mut open([fixture(name)]), &path).unwrap();
+        crate::snapshot::save(&mut open([fixture(name)]), Default::default(), &path).unwrap();
         assert_eq!(open([path]).everything(), open([fixture(name)]).everything(), "{name}");
     }
 }

@@ -56,6 +56,11 @@ pub fn hex(digits: &[u8]) -> Option<u64> {
     (all < 16 && (1..=16).contains(&digits.len())).then_some(value)
 }
 
+/// Whether these are all the digits that an address can have, so that none can be lost.
+pub fn is_full_address(digits: &[u8]) -> bool {
+    digits.len() == 16 || digits.len() == 12 && !matches!(digits, [b'0', ..] | [b'f', b'f', ..])
+}
+
 pub fn decimal<T: TryFrom<u64>>(digits: &[u8]) -> Option<T> {
     let value = digits.iter().try_fold(0_u64, |value, digit| {
         value.checked_mul(10)?.checked_add(digit.is_ascii_digit().then(|| digit - b'0')?.into())
@@ -217,12 +222,10 @@ impl<'a> Cursor<'a> {
         &rest[..length]
     }
 
-    /// A number of any width. One with all the digits of an address cannot have lost any.
+    /// A number of any width.
     pub fn hex(&mut self) -> Option<u64> {
         let digits = self.hex_digits();
-        let full =
-            digits.len() == 16 || digits.len() == 12 && !matches!(digits, [b'0', ..] | [b'f', b'f', ..]);
-        hex(digits).filter(|_| full || self.ends_a_number())
+        hex(digits).filter(|_| is_full_address(digits) || self.ends_a_number())
     }
 
     /// Exactly eight digits.

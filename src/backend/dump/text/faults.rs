@@ -7,6 +7,10 @@ use crate::backend::dump::infer::Clue;
 use crate::model::{PageFault, canonical};
 
 const PAGE_SHIFT: u32 = 12;
+/// What a pager puts at the end of a line that is too long.
+const CHOPPED: u8 = b'>';
+const TORN: &str =
+    "a fault's address or status is cut off or wrapped, and is left out: save the log with its lines whole";
 
 #[derive(Default)]
 pub struct Faults {
@@ -30,12 +34,13 @@ impl Reader for Faults {
     fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
         if let Some((witness, address)) = rest.attempt(|rest| address(first, rest, incident)) {
             self.close(incident);
-            let fault =
-                PageFault { address: canonical(address), vmid: self.vmid.take(), ..PageFault::default() };
+            let vmid = self.vmid.take();
             if std::mem::take(&mut self.in_mmhub) && witness != Witness::Process {
                 incident.fact("the multimedia hub had a page fault, which no shader causes");
+            } else if let Some(address) = address.map(canonical) {
+                self.open = Some((witness, PageFault { address, vmid, ..PageFault::default() }));
             } else {
-                self.open = Some((witness, fault));
+                incident.warn(TORN);
             }
             return Some(());
         }
@@ -75,17 +80,24 @@ impl Faults {
                 rest.expect("fault (").and_then(|()| rest.hex()).and(rest.expect(", vmid"))?;
                 let vmid = rest.decimal();
                 rest.until(&[")"], 32).and(rest.expect(") at page"))?;
-                let address = u64::from(rest.decimal::<u32>()?) << PAGE_SHIFT;
+                let Some(page) = rest.decimal::<u32>().filter(|_| rest.accept(",")) else {
+                    incident.warn(TORN);
+                    return Some(());
+                };
+                let address = u64::from(page) << PAGE_SHIFT;
+                let writes = rest.accept("write").then_some(true).or(rest.accept("read").then_some(false));
                 let client = rest
                     .attempt(|rest| rest.until(&["'"], 24).and(rest.expect("'")).map(|()| tidy(rest.word())));
-                incident.kernel_faults.push(PageFault { address, vmid, status: None, client });
+                incident.kernel_faults.push(PageFault { address, vmid, status: None, client, writes });
             }
-            b"VM_L2_PROTECTION_FAULT_STATUS" => self.status(rest)?,
+            b"VM_L2_PROTECTION_FAULT_STATUS" => self.register(rest, incident)?,
             b"GCVM_L2_PROTECTION_FAULT_STATUS" => {
                 incident.hints.clue(Clue::GcHub);
-                self.status(rest)?;
+                self.register(rest, incident)?;
             }
-            b"Protection" => rest.expect("fault status register").and_then(|()| self.status(rest))?,
+            b"Protection" => {
+                rest.expect("fault status register :").and_then(|()| self.status(rest, incident))?
+            }
             b"UTCL2" => {
                 rest.expect("client ID:")?;
                 self.client(rest.until(&["(0x"], 32)?)?;
@@ -99,14 +111,27 @@ impl Faults {
         Some(())
     }
 
-    /// The register is zero for each fault after the first of a burst, and the client is then wrong too.
-    fn status(&mut self, rest: &mut Cursor) -> Option<()> {
+    /// The kernel prints eight digits right after the colon. RADV prints a space, and as few as it needs.
+    fn register(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
         rest.expect(":")?;
+        if rest.touches(b'0') && rest.clone().hex_digits().len() < 8 {
+            incident.warn(TORN);
+            return Some(());
+        }
+        self.status(rest, incident)
+    }
+
+    /// The register is zero for each fault after the first of a burst, and the client is then wrong too.
+    fn status(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
         // Where line breaks are lost, the next line's letters follow. Only a padded number is sure to end before.
         let digits = rest.clone().word().strip_prefix(b"0x")?;
         let padded = digits.get(..8).filter(|padded| padded[0] == b'0' || digits.len() == 8);
         let status = padded.map_or_else(|| cursor::hex(digits).and(rest.hex()), cursor::hex)?;
         let status = u32::try_from(status).ok()?;
+        if padded.is_none() && rest.touches(CHOPPED) {
+            incident.warn(TORN);
+            return Some(());
+        }
         let (_, fault) = self.open.as_mut()?;
         fault.status = fault.status.or(Some(status).filter(|&status| status != 0));
         Some(())
@@ -119,34 +144,44 @@ impl Faults {
     }
 }
 
-fn address(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<(Witness, u64)> {
-    let (witness, phrase) = match first {
-        b"in" => (Witness::Kernel, "page starting at address"),
-        b"at" => (Witness::Kernel, "page"),
-        b"Faulty" => (Witness::Devcoredump, "page starting at address"),
-        b"GPUVM" => (Witness::Process, "fault detected at address"),
-        b"Failing" => (Witness::Process, "VM page"),
-        b"Faulting" => (Witness::Process, "page"),
+/// The start of a fault. Its address is `None` if it may have lost digits.
+fn address(first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<(Witness, Option<u64>)> {
+    let (witness, phrase, sequels): (_, _, &[_]) = match first {
+        b"in" => (Witness::Kernel, "page starting at address", &["from"]),
+        b"at" => (Witness::Kernel, "page", &["from"]),
+        b"Faulty" => (Witness::Devcoredump, "page starting at address", &["Protection"]),
+        b"GPUVM" => (Witness::Process, "fault detected at address", &["."]),
+        b"Failing" => (Witness::Process, "VM page", &[""]),
+        b"Faulting" => (Witness::Process, "page", &[""]),
         b"faulting" => return Some((Witness::Process, hip_fault(rest, incident)?)),
         b"Memory" => return Some((Witness::Process, runtime_fault(rest, incident)?)),
-        b"Address" => return Some((Witness::Process, agent_fault(rest, incident)?)),
+        b"Address" => return Some((Witness::Process, Some(agent_fault(rest, incident)?))),
         _ => return None,
     };
     rest.expect(phrase)?;
     rest.accept(":");
     rest.clone().expect("0x")?;
-    Some((witness, rest.hex()?))
+    Some((witness, whole_address(rest, sequels)))
+}
+
+/// Pagers chop lines and terminals wrap them, so a short address counts only before one of the `sequels` that its
+/// printer writes. An empty one stands for anything.
+fn whole_address(rest: &mut Cursor, sequels: &[&str]) -> Option<u64> {
+    let is_full = cursor::is_full_address(rest.clone().hex_digits());
+    let address = rest.hex()?;
+    let goes_on = !rest.touches(CHOPPED) && sequels.iter().any(|sequel| rest.clone().accept(sequel));
+    (is_full || goes_on).then_some(address)
 }
 
 /// `Memory access fault by GPU node-1 (Agent handle: 0x…) on address 0x…. Reason: Page not present.`
-fn runtime_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
+fn runtime_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<Option<u64>> {
     rest.expect("access fault by GPU")?;
     if rest.accept("agent: AMD") {
         incident.hints.name_by_text(&tidy(rest.word()));
         return None;
     }
     rest.until(&[")"], 64).and(rest.expect(") on address"))?;
-    let address = if rest.accept("(nil)") { 0 } else { rest.hex()? };
+    let address = if rest.accept("(nil)") { Some(0) } else { whole_address(rest, &[".", "("]) };
     if rest.accept("(may not be exact address)") {
         incident.warn("the runtime says that the fault address may not be exact");
     }
@@ -158,9 +193,9 @@ fn runtime_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
 }
 
 /// `Memory Fault Error [host: …, GPU index: 0, faulting addr: 0x…, kernel: NAME]`
-fn hip_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<u64> {
+fn hip_fault(rest: &mut Cursor, incident: &mut Incident) -> Option<Option<u64>> {
     rest.expect("addr: 0x")?;
-    let address = rest.hex()?;
+    let address = whole_address(rest, &[",", "]"]);
     let kernel = rest.attempt(|rest| rest.expect(", kernel:").and_then(|()| rest.until(&["]"], 4096)));
     kernel.inspect(|kernel| incident.fact(format!("the runtime blames the kernel {}", tidy(kernel))));
     Some(address)
