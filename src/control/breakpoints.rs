@@ -180,30 +180,37 @@ impl Debugger {
     pub(super) fn judge(&mut self, wave: WaveId) -> Result<Verdict> {
         let pc = self.pc(wave)?;
         let Some(own) = self.breakpoints.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
-        let conditions = self.breakpoints.attached.get(&pc).map_or(own.as_slice(), std::slice::from_ref);
-        let (mut stop, client_decides) = (Stop::from(Reason::Breakpoint), conditions.is_empty());
-        let of_client =
-            self.breakpoints.of_client.iter().filter(|(address, _)| client_decides && *address == pc);
-        let conditions: Vec<_> = conditions.iter().chain(of_client.map(|(_, condition)| condition)).collect();
-        if conditions.is_empty() {
+        let attached = self.breakpoints.attached.get(&pc);
+        let conditions = attached.map_or(own.as_slice(), std::slice::from_ref);
+        let of_client = self.breakpoints.of_client.iter().filter(|(at, _)| attached.is_none() && *at == pc);
+        let texts: Vec<_> = of_client.map(|(_, condition)| condition.clone()).collect();
+        let mut stop = Stop::from(Reason::Breakpoint);
+        if conditions.is_empty() && texts.is_empty() {
             return Ok(Verdict::Stop(stop));
         }
         let gpu = &mut *self.gpu;
         self.view.invalidate();
-        let mut failure = None;
-        for lane in lanes_in(active_lanes(gpu, wave)?) {
-            for condition in &conditions {
+        let (active, mut failure) = (active_lanes(gpu, wave)?, None);
+        // Texts come first: gdb's bytecode takes a C++ reference's address for its value. gdb checks each stop again.
+        for conditions in [&texts, conditions] {
+            for (lane, condition) in
+                lanes_in(active).flat_map(|lane| conditions.iter().map(move |it| (lane, it)))
+            {
                 match condition.holds(&mut self.view, gpu, Focus { wave, lane }) {
                     Ok(holds) => stop.lanes |= u64::from(holds) << lane,
                     Err(error) => failure = failure.or(Some((lane, error))),
                 }
             }
+            if stop.lanes != 0 {
+                return Ok(Verdict::Stop(stop));
+            }
         }
         // Passing a lane that might have matched would be a guess.
-        if let (0, Some((lane, error))) = (stop.lanes, failure) {
+        if let Some((lane, error)) = failure {
             log::warn!("the breakpoint's condition cannot be evaluated on lane {lane}: {error}");
             stop.lanes = 1 << lane;
         }
+        let client_decides = conditions.is_empty();
         Ok(if stop.lanes == 0 && !client_decides { Verdict::Pass } else { Verdict::Stop(stop) })
     }
 }

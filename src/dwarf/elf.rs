@@ -7,13 +7,16 @@ use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 
 use super::carrier::{self, Caller};
-use super::{Translation, emit};
+use super::{Client, Translation, emit};
 use crate::model::printable;
 use crate::object::{CodeObject, Symbol};
 
 /// x86's `ret`. lldb decodes the file's bytes to plan a step, and takes single steps where it finds branches.
 /// Real code would have it plant breakpoints inside instructions.
 const FILLER: u8 = 0xc3;
+
+/// More initial data than this would slow every connection.
+const MAX_DATA_BYTES: usize = 1 << 20;
 
 /// What a symbol file says besides its DWARF.
 #[derive(Default)]
@@ -23,6 +26,8 @@ pub struct Image {
     /// By rising address.
     pub functions: Vec<(Symbol, Caller)>,
     pub variables: Vec<Symbol>,
+    /// Their initial values. Once the program has ended, gdb takes a section without contents for zeros.
+    pub data: Vec<(u64, Vec<u8>)>,
 }
 
 pub struct SymbolFile {
@@ -42,7 +47,10 @@ impl Image {
         };
         let functions =
             object.functions.iter().map(|function| (function.clone(), caller(function))).collect();
-        Self { code, functions, variables: object.variables.clone() }
+        let data = object.data();
+        let fits = data.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() <= MAX_DATA_BYTES;
+        let data = data.into_iter().filter(|_| fits).map(|(at, bytes)| (at, bytes.to_vec())).collect();
+        Self { code, functions, variables: object.variables.clone(), data }
     }
 
     pub(super) fn rename(&mut self, start: u64, name: String, caller: Caller) {
@@ -70,6 +78,21 @@ impl Image {
         all
     }
 
+    /// Nothing if there is too much, or for lldb, which would show it in place of memory that it cannot read.
+    fn initial_bytes(&self, range: &Range<u64>, client: Client) -> Vec<u8> {
+        let length = (range.end - range.start) as usize;
+        if client == Client::Lldb || self.data.is_empty() || length > MAX_DATA_BYTES {
+            return Vec::new();
+        }
+        let mut bytes = vec![0; length];
+        for (start, data) in &self.data {
+            let into = bytes.iter_mut().skip(start.saturating_sub(range.start) as usize);
+            into.zip(data.iter().skip(range.start.saturating_sub(*start) as usize))
+                .for_each(|(to, from)| *to = *from);
+        }
+        bytes
+    }
+
     /// A shared library, or an executable if it has an `entry`.
     pub fn write(&self, translation: &Translation, entry: Option<u64>) -> anyhow::Result<SymbolFile> {
         let mut dwarf = Sections::new(EndianVec::new(gimli::LittleEndian));
@@ -80,8 +103,12 @@ impl Image {
         carrier::frame_table(functions, translation.client).write_debug_frame(&mut dwarf.debug_frame)?;
 
         let loaded = self.sections();
-        let mut sections: Vec<_> =
-            loaded.iter().map(|(range, is_code)| Section::loaded(range, *is_code)).collect();
+        let mut sections: Vec<_> = (loaded.iter())
+            .map(|(range, is_code)| match is_code {
+                true => Section::code(range),
+                false => Section::data(range, self.initial_bytes(range, translation.client)),
+            })
+            .collect();
         dwarf.for_each_mut(|id, data| {
             let bytes = data.take();
             let header = SectionHeader { sh_size: bytes.len() as u64, ..blank_header() };
@@ -172,32 +199,29 @@ fn blank_header() -> SectionHeader {
     SectionHeader { sh_type: elf::SHT_PROGBITS, sh_addralign: 1, ..SectionHeader::default() }
 }
 
+fn loaded_header(range: &Range<u64>) -> SectionHeader {
+    SectionHeader { sh_addr: range.start, sh_size: range.end - range.start, ..blank_header() }
+}
+
 impl Section {
-    /// Data is writable and has no contents, so that debuggers read it from the GPU.
-    fn loaded(range: &Range<u64>, is_code: bool) -> Self {
+    fn code(range: &Range<u64>) -> Self {
+        let header = SectionHeader { sh_flags: elf::SHF_ALLOC | elf::SHF_EXECINSTR, ..loaded_header(range) };
+        Self { name: ".text", bytes: vec![FILLER; header.sh_size as usize], header }
+    }
+
+    /// It is writable, so that debuggers read it from the GPU.
+    fn data(range: &Range<u64>, bytes: Vec<u8>) -> Self {
+        let (name, sh_type) =
+            if bytes.is_empty() { (".bss", elf::SHT_NOBITS) } else { (".data", elf::SHT_PROGBITS) };
         let header =
-            SectionHeader { sh_addr: range.start, sh_size: range.end - range.start, ..blank_header() };
-        if is_code {
-            let bytes = vec![FILLER; header.sh_size as usize];
-            Self {
-                name: ".text",
-                header: SectionHeader { sh_flags: elf::SHF_ALLOC | elf::SHF_EXECINSTR, ..header },
-                bytes,
-            }
-        } else {
-            let header = SectionHeader {
-                sh_type: elf::SHT_NOBITS,
-                sh_flags: elf::SHF_ALLOC | elf::SHF_WRITE,
-                ..header
-            };
-            Self { name: ".bss", header, bytes: Vec::new() }
-        }
+            SectionHeader { sh_type, sh_flags: elf::SHF_ALLOC | elf::SHF_WRITE, ..loaded_header(range) };
+        Self { name, header, bytes }
     }
 
     fn segment(&self) -> ProgramHeader {
         ProgramHeader {
             p_type: elf::PT_LOAD,
-            p_flags: elf::PF_R | if self.bytes.is_empty() { elf::PF_W } else { elf::PF_X },
+            p_flags: elf::PF_R | if self.name == ".text" { elf::PF_X } else { elf::PF_W },
             p_offset: self.header.sh_offset,
             p_vaddr: self.header.sh_addr,
             p_paddr: self.header.sh_addr,

@@ -116,6 +116,10 @@ impl Emitter<'_> {
                 DW_LANG_HIP | DW_LANG_OPENCL_CPP => DW_LANG_C_plus_plus_14,
                 other => other,
             }),
+            // lldb would show it as an IEEE half. Its bits are at least true.
+            (DW_AT_encoding, _) if self.client == Client::Lldb && tree.shape(id) == Some(Shape::Bf16) => {
+                AttributeValue::Encoding(DW_ATE_unsigned)
+            }
             (_, Value::Plain(plain)) => plain.clone(),
             (_, Value::Text(text)) => AttributeValue::StringRef(self.dwarf.strings.add(text.as_bytes())),
             (_, Value::File(index)) => AttributeValue::FileIndex(Some(self.files[tree[id].unit][*index])),

@@ -29,8 +29,14 @@ impl Tree {
         let scopes = scopes.flat_map(|id| self.origins(id)).chain([self.units[self[innermost].unit].root]);
         let mut visible = scopes.flat_map(|scope| &self[scope].children).copied();
         let Some(variable) = visible.find(|&id| self[id].is_variable() && self.name(id) == Some(name)) else {
-            let enumerator =
-                self.ids().find(|&id| self[id].tag == DW_TAG_enumerator && self.name(id) == Some(name))?;
+            // Each part of `Space::Colour::Red`, from the last, names an entry further out.
+            let is_named = |id: Id| {
+                let mut names = self.ancestors(id).filter_map(|outer| self.name(outer));
+                name.rsplit("::").all(|part| names.any(|own| own == part))
+            };
+            let last = name.rsplit("::").next();
+            let enumerator = (self.ids())
+                .find(|&id| self[id].tag == DW_TAG_enumerator && self.name(id) == last && is_named(id))?;
             return Some(Meaning::Enumerator(self.number(enumerator, DW_AT_const_value)? as i64));
         };
         let ty = self.type_of(variable)?;

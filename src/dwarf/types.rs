@@ -16,6 +16,8 @@ pub enum Shape {
     Float {
         bytes: u64,
     },
+    /// DWARF tells it from an IEEE half by its name alone.
+    Bf16,
     Pointer {
         target: Option<Id>,
         pointee: Pointee,
@@ -59,6 +61,7 @@ impl Tree {
         Some(match self[id].tag {
             DW_TAG_base_type => match encoding(id) {
                 Some(DW_ATE_boolean) => Shape::Bool,
+                Some(DW_ATE_float) if self.name(id) == Some("__bf16") => Shape::Bf16,
                 Some(DW_ATE_float) => Shape::Float { bytes: bytes? },
                 encoding => Shape::Integer { bytes: bytes?, signed: is_signed(encoding) },
             },
@@ -110,6 +113,7 @@ impl Tree {
             let each = match self.shape(ty)? {
                 Shape::Integer { bytes, .. } | Shape::Float { bytes } | Shape::Record { bytes, .. } => bytes,
                 Shape::Bool => 1,
+                Shape::Bf16 => 2,
                 Shape::Pointer { pointee, .. } => pointee.bytes(),
                 Shape::Array { element, counts, is_vector } => {
                     // A vector of three takes the room of four.

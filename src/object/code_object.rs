@@ -48,6 +48,10 @@ pub(super) fn damaged(cause: impl Display) -> Error {
     Error::Input(format!("the code object is damaged ({}): rebuild it", printable(&cause.to_string())))
 }
 
+fn is_data(kind: SectionKind) -> bool {
+    matches!(kind, SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::Data)
+}
+
 impl CodeObject {
     pub fn parse(elf: Arc<[u8]>) -> Result<Self> {
         let file = Elf::parse(&*elf).map_err(damaged)?;
@@ -63,13 +67,8 @@ impl CodeObject {
             .filter_map(|symbol| {
                 let name = symbol.name.strip_suffix(".kd")?.to_owned();
                 let address = symbol.range.start;
-                let bytes = (file.sections().filter(|section| {
-                    matches!(
-                        section.kind(),
-                        SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::Data
-                    )
-                }))
-                .find_map(|section| section.data_range(address, Descriptor::BYTES as u64).ok()?)?;
+                let bytes = (file.sections().filter(|section| is_data(section.kind())))
+                    .find_map(|section| section.data_range(address, Descriptor::BYTES as u64).ok()?)?;
                 let descriptor = Descriptor::from_bytes(bytes.try_into().ok()?);
                 let entry = address.wrapping_add_signed(descriptor.kernel_code_entry_byte_offset);
                 let metadata = described.remove(&symbol.name);
@@ -100,6 +99,13 @@ impl CodeObject {
     /// The address and the bytes of each executable section.
     pub fn code(&self) -> impl Iterator<Item = (u64, &[u8])> {
         self.code.iter().map(|(address, place)| (*address, &self.elf[place.clone()]))
+    }
+
+    /// The address and the bytes of each section of initialised data.
+    pub fn data(&self) -> Vec<(u64, &[u8])> {
+        let file = self.file();
+        let sections = file.sections().filter(|section| is_data(section.kind()));
+        sections.filter_map(|section| Some((section.address(), section.data().ok()?))).collect()
     }
 
     /// The code in `range`, as far as its section goes.

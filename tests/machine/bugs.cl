@@ -77,6 +77,13 @@ kernel void unwritten(global int *out) {
   out[local_id(x)] = tile[local_id(x) + 1]; // unwritten
 }
 
+kernel void half_written(global int *out) {
+  local int pair[2] __attribute__((aligned(8)));
+  pair[out[0]] = 1;
+  sync_group();
+  out[1] = *(volatile local long *)pair >> out[2];
+}
+
 __attribute__((noinline, convergent)) void meet(void) { sync_group(); }
 
 kernel void two_barriers(global volatile int *out) {

@@ -26,6 +26,8 @@ fn each_kind_finds_its_bugs_on_every_target() {
         finds("half_atomic", &["lds-race", "atomically update", "reads"]);
         finds("unwritten", &["uninitialised", "reads local#0x200", &line("unwritten")]);
 
+        program.fails("half_written", "--check --block 32 --arg zeros:16", &["uninitialised", "local#0x4,"]);
+
         for kernel in ["two_barriers", "two_calls"] {
             finds(
                 kernel,

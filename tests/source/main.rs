@@ -1,5 +1,6 @@
 //! Source-level debugging in bare gdb and lldb, and the files that code comes in.
 
+mod awkward;
 #[path = "../common/mod.rs"]
 mod common;
 mod conditions;

@@ -14,8 +14,15 @@ pub struct Condition(Node);
 /// An arithmetic type. A value is 64 bits: an integer extended from its size, or an `f64`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Number {
-    Integer { bytes: u64, signed: bool },
-    Float { bytes: u64 },
+    Integer {
+        bytes: u64,
+        signed: bool,
+    },
+    Float {
+        bytes: u64,
+    },
+    /// Only as it is stored: operations see a `float`.
+    Bf16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,8 +115,10 @@ impl Node {
 
 impl Number {
     fn bytes(self) -> u64 {
-        let (Self::Integer { bytes, .. } | Self::Float { bytes }) = self;
-        bytes
+        match self {
+            Self::Integer { bytes, .. } | Self::Float { bytes } => bytes,
+            Self::Bf16 => 2,
+        }
     }
 
     /// The value of the bits that memory holds.
@@ -119,6 +128,7 @@ impl Number {
             Self::Float { bytes: 2 } => half::f16::from_bits(bits as u16).to_f64().to_bits(),
             Self::Float { bytes: 4 } => f64::from(f32::from_bits(bits as u32)).to_bits(),
             Self::Float { .. } => bits,
+            Self::Bf16 => half::bf16::from_bits(bits as u16).to_f64().to_bits(),
         }
     }
 
@@ -126,7 +136,7 @@ impl Number {
         match self {
             Self::Integer { signed: true, .. } => value as i64 as f64,
             Self::Integer { signed: false, .. } => value as f64,
-            Self::Float { .. } => f64::from_bits(value),
+            Self::Float { .. } | Self::Bf16 => f64::from_bits(value),
         }
     }
 
@@ -138,7 +148,7 @@ impl Number {
     fn convert(self, value: u64, to: Self) -> u64 {
         match to {
             Self::Integer { .. } => to.loaded(value),
-            Self::Float { .. } => to.rounded(self.exact(value)),
+            Self::Float { .. } | Self::Bf16 => to.rounded(self.exact(value)),
         }
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Parser<'a> {
         let continues = |&(at, c): &(usize, char)| match c {
             '.' => is_number,
             '+' | '-' => is_number && !text[..at].contains(['x', 'X']) && text[..at].ends_with(['e', 'E']),
-            _ => c.is_alphanumeric() || c == '_' || c == '$',
+            _ => c.is_alphanumeric() || "_$:".contains(c),
         };
         let word =
             &text[..text.char_indices().find(|next| !continues(next)).map_or(text.len(), |(at, _)| at)];

@@ -73,6 +73,7 @@ impl Scope<'_> {
             Some(Shape::Integer { bytes: bytes @ 1..=8, signed }) => Ok(Number::Integer { bytes, signed }),
             Some(Shape::Bool) => Ok(Number::Integer { bytes: 1, signed: false }),
             Some(Shape::Float { bytes: bytes @ (2 | 4 | 8) }) => Ok(Number::Float { bytes }),
+            Some(Shape::Bf16) => Ok(Number::Bf16),
             _ => Err(refused("uses a type that the stub cannot compute with")),
         }
     }
@@ -144,6 +145,7 @@ impl Expression {
     fn promoted(self) -> Result<(Number, Node)> {
         match self {
             Self::Number(Number::Integer { bytes: ..4, .. }, node) => Ok((INT, node)),
+            Self::Number(Number::Bf16, node) => Ok((Number::Float { bytes: 4 }, node)),
             Self::Number(number, node) => Ok((number, node)),
             Self::Pointer(_, address) | Self::Array { address, .. } => Ok((ADDRESS, address)),
             Self::Record(..) => Err(refused("uses a whole struct: name one of its members")),
@@ -168,7 +170,7 @@ impl Expression {
         let (left, right) = (self.promoted()?, other.promoted()?);
         let rank = |number: &Number| match *number {
             Number::Integer { bytes, signed } => (false, bytes, !signed),
-            Number::Float { bytes } => (true, bytes, false),
+            _ => (true, number.bytes(), false),
         };
         let common = std::cmp::max_by_key(left.0, right.0, rank);
         if matches!(common, Number::Float { .. })

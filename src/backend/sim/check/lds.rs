@@ -287,7 +287,7 @@ impl Shadow {
         };
         [
             race.map(|(lanes, rival)| Finding::Race(Touch::of(access, lanes), rival)),
-            (unwritten != 0).then(|| Finding::Uninitialised(Touch::of(access, unwritten), access.bytes)),
+            (unwritten != 0).then(|| self.first_unwritten(Touch::of(access, unwritten), access.bytes)),
         ]
     }
 
@@ -305,11 +305,23 @@ impl Shadow {
         if all.is_some_and(|all| all.iter().fold(0xf, |common, mask| common & mask) == 0xf) {
             return 0;
         }
-        let is_unwritten =
-            |(dword, mask)| self.written.get(dword).is_none_or(|written: &u8| written & mask == 0);
         let mut lanes = 0;
-        span.each(|stamp, bytes| lanes |= u64::from(dwords(bytes).any(is_unwritten)) << stamp.lane);
+        span.each(|stamp, bytes| {
+            lanes |= u64::from(dwords(bytes).any(|part| self.is_unwritten(part))) << stamp.lane
+        });
         lanes
+    }
+
+    fn is_unwritten(&self, (dword, mask): (usize, u8)) -> bool {
+        self.written.get(dword).is_none_or(|written| written & mask == 0)
+    }
+
+    /// A wide read may start with bytes that were written.
+    fn first_unwritten(&self, touch: Touch, bytes: u32) -> Finding {
+        let (start, end) = (touch.offset as u32, touch.offset as u32 + bytes);
+        let first = dwords(start..end).find(|&part| self.is_unwritten(part));
+        let start = first.map_or(start, |(dword, _)| start.max(4 * dword as u32));
+        Finding::Uninitialised(Touch { offset: start.into(), ..touch }, end - start)
     }
 
     /// Returns false if the read has to be compared with writes now.
