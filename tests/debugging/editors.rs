@@ -10,6 +10,8 @@ use crate::common::{Stub, assert_in_order, repository, wait};
 use crate::launch::{Launch, Route};
 
 const DEFAULT_PORT: &str = "2345";
+/// lldb-dap 19 accepts a step that comes right on the heels of a stop, and then sometimes never resumes.
+const SETTLE: Duration = Duration::from_millis(300);
 
 fn configuration(kind: &str, stub: &Stub) -> Value {
     let text = std::fs::read_to_string(repository("examples/editors/launch.json")).unwrap();
@@ -91,7 +93,9 @@ impl Piped {
 
     fn dap_stop(&mut self, reason: &str) -> Value {
         let is_it = |message: &Value| message["event"] == "stopped" && message["body"]["reason"] == reason;
-        self.dap_await(is_it)["body"]["threadId"].clone()
+        let thread = self.dap_await(is_it)["body"]["threadId"].clone();
+        std::thread::sleep(SETTLE);
+        thread
     }
 }
 
@@ -132,7 +136,7 @@ fn lldb_dap() {
     lldb.dap("configurationDone", json!({}));
     // lldb-dap 19 answers before its own event thread has seen the first stop, and lists one thread until then.
     let threads = (0..100).find_map(|_| {
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(SETTLE);
         let threads = lldb.dap("threads", json!({}));
         (threads.to_string().matches("AMDGPU Wave").count() == launch.waves).then_some(threads)
     });
