@@ -1,6 +1,7 @@
 //! Which access caused a memory fault. The hardware stops a wave some way past it, or not at all.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::access::{Access, Addresses, in_flight};
 use super::code::Code;
@@ -264,13 +265,16 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
     let pages: Vec<_> =
         faults.iter().map(|it| it.address).chain(stated.map(|it| it.offset)).map(page).collect();
     let exact = addresses.as_ref().is_some_and(|addresses| addresses.exact);
+    // On a live GPU each answer costs a walk of the page tables, and the lanes mostly share a page.
+    let mut answers = BTreeMap::new();
+    let mut mapped = |end| *answers.entry(page(end)).or_insert_with(|| is_mapped(gpu, wave, end));
     let mut is_bad = |address: u64| {
         let ends = access.ends(address);
         if !in_gpuvm(address) {
             // For a flat access this may be the aperture of LDS or scratch. A violation here logs no page.
             return exact && pages.is_empty() && access.inst.opcode.encoding == Encoding::Global;
         }
-        let unreadable = |end| is_mapped(gpu, wave, end) == Some(false);
+        let unreadable = |end| mapped(end) == Some(false);
         match pages.is_empty() {
             false => ends.into_iter().any(|end| pages.contains(&page(end))),
             true => exact && (page(address) == 0 || ends.into_iter().any(unreadable)),
@@ -282,7 +286,7 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, faults:
         each().filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, shown(at))).collect();
     // What we can read, the wave could read. It may not have been allowed to write there.
     let mut ends = each().flat_map(|&(_, address)| access.ends(address));
-    let readable = |end| in_gpuvm(end) && is_mapped(gpu, wave, end) == Some(true);
+    let readable = |end| in_gpuvm(end) && mapped(end) == Some(true);
     let cleared = exact && (!pages.is_empty() || !access.writes() && ends.all(readable));
     let fit = if !guilty.is_empty() {
         Fit::Touches

@@ -1,17 +1,10 @@
 //! Types and code that stock debuggers misread without help.
 
 use crate::Build;
-use crate::common::{assert_in_order, wavestub};
+use crate::common::{assert_in_order, scripted_gdb};
 
 fn build() -> Build {
     Build::new("awkward.hip", "19 hip gfx900 -O0 -g")
-}
-
-fn gdb_with_script(build: &Build, commands: &[&str]) -> String {
-    let script = build.folder.path().join("wavestub.py");
-    std::fs::write(&script, wavestub(["script", "gdb"]).success()).unwrap();
-    let source = format!("source {}", script.display());
-    build.serve("awkward", "64").gdb(&[&[source.as_str()], commands].concat())
 }
 
 #[test]
@@ -24,7 +17,7 @@ fn conditions_take_references_bf16_and_scoped_enumerators() {
         ("ready", "far == Far::One", 11),
     ] {
         let stop = format!("break {} if {condition}", build.line(place));
-        let text = gdb_with_script(&build, &[&stop, "continue", "p $lane"]);
+        let text = scripted_gdb(&build.args("awkward", "64"), &[&stop, "continue", "p $lane"]);
         assert!(text.contains(&format!("$1 = {lane}\n")), "{condition}: {text}");
     }
 }
@@ -42,7 +35,7 @@ fn a_reverse_step_keeps_its_lane_through_a_spill() {
     let build = build();
     let stop = format!("break {} if l == 3", build.line("after"));
     let back = [&stop, "continue", "delete", "reverse-step", "reverse-step", "p $lane", "p seed"];
-    assert_in_order(&gdb_with_script(&build, &back), &["$1 = 3\n", ": 3\n"]);
+    assert_in_order(&scripted_gdb(&build.args("awkward", "64"), &back), &["$1 = 3\n", ": 3\n"]);
 }
 
 #[test]

@@ -43,8 +43,12 @@ impl Build {
     }
 
     /// Every kernel takes a buffer and the number 2.
-    fn serve(&self, kernel: &str, block: &str) -> Stub {
+    fn args<'a>(&'a self, kernel: &'a str, block: &'a str) -> Vec<&'a str> {
         let arguments = ["--grid", "1", "--block", block, "--arg", "zeros:1024", "--arg", "i32:2"];
-        Stub::start([&["run", &self.code, "--kernel", kernel], &arguments[..]].concat())
+        [&["run", &self.code, "--kernel", kernel], &arguments[..]].concat()
+    }
+
+    fn serve(&self, kernel: &str, block: &str) -> Stub {
+        Stub::start(self.args(kernel, block))
     }
 }

@@ -234,7 +234,7 @@ impl Debugfs {
             self.watchers.events.extend(event);
         }
         for wave in self.waves.values_mut().filter(|wave| places.binary_search(&wave.place).is_ok()) {
-            wave.remember(&mut self.nodes)?;
+            wave.remember(&mut self.nodes, &self.abi)?;
         }
         self.let_go(&places)?;
         self.watchers.anywhere |= *run == Run::All;

@@ -88,7 +88,8 @@ impl Debugfs {
         let mut wave = Wave::new(WaveId(self.last_id + 1), place, record, hold);
         match self.waves.get(&place) {
             Some(earlier)
-                if self.places.contains_key(&earlier.id) && wave.continues(earlier, &mut self.nodes)? =>
+                if self.places.contains_key(&earlier.id)
+                    && wave.continues(earlier, &mut self.nodes, &self.abi)? =>
             {
                 wave.id = earlier.id
             }

@@ -13,8 +13,6 @@ const TTMP: usize = 108;
 const SCALARS: usize = TTMP + Scalar::TTMPS as usize;
 /// Where a trap handler is on, the launch leaves the workgroup's id in these TTMPs.
 const BIRTHMARK: [u8; 2] = [8, 9];
-/// gfx12's handler sets the top bit of TTMP8 when a wave first enters it. No handler changes the rest.
-const BIRTHMARK_BITS: u64 = 0x7fff_ffff;
 
 /// Who keeps a wave from running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,27 +99,27 @@ impl Wave {
         Ok(())
     }
 
-    fn read_birthmark(&mut self, nodes: &mut Nodes) -> Result<[Option<u64>; 2]> {
+    fn read_birthmark(&mut self, nodes: &mut Nodes, abi: &Abi) -> Result<[Option<u64>; 2]> {
         if self.has_ttmps() {
             self.load_scalars(nodes)?;
         }
-        Ok(BIRTHMARK.map(|ttmp| Some(self.get(Scalar::Ttmp(ttmp))? & BIRTHMARK_BITS)))
+        Ok(BIRTHMARK.map(|ttmp| abi.as_launched(self, ttmp)))
     }
 
     /// Before it runs unwatched.
-    pub fn remember(&mut self, nodes: &mut Nodes) -> Result<()> {
+    pub fn remember(&mut self, nodes: &mut Nodes, abi: &Abi) -> Result<()> {
         if self.birthmark.is_none() {
-            self.birthmark = Some(self.read_birthmark(nodes)?);
+            self.birthmark = Some(self.read_birthmark(nodes, abi)?);
         }
         Ok(())
     }
 
     /// Whether this is `earlier`, halted again.
-    pub fn continues(&mut self, earlier: &Self, nodes: &mut Nodes) -> Result<bool> {
+    pub fn continues(&mut self, earlier: &Self, nodes: &mut Nodes, abi: &Abi) -> Result<bool> {
         if !self.record.matches(&earlier.record) {
             return Ok(false);
         }
-        self.remember(nodes)?;
+        self.remember(nodes, abi)?;
         Ok(earlier.birthmark.is_none_or(|_| earlier.birthmark == self.birthmark))
     }
 

@@ -193,6 +193,12 @@ impl Abi {
         self.debug_en.set(wave, 1);
     }
 
+    /// A TTMP without the bit that the handler sets when a wave first enters it.
+    pub fn as_launched(&self, wave: &impl Registers, ttmp: u8) -> Option<u64> {
+        let value = wave.get(Scalar::Ttmp(ttmp))?;
+        Some(self.layout.initialized.map_or(value, |bit| bit.cleared_in(Scalar::Ttmp(ttmp), value)))
+    }
+
     /// The number that a debugger gave the wave.
     pub fn wave_id(&self, wave: &impl Registers) -> Option<u64> {
         let id = u64::from(WAVE_ID[0].get(wave)?) | u64::from(WAVE_ID[1].get(wave)?) << 32;

@@ -51,6 +51,11 @@ impl Bits {
         Some(Self { register: Scalar::Hw(register), mask })
     }
 
+    /// `value` of `register`, without these bits.
+    pub fn cleared_in(self, register: Scalar, value: u64) -> u64 {
+        if register == self.register { value & !u64::from(self.mask) } else { value }
+    }
+
     pub fn get(self, wave: &impl Registers) -> Option<u32> {
         Some((wave.get(self.register)? as u32 & self.mask) >> self.mask.trailing_zeros())
     }
