@@ -13,6 +13,7 @@ fn conditions_take_references_bf16_and_scoped_enumerators() {
     for (place, condition, lane) in [
         ("choose", "seed == 9", 9),
         ("choose", "seed != 0", 3),
+        ("lambda", "l == 9", 9),
         ("ready", "halved == 4.5", 9),
         ("ready", "far == Far::One", 11),
     ] {

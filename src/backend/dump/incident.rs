@@ -212,13 +212,19 @@ fn identity(wave: &Wave) -> Option<(Slot, u64)> {
 }
 
 fn repeats(waves: &[Wave]) -> usize {
-    let name = |info: &&WaveInfo| (info.slot, info.dispatch, info.workgroup, info.index);
-    let infos = waves.iter().filter(|wave| wave.source != Source::Complete).map(|wave| &wave.info);
-    let mut named: Vec<_> = infos
-        .filter(|info| info.slot.is_some() || info.workgroup.is_some() && info.index.is_some())
-        .collect();
-    named.sort_unstable_by_key(name);
-    named.windows(2).filter(|pair| name(&pair[0]) == name(&pair[1])).count()
+    fn name(info: &WaveInfo) -> impl Ord {
+        (info.slot, info.dispatch, info.workgroup, info.index, &info.label)
+    }
+    let has_name = |Wave { source, info, .. }: &&Wave| match source {
+        Source::Complete => false,
+        Source::Debugger => true,
+        Source::Sq | Source::TrapHandler => {
+            info.slot.is_some() || info.workgroup.is_some() && info.index.is_some()
+        }
+    };
+    let mut named: Vec<_> = waves.iter().filter(has_name).map(|wave| &wave.info).collect();
+    named.sort_unstable_by_key(|&info| name(info));
+    named.windows(2).filter(|pair| name(pair[0]) == name(pair[1])).count()
 }
 
 /// RADV writes SH and CU on every generation.

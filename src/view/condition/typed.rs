@@ -43,7 +43,12 @@ impl Scope<'_> {
     pub fn name(&self, name: &str) -> Result<Expression> {
         let slot = |slot: u16| plus(Node::Carrier(Carrier::Rbx), u64::from(slot) * SLOT_BYTES);
         let unknown = || refused(&format!("names `{name}`, which is not in scope at the breakpoint"));
-        let (ty, address) = match self.tree.look_up(self.address, name).ok_or_else(unknown)? {
+        let Some(meaning) = self.tree.look_up(self.address, name) else {
+            // A member function names its object's members bare, and a lambda its captures.
+            let this = (name != "this").then(|| self.name("this").ok()).flatten().ok_or_else(unknown)?;
+            return self.member(self.dereference(this)?, name).map_err(|_| unknown());
+        };
+        let (ty, address) = match meaning {
             Meaning::Enumerator(value) => return Ok(Expression::Number(INT, Node::Constant(value as u64))),
             Meaning::Constant { ty, bits } => {
                 let number = self.number(ty)?;

@@ -11,7 +11,7 @@ __device__ __attribute__((noinline)) int choose(int &seed) {
   if (seed & 1) // @choose
     return seed * 3;
   return seed + 100;
-} // @chosen
+}
 
 extern "C" __global__ void awkward(int *out, int n) {
   int l = local_id(x);
@@ -22,5 +22,8 @@ extern "C" __global__ void awkward(int *out, int n) {
     result = choose(l);
     result++; // @after
   }
-  out[l] = result;
+  auto plus_lane = [&](int value) {
+    return value + l; // @lambda
+  };
+  out[l] = plus_lane(result);
 }

@@ -242,6 +242,8 @@ fn a_dump_that_is_there_twice_is_warned_of() {
         assert!(!parse(&once).warns("several dumps"), "{name}");
         assert!(parse(&once.repeat(2)).warns("several dumps"), "{name}");
     }
+    let label_alone = "wave_1: pc=0x7f00000010e8 (stopped, reason: ASSERT_TRAP)\n\n";
+    assert!(parse(&label_alone.repeat(2)).warns("several dumps"));
 }
 
 #[test]
