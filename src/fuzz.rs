@@ -5,20 +5,20 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::object::{CodeObject, extract};
+use crate::amdgpu::regdb::{Database, File, Layout};
+use crate::amdgpu::{cwsr, gpuvm, trap};
+use crate::analysis::trace::{Recording, report};
 use crate::backend::dump::Dump;
-use crate::backend::sim::{Argument, DEFAULT_HISTORY_BYTES, Launch, Machine, Simulator};
-use crate::chip::Chip;
 use crate::cli::{DEMO_CODE, read_npy_header};
 use crate::control::{Condition, Debugger};
-use crate::gpu::Inspect;
-use crate::hw::{cwsr, gpuvm, trap};
 use crate::model::{Address, Focus, Lanes, LoadedCode, Result, Scalar, Vector, WaveId, WaveInfo};
-use crate::monitor::Monitor;
-use crate::object::{CodeObject, extract};
-use crate::regdb::{Database, File, Layout};
-use crate::rsp::{self, Session};
-use crate::trace::{Recording, report};
-use crate::view::{self, Carrier, Client, View};
+use crate::server::monitor::Monitor;
+use crate::server::rsp::{self, Session};
+use crate::sim::{Argument, DEFAULT_HISTORY_BYTES, Launch, Machine, Simulator};
+use crate::source::view::{self, Carrier, Client, View};
+use crate::target::Inspect;
 
 const FOCUS: Focus = Focus { wave: WaveId(1), lane: 0 };
 
@@ -49,12 +49,12 @@ pub fn dump(bytes: &[u8]) {
         let _ =
             [Vector::Vgpr(0), Vector::Vgpr(255), Vector::Agpr(0)].map(|register| gpu.vector(wave, register));
     }
-    let _ = crate::triage::triage(gpu).map(|report| report.to_string());
+    let _ = crate::analysis::triage::triage(gpu).map(|report| report.to_string());
 }
 
 /// A snapshot's unpacked body, since no mutation gets past its checksum.
 pub fn snapshot(bytes: &[u8]) {
-    if let Ok(Ok(file)) = rmp_serde::from_slice(bytes).map(|body| crate::snapshot::encode(&body)) {
+    if let Ok(Ok(file)) = rmp_serde::from_slice(bytes).map(|body| crate::target::snapshot::encode(&body)) {
         dump(&file);
     }
 }
@@ -194,7 +194,7 @@ pub fn npy(mut bytes: &[u8]) {
 pub fn instruction(bytes: &[u8]) {
     let Some((chip, code)) = with_chip(bytes) else { return };
     for lanes in [32, 64] {
-        if let Some(inst) = crate::isa::decode(chip, lanes, code) {
+        if let Some(inst) = crate::amdgpu::isa::decode(chip, lanes, code) {
             assert!(inst.size <= code.len());
             let _ = (inst.to_string(), inst.branch_target(u64::MAX), inst.wait(), inst.dpp(), inst.sdwa());
         }

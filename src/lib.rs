@@ -2,45 +2,26 @@
 //!
 //! The product is the `wavestub` command; this library exports only its entry point.
 
-// A module uses only those declared above it. `tests/layers.rs` reads the order from here.
+// A module uses only those declared above it. `tests/it/layers.rs` reads the order from here.
 mod model;
 
-mod regdb;
+mod amdgpu;
 
-mod chip;
+mod os;
 
-mod isa;
+mod target;
 
-mod object;
-
-mod gpu;
-
-mod snapshot;
-
-mod hw;
-
-mod sys;
+mod sim;
 
 mod backend;
 
-#[cfg(any(test, feature = "fake-driver"))]
-mod fake;
+mod source;
 
-mod unwind;
-
-mod dwarf;
-
-mod view;
-
-mod trace;
-
-mod triage;
+mod analysis;
 
 mod control;
 
-mod monitor;
-
-mod rsp;
+mod server;
 
 mod cli;
 

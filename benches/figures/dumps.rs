@@ -23,7 +23,7 @@ pub fn figures(report: &mut Report) {
     let time =
         |mut command: Command| seconds(|| assert!(command.env("LC_ALL", "C").status().unwrap().success()));
     for (form, fixture) in FORMS {
-        let waves = std::fs::read(repository("tests/dumps/fixtures").join(fixture)).unwrap();
+        let waves = std::fs::read(repository("tests/fixtures/dumps").join(fixture)).unwrap();
         for megabytes in [10, 100] {
             std::fs::write(&path, waves.repeat(megabytes * 1_000_000 / waves.len())).unwrap();
             let figure = format!("Open and triage {megabytes} MB of {form}");

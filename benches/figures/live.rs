@@ -19,7 +19,7 @@ fn calls(route: &str, code: &str, waves: usize, commands: &[&str]) -> usize {
 
 pub fn figures(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
-    let code = common::compile("tests/debugging/kernels.cl", "gfx1030", &["-O1"], folder.path());
+    let code = common::compile("tests/it/debugging/kernels.cl", "gfx1030", &["-O1"], folder.path());
     for route in ["debugfs", "kfd"] {
         let [few, many] = [4, 2048].map(|waves| {
             let attach = calls(route, &code, waves, &[]);

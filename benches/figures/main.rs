@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --all-features -- WORD` runs only the areas whose names contain WORD.
 
-#[path = "../../tests/common/mod.rs"]
+#[path = "../../tests/it/common/mod.rs"]
 mod common;
 mod debugger;
 mod disasm;

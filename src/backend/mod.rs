@@ -1,6 +1,9 @@
-//! The sources of waves. None uses another, and only `cli` and `fake` name one.
+//! The sources of waves. None uses another, and only `cli` names one.
 
 pub mod debugfs;
 pub mod dump;
 pub mod kfd;
 pub mod sim;
+
+#[cfg(test)]
+mod tests;

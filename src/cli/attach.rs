@@ -6,7 +6,7 @@ use super::live::{self, Host};
 use super::serve::{self, Source};
 use crate::backend::debugfs::{Debugfs, Stay};
 use crate::backend::kfd::Kfd;
-use crate::gpu::Inspect;
+use crate::target::Inspect;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]

@@ -8,11 +8,11 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use super::live::{self, Host};
 use crate::backend::debugfs::{Debugfs, Stay};
 
+use crate::analysis::triage;
 use crate::backend::kfd::Kfd;
-use crate::gpu::Inspect;
 use crate::model::Error;
-use crate::snapshot::{Capture, Destination};
-use crate::triage;
+use crate::target::Inspect;
+use crate::target::snapshot::{Capture, Destination};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::bail;
 
-use crate::rsp::Endpoint;
-use crate::view::Client;
+use crate::server::rsp::Endpoint;
+use crate::source::view::Client;
 
 /// The script's file name and text.
 pub fn script(client: Client) -> (&'static str, &'static str) {

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::{client, serve};
-use crate::backend::sim::{Argument, CheckKind, DEFAULT_HISTORY_BYTES, Launch, Machine, Simulator};
-use crate::object::CodeObject;
-use crate::view::Client;
+use crate::amdgpu::object::CodeObject;
+use crate::backend::sim::{DEFAULT_HISTORY_BYTES, Simulator};
+use crate::sim::{Argument, CheckKind, Launch, Machine};
+use crate::source::view::Client;
 
 /// `scripts/build-demo` makes it from `smooth.cl`, whose text it holds.
 pub const CODE_OBJECT: &[u8] = include_bytes!("../../examples/demo/smooth.hsaco");

@@ -4,9 +4,9 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::isa;
+use crate::amdgpu::isa;
+use crate::amdgpu::object::{self, CodeObject};
 use crate::model::printable;
-use crate::object::{self, CodeObject};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::live::Host;
 use crate::backend::{debugfs, kfd};
 use crate::model::printable;
-use crate::sys::Check;
+use crate::os::Check;
 
 #[derive(clap::Args)]
 pub struct Args {}

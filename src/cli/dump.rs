@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::serve::{self, Source, serve};
 use crate::backend::dump::Dump;
-use crate::gpu::Inspect;
+use crate::target::Inspect;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::backend::debugfs::Card;
 use crate::model::{Error, Result};
-use crate::sys::{Sys, record};
+use crate::os::{Sys, record};
 
 #[derive(clap::Args)]
 #[group(id = "live")]

@@ -26,7 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[cfg(fuzzing)]
 pub use self::{demo::CODE_OBJECT as DEMO_CODE, run::npy::read_header as read_npy_header};
 use crate::model::{Error, printable};
-use crate::view::Client;
+use crate::source::view::Client;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,7 +97,7 @@ fn run_command(args: Vec<OsString>) -> ExitCode {
             let level = if record.level() == log::Level::Warn { "warning" } else { record.level().as_str() };
             let line = format!("{}: {}", level.to_lowercase(), printable(&record.args().to_string()));
             if record.level() <= log::Level::Warn {
-                crate::rsp::relay_to_client(line.clone());
+                crate::server::rsp::relay_to_client(line.clone());
             }
             writeln!(out, "wavestub: {line}")
         })

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use crate::chip::Chip;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::regdb::{Database, Location, Register};
 use crate::model::{parse_number, printable};
-use crate::regdb::{Database, Location, Register};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -11,11 +11,11 @@ use tempfile::TempDir;
 
 use super::client;
 use crate::control::Debugger;
-use crate::gpu::Inspect;
 use crate::model::{Error, Reason};
-use crate::monitor::Monitor;
-use crate::rsp::{Endpoint, Server};
-use crate::view::Client;
+use crate::server::monitor::Monitor;
+use crate::server::rsp::{Endpoint, Server};
+use crate::source::view::Client;
+use crate::target::Inspect;
 
 #[derive(clap::Args)]
 #[group(id = "serving")]

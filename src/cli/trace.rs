@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
-use crate::chip::Chip;
-use crate::hw::sqtt::Format;
-use crate::trace::{MAX_BUFFER, Recording, report};
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::sqtt::Format;
+use crate::analysis::trace::{MAX_BUFFER, Recording, report};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use super::dump::Input;
-use crate::triage::triage;
+use crate::analysis::triage::triage;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,10 +10,10 @@ use super::live::Host;
 use super::run::LaunchArgs;
 use crate::backend::debugfs::{Debugfs, Stay};
 use crate::backend::kfd::Kfd;
-use crate::backend::sim::Machine;
-use crate::fake::{self, Route, Scenario};
-use crate::gpu::Inspect;
-use crate::sys::{FileBytes, Sys, record};
+use crate::os::{FileBytes, Sys, record};
+use crate::sim::Machine;
+use crate::sim::driver::{self, Route, Scenario};
+use crate::target::Inspect;
 
 const VARIABLE: &str = "WAVESTUB_FAKE";
 
@@ -53,9 +53,9 @@ impl Args {
         let host = Host::on(kernel(route, machine, Environment::read()?.scenario)?)?
             .recorded(self.record.as_deref())?;
         Ok(match route {
-            Route::Kfd => Box::new(Kfd::attach(host.sys, fake::kfd::PID)?),
+            Route::Kfd => Box::new(Kfd::attach(host.sys, driver::kfd::PID)?),
             Route::Debugfs => {
-                let mut gpu = Debugfs::attach(host.card(fake::CARD)?, None, Stay::Long)?;
+                let mut gpu = Debugfs::attach(host.card(driver::CARD)?, None, Stay::Long)?;
                 gpu.code = code;
                 Box::new(gpu)
             }
@@ -64,7 +64,7 @@ impl Args {
 }
 
 fn kernel(route: Route, machine: Machine, scenario: Scenario) -> anyhow::Result<Sys> {
-    Ok(fake::kernel(route, machine, scenario, |left| {
+    Ok(driver::kernel(route, machine, scenario, |left| {
         eprintln!(
             "left behind on the simulated GPU: {}",
             if left.is_empty() { "nothing".into() } else { left.join("; ") }

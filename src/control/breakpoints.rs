@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use super::threads::active_lanes;
 use super::{Debugger, Report, code, execute};
-use crate::gpu::Inspect;
 use crate::model::{Address, Error, Focus, Reason, Result, Stop, WaveId, lanes_in};
-use crate::view::{KERNEL_END, View};
+use crate::source::view::{KERNEL_END, View};
+use crate::target::Inspect;
 
 /// An expression that is evaluated in the stub, for one lane at a time.
 pub trait Condition {

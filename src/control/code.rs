@@ -1,9 +1,9 @@
 //! What run control needs to know about the program's instructions.
 
-use crate::gpu::Inspect;
-use crate::isa::{self, Inst, Role};
+use crate::amdgpu::isa::{self, Inst, Role};
+use crate::amdgpu::object::CodeObject;
 use crate::model::Result;
-use crate::object::CodeObject;
+use crate::target::Inspect;
 
 pub fn waits_for_workgroup(inst: &Inst) -> bool {
     matches!(inst.opcode.mnemonic, "s_barrier" | "s_barrier_wait")

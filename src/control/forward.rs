@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::breakpoints::Verdict;
 use super::step::Stepper;
 use super::{Debugger, Motion, Report, Request, code, execute};
-use crate::gpu::{Plan, Run};
 use crate::model::{Address, Event, Reason, Result, Scalar, Stop, WaveId};
+use crate::target::{Plan, Run};
 
 /// How long `poll` strings legs together before it lets the server look for an interrupt.
 const SLICE: Duration = Duration::from_millis(2);

@@ -15,9 +15,9 @@ use std::path::Path;
 pub use breakpoints::Condition;
 pub use request::{Motion, Report, Request, Stride};
 
-use crate::gpu::{Execute, Inspect, Wake};
 use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId};
-use crate::view::{Client, KERNEL_END, View};
+use crate::source::view::{Client, KERNEL_END, View};
+use crate::target::{Execute, Inspect, Wake};
 use breakpoints::Breakpoints;
 use forward::Forward;
 use retrace::Retrace;
@@ -90,7 +90,7 @@ impl Debugger {
     }
 
     pub fn most_suspicious(&mut self) -> Result<Option<WaveId>> {
-        crate::triage::most_suspicious(&mut *self.gpu)
+        crate::analysis::triage::most_suspicious(&mut *self.gpu)
     }
 
     /// Forgets the client, and leaves the waves at rest for the next one.
@@ -164,7 +164,7 @@ impl Debugger {
         if let Report::Stopped(wave, stop) = &mut report
             && (stop.reason, stop.lanes, stop.instruction) == (Reason::MemoryViolation, 0, None)
         {
-            crate::triage::name_culprit(gpu, *wave, stop)?;
+            crate::analysis::triage::name_culprit(gpu, *wave, stop)?;
         }
         self.view.invalidate();
         match &report {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::gpu::Run;
 use crate::model::{Stop, WaveId};
+use crate::target::Run;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {

@@ -3,9 +3,9 @@
 use super::breakpoints::Verdict;
 use super::threads::active_lanes;
 use super::{Debugger, Report, Stride};
-use crate::gpu::Tick;
 use crate::model::{Focus, Reason, Result, Stop, WaveId};
-use crate::view::Position;
+use crate::source::view::Position;
+use crate::target::Tick;
 
 pub struct Retrace {
     pub focus: Focus,

@@ -2,8 +2,8 @@
 
 use super::breakpoints::Verdict;
 use super::{Debugger, Motion, Report, Request, Task, execute};
-use crate::gpu::{Rewind, Tick};
 use crate::model::{Error, Reason, Result, Stop, WaveId};
+use crate::target::{Rewind, Tick};
 
 /// A reverse continue, which searches one checkpoint's span after another, the latest first.
 pub struct Search {

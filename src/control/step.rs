@@ -7,8 +7,8 @@ use super::code::{self, ExecWrite};
 use super::forward::{BARRIER_PATIENCE, Leg, Next, Outcome, Purpose};
 use super::threads::active_lanes;
 use super::{Debugger, Motion, Report, Request};
-use crate::gpu::{Plan, Run};
 use crate::model::{Reason, Result, Stop, WaveId, WaveInfo};
+use crate::target::{Plan, Run};
 
 pub struct Stepper {
     wave: WaveId,

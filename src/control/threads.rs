@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::gpu::Inspect;
 use crate::model::{Reason, Result, Scalar, Stop, WaveId, lanes_in};
+use crate::target::Inspect;
 
 /// Both clients slow down with every thread, so they get the first `limit` waves and a few chosen ones.
 pub struct Threads {

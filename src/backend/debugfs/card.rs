@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::nodes::failed;
 use super::tables::{self, Layout};
-use crate::chip::Chip;
+use crate::amdgpu::chip::Chip;
 use crate::model::{Error, Result, parse_number};
-use crate::sys::{Errno, File, Sys, SysResult};
+use crate::os::{Errno, File, Sys, SysResult};
 
 const DRM: &str = "/sys/class/drm";
 const DEBUGFS: &str = "/sys/kernel/debug";

@@ -2,7 +2,7 @@
 
 use super::card::{self, Card};
 use crate::model::Result;
-use crate::sys::Check;
+use crate::os::Check;
 
 /// Opens what `attach` opens, and touches no register.
 pub fn doctor(card: &Card) -> Vec<Check> {

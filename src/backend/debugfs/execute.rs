@@ -7,13 +7,13 @@ use super::nodes::Place;
 use super::sq::{Command, Record};
 use super::wave::{Hold, Wave};
 use super::{Debugfs, Stay};
-use crate::chip::Flag;
-use crate::gpu::{Execute, Plan, Run, Wake};
-use crate::hw::gpuvm::Context;
-use crate::hw::trap::sopp;
+use crate::amdgpu::chip::Flag;
+use crate::amdgpu::gpuvm::Context;
+use crate::amdgpu::trap::sopp;
 use crate::model::{
     Address, Error, Event, Lanes, Reason, Result, Scalar, Space, Vector, Watch, WaveId, canonical,
 };
+use crate::target::{Execute, Plan, Run, Wake};
 
 /// The operand of a branch to itself.
 const SELF: u32 = 0xffff;

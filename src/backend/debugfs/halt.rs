@@ -7,7 +7,7 @@ use super::Debugfs;
 use super::nodes::{Place, failed};
 use super::sq::{Command, Record};
 use super::wave::{Hold, Wave};
-use crate::chip::Flag;
+use crate::amdgpu::chip::Flag;
 use crate::model::{Error, Event, Reason, Result, WaveId};
 
 /// A halt reaches only resident waves, and more launch until the chip is full. So it is repeated.

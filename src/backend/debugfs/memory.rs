@@ -2,10 +2,10 @@
 
 use super::card::Card;
 use super::nodes::{Nodes, failed};
-use crate::gpu::Bank;
-use crate::hw::gpuvm::{Context, Physical, Translation};
+use crate::amdgpu::gpuvm::{Context, Physical, Translation};
 use crate::model::{Error, Result};
-use crate::sys::{Errno, File};
+use crate::os::{Errno, File};
+use crate::target::Bank;
 
 /// `amdgpu_iomem` fails a whole call for one page that is not the driver's.
 const PAGE: u64 = 4096;

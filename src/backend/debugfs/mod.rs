@@ -25,14 +25,14 @@ use memory::{Memory, Vm};
 use nodes::{Nodes, Place};
 use wave::Wave;
 
-use crate::chip::Chip;
-use crate::gpu::{Bank, Device, Execute, Inspect};
-use crate::hw::gpuvm::Context;
-use crate::hw::trap::Abi;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::gpuvm::Context;
+use crate::amdgpu::regdb::Register;
+use crate::amdgpu::trap::Abi;
 use crate::model::{
     Address, Error, Lanes, LoadedCode, Region, RegionKind, Result, Scalar, Space, Vector, WaveId, WaveInfo,
 };
-use crate::regdb::Register;
+use crate::target::{Bank, Device, Execute, Inspect};
 
 /// `regions` has this much code on either side of each PC, where it is mapped.
 const CODE_PAGE: u64 = 4096;

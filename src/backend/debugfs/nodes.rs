@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::card::{Card, Identity};
-use crate::gpu::Bank;
+use crate::amdgpu::regdb::{Location, Register};
 use crate::model::{Error, Result};
-use crate::regdb::{Location, Register};
-use crate::sys::{Errno, File, SysResult};
+use crate::os::{Errno, File, SysResult};
+use crate::target::Bank;
 
 pub const REGS2_SET_STATE_V2: u32 = 0xC02C_2001;
 pub const GPRWAVE_SET_STATE: u32 = 0xC024_2000;

@@ -2,11 +2,11 @@
 
 use super::nodes::{Instance, Nodes, Part, Place};
 use super::tables::Layout;
-use crate::chip::{Chip, Flag};
-use crate::gpu::Bank;
-use crate::hw::wave_record::WaveRecord;
+use crate::amdgpu::chip::{Chip, Flag};
+use crate::amdgpu::regdb::Location;
+use crate::amdgpu::wave_record::WaveRecord;
 use crate::model::{Error, HwReg, Result, Scalar, Slot};
-use crate::regdb::Location;
+use crate::target::Bank;
 
 /// What an empty slot reads as, and the rest of a record whose wave ended while it was read.
 const NOBODY: u32 = 0xBEBE_BEEF;

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::chip::Chip;
-use crate::hw::gpuvm::EntryFormat;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::gpuvm::EntryFormat;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -4,9 +4,9 @@ use std::mem::offset_of;
 
 use super::nodes::*;
 use super::{sq, tables};
-use crate::chip::Chip;
-use crate::regdb::Location;
-use crate::sys::headers::{assert_claims, kernel_source};
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::regdb::Location;
+use crate::os::headers::{assert_claims, kernel_source};
 
 const AMD: &str = "drivers/gpu/drm/amd";
 
@@ -100,7 +100,7 @@ fn registers_are_where_the_kernels_headers_put_them() {
                 Location::Indirect(index) => claims.push((format!("ix{name}"), index.into())),
                 Location::None => panic!("{chip} cannot reach {name}"),
             }
-            let used = |field: &&crate::regdb::Field| {
+            let used = |field: &&crate::amdgpu::regdb::Field| {
                 name.starts_with("SQ_CMD")
                     || name.starts_with("SQ_IND")
                     || field.name.starts_with("PAGE_TABLE_")

@@ -3,8 +3,8 @@
 use super::memory::Vm;
 use super::nodes::{Nodes, Part, Place};
 use super::sq::{Record, SGPR_INDEX, VGPR_INDEX};
-use crate::chip::Flag;
-use crate::hw::trap::{Abi, Registers};
+use crate::amdgpu::chip::Flag;
+use crate::amdgpu::trap::{Abi, Registers};
 use crate::model::{Error, Lanes, Reason, Result, Scalar, Stop, WaveId, WaveInfo, lanes_in};
 
 /// The scalar file is indexed as instructions name it.

@@ -11,7 +11,7 @@ use super::memory::Gpuvm;
 use super::place::{self, Listing, Load};
 use super::wave::{Describer, Source, Wave};
 use super::{Dump, rocm_core};
-use crate::chip::Chip;
+use crate::amdgpu::chip::Chip;
 use crate::model::{
     Dispatch, Error, Evidence, HwReg, LoadedCode, PageFault, Result, Scalar, Slot, WaveId, WaveInfo,
     printable,

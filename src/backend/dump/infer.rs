@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use super::incident::Incident;
 use super::wave::{Source, Wave};
-use crate::chip::Chip;
-use crate::isa;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::isa;
+use crate::amdgpu::object::{self, CodeObject};
 use crate::model::{Error, HwReg, Result, Scalar};
-use crate::object::{self, CodeObject};
 
 /// That many instructions tell the families apart as well as any number would.
 const MAX_SAMPLES: usize = 512;

@@ -11,7 +11,7 @@ use object::elf::{ELFMAG, ET_CORE};
 use super::incident::Incident;
 use super::{snapshot, text};
 use crate::model::{Error, Result};
-use crate::sys::FileBytes;
+use crate::os::FileBytes;
 
 /// The most text in one file, and the most that one may unpack to.
 const MAX_BYTES: u64 = 1 << 30;

@@ -21,13 +21,13 @@ use incident::Incident;
 use memory::Gpuvm;
 use wave::Wave;
 
-use crate::chip::Chip;
-use crate::gpu::Inspect;
-use crate::hw::cwsr::SavedWave;
-use crate::hw::process::ProcessMemory;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::cwsr::SavedWave;
+use crate::amdgpu::process::ProcessMemory;
 use crate::model::{
     Address, Dispatch, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Space, Vector, WaveId, WaveInfo,
 };
+use crate::target::Inspect;
 
 pub struct Dump {
     chip: &'static Chip,

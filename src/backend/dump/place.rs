@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use super::incident::Incident;
 use super::infer::same_mnemonic;
 use super::memory::Memory;
-use crate::chip::Chip;
-use crate::isa;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::isa;
+use crate::amdgpu::object::CodeObject;
 use crate::model::{LoadedCode, Region, RegionKind, Scalar};
-use crate::object::CodeObject;
 
 /// Every kernel and shader starts at a multiple of this, in its file and in GPUVM.
 const CODE_ALIGNMENT: u64 = 256;

@@ -16,12 +16,12 @@ use super::incident::Incident;
 use super::memory::Gpuvm;
 use super::place::Load;
 use super::wave::{Source, Wave};
-use crate::hw::cwsr::{self, Layout};
-use crate::hw::process::{CodeSource, ProcessMemory, RDebug, decode, kernel_name, read_dispatch};
-use crate::hw::trap::Abi;
+use crate::amdgpu::cwsr::{self, Layout};
+use crate::amdgpu::object::CodeObject;
+use crate::amdgpu::process::{CodeSource, ProcessMemory, RDebug, decode, kernel_name, read_dispatch};
+use crate::amdgpu::trap::Abi;
 use crate::model::{Error, LoadedCode, Result, Scalar, WaveId};
-use crate::object::CodeObject;
-use crate::sys::kfd::{self, DeviceEntry, QueueEntry, RuntimeInfo};
+use crate::os::kfd::{self, DeviceEntry, QueueEntry, RuntimeInfo};
 
 const NT_AMDGPU_CORE_STATE: u32 = 33;
 const NOTE_VERSION: u64 = 1;

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 use super::incident::Incident;
 use super::memory::Memory;
 use super::wave::{Source, Wave};
-use crate::chip::Chip;
+use crate::amdgpu::chip::Chip;
 use crate::model::{
     Address, Dispatch, Error, Lanes, LoadedCode, PageFault, Region, RegionKind, Result, Scalar, Slot, Space,
     Stop, Vector, WaveId, WaveInfo, printable,
 };
-use crate::snapshot::{self, damaged, format};
+use crate::target::snapshot::{self, damaged, format};
 
 /// More LDS or scratch than any GPU gives a wave or a lane.
 const MAX_LOCAL_BYTES: u32 = 16 << 20;

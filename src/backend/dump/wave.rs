@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::memory::Memory;
-use crate::chip::Chip;
-use crate::hw::cwsr::SavedWave;
-use crate::hw::trap::{Abi, Exceptions};
-use crate::hw::wave_record::WaveRecord;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::cwsr::SavedWave;
+use crate::amdgpu::trap::{Abi, Exceptions};
+use crate::amdgpu::wave_record::WaveRecord;
 use crate::model::{HwReg, Lanes, Scalar, Vector, WaveId, WaveInfo};
 
 /// How much of `WaveInfo` a reader leaves to be worked out from the registers, once the chip is known.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::failed;
 use super::memory::Memory;
-use crate::hw::process::{CodeSource, ListedCode, OBJECT_BYTES_LIMIT, ProcessMemory};
+use crate::amdgpu::process::{CodeSource, ListedCode, OBJECT_BYTES_LIMIT, ProcessMemory};
 use crate::model::{Error, LoadedCode, Result, printable};
-use crate::sys::Sys;
+use crate::os::Sys;
 
 const CHUNK: u64 = 16 << 20;
 /// The offset in an ELF64 file of the low byte of `e_flags`.

@@ -1,8 +1,8 @@
 //! What the KFD route needs of a machine, and how to get it.
 
-use crate::hw::cwsr::Layout;
-use crate::sys::kfd::{self, DeviceEntry, Version};
-use crate::sys::{Check, Errno, File, Sys};
+use crate::amdgpu::cwsr::Layout;
+use crate::os::kfd::{self, DeviceEntry, Version};
+use crate::os::{Check, Errno, File, Sys};
 
 const TOPOLOGY: &str = "/sys/class/kfd/kfd/topology/nodes";
 const PARAMETERS: &str = "/sys/module/amdgpu/parameters";

@@ -6,10 +6,10 @@ use super::host::HostEvent;
 use super::memory::Memory;
 use super::waves::WAVE_EXCEPTIONS;
 use super::{Kfd, failed};
-use crate::hw::process::RDebug;
+use crate::amdgpu::process::RDebug;
 use crate::model::{Error, Event, PageFault, Reason, Result};
-use crate::sys::Errno;
-use crate::sys::kfd::{self, DebugEvent, MemoryException, RuntimeInfo};
+use crate::os::Errno;
+use crate::os::kfd::{self, DebugEvent, MemoryException, RuntimeInfo};
 
 /// Before version 9, gfx11 waves were not parked.
 const R_VERSIONS: std::ops::RangeInclusive<i32> = 9..=11;

@@ -5,14 +5,14 @@ use std::os::fd::AsFd;
 use super::events::FIRST_LOOK;
 use super::watch::Watches;
 use super::{Kfd, failed};
-use crate::chip::Chip;
-use crate::gpu::{Execute, Inspect, Plan, Run, Wake};
-use crate::hw::process::{ProcessMemory, kernel_name};
-use crate::hw::trap;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::process::{ProcessMemory, kernel_name};
+use crate::amdgpu::trap;
 use crate::model::{
     Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Result, Scalar, Space, Vector, Watch,
     WaveId, WaveInfo,
 };
+use crate::target::{Execute, Inspect, Plan, Run, Wake};
 
 impl Kfd {
     /// Where some bytes lie in the process. Those past the end of LDS or scratch lie nowhere.

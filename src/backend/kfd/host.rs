@@ -11,9 +11,9 @@ use nix::libc;
 
 use super::memory::Memory;
 use super::{failed, twice};
-use crate::hw::process::ProcessMemory;
+use crate::amdgpu::process::ProcessMemory;
 use crate::model::{Error, Result, printable};
-use crate::sys::{Errno, ProcessCall, Ptrace, Sys, SysResult};
+use crate::os::{Errno, ProcessCall, Ptrace, Sys, SysResult};
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC;
 /// x86-64's `int3; ret`. `r_brk` does nothing, so a thread that has trapped just goes on.

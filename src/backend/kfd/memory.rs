@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::failed;
-use crate::hw::process::ProcessMemory;
+use crate::amdgpu::process::ProcessMemory;
 use crate::model::{Error, Result};
-use crate::sys::{Call, Errno, File, ProcessCall, Sys, SysResult};
+use crate::os::{Call, Errno, File, ProcessCall, Sys, SysResult};
 
 /// The most ranges that one `process_vm_readv` takes.
 const IOV_MAX: usize = 1024;

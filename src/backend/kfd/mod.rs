@@ -22,10 +22,10 @@ use memory::Memory;
 use watch::Watches;
 use waves::Waves;
 
-use crate::hw::cwsr::Layout;
+use crate::amdgpu::cwsr::Layout;
 use crate::model::{Error, Evidence, Result};
-use crate::sys::kfd::{self, DebugTrap, DeviceEntry, RuntimeInfo};
-use crate::sys::{Errno, File, Sys};
+use crate::os::kfd::{self, DebugTrap, DeviceEntry, RuntimeInfo};
+use crate::os::{Errno, File, Sys};
 
 pub struct Kfd {
     sys: Sys,

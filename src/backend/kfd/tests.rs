@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::host::{Host, HostEvent};
 use super::memory::Memory;
-use crate::hw::process::ProcessMemory;
-use crate::sys::Sys;
+use crate::amdgpu::process::ProcessMemory;
+use crate::os::Sys;
 
 /// Stands in for a ROCm program: see the comment at its top.
 struct Program {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::failed;
 use crate::model::{Error, Result, Space, Stop, Watch, WatchKind};
-use crate::sys::Errno;
-use crate::sys::kfd::{self, DebugTrap, DeviceEntry, SetWatch};
+use crate::os::Errno;
+use crate::os::kfd::{self, DebugTrap, DeviceEntry, SetWatch};
 
 /// One of a GPU's watch registers.
 struct Armed {

@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::events::as_system;
 use super::failed;
 use super::memory::Memory;
-use crate::chip::Flag;
-use crate::gpu::{Plan, Run};
-use crate::hw::cwsr::{self, Layout, SavedQueue, SavedWave};
-use crate::hw::process::{ProcessMemory, read_dispatch};
-use crate::hw::trap::{self, Abi};
-use crate::isa;
+use crate::amdgpu::chip::Flag;
+use crate::amdgpu::cwsr::{self, Layout, SavedQueue, SavedWave};
+use crate::amdgpu::isa;
+use crate::amdgpu::object::PRELOAD_HEADER_BYTES;
+use crate::amdgpu::process::{ProcessMemory, read_dispatch};
+use crate::amdgpu::trap::{self, Abi};
 use crate::model::{Dispatch, Error, Event, Reason, Result, Scalar, Stop, WaveId, WaveInfo};
-use crate::object::PRELOAD_HEADER_BYTES;
-use crate::sys::Errno;
-use crate::sys::kfd::{self, DebugTrap, DeviceEntry, QueueEntry};
+use crate::os::Errno;
+use crate::os::kfd::{self, DebugTrap, DeviceEntry, QueueEntry};
+use crate::target::{Plan, Run};
 
 /// Above each `WaveId` in the TTMPs, so that junk is not taken for one.
 const ID_TAG: u64 = u64::from_be_bytes(*b"wave\0\0\0\0");

@@ -5,15 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::wave::Wave;
-use crate::gpu::Tick;
-use crate::model::{HwReg, Scalar, WaveId};
+use crate::model::{HwReg, Scalar};
+use crate::sim::state::Point;
+use crate::sim::wave::Wave;
+use crate::target::Tick;
 
 /// Beyond this many, those of the oldest waves go.
 const LIMIT: usize = 1 << 13;
-
-/// A wave, and how many instructions it has retired.
-pub type Point = (WaveId, u64);
 
 /// When a stop happened, and the bits that it flipped in each register.
 type Footprint = (Tick, Box<[(Scalar, u64)]>);

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::state::State;
-use crate::gpu::Tick;
 use crate::model::WaveId;
+use crate::sim::state::State;
+use crate::target::Tick;
 
 pub const DEFAULT_HISTORY_BYTES: u64 = 1 << 30;
 /// Between new checkpoints. Replaying this far takes milliseconds, and long enough that copies cost little.

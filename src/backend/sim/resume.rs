@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::footprint::marked;
-use super::machine::Signal;
-use super::observe::Attention;
 use super::simulator::Simulator;
-use super::trap::Trapped;
-use crate::chip::Flag;
-use crate::gpu::{Plan, Run, Tick};
+use crate::amdgpu::chip::Flag;
 use crate::model::{Event, Reason, Result, Scalar, Stop, WaveId};
+use crate::sim::machine::Signal;
+use crate::sim::observe::Attention;
+use crate::sim::trap::Trapped;
+use crate::target::{Plan, Run, Tick};
 
 const POLL_TIME: Duration = Duration::from_millis(4);
 /// Between looks at the host's clock.

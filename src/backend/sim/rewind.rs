@@ -1,10 +1,10 @@
 //! Moving through history: restore a checkpoint, and replay the recorded turns from there.
 
 use super::history::History;
-use super::observe::Attention;
 use super::simulator::Simulator;
-use crate::gpu::{Rewind, Tick};
 use crate::model::{Error, Event, Reason, Result, Stop, WaveId};
+use crate::sim::observe::Attention;
+use crate::target::{Rewind, Tick};
 
 /// One step back is seldom the last, so a long replay leaves a checkpoint this close to where it ends.
 const NEAR: Tick = 1 << 14;

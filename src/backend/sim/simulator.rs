@@ -2,17 +2,18 @@
 
 use rustc_hash::FxHashMap;
 
-use super::footprint::{Footprints, Point};
+use super::footprint::Footprints;
 use super::history::History;
-use super::machine::Machine;
 use super::resume::Motion;
-use crate::chip::Chip;
-use crate::gpu::{Device, Execute, Inspect, Plan, Rewind, Wake};
-use crate::hw::trap::BREAKPOINT;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::trap::BREAKPOINT;
 use crate::model::{
     Address, Dispatch, Error, Event, HwReg, Lanes, LoadedCode, Region, Result, Scalar, Stop, Vector, Watch,
     WaveId, WaveInfo, lanes_in,
 };
+use crate::sim::machine::Machine;
+use crate::sim::state::Point;
+use crate::target::{Device, Execute, Inspect, Plan, Rewind, Wake};
 
 pub struct Simulator {
     pub machine: Machine,

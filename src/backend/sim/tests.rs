@@ -8,12 +8,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::chip::Flag;
-use crate::gpu::{Execute, Inspect, Plan, Rewind, Run};
+use crate::amdgpu::chip::Flag;
+use crate::amdgpu::object::CodeObject;
 use crate::model::{
     Address, Event, HwReg, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind, WaveId,
 };
-use crate::object::CodeObject;
+use crate::sim::{Argument, CheckKind, Launch, Machine, memory};
+use crate::target::{Execute, Inspect, Plan, Rewind, Run};
 
 const TARGETS: [(&str, &str); 4] =
     [("gfx900", "-O2"), ("gfx942", "-O1"), ("gfx1030", "-O0"), ("gfx1201", "-O2")];
@@ -24,8 +25,15 @@ static BUILDS: LazyLock<[Arc<[u8]>; TARGETS.len()]> = LazyLock::new(|| {
         let output = tempfile::NamedTempFile::new().unwrap();
         let mut clang = Command::new("clang-19");
         clang.current_dir(env!("CARGO_MANIFEST_DIR"));
-        clang.args(["-target", "amdgcn-amd-amdhsa", "-nogpulib", "-cl-std=CL2.0", "-Itests/common", level]);
-        clang.arg(format!("-mcpu={target}")).args(["tests/machine/kernels.cl", "-o"]).arg(output.path());
+        clang.args([
+            "-target",
+            "amdgcn-amd-amdhsa",
+            "-nogpulib",
+            "-cl-std=CL2.0",
+            "-Itests/it/common",
+            level,
+        ]);
+        clang.arg(format!("-mcpu={target}")).args(["tests/it/run/kernels.cl", "-o"]).arg(output.path());
         assert!(clang.status().expect("clang-19 is installed").success());
         std::fs::read(output).unwrap().into()
     })

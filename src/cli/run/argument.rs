@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 
 use super::{npy, parse_bytes};
-use crate::backend::sim::Argument;
 use crate::model::parse_number;
+use crate::sim::Argument;
 
 /// A pipe's size is known only once it has been read.
 const MAX_PIPE_BYTES: u64 = 1 << 30;

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::backend::sim::{Machine, Simulator};
-use crate::gpu::{Execute, Inspect, Plan, Run};
+use crate::backend::sim::Simulator;
 use crate::model::{Event, Reason, Scalar, Stop, WaveId};
+use crate::sim::Machine;
+use crate::target::{Execute, Inspect, Plan, Run};
 
 /// A shorter run shows no progress.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -12,9 +12,10 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::serve::{self, Source};
-use crate::backend::sim::{CheckKind, DEFAULT_HISTORY_BYTES, DEFAULT_WAVE_SLOTS, Launch, Machine, Simulator};
+use crate::amdgpu::object::{self, Kernel};
+use crate::backend::sim::{DEFAULT_HISTORY_BYTES, Simulator};
 use crate::model::parse_number;
-use crate::object::{self, Kernel};
+use crate::sim::{CheckKind, DEFAULT_WAVE_SLOTS, Launch, Machine};
 use argument::Given;
 use save::Save;
 

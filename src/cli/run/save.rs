@@ -10,9 +10,9 @@ use tempfile::NamedTempFile;
 
 use super::argument::Given;
 use super::npy;
-use crate::backend::sim::Argument;
-use crate::backend::sim::memory::{Memory, PAGE};
 use crate::model::{Error, RegionKind};
+use crate::sim::Argument;
+use crate::sim::memory::{Memory, PAGE};
 
 pub struct Save {
     index: u32,

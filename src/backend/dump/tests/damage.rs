@@ -306,11 +306,11 @@ proptest! {
     #[test]
     fn no_snapshot_panics(changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {
         let file = std::fs::read(fixture("version1.snapshot")).unwrap();
-        let mut body = rmp_serde::to_vec_named(&crate::snapshot::decode(&file).unwrap()).unwrap();
+        let mut body = rmp_serde::to_vec_named(&crate::target::snapshot::decode(&file).unwrap()).unwrap();
         for (at, byte) in changes {
             *at.get_mut(&mut body) = byte;
         }
-        let file = rmp_serde::from_slice(&body).map(|snapshot| crate::snapshot::encode(&snapshot).unwrap());
+        let file = rmp_serde::from_slice(&body).map(|snapshot| crate::target::snapshot::encode(&snapshot).unwrap());
         if let Ok(Ok(mut dump)) = file.map(|file| Dump::parse(&file)) {
             dump.waves(usize::MAX).unwrap().into_iter().for_each(|id| drop(dump.values(id)));
         }

@@ -1,4 +1,4 @@
-//! The synthetic dumps, whose values `tests/dumps/fixtures/README.md` explains.
+//! The synthetic dumps, whose values `tests/fixtures/dumps/README.md` explains.
 
 use super::*;
 use crate::model::Scalar::{Exec, M0, Pc, Sgpr, Ttmp, Vcc};
@@ -287,7 +287,7 @@ fn a_snapshot_of_a_dump_is_that_dump() {
         ["radv_hang", "radv_trap", "agent_v1.txt", "agent_v2_gfx11.txt", "dmesg.txt"].iter().enumerate()
     {
         let path = folder.path().join(number.to_string());
-        crate::snapshot::save(&mut open([fixture(name)]), Default::default(), &path).unwrap();
+        crate::target::snapshot::save(&mut open([fixture(name)]), Default::default(), &path).unwrap();
         assert_eq!(open([path]).everything(), open([fixture(name)]).everything(), "{name}");
     }
 }

@@ -1,4 +1,4 @@
-//! What the readers make of each format, register by register. `tests/dumps` drives the command.
+//! What the readers make of each format, register by register. `tests/it/dumps` drives the command.
 
 mod damage;
 mod formats;
@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Dump;
-use crate::gpu::Inspect;
 use crate::model::{Address, Reason, Scalar, Space, Vector, WaveId, WaveInfo, lanes_in};
+use crate::target::Inspect;
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dumps/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/dumps").join(name)
 }
 
 fn sample(name: &str) -> PathBuf {

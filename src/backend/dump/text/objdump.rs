@@ -2,9 +2,9 @@
 
 use super::Reader;
 use super::cursor::{self, Cursor};
+use crate::amdgpu::isa;
 use crate::backend::dump::incident::Incident;
 use crate::backend::dump::place::{Listing, MAX_LISTINGS};
-use crate::isa;
 
 #[derive(Default)]
 pub struct Objdump {

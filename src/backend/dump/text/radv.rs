@@ -3,10 +3,10 @@
 use super::Reader;
 use super::cursor::{self, Cursor, numbered, tidy};
 use super::sq::{self, Cell, Draft};
+use crate::amdgpu::isa;
+use crate::amdgpu::trap;
 use crate::backend::dump::incident::Incident;
 use crate::backend::dump::wave::{Source, Wave};
-use crate::hw::trap;
-use crate::isa;
 use crate::model::{HwReg, Reason, Scalar, Slot, Stop, canonical};
 
 #[derive(Default)]

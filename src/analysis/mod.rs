@@ -1,0 +1,4 @@
+//! Reports on the waves of any back end.
+
+pub mod trace;
+pub mod triage;

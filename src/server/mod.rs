@@ -1,0 +1,4 @@
+//! What clients talk to: the remote protocol and the monitor commands.
+
+pub mod monitor;
+pub mod rsp;

@@ -1,0 +1,295 @@
+//! The event loop: one client at a time, the waves' events, and the signals that end it all.
+
+use std::cell::Cell;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use super::framing::{Framer, Input};
+use super::listener::{Endpoint, Listener, Peer};
+use super::session::{Ending, PacketBuffer, Session};
+use super::stub::Origin;
+use crate::control::Debugger;
+use crate::model::{Error, Result};
+use crate::server::monitor::Monitor;
+use crate::target::Wake;
+
+/// How long a second client waits for the first to leave. One that reconnects at once can arrive before we
+/// have seen its old connection end.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub struct Server {
+    /// `None` only while dropping.
+    runtime: Option<Runtime>,
+    listener: Listener,
+    /// SIGINT, SIGTERM and SIGHUP.
+    signals: [Signal; 3],
+    /// Only the user who started us may connect.
+    pub owner_only: bool,
+    /// The waves run on while there is no client.
+    pub live: bool,
+}
+
+fn system(error: io::Error) -> Error {
+    Error::System(format!("cannot serve: {error}"))
+}
+
+impl Server {
+    /// From here on, a signal waits for `serve` to clean up.
+    pub fn bind(endpoint: &Endpoint) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(system)?;
+        let (listener, signals) = runtime.block_on(async {
+            let catch = |kind| signal(kind).map_err(system);
+            let signals = [
+                catch(SignalKind::interrupt())?,
+                catch(SignalKind::terminate())?,
+                catch(SignalKind::hangup())?,
+            ];
+            Ok((Listener::bind(endpoint).await?, signals))
+        })?;
+        Ok(Self { runtime: Some(runtime), listener, signals, owner_only: false, live: false })
+    }
+
+    pub fn endpoint(&self) -> Result<Endpoint> {
+        self.listener.endpoint().map_err(system)
+    }
+
+    /// Serves until the program ends, a signal comes or `client` exits, and releases the GPU. Returns our exit
+    /// status.
+    pub fn serve(
+        &mut self,
+        mut debugger: Debugger,
+        mut monitor: Monitor,
+        symbol_files: &Path,
+        client: Option<std::process::Command>,
+    ) -> Result<u8> {
+        let Self { runtime: Some(runtime), listener, signals, owner_only, live } = self else {
+            return Ok(0);
+        };
+        runtime.block_on(async {
+            let mut client = client.map(start).transpose()?;
+            let origin = match listener {
+                _ if client.is_some() => Origin::Child,
+                Listener::Stdio { .. } => Origin::Parent,
+                _ => Origin::Stranger,
+            };
+            let door = Door { listener, owner_only: *owner_only, waiting: Cell::new(None) };
+            let clients = async {
+                let (mut buffer, mut released) = (PacketBuffer::default(), false);
+                loop {
+                    let Some(caller) = door.admit().await else { return Ok(Ending::Left) };
+                    if released {
+                        debugger.reattach()?;
+                    }
+                    let session = Session::new(
+                        &mut debugger,
+                        &mut monitor,
+                        &mut buffer,
+                        symbol_files,
+                        &caller.first,
+                        origin,
+                    )?;
+                    let ending = tokio::select! {
+                        biased;
+                        ending = converse(session, caller) => ending,
+                        never = door.turn_away() => never,
+                    };
+                    if ending != Ending::Left || origin == Origin::Parent {
+                        return Ok(ending);
+                    }
+                    if *live {
+                        monitor.release(&mut debugger);
+                        debugger.release(false)?;
+                        released = true;
+                    } else {
+                        debugger.disconnect()?;
+                    }
+                    if origin == Origin::Stranger {
+                        let waves =
+                            if *live { "run until the next one comes" } else { "wait for the next one" };
+                        eprintln!("the client has left, and the waves {waves}; Ctrl-C ends wavestub");
+                    }
+                }
+            };
+            let ending: Result<Ending> = tokio::select! {
+                biased;
+                ending = clients => ending,
+                () = dismissal(signals, &mut client) => Ok(Ending::Left),
+            };
+            monitor.release(&mut debugger);
+            let released = debugger.release(matches!(ending, Ok(Ending::Killed | Ending::Faulted)));
+            if client.is_some() {
+                tokio::select! {
+                    () = dismissal(signals, &mut client) => {}
+                    never = door.turn_away() => never,
+                }
+            }
+            let failed = match ending? {
+                Ending::Lost(error) => return Err(error),
+                Ending::Left | Ending::Killed | Ending::Exited(0) => debugger.failed_check,
+                Ending::Faulted | Ending::Exited(_) => true,
+            };
+            released.map(|()| failed.into())
+        })
+    }
+}
+
+impl Drop for Server {
+    /// A thread that waits on standard input would keep the runtime from ending.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+fn start(command: std::process::Command) -> Result<Child> {
+    let name = command.get_program().display().to_string();
+    let started = Command::from(command).kill_on_drop(true).spawn();
+    started.map_err(|error| {
+        Error::System(format!("cannot start {name}: {error}; install it, or connect by hand"))
+    })
+}
+
+/// Waits for a signal, or for the client that we started to exit. Either way, that client is gone afterwards.
+async fn dismissal([interrupt, terminate, hangup]: &mut [Signal; 3], client: &mut Option<Child>) {
+    // On a shared terminal, Ctrl-C is meant for the client.
+    let alone = client.is_none();
+    let exit = async {
+        match client {
+            Some(client) => drop(client.wait().await),
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        _ = interrupt.recv(), if alone => {}
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => {}
+        () = exit => {}
+    }
+    *client = None;
+}
+
+struct Door<'a> {
+    listener: &'a Listener,
+    owner_only: bool,
+    waiting: Cell<Option<Peer>>,
+}
+
+/// A connection that has shown that it speaks the protocol.
+struct Caller {
+    peer: Peer,
+    framer: Framer,
+    first: Vec<u8>,
+}
+
+impl Door<'_> {
+    async fn next_peer(&self) -> Peer {
+        if let Some(peer) = self.waiting.take() {
+            return peer;
+        }
+        loop {
+            match self.listener.accept().await {
+                Ok(peer) if peer.is_owner() || !self.owner_only => return peer,
+                Ok(_) => log::warn!("turned away a connection from another user"),
+                Err(error) => {
+                    log::warn!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    /// A connection that stays silent gives way to the next one.
+    async fn admit(&self) -> Option<Caller> {
+        let mut peer = self.next_peer().await;
+        loop {
+            let greeting = tokio::select! {
+                biased;
+                greeting = greeting(&mut peer) => greeting,
+                next = self.next_peer() => {
+                    peer = next;
+                    continue;
+                }
+            };
+            match greeting {
+                Some((framer, first)) => return Some(Caller { peer, framer, first }),
+                None if matches!(self.listener, Listener::Stdio { .. }) => return None,
+                None => {
+                    drop(peer);
+                    peer = self.next_peer().await;
+                }
+            }
+        }
+    }
+
+    async fn turn_away<T>(&self) -> T {
+        loop {
+            self.waiting.set(Some(self.next_peer().await));
+            sleep(GRACE).await;
+            self.waiting.set(None);
+            log::warn!("turned away a second client");
+        }
+    }
+}
+
+/// The first packet. A web page can make a browser send packets here, but only behind an HTTP header.
+async fn greeting(peer: &mut Peer) -> Option<(Framer, Vec<u8>)> {
+    let mut framer = Framer::default();
+    loop {
+        match framer.push(peer.stream.read_u8().await.ok()?) {
+            None | Some(Input::Interrupt) => {}
+            Some(Input::Packet(first)) => return Some((framer, first)),
+            Some(_) => {
+                log::warn!("closed a connection that does not speak the GDB remote protocol");
+                return None;
+            }
+        }
+    }
+}
+
+async fn converse(mut session: Session<'_>, Caller { peer, mut framer, first }: Caller) -> Ending {
+    let mut stream = peer.stream;
+    let mut buffer = vec![0; 4096];
+    let mut inputs = std::collections::VecDeque::from([Input::Packet(first)]);
+    loop {
+        // One reply is sent before the next packet is read, so a client that never reads cannot fill our memory.
+        if let Some(input) = inputs.pop_front() {
+            session.receive(input);
+        } else {
+            let running = session.is_running();
+            tokio::select! {
+                biased;
+                read = stream.read(&mut buffer) => match read {
+                    Ok(length @ 1..) => inputs.extend(buffer[..length].iter().filter_map(|byte| framer.push(*byte))),
+                    _ => return Ending::Left,
+                },
+                () = until(session.wake()), if running => session.poll(),
+            }
+        }
+        let output = std::mem::take(&mut session.output);
+        let sent =
+            output.is_empty() || (stream.write_all(&output).await.is_ok() && stream.flush().await.is_ok());
+        if let Some(ending) = session.ending.take().or((!sent).then_some(Ending::Left)) {
+            return ending;
+        }
+    }
+}
+
+async fn until(wake: Wake<'_>) {
+    match wake {
+        Wake::Now => tokio::task::yield_now().await,
+        Wake::Soon => sleep(Duration::from_millis(1)).await,
+        Wake::Readable(events) => match events.try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd) {
+            Ok(events) => drop(timeout(Duration::from_millis(20), events.readable()).await),
+            Err(_) => sleep(Duration::from_millis(1)).await,
+        },
+    }
+}

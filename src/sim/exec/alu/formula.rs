@@ -1,0 +1,279 @@
+//! Turns a closure on one lane's values into an operation on waves. Its signature gives the operands' types.
+
+use std::marker::PhantomData;
+
+use half::f16;
+
+use super::direct::{self, Plan};
+use crate::model::lanes_in;
+use crate::sim::exec::number::Format;
+use crate::sim::exec::shortcut::Compiled;
+
+/// One value for each lane. Integers are extended to 64 bits as their type says.
+pub type Values = [u64; 64];
+
+/// No operation has more inputs: three operands, and VCC for `v_div_fmas`.
+pub const INPUTS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Absent,
+    /// The lane's bit of a mask.
+    Bit,
+    Integer {
+        bits: u32,
+        signed: bool,
+    },
+    Float(Format),
+    /// Two 16-bit values, which `op_sel` chooses and `neg` negates separately.
+    Halves,
+}
+
+impl Kind {
+    pub const fn bits(self) -> u32 {
+        match self {
+            Self::Absent => 0,
+            Self::Bit => 1,
+            Self::Integer { bits, .. } | Self::Float(Format { bits, .. }) => bits,
+            Self::Halves => 32,
+        }
+    }
+
+    pub fn format(self) -> Option<Format> {
+        if let Self::Float(format) = self { Some(format) } else { None }
+    }
+
+    /// An operand's bits as a number.
+    pub fn decode(self, value: u64) -> f64 {
+        match self {
+            Self::Float(format) => format.decode(value),
+            Self::Integer { bits, signed } => super::bit_field(value, 0, bits, signed) as i64 as f64,
+            _ => value as f64,
+        }
+    }
+}
+
+/// A type that an operand can have.
+pub trait Lane: Copy + 'static {
+    const KIND: Kind;
+
+    fn from_lane(bits: u64) -> Self;
+    fn to_lane(self) -> u64;
+}
+
+macro_rules! lanes {
+    ($($type:ty: $kind:expr, |$bits:ident| $from:expr, |$value:ident| $to:expr;)*) => {$(
+        impl Lane for $type {
+            const KIND: Kind = $kind;
+
+            #[inline(always)]
+            fn from_lane($bits: u64) -> Self {
+                $from
+            }
+
+            #[inline(always)]
+            fn to_lane(self) -> u64 {
+                let $value = self;
+                $to
+            }
+        }
+    )*};
+}
+
+lanes! {
+    u8: Kind::Integer { bits: 8, signed: false }, |bits| bits as u8, |value| value.into();
+    u16: Kind::Integer { bits: 16, signed: false }, |bits| bits as u16, |value| value.into();
+    i16: Kind::Integer { bits: 16, signed: true }, |bits| bits as i16, |value| value as u64;
+    u32: Kind::Integer { bits: 32, signed: false }, |bits| bits as u32, |value| value.into();
+    i32: Kind::Integer { bits: 32, signed: true }, |bits| bits as i32, |value| value as u64;
+    u64: Kind::Integer { bits: 64, signed: false }, |bits| bits, |value| value;
+    i64: Kind::Integer { bits: 64, signed: true }, |bits| bits as i64, |value| value as u64;
+    f16: Kind::Float(Format::F16), |bits| f16::from_bits(bits as u16), |value| value.to_bits().into();
+    f32: Kind::Float(Format::F32), |bits| f32::from_bits(bits as u32), |value| value.to_bits().into();
+    f64: Kind::Float(Format::F64), |bits| f64::from_bits(bits), |value| value.to_bits();
+    Bit: Kind::Bit, |bits| Bit(bits != 0), |value| value.0.into();
+    Halves: Kind::Halves, |bits| Halves([bits as u16, (bits >> 16) as u16]),
+        |value| u64::from(value.0[0]) | u64::from(value.0[1]) << 16;
+}
+
+#[derive(Clone, Copy)]
+pub struct Bit(pub bool);
+
+/// The low half, then the high one.
+#[derive(Clone, Copy)]
+pub struct Halves(pub [u16; 2]);
+
+/// An integer result before it is made to fit a `T`: CLAMP saturates it, and otherwise it wraps.
+pub struct Unbounded<T>(i64, PhantomData<T>);
+
+#[inline(always)]
+pub fn fit<T>(value: i64) -> Unbounded<T> {
+    Unbounded(value, PhantomData)
+}
+
+/// What an operation gives: a value, a bit for a lane mask, or both.
+pub trait Answer {
+    const VALUE: Kind;
+    const HAS_BIT: bool = false;
+
+    fn split(self) -> (u64, bool);
+}
+
+impl<T: Lane> Answer for T {
+    const VALUE: Kind = T::KIND;
+
+    #[inline(always)]
+    fn split(self) -> (u64, bool) {
+        (self.to_lane(), false)
+    }
+}
+
+impl<T: Lane> Answer for Unbounded<T> {
+    const VALUE: Kind = T::KIND;
+
+    #[inline(always)]
+    fn split(self) -> (u64, bool) {
+        (self.0 as u64, false)
+    }
+}
+
+impl Answer for bool {
+    const VALUE: Kind = Kind::Absent;
+    const HAS_BIT: bool = true;
+
+    #[inline(always)]
+    fn split(self) -> (u64, bool) {
+        (0, self)
+    }
+}
+
+impl<T: Answer> Answer for (T, bool) {
+    const VALUE: Kind = T::VALUE;
+    const HAS_BIT: bool = true;
+
+    #[inline(always)]
+    fn split(self) -> (u64, bool) {
+        (self.0.split().0, self.1)
+    }
+}
+
+/// A closure whose parameters are the tuple `Args`.
+pub trait Formula<Args>: Copy + 'static {
+    const INPUTS: [Kind; INPUTS];
+    type Answer: Answer;
+
+    fn apply(&self, inputs: [u64; INPUTS]) -> (u64, bool);
+}
+
+macro_rules! formulas {
+    ($(($($type:ident $index:literal),*))*) => {$(
+        impl<Function, R, $($type: Lane),*> Formula<($($type,)*)> for Function
+        where
+            Function: Fn($($type),*) -> R + Copy + 'static,
+            R: Answer,
+        {
+            const INPUTS: [Kind; INPUTS] = {
+                let mut kinds = [Kind::Absent; INPUTS];
+                $(kinds[$index] = $type::KIND;)*
+                kinds
+            };
+            type Answer = R;
+
+            #[inline(always)]
+            fn apply(&self, inputs: [u64; INPUTS]) -> (u64, bool) {
+                self($($type::from_lane(inputs[$index])),*).split()
+            }
+        }
+    )*};
+}
+
+formulas! { (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) }
+
+/// Which denormals an operation treats as zero.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flush {
+    AsModeSays,
+    Always,
+    /// Only results, and as MODE says.
+    Results,
+    Never,
+}
+
+/// Computes some lanes, and returns their bits of the resulting mask.
+type Kernel = dyn Fn(u64, &[Values; INPUTS], &mut Values) -> u64;
+
+/// Gives the inputs' exact result as `a`, `b` and `c` of `a × b + c`.
+pub type Exact = fn([f64; 3]) -> [f64; 3];
+
+pub struct Operation {
+    pub inputs: [Kind; INPUTS],
+    pub output: Kind,
+    pub has_bit: bool,
+    pub kernel: Box<Kernel>,
+    pub flush: Flush,
+    /// For an operation that follows MODE.FP_ROUND.
+    pub exact: Option<Exact>,
+    /// The inputs that the result stands for. The others are approximations to it, where a NaN means nothing.
+    pub meant: std::ops::Range<usize>,
+    pub direct: Option<Box<dyn Fn(Plan) -> Option<Compiled>>>,
+}
+
+impl Operation {
+    pub fn flushing(self, flush: Flush) -> Self {
+        Self { flush, ..self }
+    }
+
+    pub fn exactly(self, exact: Exact) -> Self {
+        Self { exact: Some(exact), ..self }
+    }
+
+    pub fn meaning(self, meant: std::ops::Range<usize>) -> Self {
+        Self { meant, ..self }
+    }
+}
+
+/// An operation that is computed lane by lane.
+pub fn op<Args, F: Formula<Args>>(formula: F) -> Operation {
+    let kernel = move |lanes: u64, inputs: &[Values; INPUTS], results: &mut Values| {
+        let mut mask = 0;
+        for lane in lanes_in(lanes) {
+            let lane = usize::from(lane) % 64;
+            let (value, bit) =
+                formula.apply([inputs[0][lane], inputs[1][lane], inputs[2][lane], inputs[3][lane]]);
+            results[lane] = value;
+            mask |= u64::from(bit) << lane;
+        }
+        mask
+    };
+    Operation {
+        inputs: F::INPUTS,
+        output: F::Answer::VALUE,
+        has_bit: F::Answer::HAS_BIT,
+        kernel: Box::new(kernel),
+        flush: Flush::AsModeSays,
+        exact: None,
+        meant: 0..INPUTS,
+        direct: None,
+    }
+}
+
+/// An operation so common that its 32- and 64-bit forms are also compiled for the host's vector instructions.
+pub fn hot<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+    let mut operation = op(formula);
+    if const { F::INPUTS[0].bits() >= 32 && F::Answer::VALUE.bits() != 16 } {
+        operation.direct = Some(Box::new(move |plan| direct::compile(formula, plan)));
+    }
+    operation
+}
+
+/// The f32 FMA, which is most of what many kernels run, gets more care still.
+pub fn hottest<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+    if const { F::INPUTS[0].bits() == 32 } {
+        Operation {
+            direct: Some(Box::new(move |plan| direct::compile_by_shape(formula, plan))),
+            ..op(formula)
+        }
+    } else {
+        hot(formula)
+    }
+}

@@ -1,0 +1,89 @@
+//! Addresses through a buffer descriptor.
+
+use super::places::{Piece, Places};
+use crate::amdgpu::buffer::{Descriptor, Layout};
+use crate::amdgpu::isa::{Field, Role};
+use crate::model::lanes_in;
+use crate::sim::exec::Segment;
+use crate::sim::exec::operand::{Context, Register, Source, Uniform};
+use crate::sim::wave::Wave;
+
+/// The SGPRs that hold a descriptor.
+#[derive(Clone, Copy)]
+pub struct Resource {
+    words: Uniform,
+    layout: Layout,
+}
+
+impl Resource {
+    pub fn new(context: &Context, role: Role) -> Option<Self> {
+        Some(Self { words: context.uniform(role)?, layout: Layout::new(context.chip)? })
+    }
+
+    pub fn read(&self, wave: &Wave) -> Descriptor {
+        self.layout.read([0, 1, 2, 3].map(|index| self.words.dword(index).word(wave)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    resource: Resource,
+    index: Option<Register>,
+    offset: Option<Register>,
+    scalar_offset: Uniform,
+    immediate: u32,
+}
+
+impl Buffer {
+    pub fn new(context: &Context) -> Option<Self> {
+        let [has_index, has_offset] =
+            [Field::Idxen, Field::Offen].map(|field| context.inst.field(field) != 0);
+        let first = context.register(Role::Address);
+        Some(Self {
+            resource: Resource::new(context, Role::Resource)?,
+            index: first.filter(|_| has_index),
+            offset: first.filter(|_| has_offset).map(|first| first.plus(has_index.into())),
+            scalar_offset: context.uniform_or_zero(Role::Offset)?,
+            immediate: context.inst.offset() as u32,
+        })
+    }
+
+    /// Lanes that are out of range get no piece: their loads give zero and their stores are dropped.
+    pub fn resolve(&self, wave: &Wave, whole: Piece, places: &mut Places) {
+        let (descriptor, scalar_offset) = (self.resource.read(wave), self.scalar_offset.word(wave));
+        let column =
+            |register: Option<Register>| register.map_or([0; 64], |at| Source::Vector(at).column(wave));
+        let offsets = column(self.offset).map(|offset| offset.wrapping_add(self.immediate));
+
+        let lanes = u32::from(wave.lanes());
+        if descriptor.adds_lane && descriptor.swizzle == Some((4, lanes)) && self.index.is_none() {
+            // Scratch. The scalar offset is not swizzled, so compilers scale the stack pointer by the wave's size.
+            let (frame, rest) = (scalar_offset / (4 * lanes) * 4, scalar_offset % (4 * lanes));
+            places.addresses = offsets.map(|offset| offset.wrapping_add(frame).into());
+            let segment = Segment::Private { base: descriptor.base + u64::from(rest) };
+            return places.push(Piece { segment, ..whole });
+        }
+
+        let indices = column(self.index);
+        let mut in_range = [0; 4];
+        let dwords = whole.bytes.div_ceil(4) as usize;
+        for lane in lanes_in(whole.lanes) {
+            let (index, offset) = (indices[usize::from(lane)], offsets[usize::from(lane)]);
+            let index = index.wrapping_add(if descriptor.adds_lane { lane.into() } else { 0 });
+            let start = descriptor.base + u64::from(scalar_offset);
+            places.addresses[usize::from(lane)] = start + descriptor.locate(index, offset);
+            for (dword, lanes) in (1..).zip(&mut in_range[..dwords]) {
+                let end = u64::from(offset) + u64::from(whole.bytes.min(4 * dword));
+                *lanes |= u64::from(descriptor.holds(self.index.is_some(), index, end)) << lane;
+            }
+        }
+        let step = descriptor.locate(0, 4);
+        if step == 4 && in_range[0] == in_range[dwords - 1] {
+            return places.push(Piece { lanes: in_range[0], ..whole });
+        }
+        for (first_dword, &lanes) in in_range.iter().enumerate() {
+            let displacement = descriptor.locate(0, 4 * first_dword as u32);
+            places.push(Piece { lanes, displacement, bytes: whole.bytes.min(4), first_dword, ..whole });
+        }
+    }
+}

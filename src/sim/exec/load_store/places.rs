@@ -1,0 +1,233 @@
+//! Moves the bytes of one instruction between memory and lanes.
+
+use crate::model::{canonical, lanes_in};
+use crate::sim::exec::operand::{Column, merge_rows};
+use crate::sim::exec::{Access, Direction, Fault, Memory, Segment, swizzle};
+
+/// What one instruction moves for each lane: four dwords at most.
+pub type Data = [Column; 4];
+
+/// A run of bytes for each of some lanes.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub segment: Segment,
+    pub lanes: u64,
+    /// Added to each lane's address.
+    pub displacement: u64,
+    pub bytes: u32,
+    /// Where it starts in the instruction's `Data`.
+    pub first_dword: usize,
+}
+
+/// Everything that an instruction accesses. It has several pieces if it has two addresses, if its lanes reach
+/// different segments, or if its dwords are not adjacent or not all in range.
+pub struct Places {
+    pub addresses: Addresses,
+    pieces: [Option<Piece>; 4],
+    wave_lanes: u8,
+}
+
+pub type Addresses = [u64; 64];
+
+/// The 48 bits that are translated, if the others are their sign extension or zero.
+#[inline]
+pub fn translated(address: u64) -> Option<u64> {
+    (address >> 48 == 0 || address as i64 >> 47 == -1).then(|| canonical(address))
+}
+
+impl Places {
+    #[inline]
+    pub fn new(wave_lanes: u8) -> Self {
+        Self { addresses: [0; 64], pieces: [None; 4], wave_lanes }
+    }
+
+    #[inline]
+    pub fn push(&mut self, piece: Piece) {
+        if let Some(free) = self.pieces.iter_mut().find(|slot| slot.is_none()).filter(|_| piece.lanes != 0) {
+            *free = Some(piece);
+        }
+    }
+
+    #[inline]
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.pieces.iter().map_while(Option::as_ref)
+    }
+
+    /// Within the piece's segment.
+    #[inline(always)]
+    fn address(&self, piece: &Piece, lane: u8, offset: u32) -> u64 {
+        let address = self.addresses[usize::from(lane) % 64].wrapping_add(piece.displacement);
+        let address = address.wrapping_add(offset.into());
+        if piece.segment == Segment::Global { address } else { address & u64::from(u32::MAX) }
+    }
+
+    /// Where a byte is in GPUVM or LDS, and whether the next `count - 1` follow it there.
+    #[inline(always)]
+    fn locate(&self, piece: &Piece, lane: u8, offset: u32, count: u32) -> (u64, bool) {
+        let address = self.address(piece, lane, offset);
+        match piece.segment {
+            Segment::Private { base } => {
+                (base.wrapping_add(swizzle(address, lane, self.wave_lanes)), address as u32 % 4 + count <= 4)
+            }
+            _ => (address, true),
+        }
+    }
+
+    /// A stack slot is the same offset in every lane, so each of its dwords is one run of bytes for the whole wave.
+    /// For such a piece, where in GPUVM those runs start.
+    fn stack_rows(&self, piece: &Piece) -> Option<impl Iterator<Item = u64> + use<>> {
+        let Segment::Private { base } = piece.segment else { return None };
+        let (addresses, lanes) = (&self.addresses[..self.wave_lanes.into()], self.wave_lanes);
+        let (start, end) = (self.address(piece, 0, 0), self.address(piece, 0, piece.bytes));
+        let differences =
+            addresses.iter().fold(0, |differences, address| differences | address ^ addresses[0]);
+        let rows = (start..end).step_by(4).map(move |offset| base.wrapping_add(swizzle(offset, 0, lanes)));
+        (differences == 0 && (start | end) % 4 == 0 && start < end).then_some(rows)
+    }
+
+    fn read_stack(&self, piece: &Piece, memory: &dyn Memory, data: &mut Data) -> Option<()> {
+        let length = 4 * usize::from(self.wave_lanes);
+        for (row, column) in self.stack_rows(piece)?.zip(&mut data[piece.first_dword..]) {
+            let bytes = memory.readable(translated(row)?)?.get(..length)?;
+            merge_rows(column, bytemuck::try_cast_slice(bytes).ok()?, piece.lanes, u32::MAX);
+        }
+        Some(())
+    }
+
+    /// With no `data`, only finds out whether it could.
+    fn write_stack(&self, piece: &Piece, memory: &mut dyn Memory, data: Option<&Data>) -> Option<()> {
+        let length = 4 * usize::from(self.wave_lanes);
+        for (dword, row) in self.stack_rows(piece)?.enumerate() {
+            let bytes = memory.writable(translated(row)?)?.get_mut(..length)?;
+            let values = bytemuck::try_cast_slice_mut(bytes).ok()?;
+            if let Some(data) = data {
+                merge_rows(values, &data[piece.first_dword + dword], piece.lanes, u32::MAX);
+            }
+        }
+        Some(())
+    }
+
+    pub fn show(&self, direction: Direction, each: &mut dyn FnMut(&Access)) {
+        for piece in self.pieces() {
+            let Piece { segment, lanes, bytes, .. } = *piece;
+            let addresses = std::array::from_fn(|lane| self.address(piece, lane as u8, 0));
+            each(&Access { segment, direction, scalar: false, lanes, bytes, addresses });
+        }
+    }
+
+    fn fault(&self, piece: &Piece, direction: Direction, lanes: u64) -> Result<(), Box<Fault>> {
+        if lanes == 0 || piece.segment == Segment::Lds {
+            return Ok(());
+        }
+        let address = self.address(piece, lanes.trailing_zeros() as u8, 0);
+        Err(Box::new(Fault { segment: piece.segment, direction, lanes, address }))
+    }
+
+    /// Fills `data`. Above a byte or a short it leaves junk.
+    pub fn read(&self, memory: &dyn Memory, data: &mut Data) -> Result<(), Box<Fault>> {
+        self.pieces().try_for_each(|piece| {
+            if self.read_stack(piece, memory, data).is_some() {
+                return Ok(());
+            }
+            let missing = self.read_piece(piece, memory, data);
+            self.fault(piece, Direction::Read, missing)
+        })
+    }
+
+    /// Returns the lanes that reached nothing.
+    pub fn read_piece(&self, piece: &Piece, memory: &dyn Memory, data: &mut Data) -> u64 {
+        let from = |address: u64| match piece.segment {
+            Segment::Lds => memory.lds().get(address as usize..),
+            _ => memory.readable(translated(address)?),
+        };
+        // Lanes mostly stay close to each other, so the bytes after the last address are kept at hand.
+        let (mut start, mut window, mut missing): (u64, &[u8], u64) = (0, &[], 0);
+        let count = piece.bytes.min(4);
+        for (offset, column) in (0..piece.bytes).step_by(4).zip(&mut data[piece.first_dword..]) {
+            for lane in lanes_in(piece.lanes) {
+                let (address, adjacent) = self.locate(piece, lane, offset, count);
+                let mut found =
+                    window.get(address.wrapping_sub(start) as usize..).and_then(<[u8]>::first_chunk);
+                if found.is_none() {
+                    (start, window) = (address, from(address).unwrap_or_default());
+                    found = window.first_chunk();
+                }
+                column[usize::from(lane) % 64] = match found {
+                    Some(bytes) if adjacent => u32::from_le_bytes(*bytes),
+                    _ => (0..count).fold(0, |value, at| {
+                        let byte = from(self.locate(piece, lane, offset + at, 1).0).and_then(<[u8]>::first);
+                        missing |= u64::from(byte.is_none()) << lane;
+                        value | u32::from(*byte.unwrap_or(&0)) << (8 * at)
+                    }),
+                };
+            }
+        }
+        missing
+    }
+
+    /// Fails if `write` could not write everything.
+    pub fn check_writable(&self, memory: &mut dyn Memory, direction: Direction) -> Result<(), Box<Fault>> {
+        if self.pieces().all(|piece| self.write_stack(piece, memory, None).is_some()) {
+            return Ok(());
+        }
+        let (mut start, mut length) = (0, 0);
+        let mut is_writable = |address: u64| {
+            if address.wrapping_sub(start) >= length {
+                let bytes = translated(address).and_then(|address| memory.writable(address));
+                (start, length) = (address, bytes.map_or(0, |bytes| bytes.len() as u64));
+            }
+            length != 0
+        };
+        for piece in self.pieces().filter(|piece| piece.segment != Segment::Lds) {
+            let mut missing = 0;
+            for lane in lanes_in(piece.lanes) {
+                let ends = [0, piece.bytes - 1].map(|offset| self.locate(piece, lane, offset, 1).0);
+                missing |= u64::from(!is_writable(ends[0]) || !is_writable(ends[1])) << lane;
+            }
+            self.fault(piece, direction, missing)?;
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, memory: &mut dyn Memory, data: &Data) {
+        for piece in self.pieces() {
+            if self.write_stack(piece, memory, Some(data)).is_none() {
+                self.write_piece(piece, memory, data);
+            }
+        }
+    }
+
+    /// Where lanes write the same byte, the highest wins.
+    pub fn write_piece(&self, piece: &Piece, memory: &mut dyn Memory, data: &Data) {
+        fn from(memory: &mut dyn Memory, segment: Segment, address: u64) -> &mut [u8] {
+            match segment {
+                Segment::Lds => memory.lds_mut().get_mut(address as usize..),
+                _ => translated(address).and_then(|address| memory.writable(address)),
+            }
+            .unwrap_or_default()
+        }
+        let (mut start, mut window): (u64, &mut [u8]) = (0, &mut []);
+        for (offset, column) in (0..piece.bytes).step_by(4).zip(&data[piece.first_dword..]) {
+            for lane in lanes_in(piece.lanes) {
+                let bytes = column[usize::from(lane) % 64].to_le_bytes();
+                let (address, adjacent) = self.locate(piece, lane, offset, 4);
+                let found = window.get_mut(address.wrapping_sub(start) as usize..);
+                if let Some(place) =
+                    found.and_then(<[u8]>::first_chunk_mut).filter(|_| adjacent && piece.bytes >= 4)
+                {
+                    *place = bytes;
+                    continue;
+                }
+                for at in 0..piece.bytes.min(4) {
+                    let address = self.locate(piece, lane, offset + at, 1).0;
+                    if address.wrapping_sub(start) >= window.len() as u64 {
+                        (start, window) = (address, from(memory, piece.segment, address));
+                    }
+                    if let Some(place) = window.get_mut(address.wrapping_sub(start) as usize) {
+                        *place = bytes[at as usize];
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Scalar memory instructions.
+
+use super::atomic::{self, Update};
+use super::buffer::Resource;
+use super::places::translated;
+use super::{Width, words};
+use crate::amdgpu::isa::Role;
+use crate::sim::exec::operand::{Context, Uniform};
+use crate::sim::exec::shortcut::straight;
+use crate::sim::exec::{Access, Action, Direction, Fault, Memory, Outcome, Prepared, Segment};
+use crate::sim::wave::{Wave, slot};
+
+/// The size of `s_load_b512`.
+const MOST_BYTES: usize = 64;
+
+enum Base {
+    Pointer(Uniform),
+    Buffer(Resource),
+}
+
+struct ScalarTransfer {
+    base: Base,
+    offset: Uniform,
+    immediate: i64,
+    width: Width,
+    direction: Direction,
+    data: Uniform,
+    result: u8,
+    update: Option<Update>,
+}
+
+pub fn prepare(context: &Context) -> Prepared {
+    let name = context.name().strip_prefix("s_")?;
+    let (base, name) = match name.strip_prefix("buffer_") {
+        Some(name) => (Base::Buffer(Resource::new(context, Role::Base)?), name),
+        None => (Base::Pointer(context.uniform(Role::Base)?), name),
+    };
+    let (direction, width, update) = match name.split_once('_')? {
+        ("load", suffix) => (Direction::Read, Width::named(suffix)?, None),
+        ("store", suffix) => (Direction::Write, Width::named(suffix)?, None),
+        ("atomic", name) => {
+            let (bytes, update) = atomic::named(name)?;
+            (Direction::Atomic, Width { bytes, signed: false }, Some(update))
+        }
+        _ => return None,
+    };
+    let has_result = context.inst.operand(Role::Dst).is_some();
+    let transfer = ScalarTransfer {
+        base,
+        offset: context.uniform_or_zero(Role::Offset)?,
+        immediate: context.inst.offset().into(),
+        width,
+        direction,
+        data: context.uniform_or_zero(Role::Data)?,
+        result: if has_result { context.written_slot(Role::Dst)? } else { slot::DISCARD },
+        update,
+    };
+    Some(straight(transfer, None))
+}
+
+impl ScalarTransfer {
+    /// The address, whose lowest bits the hardware ignores, and how many of the bytes are in range.
+    fn place(&self, wave: &Wave) -> (u64, usize) {
+        let offset = u64::from(self.offset.word(wave)).wrapping_add_signed(self.immediate);
+        let (bytes, unit) = (u64::from(self.width.bytes), u64::from(self.width.bytes.min(4)));
+        let (base, bytes) = match &self.base {
+            Base::Pointer(pointer) => (pointer.pair(wave), bytes),
+            Base::Buffer(resource) => {
+                let descriptor = resource.read(wave);
+                let size = u64::from(descriptor.records) * u64::from(descriptor.stride.max(1));
+                (descriptor.base, bytes.min(size.saturating_sub(offset & !(unit - 1)).next_multiple_of(unit)))
+            }
+        };
+        (base.wrapping_add(offset) & !(unit - 1), bytes as usize)
+    }
+
+    /// `None` if it faults.
+    fn transfer(&self, wave: &mut Wave, memory: &mut dyn Memory, address: u64, count: usize) -> Option<()> {
+        let mut bytes = [0; MOST_BYTES];
+        let mut done = if self.direction == Direction::Write { count } else { 0 };
+        while done < count {
+            let found = memory.readable(translated(address.wrapping_add(done as u64))?)?;
+            let taken = found.len().min(count - done);
+            bytes[done..done + taken].copy_from_slice(&found[..taken]);
+            done += taken;
+        }
+        let dwords = self.width.bytes.div_ceil(4) as u8;
+        if self.direction != Direction::Read {
+            let mut new = [0, 1, 2, 3].map(|index| self.data.dword(index).word(wave));
+            if let Some(update) = &self.update {
+                let operand = |first: u8| words(&new[first.into()..][..dwords.into()]);
+                let value = update(u64::from_le_bytes(*bytes.first_chunk()?), operand(0), operand(dwords));
+                new = [value as u32, (value >> 32) as u32, 0, 0];
+            }
+            let at = |offset: usize| translated(address.wrapping_add(offset as u64));
+            for offset in (0..count).step_by(4) {
+                memory.writable(at(offset)?)?;
+            }
+            for (offset, value) in (0..count).step_by(4).zip(new) {
+                *memory.writable(at(offset)?)?.first_chunk_mut()? = value.to_le_bytes();
+            }
+        }
+        for (index, bytes) in (0..dwords).zip(bytes.as_chunks().0) {
+            wave.set_word(self.result + index, self.width.extend(u32::from_le_bytes(*bytes)));
+        }
+        Some(())
+    }
+}
+
+impl Action for ScalarTransfer {
+    fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Outcome {
+        let (address, count) = self.place(wave);
+        match self.transfer(wave, memory, address, count) {
+            Some(()) => Outcome::Next,
+            None => {
+                let fault = Fault { segment: Segment::Global, direction: self.direction, lanes: 0, address };
+                Outcome::Fault(Box::new(fault))
+            }
+        }
+    }
+
+    fn accesses_memory(&self) -> bool {
+        true
+    }
+
+    fn accesses(&self, wave: &Wave, each: &mut dyn FnMut(&Access)) {
+        let (address, bytes) = self.place(wave);
+        if bytes != 0 {
+            let (segment, direction, bytes) = (Segment::Global, self.direction, bytes as u32);
+            each(&Access { segment, direction, scalar: true, lanes: 1, bytes, addresses: [address; 64] });
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! A wave's architectural state: what its instructions can read and write.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::amdgpu::chip::{Chip, Flag};
+use crate::model::{HwReg, Scalar, Vector};
+
+/// One vector register in 32 lanes. A wave64 has two rows for each register, so that one loop serves both sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Row(pub [u32; Row::LANES]);
+
+impl Row {
+    pub const LANES: usize = 32;
+    pub const ZERO: Self = Self::splat(0);
+
+    pub const fn splat(value: u32) -> Self {
+        Self([value; Self::LANES])
+    }
+}
+
+/// Places in `Wave::scalars`, after the SGPRs.
+pub mod slot {
+    pub const VCC: u8 = 106;
+    pub const TTMP: u8 = 108;
+    pub const M0: u8 = 124;
+    pub const EXEC: u8 = 126;
+    pub const FLAT_SCRATCH: u8 = 128;
+    pub const XNACK_MASK: u8 = 130;
+    /// 0 or 1, and followed by a zero so that it can be read as 64 bits.
+    pub const SCC: u8 = 132;
+    /// Like `SCC`, but brought up to date only for an instruction that reads them.
+    pub const VCCZ: u8 = 134;
+    pub const EXECZ: u8 = 136;
+    pub const TBA: u8 = 138;
+    pub const TMA: u8 = 140;
+    /// The start of 16 slots that read as zero.
+    pub const ZERO: u8 = 144;
+    /// The start of 16 slots that nothing reads.
+    pub const DISCARD: u8 = 160;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wave {
+    pub pc: u64,
+    /// Any `u8` is a valid index, which spares every instruction a bounds check.
+    pub scalars: [u32; 256],
+    pub vgprs: Vec<Row>,
+    pub agprs: Vec<Row>,
+    /// Indexed by `HwReg`. SCC, EXECZ and VCCZ are filled in when read.
+    hardware: [u32; HwReg::ALL.len()],
+    pub mode: Mode,
+    lanes: u8,
+    target: Target,
+}
+
+/// What ALU instructions need of MODE, kept decoded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Mode {
+    /// FP_ROUND: f32 in bits 1:0; f64 and f16 in bits 3:2.
+    pub round: u8,
+    /// FP_DENORM, in the same order. In each pair bit 0 keeps denormal inputs and bit 1 denormal results.
+    pub denorm: u8,
+    pub ieee: bool,
+    pub dx10_clamp: bool,
+    /// The float exceptions that trap, in the order of TRAPSTS.EXCP.
+    pub exceptions: u8,
+    pub gpr_index: bool,
+    /// The reasons to leave the fast path that apply now: see `Mode::ALWAYS`.
+    pub unusual: u8,
+}
+
+impl Mode {
+    /// Bits of `unusual`: it concerns every vector instruction, those on f32, or those on f64 and f16.
+    pub const ALWAYS: u8 = 1;
+    pub const SINGLE: u8 = 2;
+    pub const DOUBLE: u8 = 4;
+}
+
+/// A chip that compares by identity.
+#[derive(Clone, Copy)]
+struct Target(&'static Chip);
+
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.name)
+    }
+}
+
+impl Wave {
+    /// A wave of 32 or 64 lanes with every register zero.
+    pub fn new(chip: &'static Chip, lanes: u8, vgprs: u16, agprs: u16) -> Self {
+        let rows = |count: u16| vec![Row::ZERO; usize::from(count) * usize::from(lanes) / Row::LANES];
+        let mut wave = Self {
+            pc: 0,
+            scalars: [0; 256],
+            vgprs: rows(vgprs),
+            agprs: rows(agprs),
+            hardware: [0; HwReg::ALL.len()],
+            mode: Mode::default(),
+            lanes,
+            target: Target(chip),
+        };
+        wave.decode_mode();
+        wave
+    }
+
+    pub fn chip(&self) -> &'static Chip {
+        self.target.0
+    }
+
+    pub fn lanes(&self) -> u8 {
+        self.lanes
+    }
+
+    /// Rows for each vector register.
+    pub fn halves(&self) -> usize {
+        usize::from(self.lanes) / Row::LANES
+    }
+
+    pub fn vgpr_count(&self) -> u16 {
+        (self.vgprs.len() / self.halves()) as u16
+    }
+
+    pub fn agpr_count(&self) -> u16 {
+        (self.agprs.len() / self.halves()) as u16
+    }
+
+    /// What a clone costs.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + (self.vgprs.len() + self.agprs.len()) * size_of::<Row>()
+    }
+
+    /// The active lanes.
+    #[inline]
+    pub fn exec(&self) -> u64 {
+        self.lane_mask(slot::EXEC)
+    }
+
+    /// Whether every lane is active.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.exec() == u64::MAX >> (64 - self.lanes)
+    }
+
+    /// A mask of one bit for each lane, from one or two scalar slots.
+    #[inline]
+    pub fn lane_mask(&self, slot: u8) -> u64 {
+        if self.lanes == 64 { self.pair(slot) } else { self.word(slot).into() }
+    }
+
+    #[inline]
+    pub fn set_lane_mask(&mut self, slot: u8, mask: u64) {
+        if self.lanes == 64 { self.set_pair(slot, mask) } else { self.set_word(slot, mask as u32) }
+    }
+
+    #[inline]
+    pub fn word(&self, slot: u8) -> u32 {
+        self.scalars[usize::from(slot)]
+    }
+
+    #[inline]
+    pub fn set_word(&mut self, slot: u8, value: u32) {
+        self.scalars[usize::from(slot)] = value;
+    }
+
+    #[inline]
+    pub fn pair(&self, slot: u8) -> u64 {
+        u64::from(self.word(slot)) | u64::from(self.word(slot.wrapping_add(1))) << 32
+    }
+
+    #[inline]
+    pub fn set_pair(&mut self, slot: u8, value: u64) {
+        self.set_word(slot, value as u32);
+        self.set_word(slot.wrapping_add(1), (value >> 32) as u32);
+    }
+
+    pub fn scalar(&self, register: Scalar) -> u64 {
+        match (register, slot_of(register)) {
+            (Scalar::Hw(register), _) => self.hardware(register).into(),
+            (_, None) => self.pc,
+            (_, Some(slot)) if register.bytes() == 8 => self.pair(slot),
+            (_, Some(slot)) => self.word(slot).into(),
+        }
+    }
+
+    pub fn set_scalar(&mut self, register: Scalar, value: u64) {
+        match (register, slot_of(register)) {
+            (Scalar::Hw(register), _) => self.set_hardware(register, value as u32),
+            (_, None) => self.pc = value,
+            (_, Some(slot)) if register.bytes() == 8 => self.set_pair(slot, value),
+            (_, Some(slot)) => self.set_word(slot, value as u32),
+        }
+    }
+
+    /// Sets the trap handler's address and that of its data, which a handler can ask for.
+    pub fn set_trap_addresses(&mut self, tba: u64, tma: u64) {
+        self.set_pair(slot::TBA, tba);
+        self.set_pair(slot::TMA, tma);
+    }
+
+    /// One value for each lane, or `None` if the wave was not given that register.
+    pub fn vector(&self, register: Vector) -> Option<&[u32]> {
+        let (file, number) = match register {
+            Vector::Vgpr(number) => (&self.vgprs, usize::from(number)),
+            Vector::Agpr(number) => (&self.agprs, usize::from(number)),
+        };
+        file.get(number * self.halves()..(number + 1) * self.halves()).map(bytemuck::cast_slice)
+    }
+
+    pub fn vector_mut(&mut self, register: Vector) -> Option<&mut [u32]> {
+        let halves = self.halves();
+        let (file, number) = match register {
+            Vector::Vgpr(number) => (&mut self.vgprs, usize::from(number)),
+            Vector::Agpr(number) => (&mut self.agprs, usize::from(number)),
+        };
+        file.get_mut(number * halves..(number + 1) * halves).map(bytemuck::cast_slice_mut)
+    }
+
+    pub fn hardware(&self, register: HwReg) -> u32 {
+        let derived = [
+            (Flag::Scc, self.word(slot::SCC) != 0),
+            (Flag::Execz, self.exec() == 0),
+            (Flag::Vccz, self.lane_mask(slot::VCC) == 0),
+        ];
+        derived.into_iter().fold(self.hardware[register as usize], |value, (flag, set)| {
+            match self.chip().flag(flag) {
+                Some((holder, field)) if holder == register => field.set(value, set.into()),
+                _ => value,
+            }
+        })
+    }
+
+    pub fn set_hardware(&mut self, register: HwReg, value: u32) {
+        self.hardware[register as usize] = value;
+        if let Some((_, field)) = self.chip().flag(Flag::Scc).filter(|(holder, _)| *holder == register) {
+            self.set_word(slot::SCC, field.get(value));
+        }
+        if matches!(register, HwReg::Mode | HwReg::TrapCtrl) {
+            self.decode_mode();
+        }
+    }
+
+    /// False if the chip has no such flag.
+    pub fn flag(&self, flag: Flag) -> bool {
+        self.chip().flag(flag).is_some_and(|(register, field)| match flag {
+            Flag::Scc | Flag::Execz | Flag::Vccz => field.get(self.hardware(register)) != 0,
+            _ => field.get(self.hardware[register as usize]) != 0,
+        })
+    }
+
+    /// Does nothing if the chip has no such flag.
+    pub fn set_flag(&mut self, flag: Flag, set: bool) {
+        if let Some((register, field)) = self.chip().flag(flag) {
+            self.set_hardware(register, field.set(self.hardware(register), set.into()));
+        }
+    }
+
+    /// `None` if the chip has no such field.
+    pub fn field(&self, register: HwReg, name: &str) -> Option<u32> {
+        Some(self.chip().field(register, name)?.get(self.hardware(register)))
+    }
+
+    /// Does nothing if the chip has no such field.
+    pub fn set_field(&mut self, register: HwReg, name: &str, value: u32) {
+        if let Some(field) = self.chip().field(register, name) {
+            self.set_hardware(register, field.set(self.hardware(register), value));
+        }
+    }
+
+    fn decode_mode(&mut self) {
+        let field = |name| self.field(HwReg::Mode, name);
+        let round = field("FP_ROUND").unwrap_or(0) as u8;
+        let denorm = field("FP_DENORM").unwrap_or(0) as u8;
+        // Where MODE has no EXCP_EN, TRAP_CTRL starts with the same seven bits.
+        let exceptions = field("EXCP_EN").unwrap_or(self.hardware[HwReg::TrapCtrl as usize]) as u8 & 0x7f;
+        let gpr_index = field("GPR_IDX_EN") == Some(1);
+        let unusual = |shift: u8| round >> shift & 3 != 0 || denorm >> shift & 3 != 3 || exceptions != 0;
+        self.mode = Mode {
+            round,
+            denorm,
+            ieee: field("IEEE") == Some(1),
+            // A chip without the bit always clamps NaN to zero.
+            dx10_clamp: field("DX10_CLAMP") != Some(0),
+            exceptions,
+            gpr_index,
+            unusual: (u8::from(gpr_index) * Mode::ALWAYS)
+                | (u8::from(unusual(0)) * Mode::SINGLE)
+                | (u8::from(unusual(2)) * Mode::DOUBLE),
+        };
+    }
+}
+
+/// Where a register other than the PC or a hardware register starts in `Wave::scalars`.
+fn slot_of(register: Scalar) -> Option<u8> {
+    match register {
+        Scalar::Exec => Some(slot::EXEC),
+        Scalar::Vcc => Some(slot::VCC),
+        Scalar::FlatScratch => Some(slot::FLAT_SCRATCH),
+        Scalar::M0 => Some(slot::M0),
+        Scalar::Sgpr(number) => Some(number),
+        Scalar::Ttmp(number) => Some(slot::TTMP + number),
+        Scalar::Pc | Scalar::Hw(_) => None,
+    }
+}

@@ -1,0 +1,5 @@
+//! Source-level debugging: call stacks, symbol files, and a wave shown as an x86-64 thread.
+
+pub mod dwarf;
+pub mod unwind;
+pub mod view;

@@ -1,0 +1,236 @@
+//! Lane focus, conditions in the stub, and our client scripts.
+
+use std::process::Command;
+
+use super::launch::{Launch, Route};
+use crate::common::{assert_in_order, scripted_gdb, scripted_lldb, transcript, wavestub};
+
+fn scale() -> Launch {
+    Launch::new(Route::SIMULATOR, "scale", "-O0")
+}
+
+#[test]
+fn a_condition_is_tried_on_every_lane() {
+    let launch = scale();
+    let stub = launch.serve();
+    let text = stub.gdb(&["break 8 if i == 69", "continue", "p $lane", "p product", "continue"]);
+    assert_in_order(&text, &["(0,0,0)/2\" hit Breakpoint 1", "$1 = 5", "$2 = -207", "exited normally"]);
+    launch.assert_right_output(stub);
+}
+
+#[test]
+fn lldb_gets_conditions_from_a_monitor_command() {
+    let launch = scale();
+    let stub = launch.serve();
+    let condition = "process plugin packet monitor condition i == 69";
+    let text = stub.lldb(&["b 8", condition, "continue", "v i product", "continue"]);
+    assert_in_order(&text, &["(0,0,0)/2", "i = 69", "product = -207", "exited with status = 0"]);
+    launch.assert_right_output(stub);
+}
+
+#[test]
+fn the_gdb_script_tries_every_lane_where_gdb_compiles_no_condition() {
+    let launch = Launch::new(Route::SIMULATOR, "halve", "-O0");
+    let text = scripted_gdb(
+        &launch.args(),
+        &[
+            "break 48 if x == 34.5",
+            "continue",
+            "p $lane",
+            "condition 1 big == 1 && x > 127",
+            "continue",
+            "p x",
+        ],
+    );
+    assert_in_order(&text, &["(0,0,0)/2\" hit Breakpoint 1", "$1 = 5", "(1,0,0)/3\" hit", "$2 = 127.5"]);
+    assert!(!text.contains("one lane only"), "{text}");
+
+    let commands =
+        ["break 48 if x == 34.5", "break 48", "ignore 2 99", "continue", "p x", "continue", "i b 2"];
+    let text = scripted_gdb(&launch.args(), &commands);
+    assert_in_order(&text, &["$1 = 34.5", "exited normally", "already hit 8 times"]);
+}
+
+#[test]
+fn a_condition_that_gdb_tries_on_one_lane_gets_a_warning() {
+    let launch = Launch::new(Route::SIMULATOR, "halve", "-O0");
+    let warnings = |text: String| text.matches("one lane only").count();
+    assert_eq!(warnings(launch.serve().gdb(&["break 48 if x == 34.5", "continue"])), 1);
+    assert_eq!(warnings(launch.serve().gdb(&["break 48", "continue", "p x", "ignore 1 99", "continue"])), 0);
+}
+
+#[test]
+fn a_plain_watch_stops_in_the_wave_that_writes() {
+    let commands = ["tbreak 5", "continue", "watch out[69]", "continue", "p i", "continue"];
+    let text = scale().serve().gdb(&commands);
+    let hit = [
+        "lane 5 writes",
+        "_store_dword",
+        "at kernels.cl:8",
+        "(0,0,0)/2\" stopped",
+        "$1 = 69",
+        "exited normally",
+    ];
+    assert_in_order(&text, &hit);
+
+    let text = scale().serve().gdb(&["tbreak 5", "continue", "watch -l out[69] if i == 0", "continue"]);
+    assert!(text.contains("exited normally"), "{text}");
+}
+
+#[test]
+fn a_step_follows_the_focused_lane() {
+    let stub = scale().serve();
+    let walk = |lane| ["tbreak 6", "continue", lane, "next", "p $lane"];
+    let text = stub.gdb(&[walk("set $lane = 2"), walk("set $lane = 3")].concat());
+    assert_in_order(&text, &["\n8\t", "$1 = 2", "\n7\t", "$2 = 3"]);
+    assert_eq!(text.matches("\n7\t").count(), 1, "{text}");
+
+    let text = scale().serve().lldb(&[
+        "b 6",
+        "continue",
+        "breakpoint delete 1",
+        "register write lane 2",
+        "next",
+        "v i",
+    ]);
+    assert_in_order(&text, &["kernels.cl:8", "i = 2"]);
+    assert!(!text.contains("kernels.cl:7"), "{text}");
+}
+
+#[test]
+fn a_reverse_step_follows_the_focused_lane() {
+    let back = |lane| {
+        let text =
+            scripted_gdb(&scale().args(), &["tbreak 8", "continue", lane, "reverse-next", "reverse-next"]);
+        text.split_once("[Switching to lane").expect(&text).1.to_owned()
+    };
+    assert_in_order(&back("lane 3"), &["\n7\t", "\n6\t"]);
+    let even = back("lane 2");
+    assert!(even.contains("\n6\t") && !even.contains("\n7\t"), "{even}");
+}
+
+#[test]
+fn focus_moves_to_an_active_lane() {
+    let text = scale().serve().gdb(&["break 7", "continue", "p $lane", "p i", "set $lane = 32", "p $_lane"]);
+    assert_in_order(&text, &["$1 = 1", "$2 = 1", "lanes 0 to 31", "$3 = 1"]);
+}
+
+#[test]
+fn breakpoints_do_not_change_the_order_of_atomics() {
+    let launch = Launch::new(Route::SIMULATOR, "queue", "-O0");
+    wavestub([&launch.args()[..], &["--batch"]].concat()).success();
+    let undisturbed = launch.output();
+    let debugged = Launch::new(Route::SIMULATOR, "queue", "-O0");
+    let stub = debugged.serve();
+    let text = stub.gdb(&["break 36", "break 37 if i == 200", "ignore 1 99", "continue", "continue"]);
+    assert_eq!(stub.finish().0, 0, "{text}");
+    assert_eq!(debugged.output(), undisturbed);
+}
+
+#[test]
+fn compiled_traps_have_their_signals() {
+    let text = Launch::new(Route::SIMULATOR, "give_up", "-O2").serve().gdb(&[
+        "set scheduler-locking on",
+        "continue",
+        "continue",
+    ]);
+    assert_in_order(&text, &["debug trap", "SIGTRAP", "assert trap", "SIGABRT"]);
+}
+
+#[test]
+fn the_gdb_script() {
+    let text = scripted_gdb(
+        &scale().args(),
+        &[
+            "x/2i $pc",
+            "disassemble",
+            "break 7",
+            "continue",
+            "info lanes",
+            "lane 5",
+            "p $_lane",
+            "lane apply all -active p i",
+            "lane print i / 8",
+            "p i",
+            "info dispatches",
+            "set $v0.u[0] = 0xc0003c00",
+            "values f16 v0",
+            "values bf16 v0",
+            "p *(int *) $private((long) &i & 0xfffff)",
+            "info registers",
+        ],
+    );
+    assert_in_order(
+        &text,
+        &["=> 0x", "<scale>:\ts_", "Dump of assembler code for function scale", "s_endpgm"],
+    );
+    assert_in_order(
+        &text,
+        &["0     inactive  [0,0,0]", "*  1     active", "[Switching to lane 5]", "$1 = 5"],
+    );
+    assert_in_order(
+        &text,
+        &["Lane 1:\n$2 = 1\nLane 3:\n$3 = 3\n", "lanes 1,3,5,7: 0\nlanes 9,11,13,15: 1\n", "$18 = 5"],
+    );
+    assert_in_order(
+        &text,
+        &["2,1,1  128,1,1  8", "v0[0]: 1 -2\n", "v0[0]: 0.0078125 -2\n", "$19 = 5", "\nexec ", "\ns0 "],
+    );
+    assert!(!text.contains("rax"), "{text}");
+}
+
+#[test]
+fn the_lldb_script() {
+    let text = scripted_lldb(
+        &scale().args(),
+        &[
+            "di -c 2",
+            "b 7",
+            "continue",
+            "info lanes",
+            "lane 5",
+            "p $_lane",
+            "lane apply all -active v i",
+            "lane print i / 8",
+            "info dispatches",
+            "monitor buffers",
+            "values u32 v0",
+        ],
+    );
+    assert_in_order(&text, &["=> 0x", ": s_", "*  1     active", "[Switching to lane 5]", ") 5\n"]);
+    assert_in_order(
+        &text,
+        &[
+            "Lane 1:\n(int) i = 1\nLane 3:\n(int) i = 3\n",
+            "lanes 1,3,5,7: (int) 0\n",
+            "2,1,1  128,1,1  8",
+            "arg 0",
+            "v0[31]: ",
+        ],
+    );
+}
+
+#[test]
+fn the_lldb_script_reads_private_memory_anew_in_each_lane() {
+    let private_i = "lane print *(int *) ((2L << 48) + ((long) &i & 0xfffff))";
+    let text = scripted_lldb(&scale().args(), &["b 6", "continue", private_i]);
+    assert_in_order(&text, &["lane 0: (int) 0\n", "lane 1: (int) 1\n", "lane 31: (int) 31\n"]);
+}
+
+#[test]
+fn a_code_object_is_not_for_the_debugger() {
+    let launch = scale();
+    let outcome = wavestub([&launch.args()[..], &["--gdb", "--client-arg", launch.code()]].concat());
+    assert_eq!(outcome.status, 2);
+    assert!(outcome.stderr.contains("do not pass"), "{}", outcome.stderr);
+    assert!(!launch.serve().gdb(&[]).contains("with no file"));
+}
+
+#[test]
+fn a_bare_gdb_with_the_code_object_is_told_to_leave_it_out() {
+    let launch = scale();
+    let stub = launch.serve();
+    let connect = format!("target remote {}", stub.address);
+    let text = transcript(Command::new("gdb").args(["-nx", "-batch", launch.code(), "-ex", &connect]));
+    assert!(text.contains("start gdb with no file"), "{text}");
+}

@@ -1,0 +1,66 @@
+//! The built binary under real gdb and lldb.
+
+mod demo;
+mod dumps;
+mod editors;
+mod gdb;
+mod lanes;
+mod launch;
+mod lldb;
+mod protocol;
+mod scale;
+
+use launch::Route;
+
+/// One test for each scenario, on one route and target.
+macro_rules! scenarios {
+    ($module:ident, $via:expr, $target:literal: $($name:ident)*) => {
+        mod $module {
+            const ROUTE: super::Route = super::Route { via: $via, target: $target };
+
+            mod gdb {
+                $(#[test] fn $name() { crate::debugging::gdb::$name(super::ROUTE) })*
+            }
+
+            mod lldb {
+                $(#[test] fn $name() { crate::debugging::lldb::$name(super::ROUTE) })*
+            }
+        }
+    };
+}
+
+/// What every route does that can break and step, and then `$more`.
+macro_rules! run_control {
+    ($module:ident, $via:expr, $target:literal: $($more:ident)*) => {
+        scenarios!($module, $via, $target:
+            lists_and_edits_waves
+            reports_each_hit_once
+            reports_each_hit_once_at_a_barrier_and_at_the_end
+            steps_one_wave_alone
+            steps_through_a_barrier
+            steps_off_the_end
+            interrupts
+            $($more)*);
+    };
+}
+
+run_control!(simulator_gfx900, None, "gfx900": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
+run_control!(simulator_gfx1030, None, "gfx1030": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
+run_control!(simulator_gfx1201, None, "gfx1201": names_a_bad_address loses_no_hit_of_an_unlisted_wave);
+
+#[cfg(feature = "fake-driver")]
+mod live {
+    use super::Route;
+
+    run_control!(kfd_gfx900, Some("kfd"), "gfx900": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
+    run_control!(kfd_gfx942, Some("kfd"), "gfx942":);
+    run_control!(kfd_gfx1030, Some("kfd"), "gfx1030": names_a_bad_address reconnects_to_waves_that_ran_on);
+    run_control!(kfd_gfx1100, Some("kfd"), "gfx1100": reconnects_to_waves_that_ran_on);
+    run_control!(kfd_gfx1201, Some("kfd"), "gfx1201": names_an_unknown_instruction);
+
+    // gfx9 can neither step nor break on this route.
+    scenarios!(debugfs_gfx900, Some("debugfs"), "gfx900": lists_and_edits_waves interrupts reconnects_to_waves_that_ran_on);
+    run_control!(debugfs_gfx1030, Some("debugfs"), "gfx1030": names_an_unknown_instruction loses_no_hit_of_an_unlisted_wave);
+    run_control!(debugfs_gfx1100, Some("debugfs"), "gfx1100": names_a_bad_address);
+    run_control!(debugfs_gfx1201, Some("debugfs"), "gfx1201": reconnects_to_waves_that_ran_on);
+}

@@ -1,0 +1,23 @@
+//! More waves than threads.
+
+use super::launch::{Launch, Route};
+use crate::common::assert_in_order;
+
+#[test]
+fn monitor_waves_reaches_the_unlisted() {
+    let launch = Launch::of(Route::SIMULATOR, "scale", "-O2", 2560).with("--wave-slots=10240");
+    let text = launch.serve().gdb(&[
+        "python print(len(gdb.selected_inferior().threads()), 'threads')",
+        "monitor waves --group 2000",
+        "monitor waves --group 2000 --show",
+        "thread find (2000,0,0)/3",
+        "info threads 260",
+        "thread 260",
+        "p $v0.u[1]",
+    ]);
+    assert_in_order(
+        &text,
+        &["256 threads", "8001  AMDGPU Wave (2000,0,0)/0", "unlisted", "4 of 10240 waves match"],
+    );
+    assert_in_order(&text, &["threads now", "Thread 1.8004 \"AMDGPU Wave (2000,0,0)/3\"", "$1 = 97"]);
+}

@@ -1,0 +1,113 @@
+//! The ways in which files arrive, and those that are refused.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::process::Command;
+
+use flate2::write::GzEncoder;
+use serde_json::Value;
+
+use super::{fixture, refusal, text_of};
+use crate::common::{Stub, WAVESTUB, assert_in_order, run, wavestub};
+
+fn triage(args: &[&str]) -> Value {
+    serde_json::from_str(&wavestub([&["triage", "--json"], args].concat()).success()).unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_file_gzip_and_standard_input_agree() {
+    let (folder, path) = (tempfile::tempdir().unwrap(), fixture("umr_block_gfx12.txt"));
+    let expected = triage(&[&path]);
+    assert_eq!((&expected["generation"], &expected["wave_count"]), (&"gfx12".into(), &2.into()));
+    let packed = folder.path().join("no extension");
+    fs::write(&packed, gzip(&fs::read(&path).unwrap())).unwrap();
+    assert_eq!(triage(&[&text_of(&packed)]), expected);
+    for input in [path.as_ref(), packed.as_path()] {
+        let piped =
+            run(Command::new(WAVESTUB).args(["triage", "--json", "-"]).stdin(File::open(input).unwrap()));
+        assert_eq!(serde_json::from_str::<Value>(&piped.success()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_folder_is_its_files_without_links_and_strangers() {
+    let folder = tempfile::tempdir().unwrap();
+    let inner = folder.path().join("radv_dumps_900");
+    fs::create_dir(&inner).unwrap();
+    for entry in fs::read_dir(fixture("radv_hang")).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), inner.join(entry.file_name())).unwrap();
+    }
+    fs::write(inner.join("5eed.spv"), b"\x03\x02\x23\x07\0\0\x01\0").unwrap();
+    fs::write(inner.join("trace.log"), "").unwrap();
+    std::os::unix::fs::symlink(fixture("agent_v1.txt"), inner.join("link.log")).unwrap();
+    let report = triage(&[&text_of(folder.path())]);
+    assert_eq!(report, triage(&[&fixture("radv_hang")]));
+    assert_eq!((&report["wave_count"], &report["fault_address"]), (&3.into(), &"0x800100201000".into()));
+}
+
+#[test]
+fn the_gpu_can_be_overridden() {
+    assert_eq!(triage(&[&fixture("umr_table_gfx8.txt"), "--gfx", "gfx9"])["generation"], "gfx9");
+    assert!(refusal(&["triage", &fixture("umr_table_gfx8.txt"), "--gfx", "gfx99"]).contains("unknown GPU"));
+}
+
+#[test]
+fn what_cannot_be_read_is_refused_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut damaged = gzip(&fs::read(fixture("agent_v1.txt")).unwrap());
+    damaged[500] ^= 1;
+    for (name, bytes, cause) in [
+        ("empty", &b""[..], "no waves, faults or GPU code"),
+        ("prose", b"It hangs. Any ideas?\n", "no waves, faults or GPU code"),
+        ("archive", b"PK\x03\x04", "zip: unpack it"),
+        ("damaged", &damaged, "get the file again"),
+        ("twice", &gzip(&gzip(b"")), "gunzip"),
+        ("program", &fs::read("/bin/true").unwrap(), "no AMD GPU code"),
+    ] {
+        let path = text_of(&folder.path().join(name));
+        fs::write(&path, bytes).unwrap();
+        assert_in_order(&refusal(&["dump", "--listen", "127.0.0.1:0", &path]), &[name, cause]);
+    }
+    assert_in_order(&refusal(&["triage", "no-such-file"]), &["cannot read no-such-file"]);
+}
+
+#[test]
+fn more_than_the_limit_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let [sparse, bomb, crowd] = ["sparse", "bomb", "crowd"].map(|name| text_of(&folder.path().join(name)));
+    File::create(&sparse).unwrap().set_len((1 << 30) + 1).unwrap();
+    fs::write(&bomb, gzip(&[0; 1 << 20]).repeat(1100)).unwrap();
+    for path in [sparse, bomb] {
+        assert_in_order(&refusal(&["triage", &path]), &[&path, "limit of 1 GiB"]);
+    }
+    fs::write(&crowd, "65535 wavefront(s) found in @PC: 0x0000001100E01310\n".repeat(1000)).unwrap();
+    assert_in_order(&refusal(&["triage", &crowd]), &[&crowd, "more than 1048576 waves"]);
+}
+
+#[test]
+fn both_clients_read_vgprs_and_lds() {
+    let stub = Stub::start(["dump", &fixture("agent_v2_gfx90a.txt")]);
+    let gdb = stub.gdb(&[
+        "info program",
+        "p/x $v3.u[63]",
+        "p/x $a0.u[1]",
+        "p $s26",
+        "monitor values hex local#0x3c 1",
+    ]);
+    assert_in_order(&gdb, &["SIGSEGV", "0x7001033f", "0x7001a001", "<unavailable>", "1d50000f"]);
+    let lldb = stub.lldb(&["thread select 2", "register read s25 v1"]);
+    assert_in_order(&lldb, &["s25 = 0x50020019", "0x70020100 0x70020101"]);
+}
+
+#[test]
+fn a_log_without_waves_is_served_with_advice() {
+    let stub = Stub::start(["dump", &fixture("dmesg.txt")]);
+    assert_in_order(&stub.gdb(&["monitor triage"]), &["wavestub capture"]);
+    assert_eq!(triage(&[&fixture("dmesg.txt")])["wave_count"], 0);
+}

@@ -1,0 +1,92 @@
+//! However debugging ends, the GPU is left as it was found.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::json;
+
+use super::rig::{CLEAN, ROUTES, Rig};
+use crate::common::{Stub, assert_in_order};
+
+const ENDLESS: &str = "count --grid 3 --block 32 --arg zeros:8";
+/// A breakpoint that is planted while the waves run, and never reached.
+const UNREACHED: &str = "break scale";
+
+fn on_resume(pid: &str, signal: i32) -> String {
+    format!("python import os; gdb.events.cont.connect(lambda _: os.kill({pid}, {signal}))")
+}
+
+#[test]
+fn a_client_that_leaves_has_cleaned_up_before_the_stub_ends() {
+    for (route, _) in ROUTES {
+        for last in [["stepi", "detach"], [&on_resume("os.getpid()", 9), "continue"]] {
+            let rig = Rig::new(route, "gfx1030", ENDLESS);
+            let record = format!("--record={}", rig.folder.path().join("calls").display());
+            let stub = Stub::start(["run", &record].into_iter().chain(rig.launch.iter().map(String::as_str)));
+            let shown = stub.gdb(&["stepi", UNREACHED, last[0], last[1]]);
+            // The stub hangs up on this only after it has dealt with the client before.
+            let mut rubbish = TcpStream::connect(&stub.address).unwrap();
+            rubbish.write_all(b"?").unwrap();
+            let _ = rubbish.read(&mut [0]);
+
+            let calls_so_far = rig.read("calls").len();
+            let (_, log) = stub.terminate();
+            assert!(log.contains(CLEAN), "{route}:\n{shown}{log}");
+            let later = String::from_utf8(rig.read("calls").split_off(calls_so_far)).unwrap();
+            // Closing a descriptor undoes nothing but the context through which resets are heard of.
+            let undoing = later.lines().filter(|line| !line.contains(r#"{"close":"#));
+            assert_eq!(undoing.collect::<Vec<_>>(), [""; 0], "{route}");
+        }
+    }
+}
+
+#[test]
+fn every_way_out_cleans_up() {
+    for (route, _) in ROUTES {
+        let rig = Rig::new(route, "gfx1030", ENDLESS);
+        for way in ["kill", "SIGINT", "SIGTERM", "SIGHUP", "SIGTERM at rest"] {
+            let stub = Stub::start(["run"].into_iter().chain(rig.launch.iter().map(String::as_str)));
+            let pid = stub.child.id().to_string();
+            let last = match way {
+                "SIGHUP" => [on_resume(&pid, 1), "continue".into()],
+                "SIGINT" => [on_resume(&pid, 2), "continue".into()],
+                "SIGTERM" => [on_resume(&pid, 15), "continue".into()],
+                "SIGTERM at rest" => [format!("shell kill {pid}"), "info threads".into()],
+                _ => ["stepi".into(), way.into()],
+            };
+            let shown = stub.gdb(&["stepi", UNREACHED, &last[0], &last[1]]);
+            let (_, log) = stub.finish();
+            assert!(log.contains(CLEAN), "{route}, {way}:\n{shown}{log}");
+        }
+    }
+}
+
+#[test]
+fn a_panic_while_waves_run_cleans_up() {
+    for (route, _) in ROUTES {
+        let mut rig = Rig::new(route, "gfx1030", ENDLESS);
+        // Late enough for the waves to be running.
+        rig.scenario = json!({ "panic_at": if route == "kfd" { 1000 } else { 10_000 } });
+        let shown = rig.gdb(&[UNREACHED, "continue"]);
+        assert_in_order(&shown, &["Breakpoint 1 at", "the scenario panics", CLEAN]);
+    }
+}
+
+#[test]
+fn a_signal_waits_for_the_capture_to_end() {
+    for (route, [flag, target]) in ROUTES {
+        let mut rig = Rig::new(route, "gfx1030", ENDLESS);
+        rig.scenario = json!({ "sigterm_at": 30 });
+        let outcome = rig.wavestub(&["capture", flag, target, "-o", "hang.snap"]);
+        assert_eq!(outcome.status, 128 + 15, "{outcome:?}");
+        assert_in_order(&outcome.stderr, &["3 waves", CLEAN]);
+    }
+}
+
+#[test]
+fn a_reset_ends_debugging() {
+    let mut rig = Rig::new("debugfs", "gfx1030", ENDLESS);
+    let shown = rig.with(json!({ "reset_after": 30_000 })).gdb(&[UNREACHED, "continue", "info threads"]);
+    assert_in_order(&shown, &["Breakpoint 1 at", "the GPU was reset", "No threads"]);
+    assert!(shown.contains(CLEAN), "{shown}");
+}

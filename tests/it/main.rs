@@ -1,0 +1,16 @@
+//! The tests that drive the built binary, one module for each area.
+
+mod common;
+mod debugging;
+mod disasm;
+mod dumps;
+mod kernels;
+mod kfd;
+mod layers;
+mod live;
+mod manual;
+mod regs;
+mod run;
+mod source;
+mod trace;
+mod triage;

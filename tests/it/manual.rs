@@ -1,0 +1,123 @@
+//! Runs the commands that the manual shows.
+//!
+//! A `console` block is replayed in a copy of `examples/`. Its `(gdb)` or `(lldb)` lines go to the command before
+//! them, or to `wavestub demo`. Its other lines must appear in the output in order, with `…` for any text.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::common::{WAVESTUB, assert_in_order, repository, run, transcript};
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.chain([repository("README.md")]);
+    pages.map(|page| (page.clone(), std::fs::read_to_string(page).unwrap())).collect()
+}
+
+/// The language and the lines of each fenced block, with continued lines joined.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, String)> {
+    let fenced = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
+    fenced.map(|(language, body)| (language, body.replace("\\\n", "")))
+}
+
+fn shell(line: &str, folder: &Path) -> Command {
+    let path =
+        format!("{}:{}", Path::new(WAVESTUB).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let mut command = Command::new("bash");
+    command.args(["-c", line, "bash"]).env("PATH", path).current_dir(folder);
+    command
+}
+
+fn replay(command: &str, lines: &[&str], folder: &Path) {
+    let typed = |prompt| Vec::from_iter(lines.iter().filter_map(|line| line.strip_prefix(prompt)));
+    let (gdb, lldb) = (typed("(gdb) "), typed("(lldb) "));
+    let plain = command.replace(" --gdb", "").replace(" --lldb", "");
+    let output = if !gdb.is_empty() {
+        transcript(shell(&format!("{plain} \"$@\""), folder).args(crate::common::gdb_flags(&gdb)))
+    } else if !lldb.is_empty() {
+        let (_script, flags) = crate::common::lldb_flags(&lldb);
+        transcript(shell(&format!("{plain} \"$@\""), folder).args(flags))
+    } else if lines.is_empty() {
+        run(&mut shell(command, folder)).success()
+    } else {
+        transcript(&mut shell(command, folder))
+    };
+    let squeeze = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    let shown = lines.iter().filter(|line| !line.starts_with("(gdb) ") && !line.starts_with("(lldb) "));
+    let parts = Vec::from_iter(shown.flat_map(|line| line.split('…')).map(squeeze));
+    let output = Vec::from_iter(output.lines().map(squeeze)).join("\n");
+    assert_in_order(&output, &Vec::from_iter(parts.iter().map(String::as_str)));
+}
+
+#[test]
+fn console_blocks_show_what_happens() {
+    let mut replayed = 0;
+    for (_, page) in pages() {
+        let folder = tempfile::tempdir().unwrap();
+        run(Command::new("cp").arg("-r").arg(repository("examples/.")).arg(folder.path())).success();
+        for (_, body) in blocks(&page).filter(|(language, _)| *language == "console") {
+            let body = if body.starts_with("$ ") {
+                format!("\n{body}")
+            } else {
+                format!("\n$ wavestub demo\n{body}")
+            };
+            for part in body.split("\n$ ").skip(1) {
+                let lines = Vec::from_iter(part.lines());
+                replay(lines[0], &lines[1..], folder.path());
+                replayed += 1;
+            }
+        }
+    }
+    assert!(replayed > 0);
+}
+
+#[test]
+fn the_other_commands_at_least_parse() {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, page) in pages() {
+        for (_, body) in blocks(&page).filter(|(language, _)| ["sh", "text"].contains(language)) {
+            let commands = body.lines().map(|line| line.trim_start_matches("$ ").trim_start_matches("sudo "));
+            for command in commands.filter(|line| line.starts_with("wavestub ")) {
+                // clap has read, and would have refused, everything before it reaches `--help`.
+                let own = [" -- ", " #", " >", " <", " |"]
+                    .iter()
+                    .fold(command, |line, end| line.split(end).next().unwrap());
+                let outcome = run(&mut shell(&format!("{own} --help"), folder.path()));
+                assert_eq!(outcome.status, 0, "{}: {command}\n{}", path.display(), outcome.stderr);
+            }
+        }
+    }
+}
+
+#[test]
+fn links_lead_somewhere() {
+    for (path, page) in pages() {
+        let targets = page.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
+        for target in targets.filter(|target| !target.contains("://")) {
+            assert!(path.parent().unwrap().join(target).exists(), "{}: {target}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_reference_has_every_command() {
+    let reference = std::fs::read_to_string(repository("docs/reference.md")).unwrap();
+    let monitor = crate::common::Stub::start(["demo"]).gdb(&["monitor help"]);
+    for help in [crate::common::wavestub(["--help"]).success(), monitor] {
+        let listed = help.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
+        for name in
+            listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next())
+        {
+            assert!(reference.contains(&format!("`{name}")), "{name}");
+        }
+    }
+}
+
+#[test]
+fn completions_and_the_man_page_come_from_the_binary() {
+    assert!(crate::common::wavestub(["completions", "bash"]).success().contains("--thread-limit"));
+    assert_in_order(
+        &crate::common::wavestub(["man"]).success(),
+        &[".TH wavestub", "WAVESTUB RUN", "listen", "WAVESTUB TRIAGE", "json", "WAVESTUB REGS DECODE"],
+    );
+}
