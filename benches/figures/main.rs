@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --all-features -- WORD` runs only the areas whose names contain WORD.
 
+#[allow(dead_code, reason = "the benchmarks use a part of the tests' helpers")]
 #[path = "../../tests/it/common/mod.rs"]
 mod common;
 mod debugger;

@@ -4,6 +4,7 @@ mod common;
 mod debugging;
 mod disasm;
 mod dumps;
+mod harness;
 mod kernels;
 mod kfd;
 mod layers;

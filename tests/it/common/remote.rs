@@ -17,7 +17,7 @@ impl Remote {
     pub fn connect_offering(address: &str, features: &str) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(super::DEADLINE)).unwrap();
+        stream.set_read_timeout(Some(super::process::DEADLINE)).unwrap();
         let mut remote = Self(BufReader::new(stream));
         remote.ask(&format!("qSupported:{features}"));
         remote.ask("QStartNoAckMode");

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::json;
 
 use super::rig::{CLEAN, ROUTES, Rig};
-use crate::common::{Stub, assert_in_order};
+use crate::common::{Stub, assert_in_order, gdb_flags, run_to_crash};
 
 const ENDLESS: &str = "count --grid 3 --block 32 --arg zeros:8";
 /// A breakpoint that is planted while the waves run, and never reached.
@@ -67,8 +67,10 @@ fn a_panic_while_waves_run_cleans_up() {
         let mut rig = Rig::new(route, "gfx1030", ENDLESS);
         // Late enough for the waves to be running.
         rig.scenario = json!({ "panic_at": if route == "kfd" { 1000 } else { 10_000 } });
-        let shown = rig.gdb(&[UNREACHED, "continue"]);
-        assert_in_order(&shown, &["Breakpoint 1 at", "the scenario panics", CLEAN]);
+        let outcome =
+            run_to_crash(rig.command(&["run"]).args(&rig.launch).args(gdb_flags(&[UNREACHED, "continue"])));
+        assert!(outcome.status == 101 && outcome.stdout.contains("Breakpoint 1 at"), "{outcome:?}");
+        assert_in_order(&outcome.stderr, &["the scenario panics", CLEAN]);
     }
 }
 

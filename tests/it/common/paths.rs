@@ -1,0 +1,16 @@
+//! Where the binary, the repository and the samples are.
+
+use std::path::{Path, PathBuf};
+
+pub const WAVESTUB: &str = env!("CARGO_BIN_EXE_wavestub");
+
+/// A file of this repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A real sample. Tests that use one are `#[ignore]`d, and `.ci/run` includes them.
+pub fn sample(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("WAVESTUB_SAMPLES").expect("WAVESTUB_SAMPLES names the samples' folder"))
+        .join(path)
+}
