@@ -1,26 +1,32 @@
 //! The real kernel.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use nix::fcntl::{self, OFlag};
+use nix::sys::ptrace;
 use nix::sys::stat::Mode;
-use nix::sys::uio;
+use nix::sys::uio::{self, RemoteIoVec};
+use nix::unistd::Pid;
 use nix::{libc, unistd};
 
-use super::{Call, Errno, Fd, Kernel, Pointee, Reply, SysResult};
+use super::call::{Call, Errno, Fd, Pointee, ProcessCall, Ptrace, Reply, SysResult};
+use super::sys::{Kernel, Sys};
 
-pub struct Linux {
-    files: BTreeMap<Fd, OwnedFd>,
-    start: Instant,
+impl Sys {
+    pub fn linux() -> Self {
+        Self::new(Linux { files: BTreeMap::new(), start: Instant::now() })
+    }
 }
 
-impl Default for Linux {
-    fn default() -> Self {
-        Self { files: BTreeMap::new(), start: Instant::now() }
-    }
+struct Linux {
+    files: BTreeMap<Fd, OwnedFd>,
+    start: Instant,
 }
 
 impl Linux {
@@ -91,7 +97,7 @@ impl Kernel for Linux {
     }
 }
 
-pub(super) fn errno(error: io::Error) -> Errno {
+fn errno(error: io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
 
@@ -115,6 +121,76 @@ fn ioctl(file: &OwnedFd, request: u32, mut argument: Vec<u8>, pointee: Option<Po
     point(&mut argument, 0);
     argument.extend(buffer.unwrap_or_default());
     Ok(Reply { value, bytes: argument })
+}
+
+impl ProcessCall {
+    /// nix's own `ptrace` and `waitpid` cannot carry real-time signals, which a tracer must pass on.
+    #[allow(unsafe_code)]
+    fn on_linux(&self) -> SysResult<Reply> {
+        match *self {
+            Self::Spawn { ref command, stdio } => {
+                let (program, arguments) = command.split_first().ok_or(Errno::ENOENT)?;
+                let mut child = Command::new(program);
+                child.args(arguments);
+                if !stdio {
+                    child.stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0);
+                }
+                // SAFETY: the closure makes one system call and allocates nothing.
+                unsafe { child.pre_exec(|| Ok(ptrace::traceme()?)) };
+                Ok(Reply::value(child.spawn().map_err(errno)?.id().into()))
+            }
+            Self::Ptrace(pid, request) => {
+                let (request, address, data) = match request {
+                    Ptrace::Seize { options } => (libc::PTRACE_SEIZE, 0, options as usize),
+                    Ptrace::Interrupt => (libc::PTRACE_INTERRUPT, 0, 0),
+                    Ptrace::Listen => (libc::PTRACE_LISTEN, 0, 0),
+                    Ptrace::Continue { signal } => (libc::PTRACE_CONT, 0, signal as usize),
+                    Ptrace::Detach { signal } => (libc::PTRACE_DETACH, 0, signal as usize),
+                    Ptrace::PeekUser { offset } => (libc::PTRACE_PEEKUSER, offset, 0),
+                    Ptrace::EventMessage => return Ok(Reply::value(ptrace::getevent(Pid::from_raw(pid))?)),
+                };
+                Errno::clear();
+                // SAFETY: none of these requests reads or writes our memory.
+                let value = unsafe { libc::ptrace(request, pid, address, data) };
+                if value == -1 && Errno::last_raw() != 0 {
+                    Err(Errno::last())
+                } else {
+                    Ok(Reply::value(value))
+                }
+            }
+            Self::Wait { pid, block } => {
+                let (mut status, flags) = (0, libc::__WALL | if block { 0 } else { libc::WNOHANG });
+                // SAFETY: `status` outlives the call.
+                let pid = Errno::result(unsafe { libc::waitpid(pid, &mut status, flags) })?;
+                Ok(Reply { value: pid.into(), bytes: status.to_le_bytes().into() })
+            }
+            Self::Kill { pid, signal } => {
+                let signal = nix::sys::signal::Signal::try_from(signal)?;
+                nix::sys::signal::kill(Pid::from_raw(pid), signal).map(|()| Reply::default())
+            }
+            Self::ReadMemory { pid, ref ranges } => {
+                let remote = remote(ranges);
+                let mut bytes = vec![0; remote.iter().map(|range| range.len).sum()];
+                let length =
+                    uio::process_vm_readv(Pid::from_raw(pid), &mut [IoSliceMut::new(&mut bytes)], &remote)?;
+                bytes.truncate(length);
+                Ok(Reply::bytes(bytes))
+            }
+            Self::WriteMemory { pid, ref ranges, ref bytes } => {
+                let length =
+                    uio::process_vm_writev(Pid::from_raw(pid), &[IoSlice::new(bytes)], &remote(ranges))?;
+                Ok(Reply::value(length as i64))
+            }
+        }
+    }
+}
+
+fn remote(ranges: &[Range<u64>]) -> Vec<RemoteIoVec> {
+    let vector = |range: &Range<u64>| RemoteIoVec {
+        base: range.start as usize,
+        len: (range.end - range.start) as usize,
+    };
+    ranges.iter().map(vector).collect()
 }
 
 #[cfg(test)]

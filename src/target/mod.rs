@@ -34,6 +34,11 @@ pub trait Inspect {
     /// Fills a prefix of `buffer` and returns its length, which is 0 where nothing can be read.
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize>;
 
+    /// Whether the GPU could reach a global address. Memory that `read` cannot give may still be mapped.
+    fn mapping(&mut self, _address: u64) -> Result<Mapping> {
+        Ok(Mapping::Unknown)
+    }
+
     fn code_objects(&mut self) -> Vec<LoadedCode> {
         Vec::new()
     }
@@ -61,6 +66,13 @@ pub trait Inspect {
     fn device(&mut self) -> Option<&mut dyn Device> {
         None
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mapping {
+    Mapped,
+    Unmapped,
+    Unknown,
 }
 
 impl dyn Inspect + '_ {

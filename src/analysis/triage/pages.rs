@@ -1,7 +1,7 @@
 //! Whether a page is mapped. Only a live GPU can tell, so a snapshot keeps the answers that triage will want.
 
-use crate::model::{Address, WaveInfo, canonical};
-use crate::target::Inspect;
+use crate::model::{WaveInfo, canonical};
+use crate::target::{Inspect, Mapping};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -15,8 +15,9 @@ pub fn in_gpuvm(address: u64) -> bool {
 
 /// For the selected wave.
 pub fn is_mapped(gpu: &mut dyn Inspect, wave: &WaveInfo, address: u64) -> Option<bool> {
-    match gpu.execute() {
-        Some(_) => Some(gpu.read_array::<1>(Address::global(canonical(address))).is_ok()),
-        None => gpu.evidence()?.probes.get(&(wave.vmid, page(address))).copied(),
+    match gpu.mapping(canonical(address)).ok()? {
+        Mapping::Mapped => Some(true),
+        Mapping::Unmapped => Some(false),
+        Mapping::Unknown => gpu.evidence()?.probes.get(&(wave.vmid, page(address))).copied(),
     }
 }

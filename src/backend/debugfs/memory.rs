@@ -5,7 +5,7 @@ use super::nodes::{Nodes, failed};
 use crate::amdgpu::gpuvm::{Context, Physical, Translation};
 use crate::model::{Error, Result};
 use crate::os::{Errno, File};
-use crate::target::Bank;
+use crate::target::{Bank, Mapping};
 
 /// `amdgpu_iomem` fails a whole call for one page that is not the driver's.
 const PAGE: u64 = 4096;
@@ -82,6 +82,23 @@ impl Memory {
         Ok(done)
     }
 
+    pub fn mapping(&self, context: &Context, address: u64) -> Result<Mapping> {
+        let mut tables_readable = true;
+        let page = context.translate(address, |place| {
+            self.entry(place).inspect(|entry| tables_readable &= entry.is_some())
+        })?;
+        Ok(match page {
+            Some(_) => Mapping::Mapped,
+            None if tables_readable => Mapping::Unmapped,
+            None => Mapping::Unknown,
+        })
+    }
+
+    /// A page-table entry.
+    fn entry(&self, place: Physical) -> Result<Option<u64>> {
+        Ok(self.read_physical(place, 8)?.map(|bytes| bytemuck::pod_read_unaligned(&bytes)))
+    }
+
     pub fn word(&self, context: &Context, address: u64) -> Result<Option<u32>> {
         let mut word = [0; 4];
         Ok((self.read(context, address, &mut word)? == word.len()).then(|| u32::from_le_bytes(word)))
@@ -119,12 +136,10 @@ impl Memory {
 
     /// The mapped prefix of a range, cut at 4 KiB pages.
     fn parts(&self, context: &Context, address: u64, length: usize) -> Result<Vec<(Physical, usize)>> {
-        let entry =
-            |place| Ok(self.read_physical(place, 8)?.map(|bytes| bytemuck::pod_read_unaligned(&bytes)));
         let (mut parts, mut done) = (Vec::new(), 0);
         while done < length as u64 {
             let Some(Translation { physical, bytes }) =
-                context.translate(address.wrapping_add(done), entry)?
+                context.translate(address.wrapping_add(done), |place| self.entry(place))?
             else {
                 break;
             };

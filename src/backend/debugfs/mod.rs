@@ -32,7 +32,7 @@ use crate::amdgpu::trap::Abi;
 use crate::model::{
     Address, Error, Lanes, LoadedCode, Region, RegionKind, Result, Scalar, Space, Vector, WaveId, WaveInfo,
 };
-use crate::target::{Bank, Device, Execute, Inspect};
+use crate::target::{Bank, Device, Execute, Inspect, Mapping};
 
 /// `regions` has this much code on either side of each PC, where it is mapped.
 const CODE_PAGE: u64 = 4096;
@@ -207,6 +207,13 @@ impl Inspect for Debugfs {
         }
         let context = self.context(vm)?;
         self.memory.read(&context, address.offset, buffer)
+    }
+
+    fn mapping(&mut self, address: u64) -> Result<Mapping> {
+        let Some(vm) = self.selected else { return Ok(Mapping::Unknown) };
+        self.nodes.check_present()?;
+        let context = self.context(vm)?;
+        self.memory.mapping(&context, address)
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {

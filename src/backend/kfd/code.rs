@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::failed;
-use super::memory::Memory;
 use crate::amdgpu::process::{CodeSource, ListedCode, OBJECT_BYTES_LIMIT, ProcessMemory};
 use crate::model::{Error, LoadedCode, Result, printable};
 use crate::os::Sys;
+use crate::os::failed;
+use crate::os::memory::Memory;
 
 const CHUNK: u64 = 16 << 20;
 /// The offset in an ELF64 file of the low byte of `e_flags`.

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::host::HostEvent;
-use super::memory::Memory;
+use super::Kfd;
 use super::waves::WAVE_EXCEPTIONS;
-use super::{Kfd, failed};
 use crate::amdgpu::process::RDebug;
 use crate::model::{Error, Event, PageFault, Reason, Result};
 use crate::os::Errno;
+use crate::os::failed;
 use crate::os::kfd::{self, DebugEvent, MemoryException, RuntimeInfo};
+use crate::os::memory::Memory;
+use crate::os::tracer::TraceEvent;
 
 /// Before version 9, gfx11 waves were not parked.
 const R_VERSIONS: std::ops::RangeInclusive<i32> = 9..=11;
@@ -21,7 +22,7 @@ impl Kfd {
     /// Lets the plan go on, and suspends the queues if there may be something to see.
     pub(super) fn listen(&mut self) -> Result<()> {
         self.waves.resume(&self.link.trap, &mut self.memory)?;
-        if let Some(event) = self.link.host.poll()? {
+        if let Some(event) = self.link.tracer.poll()? {
             return self.follow_host(event);
         }
         let raised = match self.link.pipe[0].read(4096) {
@@ -74,7 +75,7 @@ impl Kfd {
     /// Runs `action`, and returns all that has happened. The end of the process is an event, not an error.
     pub(super) fn report(&mut self, action: fn(&mut Self) -> Result<()>) -> Result<Vec<Event>> {
         if let Err(error) = action(self) {
-            let end = if matches!(error, Error::Gone(_)) { self.link.host.await_end()? } else { None };
+            let end = if matches!(error, Error::Gone(_)) { self.link.tracer.await_end()? } else { None };
             self.follow_host(end.ok_or(error)?)?;
         }
         let mut events = std::mem::take(&mut self.waves.events);
@@ -146,7 +147,7 @@ impl Kfd {
             kfd::RUNTIME_ENABLED => self.start_runtime(runtime.r_debug),
             kfd::RUNTIME_DISABLED => {
                 self.forget_runtime();
-                self.link.host.unhook()
+                self.link.tracer.unhook()
             }
             kfd::RUNTIME_BUSY => Err(Error::System(
                 "this GPU debugs one process at a time, and has another: end the other debugger".into(),
@@ -173,7 +174,7 @@ impl Kfd {
             }
         }
         self.arm_watches()?;
-        self.link.host.hook(&mut self.memory, brk)?;
+        self.link.tracer.hook(&mut self.memory, brk)?;
         self.read_code().map(drop)
     }
 
@@ -201,23 +202,23 @@ impl Kfd {
         let Some(r_debug) = self.runtime else { return Ok(false) };
         let list = RDebug::read(&mut self.memory, r_debug).and_then(|r_debug| r_debug.list(&mut self.memory));
         let Some(list) = list.map_err(as_system)? else { return Ok(false) };
-        Ok(self.code.update(list, &self.sys, self.link.host.pid, &mut self.memory))
+        Ok(self.code.update(list, &self.sys, self.link.tracer.pid, &mut self.memory))
     }
 
-    fn follow_host(&mut self, event: HostEvent) -> Result<()> {
+    fn follow_host(&mut self, event: TraceEvent) -> Result<()> {
         match event {
             // The thread stays held until every wave may run, by when the client has set its breakpoints.
-            HostEvent::Loader(_) if self.read_code()? => self.waves.events.push(Event::CodeChanged),
-            HostEvent::Loader(thread) => self.link.host.go_on(thread)?,
+            TraceEvent::Loader(_) if self.read_code()? => self.waves.events.push(Event::CodeChanged),
+            TraceEvent::Loader(thread) => self.link.tracer.go_on(thread)?,
             // KFD knows a process by its address space, so the new program is a stranger to it.
-            HostEvent::Exec => {
+            TraceEvent::Exec => {
                 self.forget_runtime();
-                self.memory = Memory::open(&self.sys, self.link.host.pid)?;
+                self.memory = Memory::open(&self.sys, self.link.tracer.pid)?;
                 self.link.enabled = false;
                 self.link.enable()?;
-                self.link.host.release_held()?;
+                self.link.tracer.release_held()?;
             }
-            HostEvent::Exited(status) => {
+            TraceEvent::Exited(status) => {
                 self.forget_runtime();
                 self.waves.events.push(Event::Exited(status));
             }

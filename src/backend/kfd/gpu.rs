@@ -2,9 +2,9 @@
 
 use std::os::fd::AsFd;
 
+use super::Kfd;
 use super::events::FIRST_LOOK;
 use super::watch::Watches;
-use super::{Kfd, failed};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::process::{ProcessMemory, kernel_name};
 use crate::amdgpu::trap;
@@ -12,7 +12,8 @@ use crate::model::{
     Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Result, Scalar, Space, Vector, Watch,
     WaveId, WaveInfo,
 };
-use crate::target::{Execute, Inspect, Plan, Run, Wake};
+use crate::os::failed;
+use crate::target::{Execute, Inspect, Mapping, Plan, Run, Wake};
 
 impl Kfd {
     /// Where some bytes lie in the process. Those past the end of LDS or scratch lie nowhere.
@@ -52,7 +53,7 @@ impl Inspect for Kfd {
     }
 
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
-        if !self.link.host.is_traced() {
+        if !self.link.tracer.is_traced() {
             return Ok(0);
         }
         let pieces = self.locate(address, buffer.len());
@@ -60,6 +61,12 @@ impl Inspect for Kfd {
             Space::Private(..) => self.memory.read_scratch(&pieces, buffer),
             _ => self.memory.read_pieces(&pieces, buffer),
         }
+    }
+
+    /// What the process lacks, its GPUs lack. The rest may be plain host memory, which they cannot reach either.
+    fn mapping(&mut self, address: u64) -> Result<Mapping> {
+        let absent = self.link.tracer.is_traced() && self.read(Address::global(address), &mut [0])? == 0;
+        Ok(if absent { Mapping::Unmapped } else { Mapping::Unknown })
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {
@@ -149,7 +156,7 @@ impl Execute for Kfd {
                 Some((self.sys.clock().map_err(failed("read the clock"))? + FIRST_LOOK, FIRST_LOOK));
         }
         if plan.run == Run::All {
-            self.link.host.release_held()?;
+            self.link.tracer.release_held()?;
         }
         match self.waves.resume(&self.link.trap, &mut self.memory) {
             // `poll` will tell how it ended.
@@ -168,7 +175,7 @@ impl Execute for Kfd {
 
     fn wake(&self) -> Wake<'_> {
         match &self.link.pollable {
-            Some(_) if self.link.host.is_lively() && self.next_look.is_none() => Wake::Soon,
+            Some(_) if self.link.tracer.is_lively() && self.next_look.is_none() => Wake::Soon,
             Some(pipe) => Wake::Readable(pipe.as_fd()),
             None => Wake::Now,
         }
@@ -183,14 +190,14 @@ impl Execute for Kfd {
         if self.memory.is_gone() {
             return Err(Error::Gone("the process has ended".into()));
         }
-        let launched = self.link.host.launched;
-        *self = Self::attach(self.sys.clone(), self.link.host.pid)?;
-        self.link.host.launched = launched;
+        let launched = self.link.tracer.launched;
+        *self = Self::attach(self.sys.clone(), self.link.tracer.pid)?;
+        self.link.tracer.launched = launched;
         Ok(())
     }
 
     fn kill(&mut self) -> Result<()> {
-        let killed = if self.link.host.launched { self.link.host.kill() } else { Ok(()) };
+        let killed = if self.link.tracer.launched { self.link.tracer.kill() } else { Ok(()) };
         killed.and(self.leave())
     }
 }

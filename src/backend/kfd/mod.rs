@@ -7,8 +7,6 @@ mod code;
 mod doctor;
 mod events;
 mod gpu;
-mod host;
-mod memory;
 mod watch;
 mod waves;
 
@@ -17,15 +15,15 @@ use std::time::Duration;
 
 use code::Code;
 pub use doctor::doctor;
-use host::Host;
-use memory::Memory;
 use watch::Watches;
 use waves::Waves;
 
 use crate::amdgpu::cwsr::Layout;
 use crate::model::{Error, Evidence, Result};
 use crate::os::kfd::{self, DebugTrap, DeviceEntry, RuntimeInfo};
-use crate::os::{Errno, File, Sys};
+use crate::os::memory::Memory;
+use crate::os::tracer::Tracer;
+use crate::os::{Errno, File, Sys, failed, twice};
 
 pub struct Kfd {
     sys: Sys,
@@ -49,27 +47,27 @@ struct Link {
     pipe: [File; 2],
     pollable: Option<OwnedFd>,
     enabled: bool,
-    host: Host,
+    tracer: Tracer,
 }
 
 impl Kfd {
     /// Returns with the waves at rest. The process's own threads run on.
     pub fn attach(sys: Sys, pid: i32) -> Result<Self> {
         let kfd = doctor::open_kfd(&sys).map_err(Error::System)?;
-        let link = Link::new(&sys, kfd, Host::attach(&sys, pid)?)?;
+        let link = Link::new(&sys, kfd, Tracer::attach(&sys, pid)?)?;
         Self::new(sys, link)
     }
 
     /// The program starts at the first resume. Without `stdio`, it leaves our standard input and output alone.
     pub fn launch(sys: Sys, command: &[String], stdio: bool) -> Result<Self> {
         let kfd = doctor::open_kfd(&sys).map_err(Error::System)?;
-        let link = Link::new(&sys, kfd, Host::launch(&sys, command, stdio)?)?;
+        let link = Link::new(&sys, kfd, Tracer::launch(&sys, command, stdio)?)?;
         Self::new(sys, link)
     }
 
     fn new(sys: Sys, mut link: Link) -> Result<Self> {
         let runtime = link.enable()?;
-        let memory = Memory::open(&sys, link.host.pid)?;
+        let memory = Memory::open(&sys, link.tracer.pid)?;
         let (devices, others) = choose_devices(&link.trap)?;
         let chip = devices[0].chip()?;
         let mut code = Code::default();
@@ -88,13 +86,13 @@ impl Kfd {
         kfd.follow_runtime(runtime)?;
         kfd.come_to_rest()?;
         kfd.waves.events.clear();
-        kfd.link.host.keep_alive();
+        kfd.link.tracer.keep_alive();
         Ok(kfd)
     }
 
     /// Each step is tried again if it fails, and no failure keeps us from the next step.
     fn leave(&mut self) -> Result<()> {
-        let waves = twice(|| match self.runtime.is_some() && self.link.host.is_traced() {
+        let waves = twice(|| match self.runtime.is_some() && self.link.tracer.is_traced() {
             true => self.waves.release(&self.link.trap, &mut self.memory),
             false => Ok(()),
         });
@@ -112,21 +110,21 @@ impl Drop for Kfd {
 }
 
 impl Link {
-    fn new(sys: &Sys, kfd: File, host: Host) -> Result<Self> {
+    fn new(sys: &Sys, kfd: File, tracer: Tracer) -> Result<Self> {
         let pipe = sys.pipe().map_err(failed("make a pipe"))?;
         Ok(Self {
-            trap: DebugTrap { kfd, pid: host.pid },
+            trap: DebugTrap { kfd, pid: tracer.pid },
             pollable: pipe[0].pollable(),
             pipe,
             enabled: false,
-            host,
+            tracer,
         })
     }
 
     fn enable(&mut self) -> Result<RuntimeInfo> {
         let exceptions = waves::WAVE_EXCEPTIONS | kfd::DEVICE_MEMORY_VIOLATION | kfd::PROCESS_RUNTIME;
         let refused =
-            |why: &str| Error::System(format!("KFD will not debug process {}: {why}", self.host.pid));
+            |why: &str| Error::System(format!("KFD will not debug process {}: {why}", self.tracer.pid));
         let runtime = self.trap.enable(exceptions, &self.pipe[1]).map_err(|errno| match errno {
             Errno::EALREADY => refused("another debugger has it; end that one"),
             Errno::EBUSY => {
@@ -144,12 +142,12 @@ impl Link {
 
     fn leave(&mut self) -> Result<()> {
         let mut disabled = Ok(());
-        if self.enabled && self.host.is_traced() {
+        if self.enabled && self.tracer.is_traced() {
             disabled = twice(|| self.trap.disable().map_err(failed("disable debugging")));
         }
         self.enabled = false;
         // Stopping its threads also ends a wait of the runtime's for our answer.
-        disabled.and(self.host.leave())
+        disabled.and(self.tracer.leave())
     }
 }
 
@@ -177,21 +175,3 @@ fn choose_devices(trap: &DebugTrap) -> Result<(Vec<DeviceEntry>, Vec<DeviceEntry
     doctor::debuggable(&best).map_err(Error::System)?;
     Ok(devices.into_iter().partition(|device| device.gfx_target_version == best.gfx_target_version))
 }
-
-/// For clean-up, which is worth a second try. A process that has gone needs none.
-fn twice(mut step: impl FnMut() -> Result<()>) -> Result<()> {
-    match step() {
-        Ok(()) | Err(Error::Gone(_)) => Ok(()),
-        Err(error) => step().and(Err(error)),
-    }
-}
-
-fn failed(action: &str) -> impl Fn(Errno) -> Error {
-    move |errno| match errno {
-        Errno::ESRCH => Error::Gone("the process has ended".into()),
-        _ => Error::System(format!("cannot {action}: {}", errno.desc())),
-    }
-}
-
-#[cfg(test)]
-mod tests;

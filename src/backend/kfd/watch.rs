@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::failed;
 use crate::model::{Error, Result, Space, Stop, Watch, WatchKind};
 use crate::os::Errno;
+use crate::os::failed;
 use crate::os::kfd::{self, DebugTrap, DeviceEntry, SetWatch};
 
 /// One of a GPU's watch registers.

@@ -5,8 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::events::as_system;
-use super::failed;
-use super::memory::Memory;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::cwsr::{self, Layout, SavedQueue, SavedWave};
 use crate::amdgpu::isa;
@@ -15,7 +13,9 @@ use crate::amdgpu::process::{ProcessMemory, read_dispatch};
 use crate::amdgpu::trap::{self, Abi};
 use crate::model::{Dispatch, Error, Event, Reason, Result, Scalar, Stop, WaveId, WaveInfo};
 use crate::os::Errno;
+use crate::os::failed;
 use crate::os::kfd::{self, DebugTrap, DeviceEntry, QueueEntry};
+use crate::os::memory::Memory;
 use crate::target::{Plan, Run};
 
 /// Above each `WaveId` in the TTMPs, so that junk is not taken for one.

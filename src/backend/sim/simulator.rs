@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::sim::machine::Machine;
 use crate::sim::state::Point;
-use crate::target::{Device, Execute, Inspect, Plan, Rewind, Wake};
+use crate::target::{Device, Execute, Inspect, Mapping, Plan, Rewind, Wake};
 
 pub struct Simulator {
     pub machine: Machine,
@@ -102,6 +102,11 @@ impl Inspect for Simulator {
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
         self.machine.plant(true);
         Ok(self.machine.read(address, buffer))
+    }
+
+    fn mapping(&mut self, address: u64) -> Result<Mapping> {
+        let readable = self.read(Address::global(address), &mut [0])? > 0;
+        Ok(if readable { Mapping::Mapped } else { Mapping::Unmapped })
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {

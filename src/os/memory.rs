@@ -1,11 +1,10 @@
-//! The target's memory, which is GPUVM too.
+//! Another process's memory. A ROCm process's GPU addresses are valid there too.
 
 use std::ops::Range;
 
-use super::failed;
+use super::{Call, Errno, File, ProcessCall, Sys, SysResult, failed};
 use crate::amdgpu::process::ProcessMemory;
 use crate::model::{Error, Result};
-use crate::os::{Call, Errno, File, ProcessCall, Sys, SysResult};
 
 /// The most ranges that one `process_vm_readv` takes.
 const IOV_MAX: usize = 1024;

@@ -1,4 +1,4 @@
-//! The target's CPU threads. KFD serves only their tracer, but we let them run and pass their signals on.
+//! Traces a process's CPU threads, since KFD serves only their tracer. They run on, and keep their signals.
 //!
 //! They stop for one thing: the runtime's loader calls `r_brk` after it has changed the list of code objects.
 
@@ -10,10 +10,9 @@ use std::time::Duration;
 use nix::libc;
 
 use super::memory::Memory;
-use super::{failed, twice};
+use super::{Errno, ProcessCall, Ptrace, Sys, SysResult, failed, twice};
 use crate::amdgpu::process::ProcessMemory;
 use crate::model::{Error, Result, printable};
-use crate::os::{Errno, ProcessCall, Ptrace, Sys, SysResult};
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC;
 /// x86-64's `int3; ret`. `r_brk` does nothing, so a thread that has trapped just goes on.
@@ -26,7 +25,7 @@ const NAPS: u32 = 2000;
 const LIVELY_POLLS: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HostEvent {
+pub enum TraceEvent {
     /// This thread is held in `r_brk`.
     Loader(i32),
     /// The process has become another program, and is held.
@@ -41,7 +40,7 @@ enum Thread {
     Stopped(i32),
 }
 
-pub struct Host {
+pub struct Tracer {
     sys: Sys,
     pub pid: i32,
     /// Empty once the process has ended or we have detached.
@@ -55,22 +54,22 @@ pub struct Host {
     doomed: bool,
 }
 
-impl Host {
+impl Tracer {
     pub fn attach(sys: &Sys, pid: i32) -> Result<Self> {
-        let mut host = Self::new(sys, pid, false);
-        host.seize(OPTIONS)?;
+        let mut tracer = Self::new(sys, pid, false);
+        tracer.seize(OPTIONS)?;
         // A thread that is traced reports those that it makes. The others may still make more.
         loop {
             let names = sys.read_dir(&format!("/proc/{pid}/task")).map_err(failed("list the threads"))?;
             let tids = names.iter().filter_map(|name| name.parse().ok());
-            let new: Vec<i32> = tids.filter(|tid| !host.threads.contains_key(tid)).collect();
+            let new: Vec<i32> = tids.filter(|tid| !tracer.threads.contains_key(tid)).collect();
             if new.is_empty() {
-                return Ok(host);
+                return Ok(tracer);
             }
             for tid in new {
                 match sys.ptrace(tid, Ptrace::Seize { options: OPTIONS }) {
                     // It is ours already, or it has ended: `wait` will tell.
-                    Ok(_) | Err(Errno::EPERM | Errno::ESRCH) => host.threads.insert(tid, Thread::Running),
+                    Ok(_) | Err(Errno::EPERM | Errno::ESRCH) => tracer.threads.insert(tid, Thread::Running),
                     Err(errno) => return Err(failed("trace a thread")(errno)),
                 };
             }
@@ -84,14 +83,14 @@ impl Host {
             let program = printable(command.first().map_or("", String::as_str));
             Error::Input(format!("cannot run {program}: {}; check its path and mode", errno.desc()))
         })? as i32;
-        let mut host = Self::new(sys, pid, true);
-        host.threads.insert(pid, Thread::Running);
+        let mut tracer = Self::new(sys, pid, true);
+        tracer.threads.insert(pid, Thread::Running);
         // Only a seized thread can be interrupted without a signal. A stop keeps it still while we change over.
         sys.wait(pid, true).map_err(failed("start the program"))?;
         sys.ptrace(pid, Ptrace::Detach { signal: libc::SIGSTOP }).map_err(failed("start the program"))?;
-        host.seize(OPTIONS | libc::PTRACE_O_EXITKILL)?;
+        tracer.seize(OPTIONS | libc::PTRACE_O_EXITKILL)?;
         sys.process(ProcessCall::Kill { pid, signal: libc::SIGCONT }).map_err(failed("start the program"))?;
-        Ok(host)
+        Ok(tracer)
     }
 
     /// From now on, a program that we launched outlives our leaving it.
@@ -134,7 +133,7 @@ impl Host {
     }
 
     /// Deals with whatever the threads have stopped for, up to the first event.
-    pub fn poll(&mut self) -> Result<Option<HostEvent>> {
+    pub fn poll(&mut self) -> Result<Option<TraceEvent>> {
         self.quiet = self.quiet.saturating_add(1);
         for tid in self.those(|thread| thread == Thread::Running) {
             let Some(status) = self.wait(tid)? else { continue };
@@ -143,15 +142,15 @@ impl Host {
                 if tid == self.pid {
                     self.threads.clear();
                     let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
-                    return Ok(Some(HostEvent::Exited(code as u8)));
+                    return Ok(Some(TraceEvent::Exited(code as u8)));
                 }
                 continue;
             }
             match (event(status), status.stopped_signal()) {
-                (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(HostEvent::Exec)),
+                (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(TraceEvent::Exec)),
                 (0, Some(libc::SIGTRAP)) if self.is_in_hook(tid)? => {
                     self.threads.insert(tid, Thread::Stopped(0));
-                    return Ok(Some(HostEvent::Loader(tid)));
+                    return Ok(Some(TraceEvent::Loader(tid)));
                 }
                 // Job control has stopped the process, and SIGCONT must still reach it.
                 (libc::PTRACE_EVENT_STOP, signal) if signal != Some(libc::SIGTRAP) => {
@@ -164,7 +163,7 @@ impl Host {
     }
 
     /// The exit or `exec` that must follow when the process's memory has gone.
-    pub fn await_end(&mut self) -> Result<Option<HostEvent>> {
+    pub fn await_end(&mut self) -> Result<Option<TraceEvent>> {
         for _ in 0..NAPS {
             // A held thread is killed like any other.
             self.release_held()?;
@@ -316,7 +315,7 @@ impl Host {
     }
 }
 
-impl Drop for Host {
+impl Drop for Tracer {
     fn drop(&mut self) {
         if let Err(error) = self.leave() {
             log::warn!("{error}");
@@ -336,3 +335,6 @@ fn unless_dead(result: SysResult<i64>) -> Result<i64> {
         result => result.map_err(failed("control the process")),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use super::host::{Host, HostEvent};
-use super::memory::Memory;
+use super::{TraceEvent, Tracer};
 use crate::amdgpu::process::ProcessMemory;
 use crate::os::Sys;
+use crate::os::memory::Memory;
 
 /// Stands in for a ROCm program: see the comment at its top.
 struct Program {
@@ -17,7 +17,7 @@ struct Program {
 impl Program {
     fn build() -> Self {
         let program = Self { folder: tempfile::tempdir().unwrap() };
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kfd/host.c");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/kfd/host.c");
         let mut gcc = Command::new("gcc");
         assert!(
             gcc.args(["-O1", "-pthread", source, "-o"]).arg(program.path("host")).status().unwrap().success()
@@ -55,29 +55,29 @@ fn a_launched_program_keeps_its_signals_threads_and_children_and_stops_in_the_lo
     let (program, sys) = (Program::build(), Sys::linux());
     let mut command = program.command().to_vec();
     command.insert(0, "env".into());
-    let mut host = Host::launch(&sys, &command, false).unwrap();
-    let mut before = Memory::open(&sys, host.pid).unwrap();
-    assert_eq!(eventually(|| host.poll().unwrap()), HostEvent::Exec);
+    let mut tracer = Tracer::launch(&sys, &command, false).unwrap();
+    let mut before = Memory::open(&sys, tracer.pid).unwrap();
+    assert_eq!(eventually(|| tracer.poll().unwrap()), TraceEvent::Exec);
     assert!(before.is_gone());
-    host.release_held().unwrap();
+    tracer.release_held().unwrap();
 
     let [r_brk, go, _] = eventually(|| {
-        assert_eq!(host.poll().unwrap(), None);
+        assert_eq!(tracer.poll().unwrap(), None);
         program.addresses()
     });
-    let mut memory = Memory::open(&sys, host.pid).unwrap();
-    host.hook(&mut memory, r_brk).unwrap();
+    let mut memory = Memory::open(&sys, tracer.pid).unwrap();
+    tracer.hook(&mut memory, r_brk).unwrap();
     memory.write(go, &[1]).unwrap();
     let mut callers = Vec::new();
     let status = loop {
-        match eventually(|| host.poll().unwrap()) {
-            HostEvent::Loader(thread) => callers.push(thread == host.pid),
+        match eventually(|| tracer.poll().unwrap()) {
+            TraceEvent::Loader(thread) => callers.push(thread == tracer.pid),
             event => break event,
         }
-        host.release_held().unwrap();
+        tracer.release_held().unwrap();
     };
     assert_eq!(callers, [true, false]);
-    assert_eq!(status, HostEvent::Exited(42));
+    assert_eq!(status, TraceEvent::Exited(42));
     assert!(memory.is_gone());
 }
 
@@ -87,8 +87,8 @@ fn a_process_left_in_the_loader_runs_on_as_if_we_had_never_come() {
     let [path, addresses] = program.command();
     let mut child = Command::new(path).arg(addresses).spawn().unwrap();
     let [r_brk, go, page] = eventually(|| program.addresses());
-    let mut host = Host::attach(&sys, child.id() as i32).unwrap();
-    let mut memory = Memory::open(&sys, host.pid).unwrap();
+    let mut tracer = Tracer::attach(&sys, child.id() as i32).unwrap();
+    let mut memory = Memory::open(&sys, tracer.pid).unwrap();
 
     // More pieces than one system call takes, in both directions, and one that runs into the hole.
     let bytes: Vec<[u8; 2]> = (0..1365).map(u16::to_le_bytes).collect();
@@ -104,17 +104,17 @@ fn a_process_left_in_the_loader_runs_on_as_if_we_had_never_come() {
     assert_eq!(edge, [vec![0x54, 5, 0, 0], vec![1, 0], vec![]]);
     assert!(memory.write(page + 4096, &[1]).is_err());
 
-    host.hook(&mut memory, r_brk).unwrap();
+    tracer.hook(&mut memory, r_brk).unwrap();
     memory.write(go, &[1]).unwrap();
-    assert_eq!(eventually(|| host.poll().unwrap()), HostEvent::Loader(host.pid));
-    drop(host);
+    assert_eq!(eventually(|| tracer.poll().unwrap()), TraceEvent::Loader(tracer.pid));
+    drop(tracer);
     assert_eq!(child.wait().unwrap().code(), Some(42));
 }
 
 #[test]
 fn a_program_launched_for_nothing_is_killed_before_it_runs() {
     let (program, sys) = (Program::build(), Sys::linux());
-    let pid = Host::launch(&sys, &program.command(), false).unwrap().pid;
+    let pid = Tracer::launch(&sys, &program.command(), false).unwrap().pid;
     assert!(!PathBuf::from(format!("/proc/{pid}")).exists());
     assert_eq!(program.addresses(), None);
 }
