@@ -6,6 +6,9 @@ use super::{Encoding, Field, Inst, Operand, Place, Role, Special, Type, memory};
 use crate::amdgpu::chip::Chip;
 use crate::model::Scalar;
 
+/// No instruction is longer.
+pub const MAX_BYTES: usize = 20;
+
 /// The inline constants from operand code 240 up. The last is the hardware's 1/2π, which is rounded down.
 pub(super) const FLOATS: [f64; 9] =
     [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, f64::from_bits(0x3fc4_5f30_6dc9_c882)];

@@ -1,29 +1,8 @@
 //! LLVM's syntax for the immediates that are not plain numbers.
 
-use serde::Deserialize;
-
-use super::{Field, Inst};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Style {
-    Hex,
-    /// Decimal if it could be an inline constant.
-    Number,
-    /// Nothing if it is zero.
-    Optional,
-    Branch,
-    Waitcnt,
-    Depctr,
-    Delay,
-    Hwreg,
-    Sendmsg,
-    GprIdx,
-    Version,
-    Attr,
-    Param,
-    Target,
-}
+use super::format::Field;
+use super::inst::{Inst, hwreg_parts};
+use super::table::Style;
 
 pub(super) fn text(inst: &Inst, field: Field, style: Style) -> String {
     let value = inst.field(field);
@@ -104,11 +83,6 @@ fn delay(value: u32) -> String {
         (second != 0).then(|| format!("instid1({})", dependency(second))),
     ];
     parts.into_iter().flatten().reduce(|all, part| format!("{all} | {part}")).unwrap_or("0".into())
-}
-
-/// A hardware register's number, first bit and bit count.
-pub(super) fn hwreg_parts(value: u32) -> (u32, u32, u32) {
-    (value & 63, value >> 6 & 31, (value >> 11) + 1)
 }
 
 fn hwreg(inst: &Inst, value: u32) -> String {

@@ -1,9 +1,8 @@
 //! A decoded instruction.
 
-use super::format::Bits;
-use super::immediate::{Style, hwreg_parts};
-use super::table::{Extension, Slot, Table};
-use super::{Encoding, Field, Opcode, Operand, Place, Role, Special};
+use super::format::{Bits, Encoding, Field};
+use super::operand::{Operand, Place, Role, Special};
+use super::table::{Extension, Opcode, Slot, Style, Table};
 
 /// `Display` gives the text that LLVM 19 prints.
 #[derive(Clone, Debug)]
@@ -283,4 +282,9 @@ impl Inst {
         let (id, first, count) = hwreg_parts(self.immediate(Style::Hwreg)?);
         Some((self.table.symbol("hwreg", id)?, first, count))
     }
+}
+
+/// A hardware register's number, first bit and bit count.
+pub(super) fn hwreg_parts(value: u32) -> (u32, u32, u32) {
+    (value & 63, value >> 6 & 31, (value >> 11) + 1)
 }

@@ -1,8 +1,7 @@
 //! LLVM's text to [`Inst`], for reports that list instructions without their bytes.
 
 use super::format::variant;
-use super::immediate::Style;
-use super::table::{OperandSlot, Slot, Table};
+use super::table::{OperandSlot, Slot, Style, Table};
 use super::{Encoding, Field, Inst, Operand, Place, Role, Special};
 use crate::amdgpu::chip::Chip;
 use crate::model::parse_number;

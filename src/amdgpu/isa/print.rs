@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::decode::FLOATS;
-use super::immediate::{self, Style, signed_hex};
-use super::table::{Modifier, OperandSlot, Slot, Source};
+use super::immediate::{self, signed_hex};
+use super::table::{Modifier, OperandSlot, Slot, Source, Style};
 use super::{DppControl, Encoding, Field, Inst, Operand, Place, Role, Select, Special, Type};
 
 const DIMENSIONS: [&str; 8] = ["1D", "2D", "3D", "CUBE", "1D_ARRAY", "2D_ARRAY", "2D_MSAA", "2D_MSAA_ARRAY"];

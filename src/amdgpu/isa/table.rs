@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::sync::{LazyLock, OnceLock};
 
 use rustc_hash::FxHashMap;
+use serde::Deserialize;
 
-use super::format::{Format, families, formats_of, span_holds, variant};
-use super::immediate::Style;
-use super::{Encoding, Field, Place, Role, Type};
+use super::format::{Encoding, Field, Format, families, formats_of, span_holds, variant};
+use super::operand::{Place, Role, Type};
 use crate::amdgpu::chip::Chip;
 
 const OPCODES: &str = include_str!("../../../regdb/isa/opcodes.txt");
@@ -46,6 +46,28 @@ pub(super) struct Signature {
 pub(super) enum Slot {
     Operand(OperandSlot),
     Immediate(Field, Style),
+}
+
+/// How LLVM prints an immediate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Style {
+    Hex,
+    /// Decimal if it could be an inline constant.
+    Number,
+    /// Nothing if it is zero.
+    Optional,
+    Branch,
+    Waitcnt,
+    Depctr,
+    Delay,
+    Hwreg,
+    Sendmsg,
+    GprIdx,
+    Version,
+    Attr,
+    Param,
+    Target,
 }
 
 #[derive(Debug)]

@@ -7,8 +7,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
 use super::format::{Format, families};
-use super::table::{Slot, Source, Table};
+use super::table::{Opcode, Slot, Source, Table};
 use super::*;
+use crate::amdgpu::chip::Chip;
 
 /// An `s_nop` that no case holds.
 const SEPARATOR: u32 = 0xbf80_7abc;

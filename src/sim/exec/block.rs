@@ -1,7 +1,9 @@
 //! Runs of straight-line instructions, which need no fetch, PC or count between them, and whose waits cost nothing.
 
-use super::shortcut::{Compiled, Needs};
-use super::{Memory, Op, Outcome};
+use super::access::Memory;
+use super::action::{Needs, Outcome};
+use super::host::Compiled;
+use super::op::Op;
 use crate::sim::wave::Wave;
 
 pub struct Block {
@@ -19,10 +21,10 @@ impl Block {
     pub fn new<'a>(ops: impl Iterator<Item = &'a Op>) -> Self {
         let mut block = Self { steps: Vec::new(), ops: Vec::new(), bytes: 0, needs: Needs::default() };
         for (index, op) in ops.take(Self::MOST_INSTRUCTIONS).enumerate() {
-            let Some(shortcut) = op.action.shortcut() else { break };
+            let Some(shortcut) = op.shortcut() else { break };
             block.steps.extend(shortcut.steps.iter().map(|step| (step.clone(), index)));
             block.ops.push(op.clone());
-            block.bytes += u64::from(op.bytes);
+            block.bytes += op.bytes();
             block.needs = block.needs.and(shortcut.needs);
         }
         block
@@ -57,7 +59,7 @@ impl Block {
             wave.pc = start;
             return None;
         }
-        wave.pc += self.ops[..index].iter().map(|op| u64::from(op.bytes)).sum::<u64>();
+        wave.pc += self.ops[..index].iter().map(Op::bytes).sum::<u64>();
         Some(outcome)
     }
 }

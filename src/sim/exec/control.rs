@@ -1,8 +1,9 @@
 //! Branches, waits, messages, and a wave's access to its own state registers.
 
+use super::access::Memory;
+use super::action::{Action, Outcome, Prepared, Shortcut, ending, plain};
+use super::host::Shared;
 use super::operand::{Context, Uniform};
-use super::shortcut::Shortcut;
-use super::{Action, Memory, Outcome, Prepared, ending, plain};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::isa::{Field, Role};
 use crate::model::{HwReg, PRIVATE_APERTURE, SHARED_APERTURE, canonical};
@@ -52,7 +53,7 @@ fn does_nothing(name: &str) -> bool {
 }
 
 /// An action that may change the PC or MODE, after which the wave goes on.
-fn steering(run: impl Fn(&mut Wave) + 'static) -> Box<dyn Action> {
+fn steering(run: impl Fn(&mut Wave) + Shared) -> Box<dyn Action> {
     ending(move |wave| {
         run(wave);
         Outcome::Next
@@ -144,7 +145,7 @@ fn events(context: &Context) -> Prepared {
 }
 
 /// Writes a value to the instruction's one or two SGPRs.
-fn query(context: &Context, value: impl Fn(&Wave, &dyn Memory) -> u64 + 'static) -> Prepared {
+fn query(context: &Context, value: impl Fn(&Wave, &dyn Memory) -> u64 + Shared) -> Prepared {
     let low = context.written_slot(Role::Dst)?;
     let high = if context.dwords(Role::Dst) == 2 { low + 1 } else { slot::DISCARD };
     Some(Box::new(move |wave: &mut Wave, memory: &mut dyn Memory| {

@@ -1,7 +1,8 @@
 //! Moving values between lanes.
 
+use super::action::{Prepared, plain};
+use super::host::Shared;
 use super::operand::{Column, Context, Register, Source};
-use super::{Prepared, plain};
 use crate::amdgpu::isa::{DppControl, Field, Role};
 use crate::model::lanes_in;
 use crate::sim::wave::{Wave, slot};
@@ -88,7 +89,7 @@ fn gather(
     data: Source,
     selectors: [Source; 2],
     inactive: Inactive,
-    pick: impl Fn(u32, [u32; 2]) -> u32 + 'static,
+    pick: impl Fn(u32, [u32; 2]) -> u32 + Shared,
 ) -> Prepared {
     let result = context.register(Role::Dst)?;
     Some(plain(move |wave| {

@@ -4,10 +4,9 @@
 
 use half::bf16;
 
-use super::number::{Float8, Format, bf16_to_f32};
+use super::action::{Prepared, plain};
+use super::number::{Float8, Format, bf16_to_f32, bit_field};
 use super::operand::{Column, Context, Register, Source};
-use super::scalar::bit_field;
-use super::{Prepared, plain};
 use crate::amdgpu::isa::{Field, Role};
 use crate::sim::wave::Wave;
 

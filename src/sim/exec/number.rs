@@ -13,6 +13,8 @@ pub trait Float:
     + Sub<Output = Self>
     + Mul<Output = Self>
     + Neg<Output = Self>
+    + Send
+    + Sync
     + 'static
 {
     const FORMAT: Format;
@@ -248,6 +250,17 @@ pub fn compare_exact([a, b, c]: [f64; 3], rounded: f64) -> Ordering {
         }
     }
     terms.iter().rfind(|term| **term != 0.0).map_or(Ordering::Equal, |term| term.total_cmp(&0.0))
+}
+
+/// `width` bits from `start` on. A `signed` value is shifted, and the field extended, with its sign.
+#[inline(always)]
+pub fn bit_field(value: u64, start: u32, width: u32, signed: bool) -> u64 {
+    let spare = 64 - width.min(64);
+    match (width, signed) {
+        (0, _) => 0,
+        (_, true) => (value as i64 >> start << spare >> spare) as u64,
+        (_, false) => value >> start << spare >> spare,
+    }
 }
 
 pub fn bf16_to_f32(bits: u32) -> f32 {

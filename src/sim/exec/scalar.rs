@@ -1,7 +1,9 @@
 //! The scalar ALU's integer operations. Its float operations share the vector ALU's table.
 
+use super::action::{Prepared, plain};
+use super::host::Shared;
+use super::number::bit_field;
 use super::operand::{Context, Uniform};
-use super::{Prepared, plain};
 use crate::amdgpu::isa::{Field, Role};
 use crate::sim::wave::{Wave, slot};
 
@@ -123,17 +125,6 @@ fn moves(alu: Alu, stem: &str) -> Prepared {
     }
 }
 
-/// `width` bits from `start` on. A `signed` value is shifted, and the field extended, with its sign.
-#[inline(always)]
-pub fn bit_field(value: u64, start: u32, width: u32, signed: bool) -> u64 {
-    let spare = 64 - width.min(64);
-    match (width, signed) {
-        (0, _) => 0,
-        (_, true) => (value as i64 >> start << spare >> spare) as u64,
-        (_, false) => value >> start << spare >> spare,
-    }
-}
-
 /// A bitwise function of two values, as its results for 00, 01, 10 and 11 in every bit.
 #[derive(Clone, Copy)]
 struct Logic([u64; 4]);
@@ -220,12 +211,12 @@ impl Alu {
     }
 
     /// An operation that leaves SCC alone.
-    fn value(self, compute: impl Fn(u64, u64) -> u64 + 'static) -> Prepared {
+    fn value(self, compute: impl Fn(u64, u64) -> u64 + Shared) -> Prepared {
         Some(plain(move |wave| self.write(wave, compute(self.read(wave, 0), self.read(wave, 1)))))
     }
 
     /// An operation from two values and SCC to a value and SCC.
-    fn with_scc(self, compute: impl Fn(u64, u64, bool) -> (u64, bool) + 'static) -> Prepared {
+    fn with_scc(self, compute: impl Fn(u64, u64, bool) -> (u64, bool) + Shared) -> Prepared {
         Some(plain(move |wave| {
             let (value, scc) = compute(self.read(wave, 0), self.read(wave, 1), wave.word(slot::SCC) != 0);
             self.write(wave, value);
@@ -234,7 +225,7 @@ impl Alu {
     }
 
     /// An operation that sets SCC if its result is not zero.
-    fn nonzero(self, compute: impl Fn(u64, u64) -> u64 + 'static) -> Prepared {
+    fn nonzero(self, compute: impl Fn(u64, u64) -> u64 + Shared) -> Prepared {
         let kept = if self.wide_result { u64::MAX } else { u32::MAX.into() };
         self.with_scc(move |a, b, _| {
             let value = compute(a, b) & kept;
@@ -243,7 +234,7 @@ impl Alu {
     }
 
     /// An operation whose only result is SCC.
-    fn test(self, holds: impl Fn(u64, u64) -> bool + 'static) -> Prepared {
+    fn test(self, holds: impl Fn(u64, u64) -> bool + Shared) -> Prepared {
         Some(plain(move |wave| {
             wave.set_word(slot::SCC, holds(self.read(wave, 0), self.read(wave, 1)).into())
         }))

@@ -3,7 +3,9 @@
 use half::{bf16, f16};
 
 use super::float::product;
-use super::formula::{Flush, Halves, Lane, Operation, hot, op};
+use super::formula::{Halves, Lane};
+use super::operation::{Flush, Operation, hot, op};
+use crate::sim::exec::host::Shared;
 use crate::sim::exec::number::{Float, Float8, Format, Rounding, bf16_to_f32};
 use crate::sim::exec::operand::Context;
 
@@ -78,7 +80,7 @@ fn to_integer(name: &str) -> Option<Operation> {
 }
 
 /// Converts two sources to the halves of one result.
-fn both<T: Lane>(convert: impl Fn(T) -> u16 + Copy + 'static) -> Operation {
+fn both<T: Lane>(convert: impl Fn(T) -> u16 + Copy + Shared) -> Operation {
     op(move |low: T, high: T| Halves([convert(low), convert(high)]))
 }
 

@@ -2,62 +2,25 @@
 
 use std::marker::PhantomData;
 
-use super::formula::{Answer, Formula, INPUTS, Kind};
-use super::general::{Destination, General, Input};
-use crate::sim::exec::Memory;
-use crate::sim::exec::number::Format;
-use crate::sim::exec::operand::{LANE_BITS, Source, Uniform, merge};
-use crate::sim::exec::shortcut::{Compiled, Needs, Shortcut, Step};
-use crate::sim::wave::{Mode, Row, Wave, slot};
-
-/// `None` if the instruction needs more than the fast path does. There is a step for each half of a wave64.
-pub fn shortcut(general: &General, halves: usize) -> Option<Shortcut> {
-    let operation = &general.operation;
-    let compile = operation.direct.as_ref().filter(|_| general.is_plain())?;
-    let mut plans = (0..halves).map(|half| Plan::new(general, half, halves)).collect::<Option<Vec<_>>>()?;
-    // A half's part of the resulting mask may go to an SGPR that the other half reads.
-    let clashes = |plans: &[Plan]| matches!(plans, [first, second] if first.masks.iter().any(|&slot| second.reads(slot)));
-    if clashes(&plans) {
-        plans.reverse();
-    }
-    let formats = operation.inputs.into_iter().chain([operation.output]).filter_map(Kind::format);
-    let usual = formats.fold(Mode::ALWAYS, |usual, format| {
-        usual | if format == Format::F32 { Mode::SINGLE } else { Mode::DOUBLE }
-    });
-    let needs = Needs { usual, rows: plans.iter().map(Plan::last_row).max()? + 1 };
-    let steps = (!clashes(&plans)).then(|| plans.into_iter().map(compile).collect::<Option<_>>())??;
-    Some(Shortcut { steps, needs })
-}
+use super::formula::{Answer, Formula, INPUTS};
+use crate::sim::exec::access::Memory;
+use crate::sim::exec::host::{Compiled, Step};
+use crate::sim::exec::operand::{LANE_BITS, merge};
+use crate::sim::wave::{Row, Wave, slot};
 
 /// One dword of an input: `row & row_bits ^ slot & slot_bits ^ flip`. That is a VGPR, an SGPR or a constant, with
 /// `abs` and `neg`, and needs no branch.
 #[derive(Clone, Copy)]
-struct Feed {
-    row: u16,
-    row_bits: u32,
-    slot: u8,
-    slot_bits: u32,
-    flip: u32,
+pub struct Feed {
+    pub row: u16,
+    pub row_bits: u32,
+    pub slot: u8,
+    pub slot_bits: u32,
+    pub flip: u32,
 }
 
 impl Feed {
-    const ZERO: Self = Self { row: 0, row_bits: 0, slot: slot::ZERO, slot_bits: 0, flip: 0 };
-
-    fn new(input: &Input, dword: usize, half: usize, halves: usize) -> Option<Self> {
-        let [keep, flip] = [input.keep, input.flip].map(|mask| (mask >> (32 * dword)) as u32);
-        match input.source.dword(dword as u8) {
-            Source::Vector(register) if register.accumulator => None,
-            Source::Vector(register) => Some(Self {
-                row: (register.number * halves + half) as u16,
-                row_bits: keep,
-                flip,
-                ..Self::ZERO
-            }),
-            Source::Uniform(Uniform { slot, constant }) => {
-                Some(Self { slot, slot_bits: keep, flip: constant as u32 & keep ^ flip, ..Self::ZERO })
-            }
-        }
-    }
+    pub const ZERO: Self = Self { row: 0, row_bits: 0, slot: slot::ZERO, slot_bits: 0, flip: 0 };
 
     /// `None` for a VGPR with a modifier.
     fn is_uniform(&self) -> Option<bool> {
@@ -99,41 +62,11 @@ impl Dword<'_> {
 
 /// The operands of one half of a wave.
 pub struct Plan {
-    feeds: [[Feed; 2]; INPUTS],
+    pub feeds: [[Feed; 2]; INPUTS],
     /// The rows of the result's low and high dwords.
-    result: [usize; 2],
-    masks: [u8; 2],
-    exec: u8,
-}
-
-impl Plan {
-    fn new(general: &General, half: usize, halves: usize) -> Option<Self> {
-        let last_dword = usize::from(general.operation.output.bits() == 64);
-        let result = match general.destination {
-            Destination::Nowhere => [0; 2],
-            Destination::Vector { register, .. } if !register.accumulator => {
-                [0, last_dword].map(|dword| (register.number + dword) * halves + half)
-            }
-            _ => return None,
-        };
-        let mut feeds = [[Feed::ZERO; 2]; INPUTS];
-        for (input, [low, high]) in general.inputs.iter().zip(&mut feeds) {
-            *low = Feed::new(input, if input.kind == Kind::Bit { half } else { 0 }, half, halves)?;
-            if input.kind.bits() == 64 {
-                *high = Feed::new(input, 1, half, halves)?;
-            }
-        }
-        let masks = general.masks.map(|slot| slot + half as u8);
-        Some(Self { feeds, result, masks, exec: slot::EXEC + half as u8 })
-    }
-
-    fn reads(&self, slot: u8) -> bool {
-        slot == self.exec || self.feeds.as_flattened().iter().any(|feed| feed.slot == slot)
-    }
-
-    fn last_row(&self) -> usize {
-        self.feeds.as_flattened().iter().map(|feed| feed.row.into()).fold(self.result[1], usize::max)
-    }
+    pub result: [usize; 2],
+    pub masks: [u8; 2],
+    pub exec: u8,
 }
 
 /// Which inputs are uniform, a bit for each, the others being unmodified VGPRs. Or else this, if nothing is known.
@@ -164,7 +97,7 @@ fn shaped<Args: 'static, F: Formula<Args>, const SHAPE: u8>(formula: F, plan: Pl
 struct Direct<Args, F, const SHAPE: u8> {
     formula: F,
     plan: Plan,
-    arguments: PhantomData<Args>,
+    arguments: PhantomData<fn(Args)>,
 }
 
 /// One input in 32 lanes.

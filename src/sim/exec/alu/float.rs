@@ -5,7 +5,8 @@ use std::f64::consts::TAU;
 use half::{bf16, f16};
 
 use super::division;
-use super::formula::{Bit, Flush, Halves, Lane, Operation, hot, hottest, op};
+use super::formula::{Bit, Halves, Lane};
+use super::operation::{Flush, Operation, hot, hottest, op};
 use crate::sim::exec::number::{Float, Float8, Format, bf16_to_f32, frexp, ldexp, ldexp_factors};
 use crate::sim::exec::operand::Context;
 

@@ -1,13 +1,14 @@
 //! Any vector ALU instruction in any MODE: gather the inputs, compute, adjust the result, and write it.
 
-use super::bit_field;
-use super::formula::{Flush, INPUTS, Kind, Operation, Values};
+use super::formula::{INPUTS, Kind, Values};
+use super::operation::{Flush, Operation};
 use crate::amdgpu::isa::Dpp;
 use crate::model::{HwReg, lanes_in};
+use crate::sim::exec::access::Memory;
+use crate::sim::exec::action::{Action, Outcome};
 use crate::sim::exec::cross_lane::dpp_source;
-use crate::sim::exec::number::{Format, Rounding, compare_exact};
+use crate::sim::exec::number::{Format, Rounding, bit_field, compare_exact};
 use crate::sim::exec::operand::{Register, Source};
-use crate::sim::exec::{Action, Memory, Outcome};
 use crate::sim::wave::{Mode, Wave, slot};
 
 /// Some bits of a dword.

@@ -1,8 +1,10 @@
 //! Integer and bitwise operations.
 
-use super::bit_field;
-use super::formula::{Bit, Halves, Lane, Operation, Unbounded, fit, hot, op};
+use super::formula::{Bit, Halves, Lane, Unbounded, fit};
+use super::operation::{Operation, hot, op};
 use crate::amdgpu::isa::{Field, Role};
+use crate::sim::exec::host::Shared;
+use crate::sim::exec::number::bit_field;
 use crate::sim::exec::operand::Context;
 
 /// Operations that exist for several of u16, i16, u32 and i32.
@@ -30,7 +32,7 @@ pub fn arithmetic<T: Lane + Ord + Into<i64>>(stem: &str) -> Option<Operation> {
 /// Operations that exist for b16 and b32.
 pub fn bitwise<T: Lane>(stem: &str) -> Option<Operation> {
     #[inline(always)]
-    fn on_bits<T: Lane>(compute: impl Fn(u32, u32) -> u32 + Copy + 'static) -> Operation {
+    fn on_bits<T: Lane>(compute: impl Fn(u32, u32) -> u32 + Copy + Shared) -> Operation {
         hot(move |a: T, b: T| T::from_lane(compute(a.to_lane() as u32, b.to_lane() as u32).into()))
     }
     Some(match stem {

@@ -7,17 +7,19 @@ mod float;
 mod formula;
 mod general;
 mod integer;
+mod operation;
+mod plan;
 
 use half::f16;
 
+use super::access::Memory;
+use super::action::{Action, Outcome, Prepared, straight};
 use super::operand::{Context, Source, Uniform};
-use super::scalar::bit_field;
-use super::shortcut::straight;
-use super::{Action, Memory, Outcome, Prepared};
 use crate::amdgpu::isa::{Encoding, Field, Operand, Role, Select, Unused};
 use crate::sim::wave::{Wave, slot};
-use formula::{Flush, Kind, Operation, hot, op};
+use formula::Kind;
 use general::{Destination, Extract, General, Indexing, Input, Part, Rest};
+use operation::{Flush, Operation, hot, op};
 
 pub use float::{larger, smaller};
 pub use formula::Lane;
@@ -32,7 +34,7 @@ pub fn prepare(context: &Context) -> Prepared {
         Some(name) => Some(pair(context, packed(context, name, false)?, packed(context, name, true)?)),
         None => {
             let general = single(context)?;
-            let shortcut = direct::shortcut(&general, context.halves());
+            let shortcut = plan::shortcut(&general, context.halves());
             Some(straight(general, shortcut))
         }
     }
@@ -276,7 +278,7 @@ fn packed(context: &Context, name: &str, high: bool) -> Option<General> {
 /// Two operations that both read before either writes.
 fn pair(context: &Context, x: General, y: General) -> Box<dyn Action> {
     let in_turn = |first, second| {
-        Some(direct::shortcut(first, context.halves())?.then(direct::shortcut(second, context.halves())?))
+        Some(plan::shortcut(first, context.halves())?.then(plan::shortcut(second, context.halves())?))
     };
     let shortcut = match (x.overwrites_input_of(&y), y.overwrites_input_of(&x)) {
         (false, _) => in_turn(&x, &y),

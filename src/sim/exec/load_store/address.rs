@@ -4,7 +4,7 @@ use super::buffer::Buffer;
 use super::places::{Piece, Places};
 use crate::amdgpu::isa::{Encoding, Field, Role};
 use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE, lanes_in};
-use crate::sim::exec::Segment;
+use crate::sim::exec::access::Segment;
 use crate::sim::exec::operand::{Context, Register, Uniform};
 use crate::sim::wave::{Wave, slot};
 

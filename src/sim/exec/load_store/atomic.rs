@@ -6,7 +6,7 @@ use crate::sim::exec::alu::{Lane, larger, smaller};
 use crate::sim::exec::number::Float;
 
 /// From the old value and two operands to the new value.
-pub type Update = Box<dyn Fn(u64, u64, u64) -> u64>;
+pub type Update = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
 
 /// For a name such as `add_u32`: the size in bytes, and the update.
 pub fn named(name: &str) -> Option<(u32, Update)> {

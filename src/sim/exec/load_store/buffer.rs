@@ -4,7 +4,7 @@ use super::places::{Piece, Places};
 use crate::amdgpu::buffer::{Descriptor, Layout};
 use crate::amdgpu::isa::{Field, Role};
 use crate::model::lanes_in;
-use crate::sim::exec::Segment;
+use crate::sim::exec::access::Segment;
 use crate::sim::exec::operand::{Context, Register, Source, Uniform};
 use crate::sim::wave::Wave;
 

@@ -2,10 +2,11 @@
 
 use super::address::{Addressing, PerLane};
 use super::places::translated;
-use super::{Transfer, Work};
-use crate::sim::exec::Memory;
+use super::transfer::{Transfer, Work};
+use crate::sim::exec::access::Memory;
+use crate::sim::exec::action::{Needs, Shortcut};
+use crate::sim::exec::host::{Compiled, Step};
 use crate::sim::exec::operand::{Register, Uniform};
-use crate::sim::exec::shortcut::{Compiled, Needs, Shortcut, Step};
 use crate::sim::wave::{Mode, Row, Wave};
 
 /// So many neighbouring lanes usually reach either one dword or a run of them.

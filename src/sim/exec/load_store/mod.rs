@@ -6,78 +6,13 @@ mod buffer;
 mod direct;
 mod places;
 mod scalar;
+mod transfer;
 
-use super::operand::{Context, Register, Source};
-use super::scalar::bit_field;
-use super::shortcut::straight;
-use super::{Access, Action, Direction, Fault, Memory, Outcome, Prepared};
+use super::action::{Prepared, straight};
+use super::operand::Context;
 use crate::amdgpu::isa::{Encoding, Field, Role};
-use crate::model::lanes_in;
-use crate::sim::wave::Wave;
 use address::{Addressing, PerLane};
-use atomic::Update;
-use places::{Data, Piece, Places};
-
-/// The size of what is at one address.
-#[derive(Clone, Copy)]
-struct Width {
-    bytes: u32,
-    signed: bool,
-}
-
-impl Width {
-    /// From a word such as `i8` or `b128`.
-    fn named(word: &str) -> Option<Self> {
-        let bits: u32 = word.strip_prefix(['b', 'u', 'i'])?.parse().ok()?;
-        Some(Self { bytes: bits / 8, signed: word.starts_with('i') })
-    }
-
-    /// Extends a byte or a short to a dword.
-    #[inline]
-    fn extend(self, value: u32) -> u32 {
-        bit_field(value.into(), 0, 8 * self.bytes.min(4), self.signed) as u32
-    }
-}
-
-/// One or two dwords as a number.
-fn words(dwords: &[u32]) -> u64 {
-    dwords.iter().rfold(0, |value, &dword| value << 32 | u64::from(dword))
-}
-
-enum Work {
-    /// With `d16`, only the half of the register at `shift` is written.
-    Load {
-        result: Register,
-        d16: bool,
-        shift: u32,
-    },
-    /// Each address has its register.
-    Store {
-        data: [Register; 2],
-        shift: u32,
-    },
-    Atomic {
-        update: Update,
-        operands: [Register; 2],
-        result: Option<Register>,
-    },
-    /// `ds_append` and `ds_consume`: add this for each active lane, and give all of them the old value.
-    Count {
-        step: u32,
-        result: Register,
-    },
-    /// Between memory and LDS, with no register between. In LDS a lane has at least a dword.
-    ToLds(Addressing),
-    FromLds(Addressing),
-}
-
-struct Transfer {
-    addressing: Addressing,
-    width: Width,
-    /// The dwords of data for each lane.
-    dwords: usize,
-    work: Work,
-}
+use transfer::{Transfer, Width, Work};
 
 pub fn prepare(context: &Context) -> Prepared {
     if context.inst.opcode.encoding == Encoding::Smem {
@@ -129,126 +64,6 @@ fn work(context: &Context, name: &str) -> Option<(Width, Work)> {
             let (bytes, update) = atomic::named(&plain)?;
             let operands = [data?, second.unwrap_or(data?.plus(bytes as usize / 4))];
             Some((Width { bytes, ..dword }, Work::Atomic { update, operands, result }))
-        }
-    }
-}
-
-impl Transfer {
-    #[inline]
-    fn places(&self, wave: &Wave) -> Places {
-        let mut places = Places::new(wave.lanes());
-        self.addressing.resolve(wave, self.width.bytes, &mut places);
-        places
-    }
-
-    fn places_in_lds(&self, wave: &Wave, lds: &Addressing) -> Places {
-        let mut places = Places::new(wave.lanes());
-        lds.resolve(wave, self.width.bytes.max(4), &mut places);
-        places
-    }
-
-    fn transfer(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Result<(), Box<Fault>> {
-        let (places, exec) = (self.places(wave), wave.exec());
-        let mut data: Data = [[0; 64]; 4];
-        let at_each = self.width.bytes.div_ceil(4) as usize;
-        match &self.work {
-            &Work::Load { result, d16, shift } => {
-                places.read(memory, &mut data)?;
-                if self.width.bytes < 4 {
-                    data[0] = data[0].map(|value| self.width.extend(value) << shift);
-                }
-                for (dword, column) in data.iter().enumerate().take(self.dwords) {
-                    result.plus(dword).write_bits(
-                        wave,
-                        exec,
-                        column,
-                        if d16 { 0xffff << shift } else { u32::MAX },
-                    );
-                }
-            }
-            &Work::Store { data: registers, shift } => {
-                places.check_writable(memory, Direction::Write)?;
-                for (dword, column) in data.iter_mut().enumerate().take(self.dwords) {
-                    let values = registers[dword / at_each].plus(dword % at_each).read(wave);
-                    column.iter_mut().zip(values).for_each(|(data, value)| *data = value >> shift);
-                }
-                places.write(memory, &data);
-            }
-            Work::Atomic { update, operands, result } => {
-                places.check_writable(memory, Direction::Atomic)?;
-                let operands =
-                    operands.map(|first| [0, 1].map(|next| Source::Vector(first.plus(next)).column(wave)));
-                self.update_each_lane(&places, memory, &mut data, |lane, address, old| {
-                    let operand = |index: usize| {
-                        words(&operands[index].each_ref().map(|column| column[lane])[..at_each])
-                    };
-                    update(old, operand(address), operand(1))
-                });
-                for (dword, column) in data.iter().enumerate().take(self.dwords) {
-                    result.inspect(|result| result.plus(dword).write(wave, exec, column));
-                }
-            }
-            &Work::Count { step, result } => {
-                self.update_each_lane(&places, memory, &mut data, |_, _, old| old + u64::from(step));
-                result.write(wave, exec, &[data[0][exec.trailing_zeros() as usize % 64]; 64]);
-            }
-            Work::ToLds(lds) => {
-                places.read(memory, &mut data)?;
-                data[0] = data[0].map(|value| self.width.extend(value));
-                self.places_in_lds(wave, lds).write(memory, &data);
-            }
-            Work::FromLds(lds) => {
-                places.check_writable(memory, Direction::Write)?;
-                self.places_in_lds(wave, lds).read(memory, &mut data)?;
-                places.write(memory, &data);
-            }
-        }
-        Ok(())
-    }
-
-    /// Updates memory for one lane after another, from the lowest, and leaves what each found in `old`. `update`
-    /// gets the lane, which of its addresses it is, and the old value.
-    fn update_each_lane(
-        &self,
-        places: &Places,
-        memory: &mut dyn Memory,
-        old: &mut Data,
-        update: impl Fn(usize, usize, u64) -> u64,
-    ) {
-        let (mut new, dwords): (Data, _) = ([[0; 64]; 4], self.width.bytes as usize / 4);
-        for piece in places.pieces().filter(|piece| piece.bytes == self.width.bytes) {
-            for lane in lanes_in(piece.lanes).map(usize::from) {
-                let (alone, first) = (Piece { lanes: 1 << lane, ..*piece }, piece.first_dword);
-                places.read_piece(&alone, memory, old);
-                let value =
-                    update(lane, first / dwords, words(&[old[first][lane], old[first + 1][lane]][..dwords]));
-                (new[first][lane], new[first + 1][lane]) = (value as u32, (value >> 32) as u32);
-                places.write_piece(&alone, memory, &new);
-            }
-        }
-    }
-}
-
-impl Action for Transfer {
-    fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Outcome {
-        self.transfer(wave, memory).map_or_else(Outcome::Fault, |()| Outcome::Next)
-    }
-
-    fn accesses_memory(&self) -> bool {
-        true
-    }
-
-    fn accesses(&self, wave: &Wave, each: &mut dyn FnMut(&Access)) {
-        let (direction, lds) = match &self.work {
-            Work::Load { .. } => (Direction::Read, None),
-            Work::Store { .. } => (Direction::Write, None),
-            Work::Atomic { .. } | Work::Count { .. } => (Direction::Atomic, None),
-            Work::ToLds(lds) => (Direction::Read, Some((lds, Direction::Write))),
-            Work::FromLds(lds) => (Direction::Write, Some((lds, Direction::Read))),
-        };
-        self.places(wave).show(direction, each);
-        if let Some((lds, direction)) = lds {
-            self.places_in_lds(wave, lds).show(direction, each);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Moves the bytes of one instruction between memory and lanes.
 
 use crate::model::{canonical, lanes_in};
+use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment, swizzle};
 use crate::sim::exec::operand::{Column, merge_rows};
-use crate::sim::exec::{Access, Direction, Fault, Memory, Segment, swizzle};
 
 /// What one instruction moves for each lane: four dwords at most.
 pub type Data = [Column; 4];

@@ -3,11 +3,11 @@
 use super::atomic::{self, Update};
 use super::buffer::Resource;
 use super::places::translated;
-use super::{Width, words};
+use super::transfer::{Width, words};
 use crate::amdgpu::isa::Role;
+use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment};
+use crate::sim::exec::action::{Action, Outcome, Prepared, straight};
 use crate::sim::exec::operand::{Context, Uniform};
-use crate::sim::exec::shortcut::straight;
-use crate::sim::exec::{Access, Action, Direction, Fault, Memory, Outcome, Prepared, Segment};
 use crate::sim::wave::{Wave, slot};
 
 /// The size of `s_load_b512`.

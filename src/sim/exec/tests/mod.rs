@@ -8,10 +8,12 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
+use super::op::prepare;
 use super::*;
-use crate::amdgpu::isa::decode;
-use crate::model::{HwReg, Vector};
-use crate::sim::wave::Mode;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::isa::{Inst, decode};
+use crate::model::{HwReg, Scalar, Vector};
+use crate::sim::wave::{Mode, Wave, slot};
 
 const TARGETS: [(&str, u8); 10] = [
     ("gfx900", 64),

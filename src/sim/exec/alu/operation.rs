@@ -1,0 +1,95 @@
+//! An entry of the tables: a formula, its types, and how MODE bears on it.
+
+use super::direct::{self, Plan};
+use super::formula::{Answer, Formula, INPUTS, Kind, Values};
+use crate::model::lanes_in;
+use crate::sim::exec::host::Compiled;
+
+/// Which denormals an operation treats as zero.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flush {
+    AsModeSays,
+    Always,
+    /// Only results, and as MODE says.
+    Results,
+    Never,
+}
+
+/// Computes some lanes, and returns their bits of the resulting mask.
+type Kernel = dyn Fn(u64, &[Values; INPUTS], &mut Values) -> u64 + Send + Sync;
+
+/// Gives the inputs' exact result as `a`, `b` and `c` of `a × b + c`.
+pub type Exact = fn([f64; 3]) -> [f64; 3];
+
+pub struct Operation {
+    pub inputs: [Kind; INPUTS],
+    pub output: Kind,
+    pub has_bit: bool,
+    pub kernel: Box<Kernel>,
+    pub flush: Flush,
+    /// For an operation that follows MODE.FP_ROUND.
+    pub exact: Option<Exact>,
+    /// The inputs that the result stands for. The others are approximations to it, where a NaN means nothing.
+    pub meant: std::ops::Range<usize>,
+    pub direct: Option<Box<dyn Fn(Plan) -> Option<Compiled> + Send + Sync>>,
+}
+
+impl Operation {
+    pub fn flushing(self, flush: Flush) -> Self {
+        Self { flush, ..self }
+    }
+
+    pub fn exactly(self, exact: Exact) -> Self {
+        Self { exact: Some(exact), ..self }
+    }
+
+    pub fn meaning(self, meant: std::ops::Range<usize>) -> Self {
+        Self { meant, ..self }
+    }
+}
+
+/// An operation that is computed lane by lane.
+pub fn op<Args, F: Formula<Args>>(formula: F) -> Operation {
+    let kernel = move |lanes: u64, inputs: &[Values; INPUTS], results: &mut Values| {
+        let mut mask = 0;
+        for lane in lanes_in(lanes) {
+            let lane = usize::from(lane) % 64;
+            let (value, bit) =
+                formula.apply([inputs[0][lane], inputs[1][lane], inputs[2][lane], inputs[3][lane]]);
+            results[lane] = value;
+            mask |= u64::from(bit) << lane;
+        }
+        mask
+    };
+    Operation {
+        inputs: F::INPUTS,
+        output: F::Answer::VALUE,
+        has_bit: F::Answer::HAS_BIT,
+        kernel: Box::new(kernel),
+        flush: Flush::AsModeSays,
+        exact: None,
+        meant: 0..INPUTS,
+        direct: None,
+    }
+}
+
+/// An operation so common that its 32- and 64-bit forms are also compiled for the host's vector instructions.
+pub fn hot<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+    let mut operation = op(formula);
+    if const { F::INPUTS[0].bits() >= 32 && F::Answer::VALUE.bits() != 16 } {
+        operation.direct = Some(Box::new(move |plan| direct::compile(formula, plan)));
+    }
+    operation
+}
+
+/// The f32 FMA, which is most of what many kernels run, gets more care still.
+pub fn hottest<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+    if const { F::INPUTS[0].bits() == 32 } {
+        Operation {
+            direct: Some(Box::new(move |plan| direct::compile_by_shape(formula, plan))),
+            ..op(formula)
+        }
+    } else {
+        hot(formula)
+    }
+}
