@@ -10,6 +10,7 @@ mod kfd;
 mod layers;
 mod live;
 mod manual;
+mod public;
 mod regs;
 mod run;
 mod source;
