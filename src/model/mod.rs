@@ -3,6 +3,7 @@
 mod address;
 mod error;
 mod evidence;
+mod id;
 mod program;
 mod register;
 mod stop;
@@ -12,8 +13,9 @@ mod wave;
 pub use address::{Address, PRIVATE_APERTURE, SHARED_APERTURE, Space, Watch, WatchKind, canonical};
 pub use error::{Error, Result};
 pub use evidence::*;
+pub use id::{Focus, WaveId};
 pub use program::{Dispatch, LoadedCode, Region, RegionKind};
 pub use register::{HwReg, Lanes, Scalar, Vector};
 pub use stop::{Event, Reason, Stop};
 pub use text::{lane_ranges, lanes_in, parse_number, printable};
-pub use wave::{Focus, Slot, WaveId, WaveInfo};
+pub use wave::{Slot, WaveInfo};

@@ -118,7 +118,9 @@ impl Crate {
     /// Each file with each other file that it uses.
     fn uses(&self) -> BTreeSet<(Name, Name)> {
         let of = |(name, file): (&Name, &File)| {
-            Vec::from_iter(file.used.iter().filter_map(|path| Some((name.clone(), self.resolve(name, path)?))))
+            Vec::from_iter(
+                file.used.iter().filter_map(|path| Some((name.clone(), self.resolve(name, path)?))),
+            )
         };
         self.0.iter().flat_map(of).filter(|(user, used)| user != used).collect()
     }
@@ -134,7 +136,8 @@ impl Crate {
         let reaches = |from: &String, to: &String, folder: usize| {
             let (mut seen, mut next) = (BTreeSet::new(), vec![from]);
             while let Some(node) = next.pop() {
-                let inside = edges.keys().filter(|(user, used)| user == node && depth_of(user, used) == folder);
+                let inside =
+                    edges.keys().filter(|(user, used)| user == node && depth_of(user, used) == folder);
                 next.extend(inside.map(|(_, used)| used).filter(|&used| seen.insert(used)));
             }
             seen.contains(to)
@@ -177,7 +180,8 @@ fn a_circle_is_seen_through_groups_and_exports() {
             ("a/d", ""),
             ("a/d/e", last),
         ];
-        let parse = |(name, text): (&str, _)| (name.split('/').map(String::from).collect(), File::parse(text));
+        let parse =
+            |(name, text): (&str, _)| (name.split('/').map(String::from).collect(), File::parse(text));
         Crate(files.map(parse).into()).circles()
     };
     assert_eq!(circles("use std::fmt; // crate::a::B"), [""; 0]);
@@ -186,8 +190,13 @@ fn a_circle_is_seen_through_groups_and_exports() {
 
 #[test]
 fn only_the_command_line_names_a_back_end() {
-    for (user, used) in Crate::read().uses().into_iter().filter(|(_, used)| used.len() > 1 && used[0] == "backend") {
-        assert!(["cli", "fuzz"].contains(&&*user[0]) || user.starts_with(&used[..2]), "{user:?} uses {used:?}");
+    for (user, used) in
+        Crate::read().uses().into_iter().filter(|(_, used)| used.len() > 1 && used[0] == "backend")
+    {
+        assert!(
+            ["cli", "fuzz"].contains(&&*user[0]) || user.starts_with(&used[..2]),
+            "{user:?} uses {used:?}"
+        );
     }
 }
 
