@@ -3,6 +3,7 @@
 pub mod buffer;
 pub mod chip;
 pub mod cwsr;
+pub mod flow;
 pub mod gpuvm;
 pub mod isa;
 pub mod object;

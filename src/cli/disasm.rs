@@ -49,7 +49,17 @@ fn write_object(out: &mut impl Write, object: &CodeObject) -> std::io::Result<()
             }
             let lanes = object.lanes_at(address);
             for (address, text) in isa::listing(object.target.chip, lanes, address, &section[offset..end]) {
-                writeln!(out, "{address:x}: {text}")?;
+                let first = object.labels.partition_point(|label| label.range.start < address);
+                for label in object.labels[first..].iter().take_while(|label| label.range.start == address) {
+                    writeln!(out, "{}:", printable(&label.name))?;
+                }
+                let labelled = || {
+                    let inst =
+                        isa::decode(object.target.chip, lanes, &section[(address - start) as usize..])?;
+                    object.labelled_branch(&inst, address)
+                };
+                let labelled = (!object.labels.is_empty()).then(labelled).flatten();
+                writeln!(out, "{address:x}: {}", labelled.unwrap_or(text))?;
             }
             offset = end;
         }

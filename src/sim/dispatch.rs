@@ -11,12 +11,12 @@ use super::spec::Spec;
 use super::trap;
 use super::wave::Wave;
 use crate::amdgpu::chip::{Chip, Flag};
-use crate::amdgpu::object::{CodeObject, Descriptor, Property, demangle};
+use crate::amdgpu::object::{CodeObject, Descriptor, Property};
 use crate::amdgpu::regdb::Field;
 use crate::amdgpu::trap::{Abi, Origin};
 use crate::model::{
     Dispatch, Error, HwReg, LoadedCode, PRIVATE_APERTURE, RegionKind, Result, SHARED_APERTURE, Scalar, Slot,
-    Vector, WaveId, WaveInfo, printable,
+    Vector, WaveId, WaveInfo,
 };
 
 pub const VMID: u8 = 8;
@@ -326,13 +326,8 @@ impl Dispatcher {
 
     /// The source line and the function of an instruction, as far as they are known, and its address.
     pub fn describe(&self, pc: u64) -> String {
-        let address = pc.wrapping_sub(self.code.load_bias);
-        let line = self.object.line_at(address).map(|line| format!("{line}, "));
-        let function = self.object.function_at(address).map(|function| {
-            let name = demangle(&function.name);
-            format!("{}+{:#x}, ", printable(&name), address - function.range.start)
-        });
-        format!("{}{}pc {pc:#x}", line.unwrap_or_default(), function.unwrap_or_default())
+        let place = self.object.symbolize(pc.wrapping_sub(self.code.load_bias)).to_string();
+        if place.is_empty() { format!("pc {pc:#x}") } else { format!("{place}, pc {pc:#x}") }
     }
 }
 

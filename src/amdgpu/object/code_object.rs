@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -11,7 +11,6 @@ use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::kernel::Metadata;
-use super::lines::LineTable;
 use super::{Descriptor, Kernel, Target};
 use crate::model::{Error, Result, printable};
 
@@ -27,12 +26,30 @@ pub struct Symbol {
     pub range: Range<u64>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceLine {
+    /// As the compiler recorded it. For people only: never a path to open.
+    pub file: Arc<str>,
+    pub line: u32,
+}
+
+impl Display for SourceLine {
+    /// `name:line`, without the directory.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", printable(self.file.rsplit('/').next().unwrap_or_default()), self.line)
+    }
+}
+
+pub(super) type LineTable = Vec<(Range<u64>, SourceLine)>;
+
 #[derive(Debug)]
 pub struct CodeObject {
     pub elf: Arc<[u8]>,
     pub target: Target,
     /// Kernels and the functions that they call, by address. One without a size reaches to the next.
     pub functions: Vec<Symbol>,
+    /// Named places within functions, as assembly has them, by address. Their ranges are empty.
+    pub labels: Vec<Symbol>,
     /// Data in GPUVM, by address.
     pub variables: Vec<Symbol>,
     /// By entry address.
@@ -59,7 +76,7 @@ impl CodeObject {
             return Err(Error::Input("this ELF file is not for an AMD GPU: pass a code object".into()));
         }
         let target = Target::of(file.elf_header())?;
-        let (functions, variables) = symbols(&file)?;
+        let [functions, labels, variables] = symbols(&file)?;
         let metadata = metadata(&file)?;
         let mut described: HashMap<_, _> =
             metadata.kernels.into_iter().map(|kernel| (kernel.symbol.clone(), kernel)).collect();
@@ -89,7 +106,7 @@ impl CodeObject {
             );
         }
         let (printf, lines) = (metadata.printf, OnceLock::new());
-        Ok(Self { elf, target, functions, variables, kernels, printf, code, lines })
+        Ok(Self { elf, target, functions, labels, variables, kernels, printf, code, lines })
     }
 
     pub(super) fn file(&self) -> Elf<'_> {
@@ -143,9 +160,9 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
     symbol.and_then(|symbol| symbol.demangle().ok()).map_or(name.into(), Cow::Owned)
 }
 
-/// The functions and the variables.
-fn symbols(file: &Elf) -> Result<(Vec<Symbol>, Vec<Symbol>)> {
-    let (mut functions, mut variables) = (Vec::new(), Vec::new());
+/// The functions, the labels and the variables.
+fn symbols(file: &Elf) -> Result<[Vec<Symbol>; 3]> {
+    let (mut functions, mut labels, mut variables) = (Vec::new(), Vec::new(), Vec::new());
     // Symbols can share a name's bytes, so the file's size does not bound the names' total.
     let mut name_bytes = 0;
     let table = if file.symbols().next().is_some() { file.symbols() } else { file.dynamic_symbols() };
@@ -167,15 +184,18 @@ fn symbols(file: &Elf) -> Result<(Vec<Symbol>, Vec<Symbol>)> {
             functions.push(Symbol { name, range: start..if symbol.size() == 0 { section_end } else { end } });
         } else if symbol.kind() == SymbolKind::Data {
             variables.push(Symbol { name, range: start..end.max(start) });
+        } else if in_code && !name.is_empty() {
+            labels.push(Symbol { name, range: start..start });
         }
     }
+    labels.sort_by_key(|symbol| symbol.range.start);
     variables.sort_by_key(|symbol| symbol.range.start);
     functions.sort_by_key(|symbol| symbol.range.start);
     functions.dedup_by_key(|symbol| symbol.range.start);
     for next in 1..functions.len() {
         functions[next - 1].range.end = functions[next - 1].range.end.min(functions[next].range.start);
     }
-    Ok((functions, variables))
+    Ok([functions, labels, variables])
 }
 
 fn metadata(file: &Elf) -> Result<Metadata> {

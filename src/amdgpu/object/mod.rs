@@ -6,12 +6,12 @@
 mod code_object;
 mod container;
 mod kernel;
-mod lines;
 mod load;
+mod symbolize;
 mod target;
 
-pub use code_object::{CodeObject, Symbol, demangle};
+pub use code_object::{CodeObject, SourceLine, Symbol, demangle};
 pub use container::{extract, open, open_kernel};
 pub use kernel::{Argument, Descriptor, Kernel, PRELOAD_HEADER_BYTES, Property};
-pub use lines::SourceLine;
+pub use symbolize::KERNEL_BODY_PREFIX;
 pub use target::{Setting, Target};

@@ -146,7 +146,7 @@ fn location(gpu: &mut dyn Inspect, group: &Group, address: Option<u64>) -> Optio
     let loaded = gpu.code_objects().into_iter().filter(|loaded| loaded.load_bias <= address);
     let in_object = loaded.max_by_key(|loaded| loaded.load_bias).and_then(|loaded| {
         let (object, offset) = (CodeObject::parse(loaded.elf).ok()?, address - loaded.load_bias);
-        let line = object.line_at(offset).map_or(String::new(), |line| format!(" at {line}"));
+        let line = object.symbolize(offset).source().map_or(String::new(), |line| format!(" at {line}"));
         Some(format!("in {}{line}, ELF offset {offset:#x}", name(&object.function_at(offset)?.name)))
     });
     in_object.or_else(|| {

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::amdgpu::flow::{Graph, Transfer};
 use crate::amdgpu::isa::{Inst, Place, Role};
 use crate::source::unwind::{CALL_BYTES, FRAME_POINTER, Program, Register, STACK_POINTER};
 
@@ -37,15 +38,17 @@ impl<'a> Audit<'a> {
             uses: FxHashMap::default(),
             stores: Vec::new(),
         };
-        let decoded = program.instructions(function.clone()).filter_map(|(pc, inst)| Some((pc, inst?)));
-        let mut working = decoded.filter(|(_, inst)| !is_wait(inst)).peekable();
-        while let Some((pc, inst)) = working.next() {
+        let graph = Graph::of(&program.object, function.clone());
+        let blocks = (0..graph.nodes.len()).filter(|&index| graph.starts_block(index));
+        audit.regions.extend(blocks.map(|index| graph.nodes[index].address));
+        let decoded =
+            graph.nodes.into_iter().filter_map(|node| Some((node.address, node.inst?, node.transfer)));
+        let mut working = decoded.filter(|(_, inst, _)| !is_wait(inst)).peekable();
+        while let Some((pc, inst, transfer)) = working.next() {
             let (after, next) = (pc + inst.size as u64, working.peek().map_or(function.end, |next| next.0));
-            if matches!(inst.opcode.operation, "s_swappc_b64" | "s_call_b64") {
+            if matches!(transfer, Transfer::Call(_)) {
                 audit.calls.push(pc);
                 audit.regions.push(after);
-            } else if let Some(target) = inst.branch_target(pc) {
-                audit.regions.extend([after, target]);
             }
             audit.stores.extend(frame_store(&inst).map(|bytes| (after, bytes)));
             let halves = [&inst].into_iter().chain(inst.dual.as_deref());

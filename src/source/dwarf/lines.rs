@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tree::{Row, Tree};
+use crate::amdgpu::flow;
 use crate::amdgpu::object::demangle;
 use crate::source::unwind::Program;
 
@@ -61,7 +62,10 @@ impl Tree {
             let first = kernels.partition_point(|kernel| kernel.entry < sequence.rows[0].address);
             for kernel in kernels[first..].iter().take_while(|kernel| kernel.entry < sequence.end) {
                 let (entry, start) = (kernel.entry, kernel.start());
-                let Some((second, _)) = program.instructions(start..sequence.end).nth(1) else { continue };
+                let Some((second, _)) = flow::instructions(&program.object, start..sequence.end).nth(1)
+                else {
+                    continue;
+                };
                 if second < entry || ends.get(&entry).is_some_and(|&end| end > start) {
                     continue;
                 }

@@ -10,9 +10,8 @@ use gimli::constants::*;
 use super::carrier::Caller;
 use super::elf::Image;
 use super::tree::{Id, Row, Tree, Value};
+use crate::amdgpu::object::KERNEL_BODY_PREFIX;
 use crate::source::unwind::Program;
-
-const BODY_PREFIX: &str = "__clang_ocl_kern_imp_";
 
 impl Tree {
     pub fn merge_kernel_wrappers(&mut self, program: &Program, image: &mut Image) {
@@ -23,7 +22,7 @@ impl Tree {
         for &wrapper in &functions {
             let entry = self[wrapper].ranges[0].start;
             let Some(kernel) = program.object.kernel_at(entry) else { continue };
-            let body_name = format!("{BODY_PREFIX}{}", kernel.name);
+            let body_name = format!("{KERNEL_BODY_PREFIX}{}", kernel.name);
             let is_body = |id: &&Id| self.text(**id, DW_AT_linkage_name) == Some(&body_name);
             let inlined = self[wrapper].children.iter().find(is_body).copied();
             let body = functions.iter().find(is_body).copied();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::flow::{Program, Site};
+use super::program::{Program, Site};
 use super::state::{Base, Holder, RETURN_ADDRESS, Register, STACK_POINTER};
 use crate::model::{Address, Scalar, Space, WaveId, canonical};
 use crate::target::Inspect;
@@ -52,6 +52,11 @@ impl Frame {
         })
     }
 
+    fn innermost(gpu: &mut dyn Inspect, modules: &[Loaded], wave: WaveId) -> Option<Self> {
+        let pc = gpu.scalar(wave, Scalar::Pc).ok()??;
+        Self::new(modules, pc, pc)
+    }
+
     /// The frame that a call returns to at `pc`, if one does.
     pub fn returning_to(modules: &[Loaded], pc: u64) -> Option<Self> {
         Self::new(modules, pc, pc.wrapping_sub(CALL_BYTES)).filter(|frame| frame.site.is_call)
@@ -77,26 +82,31 @@ impl Frame {
     }
 }
 
+/// The lanes that are running the wave's current code: EXEC, or the copy that the compiler keeps while it has
+/// changed EXEC to spill a register. 0 if that is unknown.
+pub fn active_lanes(gpu: &mut dyn Inspect, modules: &[Loaded], wave: WaveId) -> u64 {
+    let Some(info) = gpu.wave(wave) else { return 0 };
+    let spilling = Frame::innermost(gpu, modules, wave).and_then(|frame| frame.site.state.spilling);
+    let mut scalar = |register| gpu.scalar(wave, register).ok().flatten().unwrap_or(0);
+    let mask = match spilling.map(|spilling| spilling.saved_exec) {
+        None => scalar(Scalar::Exec),
+        Some(first) => scalar(Scalar::Sgpr(first)) | scalar(Scalar::Sgpr(first.saturating_add(1))) << 32,
+    };
+    mask & info.lane_mask()
+}
+
 pub struct Stack {
     pub wave: WaveId,
     /// Innermost first. It stops short of the kernel where the rest cannot be known, and is empty in code that
     /// has no code object.
     pub frames: Vec<Frame>,
-    /// The lanes that are running the innermost frame's code, whatever a register spill has done to EXEC.
+    /// As `active_lanes` gives them.
     pub active: u64,
 }
 
 impl Stack {
     pub fn unwind(gpu: &mut dyn Inspect, modules: &[Loaded], wave: WaveId) -> Self {
-        let mut scalar = |register| gpu.scalar(wave, register).ok().flatten();
-        let mut frame = scalar(Scalar::Pc).and_then(|pc| Frame::new(modules, pc, pc));
-        let active = match frame.as_ref().and_then(|frame| frame.site.state.spilling) {
-            None => scalar(Scalar::Exec).unwrap_or(0),
-            Some(spilling) => {
-                let [low, high] = [0, 1].map(|n| scalar(Scalar::Sgpr(spilling.saved_exec + n)).unwrap_or(0));
-                (low | high << 32) & gpu.wave(wave).map_or(0, |info| info.lane_mask())
-            }
-        };
+        let (mut frame, active) = (Frame::innermost(gpu, modules, wave), active_lanes(gpu, modules, wave));
         let mut stack = Self { wave, frames: Vec::new(), active };
         while let Some(found) = frame.take() {
             let (level, is_kernel) = (stack.frames.len(), found.is_kernel());

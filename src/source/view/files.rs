@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::amdgpu::chip::Chip;
-use crate::amdgpu::isa;
 use crate::amdgpu::object::{Kernel, Symbol, demangle};
+use crate::amdgpu::{flow, isa};
 use crate::model::{Address, Error, Result, Scalar};
 use crate::source::dwarf::carrier::Caller;
 use crate::source::dwarf::{Client, Image, Listing, Translation};
@@ -69,8 +68,11 @@ impl Files {
             {
                 listed += range.end - range.start;
                 let start = object.kernel_at(range.start).map_or(range.start, Kernel::start).max(range.start);
-                let (bytes, lanes) = (object.code_in(start..range.end), object.lanes_at(range.start));
-                let instructions = disassemble(object.target.chip, lanes, start, bytes);
+                let instructions = flow::instructions(object, start..range.end).map(|(address, inst)| {
+                    let word =
+                        || isa::disassemble(object.target.chip, 64, object.code_in(address..address + 4)).1;
+                    (address, inst.map_or_else(word, |inst| object.instruction_text(&inst, address)))
+                });
                 listing.add(&demangle(name), range.clone(), *load_bias, instructions);
             }
         }
@@ -97,7 +99,7 @@ impl Files {
             let starts: Vec<_> = [range.start].into_iter().chain(pcs).chain([range.end]).collect();
             for run in starts.windows(2) {
                 let bytes = gpu.read_up_to(Address::global(run[0]), (run[1] - run[0]) as usize)?;
-                lines.extend(disassemble(gpu.chip(), lanes, run[0], &bytes));
+                lines.extend(isa::listing(gpu.chip(), lanes, run[0], &bytes));
             }
             for (&address, text) in gpu.evidence().iter().flat_map(|found| found.listing.range(range.clone()))
             {
@@ -131,20 +133,6 @@ impl Files {
         }
         self.directory.join(unique)
     }
-}
-
-fn disassemble(
-    chip: &Chip,
-    lanes: u8,
-    mut address: u64,
-    mut bytes: &[u8],
-) -> impl Iterator<Item = (u64, String)> {
-    std::iter::from_fn(move || {
-        let (size, text) = (!bytes.is_empty()).then(|| isa::disassemble(chip, lanes, bytes))?;
-        bytes = &bytes[size..];
-        address += size as u64;
-        Some((address - size as u64, text))
-    })
 }
 
 fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {

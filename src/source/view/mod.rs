@@ -25,7 +25,7 @@ pub use crate::source::dwarf::Client;
 pub use crate::source::dwarf::carrier::Carrier;
 use crate::source::dwarf::carrier::{RECORD_BYTES, SLOT_BYTES, SLOT_STATUS};
 use crate::source::dwarf::{Location, Source, Translation};
-use crate::source::unwind::{Frame, Loaded, Program, Stack};
+use crate::source::unwind::{self, Frame, Loaded, Program, Stack};
 use crate::target::{Execute, Inspect};
 
 /// The PC of the placeholder thread: the function `no_waves` of the main symbol file.
@@ -187,8 +187,8 @@ impl View {
     }
 
     /// The lanes that are running the wave's current code, whatever a register spill has done to EXEC.
-    pub fn active_lanes(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> u64 {
-        self.unwind(gpu, wave).0.active
+    pub fn active_lanes(&self, gpu: &mut dyn Inspect, wave: WaveId) -> u64 {
+        unwind::active_lanes(gpu, &self.modules, wave)
     }
 
     pub fn position(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> Position {
