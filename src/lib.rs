@@ -2,8 +2,18 @@
 //!
 //! The product is the `wavestub` command; this library exports only its entry point.
 
+/// Takes the place of the standard macro, which panics if standard error is closed or its disk is full.
+macro_rules! eprintln {
+    ($($argument:tt)*) => {{
+        let line = format!($($argument)*) + "\n";
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
 // A module uses only those declared above it. `tests/it/layers.rs` reads the order from here.
 mod model;
+
+mod file;
 
 mod amdgpu;
 

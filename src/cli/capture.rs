@@ -10,9 +10,10 @@ use crate::backend::debugfs::{Debugfs, Stay};
 
 use crate::analysis::triage;
 use crate::backend::kfd::Kfd;
+use crate::file::Output;
 use crate::model::Error;
 use crate::target::Inspect;
-use crate::target::snapshot::{Capture, Destination};
+use crate::target::snapshot::Capture;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -35,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn capture(Args { live, output }: Args) -> anyhow::Result<ExitCode> {
     let host = Host::find()?;
-    let destination = Destination::new(&output)?;
+    let destination = Output::create(&output)?;
     let host = host.recorded(live.record.as_deref())?;
     let mut gpu: Box<dyn Inspect> = match (live.gpu, live.pid) {
         (Some(number), _) => Box::new(Debugfs::attach(host.card(number)?, live.vmid, Stay::Brief)?),
@@ -49,7 +50,7 @@ fn capture(Args { live, output }: Args) -> anyhow::Result<ExitCode> {
     let probes = triage::probe(&mut *gpu)?;
     let capture = Capture::take(&mut *gpu, probes)?;
     let released = gpu.execute().map_or(Ok(()), |execute| execute.release());
-    eprintln!("{}: {}", output.display(), destination.write(capture)?);
+    eprintln!("{}: {}", output.display(), capture.write(&destination)?);
     released?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
 //! `wavestub disasm`.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,17 +18,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut out = BufWriter::new(std::io::stdout().lock());
-    for object in object::open(&args.file, args.gfx.as_deref())? {
-        let chip = object.target.chip;
-        anyhow::ensure!(
-            chip.family.is_some(),
-            "cannot decode {}'s instructions: try llvm-objdump",
-            chip.name
-        );
-        write_object(&mut out, &object)?;
+    let objects = object::open(&args.file, args.gfx.as_deref())?;
+    if let Some(chip) = objects.iter().map(|object| object.target.chip).find(|chip| chip.family.is_none()) {
+        anyhow::bail!("cannot decode {}'s instructions: try llvm-objdump", chip.name);
     }
-    out.flush()?;
+    super::stdout::print_with(|out| objects.iter().try_for_each(|object| write_object(out, object)))?;
     Ok(ExitCode::SUCCESS)
 }
 

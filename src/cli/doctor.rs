@@ -13,7 +13,7 @@ pub struct Args {}
 
 pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
     let host = Host::find()?;
-    let out = &mut std::io::stdout().lock();
+    let out = &mut Vec::new();
     let mut any = print_route(out, "KFD (attach --pid, attach -- PROGRAM)", &kfd::doctor(&host.sys))?;
     for card in &host.cards {
         any |= print_route(out, &format!("debugfs (attach --gpu {})", card.number), &debugfs::doctor(card))?;
@@ -21,6 +21,7 @@ pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
             writeln!(out, "  note  {}", printable(&hazard))?;
         }
     }
+    super::stdout::print(out)?;
     Ok(if any { ExitCode::SUCCESS } else { ExitCode::from(3) })
 }
 

@@ -1,5 +1,7 @@
 //! The command line: argument parsing and wiring, one file for each command.
 
+#[cfg(not(fuzzing))]
+mod allocator;
 mod attach;
 mod capture;
 mod client;
@@ -12,14 +14,17 @@ mod man;
 mod regs;
 mod run;
 mod serve;
+mod stdout;
 mod trace;
 mod triage;
 #[cfg(feature = "fake-driver")]
 mod via;
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -85,11 +90,17 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
 }
 
 fn run_command(args: Vec<OsString>) -> ExitCode {
+    // With a handler, a limit on the size of files fails the write instead of killing us.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)));
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
-        Err(error) => {
+        Err(error) if error.use_stderr() => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+            return ExitCode::from(2);
+        }
+        Err(help) => {
+            let printed = stdout::print_with(|_| help.print());
+            return printed.map_or_else(|error| report(&error.into()), |()| ExitCode::SUCCESS);
         }
     };
     let _ = env_logger::Builder::from_env(env_logger::Env::new().filter_or("WAVESTUB_LOG", "wavestub=warn"))
@@ -102,7 +113,11 @@ fn run_command(args: Vec<OsString>) -> ExitCode {
             writeln!(out, "wavestub: {line}")
         })
         .try_init();
-    dispatch(cli.command).unwrap_or_else(|error| report(&error))
+    match (dispatch(cli.command), crate::file::unsaved()) {
+        (Err(error), _) => report(&error),
+        (Ok(_), Some(error)) => report(&error.into()),
+        (Ok(status), None) => status,
+    }
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -126,15 +141,12 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Man => man::render(Cli::command(), &mut page)?,
     }
-    std::io::stdout().write_all(&page)?;
+    stdout::print(page)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Prints an error as one line and picks its exit status.
 fn report(error: &anyhow::Error) -> ExitCode {
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     eprintln!("wavestub: {}", printable(&format!("{error:#}")));
     ExitCode::from(match error.downcast_ref() {
         Some(Error::System(_) | Error::Refused(_) | Error::Gone(_)) => 3,

@@ -1,6 +1,5 @@
 //! `wavestub regs`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -61,7 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Action::Encode { name, settings } => format!("{:#010x}\n", database.find(&name)?.encode(&settings)?),
         Action::List { name } => list(&database, &name.unwrap_or_default())?,
     };
-    std::io::stdout().write_all(text.as_bytes())?;
+    super::stdout::print(text)?;
     Ok(ExitCode::SUCCESS)
 }
 

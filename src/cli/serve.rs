@@ -3,14 +3,15 @@
 use std::ffi::OsString;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use tempfile::TempDir;
+use anyhow::ensure;
 
 use super::client;
 use crate::control::Debugger;
+use crate::file::give_to_sudo_user;
+use crate::file::termination::{self, Policy, Temporary};
 use crate::model::{Error, Reason};
 use crate::server::monitor::Monitor;
 use crate::server::rsp::{Endpoint, Server};
@@ -24,7 +25,7 @@ pub struct Args {
     /// HOST:PORT, where port 0 picks one, or the path of a Unix socket [default: 127.0.0.1:2345]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// Let --listen name an address that other hosts reach. Whoever connects then controls the GPU
+    /// Admit other users, and let --listen name an address that other hosts reach. Whoever connects then controls the GPU
     #[arg(long, requires = "listen")]
     allow_remote: bool,
     /// Speak on standard input and output, for `target remote | wavestub …`
@@ -53,10 +54,9 @@ pub struct Args {
 /// What the back end is, as far as serving it cares.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// Files: anyone who can connect may read them.
     Dump,
     Simulator,
-    /// Only the user who started us may connect, and the GPU is released between clients.
+    /// The GPU is released between clients, and before a signal ends us.
     Live,
 }
 
@@ -105,11 +105,16 @@ pub fn serve(
         args.save_dir.display()
     );
     client::check_arguments(&args.client_arg)?;
+    let live = source == Source::Live;
+    termination::set_policy(if live { Policy::Deferred } else { Policy::Immediate });
     let mut server = Server::bind(&args.endpoint()?)?;
-    server.owner_only = source == Source::Live && !args.allow_remote;
-    server.live = source == Source::Live;
+    server.owner_only = !args.allow_remote;
+    server.live = live;
 
-    let (_outer, files) = unlisted_directory().map_err(|error| Error::System(format!("{error:#}")))?;
+    let folder = symbol_folder(args.allow_remote).map_err(|error| {
+        Error::System(format!("cannot create a temporary directory: {error}; set TMPDIR to a writable one"))
+    })?;
+    let files = folder.path().to_owned();
     let mut debugger = Debugger::new(open()?, args.thread_limit as usize, &files)?;
     let mut monitor = Monitor::new(std::path::absolute(&args.save_dir)?);
     if !args.regdb.is_empty() {
@@ -127,6 +132,9 @@ pub fn serve(
     {
         eprintln!("{wave}: {stop}");
     }
+    if !live {
+        termination::set_policy(Policy::Graceful { has_client: client.is_some() });
+    }
     if endpoint != Endpoint::Stdio {
         eprintln!("listening on {endpoint}");
         if client.is_none() {
@@ -138,15 +146,15 @@ pub fn serve(
     Ok(server.serve(debugger, monitor, &files, client)?.into())
 }
 
-/// A directory for the symbol files. A client reads them by path, and may not be root when we are; so it is
-/// open to whoever knows its name, and its parent, which goes when dropped, does not tell.
-fn unlisted_directory() -> anyhow::Result<(TempDir, PathBuf)> {
-    let create = |parent: &Path, prefix: &str, mode: u32| {
-        let directory = tempfile::Builder::new().prefix(prefix).rand_bytes(12).tempdir_in(parent)?;
-        std::fs::set_permissions(&directory, Permissions::from_mode(mode)).map(|()| directory)
-    };
-    let remedy = "cannot create a temporary directory (set TMPDIR to a writable one)";
-    let outer = create(&std::env::temp_dir(), "wavestub-", 0o711).context(remedy)?;
-    let inner = create(outer.path(), "", 0o755).context(remedy)?.keep();
-    Ok((outer, inner))
+/// A folder for the symbol files and embedded source. Clients read them by path, so it is open to just those users
+/// who may connect.
+fn symbol_folder(admits_anyone: bool) -> std::io::Result<Temporary> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("wavestub-").rand_bytes(12).permissions(Permissions::from_mode(0o700));
+    let ((), folder) = Temporary::create(|| Ok(((), builder.tempdir()?.keep())))?;
+    if admits_anyone {
+        std::fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
+    }
+    give_to_sudo_user(folder.path())?;
+    Ok(folder)
 }

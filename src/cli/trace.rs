@@ -1,15 +1,13 @@
 //! `wavestub trace`.
 
-use std::fs::File;
-use std::io::{BufWriter, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-
-use anyhow::{Context, ensure};
 
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::sqtt::Format;
 use crate::analysis::trace::{MAX_BUFFER, Recording, report};
+use crate::file::Input;
+use crate::model::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,27 +26,24 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let expected = args.gfx.as_deref().map(|name| Format::of(Chip::named(name)?)).transpose()?;
-    let recording = read(&args, expected).with_context(|| args.file.display().to_string())?;
-    let mut out = BufWriter::new(std::io::stdout().lock());
-    if args.json {
-        report::json(&recording, &mut out)?;
-    } else if args.chrome {
-        recording.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        report::chrome(&recording, &mut out)?;
-    } else {
-        report::text(&recording, &mut out)?;
-    }
-    out.flush()?;
+    let recording = read(Input::open(&args.file)?, expected)?;
+    super::stdout::print_with(|out| {
+        if args.json {
+            report::json(&recording, out)
+        } else if args.chrome {
+            recording.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+            report::chrome(&recording, out)
+        } else {
+            report::text(&recording, out)
+        }
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(args: &Args, expected: Option<&Format>) -> anyhow::Result<Recording> {
-    let mut file = File::open(&args.file)?;
-    let mut bytes = Vec::new();
-    (&mut file).take(size_of::<u64>() as u64).read_to_end(&mut bytes)?;
-    let found = &Format::of_buffer(&bytes)?.name;
-    ensure!(expected.is_none_or(|format| format.name == *found), "it is a {found} trace: use --gfx {found}");
-    file.take(MAX_BUFFER).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BUFFER, "the limit for a trace is {} MiB", MAX_BUFFER >> 20);
-    Ok(Recording::decode(&bytes, 0)?)
+fn read(mut input: Input, expected: Option<&Format>) -> Result<Recording> {
+    let found = &Format::of_buffer(input.head()).map_err(|error| input.error(error))?.name;
+    if expected.is_some_and(|format| format.name != *found) {
+        return Err(input.error(format_args!("it is a {found} trace: use --gfx {found}")));
+    }
+    Recording::decode(&input.read_all(MAX_BUFFER)?, 0).map_err(|error| input.error(error))
 }

@@ -1,6 +1,5 @@
 //! `wavestub triage`.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use super::dump::Input;
@@ -18,6 +17,6 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = triage(&mut *args.input.open()?)?;
     let text = if args.json { report.json() } else { report.to_string() };
-    std::io::stdout().write_all(text.as_bytes())?;
+    super::stdout::print(text)?;
     Ok(ExitCode::SUCCESS)
 }

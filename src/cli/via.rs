@@ -10,7 +10,8 @@ use super::live::Host;
 use super::run::LaunchArgs;
 use crate::backend::debugfs::{Debugfs, Stay};
 use crate::backend::kfd::Kfd;
-use crate::os::{FileBytes, Sys, record};
+use crate::file::Input;
+use crate::os::{Sys, record};
 use crate::sim::Machine;
 use crate::sim::driver::{self, Route, Scenario};
 use crate::target::Inspect;
@@ -83,7 +84,7 @@ pub fn kernel_from_environment() -> anyhow::Result<Option<Sys>> {
     }
     let Environment { run, replay, scenario } = Environment::read()?;
     if let Some(log) = replay {
-        return Ok(Some(record::replay(&FileBytes::open(&log)?)?));
+        return Ok(Some(record::replay(&Input::open(&log)?.read_all(u64::MAX)?)?));
     }
     if run.is_empty() {
         return Ok(None);

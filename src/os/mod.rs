@@ -5,7 +5,6 @@
 
 mod call;
 mod error;
-mod file;
 #[cfg(test)]
 pub mod headers;
 pub mod kfd;
@@ -17,5 +16,4 @@ pub mod tracer;
 
 pub use call::*;
 pub use error::{Check, failed, twice};
-pub use file::FileBytes;
 pub use sys::{File, Kernel, Sys};

@@ -1,13 +1,12 @@
 //! Logs of system calls: one JSON value a line, a [`Header`] and then an [`Entry`] for each call.
 
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Reply, Sys};
-use crate::model::{Error, Result};
+use crate::file::Log;
+use crate::model::Result;
 
 const VERSION: u32 = 1;
 
@@ -37,30 +36,19 @@ enum Outcome {
 
 /// Logs every call to a new file. Only its owner may read it, since it holds the target's memory.
 pub fn record(sys: Sys, path: &Path) -> Result<Sys> {
-    let refused = |error| Error::Input(format!("cannot create {}: {error}; name a new file", path.display()));
-    let mut file =
-        std::fs::File::options().write(true).create_new(true).mode(0o600).open(path).map_err(refused)?;
     let release = env!("CARGO_PKG_VERSION").into();
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    write_line(&mut file, &Header { wavestub_record: VERSION, release, arguments }).map_err(refused)?;
-    let mut file = Some(file);
+    let mut log = Log::create(path, &json(&Header { wavestub_record: VERSION, release, arguments }))?;
     Ok(sys.wrap(move |below, call| {
         let result = below.call(call);
         let outcome = result.clone().map_or_else(|errno| Outcome::Errno(errno as i32), Outcome::Reply);
-        // A full disk must not keep us from releasing the GPU.
-        if let Some(Err(error)) =
-            file.as_mut().map(|file| write_line(file, &Entry { call: call.clone(), outcome }))
-        {
-            log::warn!("the record ends here: {error}");
-            file = None;
-        }
+        log.write_line(&json(&Entry { call: call.clone(), outcome }));
         result
     }))
 }
 
-/// Unbuffered, so that the log is whole even if the next call takes the machine down.
-fn write_line(file: &mut std::fs::File, value: &impl Serialize) -> std::io::Result<()> {
-    file.write_all((serde_json::to_string(value)? + "\n").as_bytes())
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("calls and replies are plain data")
 }
 
 #[cfg(any(test, feature = "fake-driver"))]
@@ -69,6 +57,7 @@ pub use replay::replay;
 #[cfg(any(test, feature = "fake-driver"))]
 mod replay {
     use super::*;
+    use crate::model::Error;
     use crate::os::{Errno, Kernel, SysResult};
 
     /// A kernel that answers as the log did, for as long as it is asked the same.

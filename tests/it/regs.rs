@@ -130,7 +130,7 @@ fn mistakes_are_refused_with_a_remedy() {
     assert_refused("encode SQ_CMD WAVEID=1 --gfx gfx9", "did you mean WAVE_ID?");
     assert_refused("encode SQ_CMD CMD=1 cmd=2 --gfx gfx9", "set twice");
     assert_refused("encode SQ_CMD CMD --gfx gfx9", "FIELD=VALUE");
-    assert_refused("list --gfx gfx9 --regdb /dev/zero", "the limit for a register file");
+    assert_refused("list --gfx gfx9 --regdb /dev/zero", "the limit for this kind of file");
 }
 
 #[test]

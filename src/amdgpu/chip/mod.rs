@@ -130,8 +130,8 @@ impl Chip {
         let layout = self.register_set().map_or(&unknown, |set| &set.layout);
         let mut database = self.registers().clone();
         for path in files {
-            File::read(path)
-                .and_then(|file| database.add(&file, layout))
+            database
+                .add(&File::read(path)?, layout)
                 .map_err(|error| Error::Input(format!("{}: {error}", path.display())))?;
         }
         if files.is_empty() && self.register_set.is_none() {

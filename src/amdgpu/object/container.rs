@@ -4,31 +4,32 @@
 //! headers serves them all. Only a compressed bundle (CCOB) has to be unpacked first.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use memchr::memmem;
-use memmap2::Mmap;
 use object::LittleEndian as LE;
 use object::elf::{ELFMAG, EM_AMDGPU, FileHeader64};
+use object::read::ReadCache;
 use object::read::elf::{FileHeader, SectionHeader};
 
 use super::code_object::damaged;
 use super::target::Wanted;
 use super::{CodeObject, Kernel, Setting, Target, demangle};
+use crate::file::{Contents, Input};
 use crate::model::{Error, Result, printable};
 
 const MAX_UNPACKED_BYTES: u64 = 2 << 30;
+/// How much of a file is searched at a time.
+const WINDOW_BYTES: u64 = 1 << 20;
 /// How many names an error message lists.
 const LISTED: usize = 12;
 
 /// The file's code objects for one target, in the file's order. `gfx` may be `None` if it has only one GPU.
 pub fn open(path: &Path, gfx: Option<&str>) -> Result<Vec<CodeObject>> {
-    let bytes = map(path).map_err(|error| {
-        Error::Input(format!("cannot read {}: {error}; check the path", printable(&path.to_string_lossy())))
-    })?;
-    extract(&bytes, gfx).map_err(|error| in_file(path, error))
+    let mut input = Input::open(path)?;
+    let contents = input.contents().map_err(|error| input.error(error))?;
+    extract(contents, gfx).map_err(|error| input.error(error))
 }
 
 /// One kernel and its code object. A C++ kernel goes by its symbol, its full signature or its bare name.
@@ -42,22 +43,26 @@ fn in_file(path: &Path, error: Error) -> Error {
     Error::Input(format!("{}: {error}", printable(&path.to_string_lossy())))
 }
 
-fn map(path: &Path) -> std::io::Result<Mmap> {
-    if !path.metadata()?.is_file() {
-        return Err(std::io::Error::other("it is not a regular file"));
+fn unreadable(error: io::Error) -> Error {
+    Error::Input(error.to_string())
+}
+
+/// Calls `found` with each offset at which `magic` starts.
+fn find_all(contents: &Contents, magic: &[u8; 4], mut found: impl FnMut(u64)) -> Result<()> {
+    for start in (0..contents.len()).step_by(WINDOW_BYTES as usize) {
+        let window = contents.slice(start..start + WINDOW_BYTES + magic.len() as u64 - 1);
+        memmem::find_iter(&window.to_vec().map_err(unreadable)?, magic)
+            .for_each(|at| found(start + at as u64));
     }
-    #[allow(unsafe_code)]
-    // SAFETY: the map is read-only and short-lived, and what we keep is copied before it is parsed.
-    unsafe {
-        Mmap::map(&File::open(path)?)
-    }
+    Ok(())
 }
 
 /// `open`, for a file's contents.
-pub fn extract(bytes: &[u8], gfx: Option<&str>) -> Result<Vec<CodeObject>> {
+pub fn extract(contents: impl Into<Contents>, gfx: Option<&str>) -> Result<Vec<CodeObject>> {
+    let contents = contents.into();
     let mut search = Search { wanted: gfx.map(Wanted::parse).transpose()?, ..Search::default() };
-    search.plain(bytes);
-    search.compressed(bytes);
+    search.plain(&contents)?;
+    search.compressed(&contents)?;
     let Search { wanted, seen, mut found, problem } = search;
     if seen.is_empty() {
         return Err(problem.unwrap_or_else(|| {
@@ -97,19 +102,21 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn plain(&mut self, mut bytes: &[u8]) {
-        while let Some(at) = memmem::find(bytes, &ELFMAG) {
-            bytes = &bytes[at..];
-            let length = self.take(bytes).unwrap_or_else(|error| {
-                self.problem.get_or_insert(error);
-                0
-            });
-            bytes = &bytes[length.max(ELFMAG.len())..];
-        }
+    fn plain(&mut self, contents: &Contents) -> Result<()> {
+        let mut end = 0;
+        find_all(contents, &ELFMAG, |at| {
+            if at >= end {
+                match self.take(&contents.slice(at..u64::MAX)) {
+                    Ok(length) => end = at + length,
+                    Err(error) => _ = self.problem.get_or_insert(error),
+                }
+            }
+        })
     }
 
-    /// Returns the length of the code object that starts `bytes`, or 0 if this is another ELF file.
-    fn take(&mut self, bytes: &[u8]) -> Result<usize> {
+    /// Returns the length of the code object that starts `contents`, or 0 if this is another ELF file.
+    fn take(&mut self, contents: &Contents) -> Result<u64> {
+        let bytes = &ReadCache::new(contents.reader());
         let header = FileHeader64::<LE>::parse(bytes).ok().filter(|header| header.e_machine(LE) == EM_AMDGPU);
         let Some(header) = header else { return Ok(0) };
         let target = Target::of(header)?;
@@ -117,23 +124,27 @@ impl Search<'_> {
         let table = (header.e_shoff(LE), size_of_val(sections) as u64);
         let parts = sections.iter().filter_map(|section| section.file_range(LE));
         let end = parts.chain([table]).fold(0, |end, (at, size)| at.saturating_add(size).max(end));
-        let elf = bytes.get(..end as usize).ok_or_else(|| damaged("it is cut short"))?;
+        if end > contents.len() {
+            return Err(damaged("it is cut short"));
+        }
         self.seen.insert(target.to_string());
         let first_chip = self.found.first().is_none_or(|(first, _)| first.chip.name == target.chip.name);
         if self.wanted.as_ref().map_or(first_chip, |wanted| wanted.runs(&target)) {
-            self.found.push((target, elf.into()));
+            self.found.push((target, contents.slice(0..end).to_vec().map_err(unreadable)?.into()));
         }
-        Ok(elf.len())
+        Ok(end)
     }
 
-    fn compressed(&mut self, bytes: &[u8]) {
-        for at in memmem::find_iter(bytes, b"CCOB") {
-            let Some((method, size, packed)) = compressed_bundle(&bytes[at..]) else { continue };
-            match decompress(method, packed, size) {
-                Ok(bundle) => self.plain(&bundle),
-                Err(error) => self.problem = self.problem.take().or(Some(error)),
+    fn compressed(&mut self, contents: &Contents) -> Result<()> {
+        find_all(contents, b"CCOB", |at| {
+            let header = contents.slice(at..at + 32).to_vec().unwrap_or_default();
+            let Some((method, size, data)) = compressed_bundle(&header) else { return };
+            let packed = io::BufReader::new(contents.slice(at + data..u64::MAX).reader());
+            if let Err(error) = decompress(method, packed, size).and_then(|bundle| self.plain(&bundle.into()))
+            {
+                self.problem.get_or_insert(error);
             }
-        }
+        })
     }
 }
 
@@ -142,8 +153,8 @@ pub(super) enum Method {
     Zstd,
 }
 
-/// The method, the unpacked size and the data of a CCOB, as Clang's "Offload Bundler" page lays it out.
-fn compressed_bundle(bytes: &[u8]) -> Option<(Method, u64, &[u8])> {
+/// The method, the unpacked size and the data's offset of a CCOB, as Clang's "Offload Bundler" page lays it out.
+fn compressed_bundle(bytes: &[u8]) -> Option<(Method, u64, u64)> {
     let number = |at: usize, width: usize| {
         Some(bytes.get(at..at + width)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
     };
@@ -158,11 +169,11 @@ fn compressed_bundle(bytes: &[u8]) -> Option<(Method, u64, &[u8])> {
         1 => Method::Zstd,
         _ => return None,
     };
-    Some((method, size, bytes.get(data..)?))
+    Some((method, size, data))
 }
 
 /// Memory follows what the data really holds, whatever `size` claims.
-pub(super) fn decompress(method: Method, packed: &[u8], size: u64) -> Result<Vec<u8>> {
+pub(super) fn decompress(method: Method, packed: impl BufRead, size: u64) -> Result<Vec<u8>> {
     if size > MAX_UNPACKED_BYTES {
         return Err(Error::Input(format!(
             "a compressed part unpacks to {size} bytes, over the limit of 2 GiB: build for fewer GPUs"
@@ -170,10 +181,12 @@ pub(super) fn decompress(method: Method, packed: &[u8], size: u64) -> Result<Vec
     }
     let reader: Box<dyn Read> = match method {
         Method::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-        Method::Zstd => Box::new(
-            ruzstd::decoding::StreamingDecoder::new_with_max_window_size(packed, MAX_UNPACKED_BYTES)
-                .map_err(damaged)?,
-        ),
+        Method::Zstd => {
+            let mut decoder = zstd::Decoder::with_buffer(packed).map_err(damaged)?;
+            // The bundler's window spans the whole bundle.
+            decoder.window_log_max(MAX_UNPACKED_BYTES.ilog2()).map_err(damaged)?;
+            Box::new(decoder.single_frame())
+        }
     };
     let mut bytes = Vec::new();
     reader.take(size).read_to_end(&mut bytes).map_err(damaged)?;

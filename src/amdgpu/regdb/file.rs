@@ -1,6 +1,5 @@
 //! The JSON of Mesa's `src/amd/registers`, which `regdb/` uses too.
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
 use super::{Field, Location, NamedValue, Register};
+use crate::file::Input;
 use crate::model::{Error, Result, printable};
 
 /// How a generation appears in register files.
@@ -65,17 +65,8 @@ impl File {
     const MAX_BYTES: u64 = 16 << 20;
 
     pub fn read(path: &Path) -> Result<Self> {
-        let mut json = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(Self::MAX_BYTES + 1).read_to_end(&mut json))
-            .map_err(|error| Error::Input(error.to_string()))?;
-        if json.len() as u64 > Self::MAX_BYTES {
-            return Err(Error::Input(format!(
-                "the limit for a register file is {} MiB",
-                Self::MAX_BYTES >> 20
-            )));
-        }
-        Self::parse(&json)
+        let mut input = Input::open(path)?;
+        Self::parse(&input.read_all(Self::MAX_BYTES)?).map_err(|error| input.error(error))
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {

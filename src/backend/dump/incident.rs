@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::infer::Hints;
@@ -12,6 +11,7 @@ use super::place::{self, Listing, Load};
 use super::wave::{Describer, Source, Wave};
 use super::{Dump, rocm_core};
 use crate::amdgpu::chip::Chip;
+use crate::file::Contents;
 use crate::model::{
     Dispatch, Error, Evidence, HwReg, LoadedCode, PageFault, Result, Scalar, Slot, WaveId, WaveInfo,
     printable,
@@ -49,8 +49,8 @@ pub struct Incident {
     pub loads: BTreeSet<Load>,
     pub listings: Vec<Listing>,
     /// Files by name.
-    pub containers: Vec<(String, Bytes)>,
-    pub cores: Vec<(String, Bytes)>,
+    pub containers: Vec<(String, Contents)>,
+    pub cores: Vec<(String, Contents)>,
     pub has_snapshot: bool,
     /// How many rows of text were left out as damaged.
     pub torn_rows: usize,

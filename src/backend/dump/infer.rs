@@ -157,7 +157,8 @@ impl Incident {
         let containers = std::mem::take(&mut self.containers);
         if self.hints.named.is_none() && !containers.is_empty() {
             let possible = self.hints.candidates(Clue::GcHub);
-            let objects = containers.iter().filter_map(|(_, bytes)| object::extract(bytes, None).ok());
+            let objects =
+                containers.iter().filter_map(|(_, bytes)| object::extract(bytes.clone(), None).ok());
             let mut chips = objects.flatten().map(|object| object.target.chip);
             self.hints.named = chips.find(|chip| possible.iter().any(|other| other.family == chip.family));
         }
@@ -177,7 +178,7 @@ impl Incident {
         }
         let (target, mut objects) = (self.gfx.clone().unwrap_or_else(|| chip.name.clone()), Vec::new());
         for (name, bytes) in &containers {
-            match object::extract(bytes, Some(&target)) {
+            match object::extract(bytes.clone(), Some(&target)) {
                 Ok(found) => objects.extend(found.into_iter().map(|object| (name.clone(), object))),
                 Err(error) if self.is_bare() && containers.len() == 1 => {
                     return Err(Error::Input(format!("{name}: {error}")));

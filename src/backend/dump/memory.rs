@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::file::Contents;
 use crate::model::{Region, RegionKind, canonical};
 
 /// Runs of known bytes with gaps between them. Where two writes overlap, the first stands.
@@ -16,15 +17,42 @@ pub struct Memory {
 #[derive(Clone)]
 enum Run {
     Written(Vec<u8>),
-    Mapped(Bytes),
+    Shared(Bytes),
+    /// Read when it is asked for, since a core can be larger than memory.
+    InFile(Contents),
 }
 
 impl Run {
+    fn len(&self) -> u64 {
+        match self {
+            Self::InFile(contents) => contents.len(),
+            _ => self.bytes().len() as u64,
+        }
+    }
+
+    /// What is in memory.
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Written(bytes) => bytes,
-            Self::Mapped(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+            Self::InFile(_) => &[],
         }
+    }
+
+    /// Fills a prefix of `buffer` and returns its length. What a file no longer holds is unavailable.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        let length = buffer.len().min((self.len() - offset) as usize);
+        match self {
+            Self::InFile(contents) => {
+                if let Err(error) = contents.read_at(offset, &mut buffer[..length]) {
+                    static WARNED: std::sync::Once = std::sync::Once::new();
+                    WARNED.call_once(|| log::warn!("cannot read the core: {error}"));
+                    return 0;
+                }
+            }
+            _ => buffer[..length].copy_from_slice(&self.bytes()[offset as usize..][..length]),
+        }
+        length
     }
 }
 
@@ -37,10 +65,17 @@ impl Memory {
         });
     }
 
-    /// Adds a part of a file without copying it.
+    /// Adds bytes without copying them.
     pub fn map(&mut self, address: u64, bytes: Bytes) {
         self.fill_gaps(address, bytes.len(), |runs, at, part| {
-            runs.insert(at, Run::Mapped(bytes.slice(part)));
+            runs.insert(at, Run::Shared(bytes.slice(part)));
+        });
+    }
+
+    /// Adds a part of a file without reading it.
+    pub fn map_file(&mut self, address: u64, contents: Contents) {
+        self.fill_gaps(address, contents.len() as usize, |runs, at, part| {
+            runs.insert(at, Run::InFile(contents.slice(part.start as u64..part.end as u64)));
         });
     }
 
@@ -53,9 +88,8 @@ impl Memory {
     ) {
         let (mut at, end) = (start, start.saturating_add(length as u64));
         while at < end {
-            let known = self.from(at).len() as u64;
-            if known > 0 {
-                at += known;
+            if let Some((run, offset)) = self.run_at(at) {
+                at += run.len() - offset;
                 continue;
             }
             let gap_end = self.runs.range(at..end).next().map_or(end, |(&next, _)| next);
@@ -64,15 +98,15 @@ impl Memory {
         }
     }
 
-    /// The rest of the run that holds `address`.
-    fn from(&self, address: u64) -> &[u8] {
-        let run = self.runs.range(..=address).next_back();
-        run.and_then(|(start, run)| run.bytes().get((address - start) as usize..)).unwrap_or_default()
+    /// The run that holds `address`, and the offset in it.
+    fn run_at(&self, address: u64) -> Option<(&Run, u64)> {
+        let (start, run) = self.runs.range(..=address).next_back()?;
+        (address - start < run.len()).then_some((run, address - start))
     }
 
     /// Fills a prefix of `buffer` and returns its length.
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        gather(address, buffer, |at| self.from(at))
+        gather(address, buffer, |at| self.run_at(at))
     }
 
     pub fn word(&self, address: u64) -> Option<u32> {
@@ -81,25 +115,29 @@ impl Memory {
     }
 
     /// By rising address.
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = Range<u64>> {
+        self.runs.iter().map(|(&address, run)| address..address + run.len())
+    }
+
+    /// By rising address. The parts of a file are empty.
     pub fn runs(&self) -> impl DoubleEndedIterator<Item = (u64, &[u8])> {
         self.runs.iter().map(|(&address, run)| (address, run.bytes()))
     }
 
     /// Just past the last known byte.
     pub fn end(&self) -> u64 {
-        self.runs().next_back().map_or(0, |(address, bytes)| address + bytes.len() as u64)
+        self.ranges().next_back().map_or(0, |range| range.end)
     }
 }
 
-fn gather<'a>(address: u64, buffer: &mut [u8], from: impl Fn(u64) -> &'a [u8]) -> usize {
+fn gather<'a>(address: u64, buffer: &mut [u8], run_at: impl Fn(u64) -> Option<(&'a Run, u64)>) -> usize {
     let mut done = 0;
     while done < buffer.len() {
-        let bytes = from(address + done as u64);
-        let length = bytes.len().min(buffer.len() - done);
+        let length =
+            run_at(address + done as u64).map_or(0, |(run, offset)| run.read(offset, &mut buffer[done..]));
         if length == 0 {
             break;
         }
-        buffer[done..done + length].copy_from_slice(&bytes[..length]);
         done += length;
     }
     done
@@ -135,8 +173,8 @@ impl Gpuvm {
         // Only a sign extension may be dropped: other high bits make an address that GPUVM rejects.
         let address = if (address as i64) >> 47 == -1 { canonical(address) } else { address };
         gather(address, buffer, |at| {
-            let memories = self.visible(vmid).flat_map(|space| [&space.code, &space.data]);
-            memories.map(|memory| memory.from(at)).find(|bytes| !bytes.is_empty()).unwrap_or_default()
+            let mut memories = self.visible(vmid).flat_map(|space| [&space.code, &space.data]);
+            memories.find_map(|memory| memory.run_at(at))
         })
     }
 

@@ -53,7 +53,7 @@ impl Dump {
     #[cfg(any(test, fuzzing))]
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut incident = Incident::new(None)?;
-        input::read_bytes("the input", bytes::Bytes::copy_from_slice(bytes), &mut incident)?;
+        input::read_input(crate::file::Input::from_reader("the input", bytes)?, &mut incident)?;
         incident.finish()
     }
 

@@ -7,9 +7,9 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use bytes::Bytes;
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64};
+use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::incident::Incident;
@@ -20,6 +20,7 @@ use crate::amdgpu::cwsr::{self, Layout};
 use crate::amdgpu::object::CodeObject;
 use crate::amdgpu::process::{CodeSource, ProcessMemory, RDebug, decode, kernel_name, read_dispatch};
 use crate::amdgpu::trap::Abi;
+use crate::file::Contents;
 use crate::model::{Error, LoadedCode, Result, Scalar, WaveId};
 use crate::os::kfd::{self, DeviceEntry, QueueEntry, RuntimeInfo};
 
@@ -46,13 +47,13 @@ struct State {
 }
 
 /// `cores` are all the ELF core files of the incident, by name.
-pub fn read(cores: &[(String, Bytes)], incident: &mut Incident) -> Result<()> {
-    let mut found: Option<(&str, &[u8])> = None;
+pub fn read(cores: &[(String, Contents)], incident: &mut Incident) -> Result<()> {
+    let mut found: Option<(&str, Vec<u8>)> = None;
     for (name, bytes) in cores {
         let bad = |why: &str| Error::Input(format!("{name}: {why}"));
         let note = map(bytes, incident).map_err(|error| bad(&format!("this core is damaged: {error}")))?;
-        match (found, note) {
-            (Some((_, first)), Some(note)) if first != note => {
+        match (&found, note) {
+            (Some((_, first)), Some(note)) if *first != note => {
                 return Err(bad("this is the core of a second process: pass one process at a time"));
             }
             (None, Some(note)) => found = Some((name, note)),
@@ -63,7 +64,7 @@ pub fn read(cores: &[(String, Bytes)], incident: &mut Incident) -> Result<()> {
         let name = &cores[0].0;
         return Err(Error::Input(format!("{name}: this core has no GPU state: pass gpucore.PID beside it")));
     };
-    let state = State::parse(note).map_err(|why| Error::Input(format!("{name}: {why}")))?;
+    let state = State::parse(&note).map_err(|why| Error::Input(format!("{name}: {why}")))?;
     if let Err(error) = read_code(state.runtime.r_debug, incident) {
         incident.warn(format!("{error}: for symbols, {ASK_FOR_HOST_CORE}, or the code objects"));
     }
@@ -71,15 +72,15 @@ pub fn read(cores: &[(String, Bytes)], incident: &mut Incident) -> Result<()> {
 }
 
 /// Adds a core's memory to the incident's, and returns its GPU note.
-fn map<'a>(bytes: &'a Bytes, incident: &mut Incident) -> object::Result<Option<&'a [u8]>> {
-    let (data, mut found) = (&bytes[..], None);
+fn map(bytes: &Contents, incident: &mut Incident) -> object::Result<Option<Vec<u8>>> {
+    let (data, mut found) = (&ReadCache::new(bytes.reader()), None);
     // Segments that shared their bytes could make a small file stand for any amount of work.
-    let mut unclaimed = data.len();
+    let mut unclaimed = bytes.len();
     for segment in FileHeader64::<Le>::parse(data)?.program_headers(Le, data)? {
         let (offset, size) = segment.file_range(Le);
-        let [start, end] = [offset, offset.saturating_add(size)].map(|at| at.min(data.len() as u64) as usize);
+        let [start, end] = [offset, offset.saturating_add(size)].map(|at| at.min(bytes.len()));
         // At its size limit the runtime stops writing, and leaves the remaining headers zero.
-        if ((end - start) as u64) < size || segment.p_type(Le) == elf::PT_NULL {
+        if end - start < size || segment.p_type(Le) == elf::PT_NULL {
             incident.cut_short();
         }
         let Some(rest) = unclaimed.checked_sub(end - start) else {
@@ -88,12 +89,12 @@ fn map<'a>(bytes: &'a Bytes, incident: &mut Incident) -> object::Result<Option<&
         };
         unclaimed = rest;
         if segment.p_type(Le) == elf::PT_LOAD {
-            incident.memory.space(None).data.map(segment.p_vaddr(Le), bytes.slice(start..end));
+            incident.memory.space(None).data.map_file(segment.p_vaddr(Le), bytes.slice(start..end));
         }
         for note in segment.notes(Le, data)?.into_iter().flatten() {
             let note = note?;
             if note.name() == b"AMDGPU" && note.n_type(Le).0 == NT_AMDGPU_CORE_STATE {
-                found = Some(note.desc());
+                found = Some(note.desc().to_vec());
             }
         }
     }
@@ -133,7 +134,8 @@ fn entries<T: Pod>(note: &mut &[u8], [count, size]: [u32; 2]) -> Option<Vec<T>> 
 fn read_code(r_debug: u64, incident: &mut Incident) -> Result<()> {
     let listed = RDebug::read(&mut &incident.memory, r_debug)?.list(&mut &incident.memory)?;
     // Entries may overlap, but all that is true fits in the core.
-    let mut budget = incident.memory.space(None).data.runs().map(|(_, run)| run.len()).sum::<usize>();
+    let mut budget =
+        incident.memory.space(None).data.ranges().map(|run| (run.end - run.start) as usize).sum::<usize>();
     for code in listed.ok_or_else(|| Error::Input("the runtime was loading code".into()))? {
         let (load_bias, name) = (code.load_bias, code.uri);
         let file_bytes = match CodeSource::parse(&name)? {

@@ -1,12 +1,12 @@
 //! `--batch`: runs to the end, or to the first fault, with no debugger.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::backend::sim::Simulator;
+use crate::cli::stdout;
 use crate::model::{Event, Reason, Scalar, Stop, WaveId};
 use crate::sim::Machine;
 use crate::target::{Execute, Inspect, Plan, Run};
@@ -18,13 +18,11 @@ pub fn run(machine: Machine) -> anyhow::Result<ExitCode> {
     let mut simulator = Simulator::new(machine, 0);
     let fault = run_to_fault(&mut simulator)?;
     log::info!("waves retired {} instructions", simulator.machine.now());
-    std::io::stdout().write_all(simulator.machine.printed().as_bytes())?;
-    let Some((wave, stop)) = fault else { return Ok(ExitCode::SUCCESS) };
+    let printed = stdout::print(simulator.machine.printed());
+    let Some((wave, stop)) = fault else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
     let report = report(&mut simulator, wave, &stop)?;
-    // What a check finds is the result that was asked for. Its status must survive a closed pipe.
-    if stop.reason == Reason::Check {
-        let _ = writeln!(std::io::stdout(), "{report}");
-    } else {
+    // What a check finds is the result that was asked for, so it goes to standard output if it can.
+    if stop.reason != Reason::Check || stdout::print(format!("{report}\n")).is_err() {
         eprintln!("{report}");
     }
     Ok(ExitCode::FAILURE)

@@ -5,6 +5,7 @@ mod batch;
 pub mod npy;
 mod save;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::serve::{self, Source};
 use crate::amdgpu::object::{self, Kernel};
-use crate::backend::sim::{DEFAULT_HISTORY_BYTES, Simulator};
+use crate::backend::sim::Simulator;
 use crate::model::parse_number;
 use crate::sim::{CheckKind, DEFAULT_WAVE_SLOTS, Launch, Machine};
 use argument::Given;
@@ -27,7 +28,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["listen", "stdio", "gdb", "lldb", "client_arg"])]
     batch: bool,
     /// The most memory that reverse execution may keep; 0 turns it off
-    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_HISTORY_BYTES, value_parser = parse_bytes)]
+    #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
     history: u64,
     #[command(flatten)]
     serve: serve::Args,
@@ -83,7 +84,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     serve::serve(args.serve, Source::Simulator, || {
         // Standard output may be the debugger's connection.
-        let machine = args.launch.machine(|machine| eprint!("{}", machine.printed()))?;
+        let machine =
+            args.launch.machine(|machine| _ = std::io::stderr().write_all(machine.printed().as_bytes()))?;
         let waves = machine.dispatcher.groups * machine.dispatcher.group_waves;
         ensure!(waves < 1 << 24, "a debugger can follow fewer than 2^24 waves: lower --grid, or use --batch");
         Ok(Box::new(Simulator::new(machine, args.history)))
@@ -110,7 +112,8 @@ impl LaunchArgs {
         })?;
         machine.on_end = Some(Box::new(move |machine| {
             on_end(machine);
-            saves.iter().try_for_each(|save| save.write(machine.memory()))
+            // One that fails must not cost the others.
+            saves.iter().map(|save| save.write(machine.memory())).fold(Ok(()), Result::and)
         }));
         Ok(machine)
     }

@@ -1,23 +1,21 @@
 //! `--save N=PATH`.
 
-use std::fs::{File, Permissions};
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tempfile::NamedTempFile;
 
 use super::argument::Given;
 use super::npy;
-use crate::model::{Error, RegionKind};
+use crate::file::Output;
+use crate::model::RegionKind;
 use crate::sim::Argument;
 use crate::sim::memory::{Memory, PAGE};
 
 pub struct Save {
     index: u32,
-    /// With links followed, so that renaming a file to it does not replace one.
     path: PathBuf,
+    output: Output,
     header: Vec<u8>,
 }
 
@@ -28,11 +26,10 @@ impl Save {
         for spec in specs {
             let save = Self::parse(spec, given).and_then(|save| {
                 let others = (0..).zip(given).filter(|(index, _)| *index != save.index);
-                let mut inputs = others.filter_map(|(_, given)| given.path.as_deref()).chain([code_object]);
-                let is_target = |input: &Path| input.canonicalize().is_ok_and(|input| input == save.path);
-                let taken = inputs.any(is_target) || saves.iter().any(|other| other.path == save.path);
+                let inputs = others.filter_map(|(_, given)| given.path.as_deref()).chain([code_object]);
+                let mut taken = inputs.chain(saves.iter().map(|other| &*other.path));
                 ensure!(
-                    !taken || save.is_stream(),
+                    !taken.any(|path| save.output.overwrites(path)),
                     "that file is in use for something else here: name another"
                 );
                 Ok(save)
@@ -55,43 +52,19 @@ impl Save {
         };
         let header = npy::is_named_so(path)
             .then(|| npy_header.clone().unwrap_or_else(|| npy::header_for_bytes(*size)));
-        ensure!(path.file_name().is_some() && !path.is_dir(), "that is a directory: name a file");
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let save = Self { index, path, header: header.unwrap_or_default() };
-        if !save.is_stream() {
-            save.draft()
-                .map_err(|error| anyhow::anyhow!("{}: name a file in a writable directory", error.kind()))?;
-        }
-        Ok(save)
-    }
-
-    /// Such as a pipe or /dev/null.
-    fn is_stream(&self) -> bool {
-        self.path.exists() && !self.path.is_file()
-    }
-
-    /// Where the bytes go until they are whole, so that a failure leaves an older file as it was.
-    fn draft(&self) -> std::io::Result<NamedTempFile> {
-        let permissions = self.path.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        tempfile::Builder::new()
-            .permissions(permissions)
-            .tempfile_in(self.path.parent().unwrap_or(&self.path))
+        Ok(Self {
+            index,
+            path: path.into(),
+            output: Output::replace(path)?,
+            header: header.unwrap_or_default(),
+        })
     }
 
     pub fn write(&self, memory: &Memory) -> crate::model::Result<()> {
-        let write = || {
-            if self.is_stream() {
-                return self.copy(memory, &File::create(&self.path)?);
-            }
-            let draft = self.draft()?;
-            self.copy(memory, draft.as_file())?;
-            draft.persist(&self.path).map(drop).map_err(std::io::Error::from)
-        };
-        write().map_err(|error| Error::System(format!("cannot save {}: {error}", self.path.display())))
+        self.output.write(|out| self.copy(memory, out))
     }
 
-    fn copy(&self, memory: &Memory, file: &File) -> std::io::Result<()> {
-        let mut out = BufWriter::with_capacity(1 << 20, file);
+    fn copy(&self, memory: &Memory, out: &mut dyn Write) -> std::io::Result<()> {
         out.write_all(&self.header)?;
         for region in memory.regions().filter(|region| region.kind == RegionKind::Argument(self.index)) {
             for address in region.range.clone().step_by(PAGE) {
@@ -99,6 +72,6 @@ impl Save {
                 out.write_all(&memory.page(address).expect("a region is mapped")[..length])?;
             }
         }
-        out.flush()
+        Ok(())
     }
 }

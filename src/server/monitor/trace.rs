@@ -1,10 +1,8 @@
 //! `monitor trace`.
 
-use std::fs::File;
-use std::io::Write;
-
 use super::Monitor;
 use crate::analysis::trace::{Buffer, Session, Step, report};
+use crate::file::Output;
 use crate::model::{Error, Result, WaveId, parse_number};
 use crate::target::Inspect;
 
@@ -80,9 +78,7 @@ pub fn run(args: Args, monitor: &mut Monitor, gpu: &mut dyn Inspect, wave: Optio
             let buffer = buffers.get(usize::from(se)).filter(|buffer| !buffer.bytes.is_empty());
             let buffer =
                 buffer.ok_or_else(|| refuse(&format!("se{se} has no trace: see `monitor trace status`")))?;
-            File::create_new(&file).and_then(|mut file| file.write_all(&buffer.bytes)).map_err(|error| {
-                refuse(&format!("cannot create {}: {error}; choose another name", file.display()))
-            })?;
+            Output::create(&file)?.write(|out| out.write_all(&buffer.bytes))?;
             let saved = format!(
                 "Saved se{se}'s {} bytes for `wavestub trace {}`.\n",
                 buffer.bytes.len(),

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Uid;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
+use crate::file::termination::Temporary;
+use crate::file::{give_to_sudo_user, sudo_user};
 use crate::model::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +44,7 @@ impl Endpoint {
     }
 
     pub fn is_reachable_from_other_hosts(&self) -> bool {
-        matches!(self, Self::Tcp(address) if !address.ip().is_loopback())
+        matches!(self, Self::Tcp(address) if !address.ip().to_canonical().is_loopback())
     }
 }
 
@@ -73,13 +75,9 @@ impl Peer {
     }
 }
 
-fn sudo_user() -> Option<u32> {
-    std::env::var("SUDO_UID").ok()?.parse().ok().filter(|_| Uid::effective().is_root())
-}
-
 pub enum Listener {
     Tcp(TcpListener),
-    Unix(UnixListener, PathBuf),
+    Unix(UnixListener, Temporary),
     Stdio { taken: std::cell::Cell<bool> },
 }
 
@@ -108,7 +106,7 @@ impl Listener {
     pub fn endpoint(&self) -> io::Result<Endpoint> {
         Ok(match self {
             Self::Tcp(listener) => Endpoint::Tcp(listener.local_addr()?),
-            Self::Unix(_, path) => Endpoint::Unix(path.clone()),
+            Self::Unix(_, file) => Endpoint::Unix(file.path().into()),
             Self::Stdio { .. } => Endpoint::Stdio,
         })
     }
@@ -133,29 +131,22 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        if let Self::Unix(_, path) = self {
-            let _ = std::fs::remove_file(path);
-        }
-    }
-}
-
 /// The socket has mode 0600 from the moment that it exists.
-fn bind_private(path: &PathBuf) -> io::Result<Listener> {
+fn bind_private(path: &Path) -> io::Result<Listener> {
     let mask = umask(Mode::from_bits_truncate(0o177));
-    let bound = UnixListener::bind(path);
+    let bound = Temporary::create(|| Ok((UnixListener::bind(path)?, path.into())));
     umask(mask);
-    let listener = Listener::Unix(bound?, path.clone());
-    std::os::unix::fs::lchown(path, sudo_user(), None)?;
-    Ok(listener)
+    let (listener, file) = bound?;
+    give_to_sudo_user(path)?;
+    Ok(Listener::Unix(listener, file))
 }
 
 /// The user whose socket on this host connects `from` to `to`, by the kernel's tables (proc_net_tcp(5)).
 fn socket_owner(from: SocketAddr, to: SocketAddr) -> Option<u32> {
-    const ESTABLISHED: &str = "01";
+    /// A table that changes while it is read can skip a row.
+    const ATTEMPTS: usize = 3;
     let spell = |address: SocketAddr, six: bool| {
-        let octets = match address.ip() {
+        let octets = match address.ip().to_canonical() {
             IpAddr::V4(ip) if six => ip.to_ipv6_mapped().octets().to_vec(),
             IpAddr::V4(ip) => ip.octets().to_vec(),
             IpAddr::V6(ip) => ip.octets().to_vec(),
@@ -163,12 +154,19 @@ fn socket_owner(from: SocketAddr, to: SocketAddr) -> Option<u32> {
         let words = octets.as_chunks().0.iter().map(|word| format!("{:08X}", u32::from_ne_bytes(*word)));
         format!("{}:{:04X}", String::from_iter(words), address.port())
     };
-    [("/proc/net/tcp", false), ("/proc/net/tcp6", true)].into_iter().find_map(|(table, six)| {
-        // A socket that its process has closed is listed under user 0, and is not in this state.
-        let wanted = [spell(from, six), spell(to, six), ESTABLISHED.into()];
+    let tables = [("/proc/net/tcp", false), ("/proc/net/tcp6", true)];
+    tables.repeat(ATTEMPTS).into_iter().find_map(|(table, six)| {
+        let wanted = [spell(from, six), spell(to, six)];
         let table = std::fs::read_to_string(table).ok()?;
-        let mut rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace()));
-        rows.find(|row| row.get(1..4).is_some_and(|ends| ends == wanted))?.get(7)?.parse().ok()
+        table.lines().find_map(|row| match Vec::from_iter(row.split_whitespace())[..] {
+            // A socket that its process has closed has no inode, and is listed under user 0.
+            [_, local, remote, _, _, _, _, uid, _, inode, ..]
+                if [local, remote] == wanted && inode != "0" =>
+            {
+                uid.parse().ok()
+            }
+            _ => None,
+        })
     })
 }
 

@@ -1,19 +1,20 @@
 //! Snapshots: the state of any back end in one file. `docs/formats.md` specifies it.
 
+mod census;
 mod collect;
 pub mod format;
 mod memory;
 
 use std::fmt;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, Read};
 use std::path::Path;
 
 use flate2::Compression;
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use format::Snapshot;
-use tempfile::NamedTempFile;
 
+use crate::file::Output;
 use crate::model::{Error, Probes, Result};
 use crate::target::Inspect;
 
@@ -23,6 +24,8 @@ const MAGIC: &[u8; 16] = b"\x89wavestub snap\r\n";
 const VERSION: u32 = 1;
 /// The most that the body may unpack to. What `collect` takes stays below it.
 const MAX_BODY_BYTES: u64 = 2 << 30;
+/// A value of one byte in the body takes tens in memory. Real snapshots have far fewer for each byte of the file.
+const MAX_VALUES_PER_BYTE: u64 = 128;
 
 /// What `save` wrote.
 pub struct Saved {
@@ -42,8 +45,8 @@ impl fmt::Display for Saved {
 
 /// Saves a GPU at rest to a new file. It may leave any wave selected.
 pub fn save(gpu: &mut dyn Inspect, probes: Probes, path: &Path) -> Result<Saved> {
-    let destination = Destination::new(path)?;
-    destination.write(Capture::take(gpu, probes)?)
+    let output = Output::create(path)?;
+    Capture::take(gpu, probes)?.write(&output)
 }
 
 /// The state of a GPU, in memory. The GPU can run again while it is written.
@@ -52,42 +55,16 @@ pub struct Capture {
     omissions: Vec<String>,
 }
 
-/// A path that is free, in a folder that we can write to. Nothing is left there unless `write` succeeds.
-pub struct Destination<'a> {
-    path: &'a Path,
-    file: NamedTempFile,
-}
-
-impl<'a> Destination<'a> {
-    pub fn new(path: &'a Path) -> Result<Self> {
-        if path.symlink_metadata().is_ok() {
-            return Err(unwritable(path, ErrorKind::AlreadyExists.into()));
-        }
-        let folder = path.parent().unwrap_or(path);
-        let file = tempfile::Builder::new().prefix(".wavestub-").tempfile_in(folder);
-        Ok(Self { path, file: file.map_err(|error| unwritable(path, error.kind().into()))? })
+impl Capture {
+    pub fn write(self, output: &Output) -> Result<Saved> {
+        let mut bytes = 0;
+        output.write(|out| {
+            let file = encode(&self.snapshot)?;
+            bytes = file.len();
+            out.write_all(&file)
+        })?;
+        Ok(Saved { waves: self.snapshot.waves.len(), bytes, omissions: self.omissions })
     }
-
-    pub fn write(self, capture: Capture) -> Result<Saved> {
-        let Self { path, mut file } = self;
-        let write = || {
-            let bytes = encode(&capture.snapshot)?;
-            file.write_all(&bytes)?;
-            file.as_file().sync_all()?;
-            file.persist_noclobber(path)?;
-            Ok(bytes.len())
-        };
-        let bytes = write().map_err(|error| unwritable(path, error))?;
-        Ok(Saved { waves: capture.snapshot.waves.len(), bytes, omissions: capture.omissions })
-    }
-}
-
-fn unwritable(path: &Path, error: io::Error) -> Error {
-    let path = path.display();
-    Error::Input(match error.kind() {
-        ErrorKind::AlreadyExists => format!("{path} exists already: choose another name"),
-        _ => format!("cannot write {path}: {error}; choose another folder"),
-    })
 }
 
 pub fn encode(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
@@ -122,7 +99,12 @@ pub fn decode(file: &[u8]) -> Result<Snapshot> {
             MAX_BODY_BYTES >> 30
         )));
     }
-    rmp_serde::from_read(io::BufReader::new(ZlibDecoder::new(packed).take(size))).map_err(damaged)
+    let body = || io::BufReader::new(ZlibDecoder::new(packed).take(size));
+    let most_values = (1 << 20) + MAX_VALUES_PER_BYTE * packed.len() as u64;
+    if size > most_values {
+        census::check(body(), most_values).map_err(damaged)?;
+    }
+    rmp_serde::from_read(body()).map_err(damaged)
 }
 
 pub fn damaged(cause: impl fmt::Display) -> Error {

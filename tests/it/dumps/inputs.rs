@@ -67,7 +67,7 @@ fn what_cannot_be_read_is_refused_by_name() {
         ("prose", b"It hangs. Any ideas?\n", "no waves, faults or GPU code"),
         ("archive", b"PK\x03\x04", "zip: unpack it"),
         ("damaged", &damaged, "get the file again"),
-        ("twice", &gzip(&gzip(b"")), "gunzip"),
+        ("often", &gzip(&gzip(&gzip(&gzip(b"")))), "unpack it first"),
         ("program", &fs::read("/bin/true").unwrap(), "no AMD GPU code"),
     ] {
         let path = text_of(&folder.path().join(name));
