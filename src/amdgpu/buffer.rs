@@ -52,6 +52,10 @@ impl Layout {
 }
 
 impl Descriptor {
+    pub fn linear(self) -> Self {
+        Self { swizzle: None, ..self }
+    }
+
     /// Whether the bytes of record `index` up to `end` are within the buffer. The scalar offset does not count.
     pub fn holds(&self, has_index: bool, index: u32, end: u64) -> bool {
         let (in_records, in_stride) = (index < self.records, end <= self.stride.into());

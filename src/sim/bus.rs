@@ -40,18 +40,18 @@ impl<'a> Bus<'a> {
 }
 
 impl exec::Memory for Bus<'_> {
-    fn readable(&self, address: u64) -> Option<&[u8]> {
+    fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]> {
         if self.is_anothers(address) {
             return None;
         }
-        Some(&self.memory.page(address)?[address as usize % PAGE..])
+        self.memory.page(address)?[address as usize % PAGE..].chunks(bytes).next()
     }
 
-    fn writable(&mut self, address: u64) -> Option<&mut [u8]> {
+    fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]> {
         if self.is_anothers(address) {
             return None;
         }
-        Some(&mut self.memory.page_mut(address)?[address as usize % PAGE..])
+        self.memory.page_mut(address)?[address as usize % PAGE..].chunks_mut(bytes).next()
     }
 
     fn lds(&self) -> &[u8] {

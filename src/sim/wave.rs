@@ -47,6 +47,8 @@ pub struct Wave {
     pub scalars: [u32; 256],
     pub vgprs: Vec<Row>,
     pub agprs: Vec<Row>,
+    /// gfx10's shared VGPRs, which a wave64 numbers after its own. Both rows of each hold the same values.
+    pub shared_vgprs: Vec<Row>,
     /// Indexed by `HwReg`. SCC, EXECZ and VCCZ are filled in when read.
     hardware: [u32; HwReg::ALL.len()],
     pub mode: Mode,
@@ -102,6 +104,7 @@ impl Wave {
             scalars: [0; 256],
             vgprs: rows(vgprs),
             agprs: rows(agprs),
+            shared_vgprs: Vec::new(),
             hardware: [0; HwReg::ALL.len()],
             mode: Mode::default(),
             lanes,
@@ -109,6 +112,11 @@ impl Wave {
         };
         wave.decode_mode();
         wave
+    }
+
+    /// Appends registers in which lanes n and n + 32 are one.
+    pub fn share_vgprs(&mut self, count: u16) {
+        self.shared_vgprs = vec![Row::ZERO; 2 * usize::from(count)];
     }
 
     pub fn chip(&self) -> &'static Chip {
@@ -134,7 +142,7 @@ impl Wave {
 
     /// What a clone costs.
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + (self.vgprs.len() + self.agprs.len()) * size_of::<Row>()
+        size_of::<Self>() + (self.vgprs.len() + self.agprs.len() + self.shared_vgprs.len()) * size_of::<Row>()
     }
 
     /// The active lanes.

@@ -2,10 +2,27 @@
 
 /// The memories that one wave can reach. Scratch is part of GPUVM.
 pub trait Memory {
-    /// The bytes from a 48-bit `address` on, as far as they are contiguous in the host; `None` if unmapped.
-    fn readable(&self, address: u64) -> Option<&[u8]>;
-    /// The same, or `None` if waves may not write there. May be called for a store that then faults elsewhere.
-    fn writable(&mut self, address: u64) -> Option<&mut [u8]>;
+    /// At most `bytes` from a 48-bit `address` on, and fewer where they stop being contiguous in the host. `None`
+    /// if the address is not mapped.
+    fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]>;
+    /// The same, or `None` if waves may not write there. Not all of the bytes need then be written.
+    fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]>;
+    /// Whether the host may use an address at the same time, so that atomics there must go through `update`.
+    fn is_coherent(&self, _address: u64) -> bool {
+        false
+    }
+    /// Atomically changes a value of 4 or 8 `bytes`, and returns the old one.
+    fn update(&mut self, address: u64, bytes: usize, change: &mut dyn FnMut(u64) -> u64) -> Option<u64> {
+        let (place, mut old) = (self.writable(address, bytes)?.get_mut(..bytes)?, [0; 8]);
+        old[..bytes].copy_from_slice(place);
+        let old = u64::from_le_bytes(old);
+        place.copy_from_slice(&change(old).to_le_bytes()[..bytes]);
+        Some(old)
+    }
+    /// The doorbell of the wave's queue.
+    fn doorbell(&self) -> u32 {
+        0
+    }
     /// The workgroup's LDS. Beyond its end loads give zero and stores are dropped, as on hardware.
     fn lds(&self) -> &[u8];
     fn lds_mut(&mut self) -> &mut [u8];

@@ -133,8 +133,9 @@ fn events(context: &Context) -> Prepared {
         }
         "s_memtime" | "s_memrealtime" => query(context, |_, memory| memory.clock()),
         "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => match context.inst.field(Field::Imm8) {
-            // GET_DOORBELL, GET_DDID and SAVE_WAVE: there is one queue, and a wave may always be saved.
-            128 | 129 | 132 => query(context, |_, _| 0),
+            128 => query(context, |_, memory| memory.doorbell().into()),
+            // GET_DDID and SAVE_WAVE: a compute wave has no draw, and may always be saved.
+            129 | 132 => query(context, |_, _| 0),
             130 => query(context, |wave, _| wave.pair(slot::TMA)),
             131 => query(context, |_, memory| memory.clock()),
             133 => query(context, |wave, _| wave.pair(slot::TBA)),

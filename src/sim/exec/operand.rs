@@ -152,6 +152,7 @@ impl Register {
         static NO_VGPRS: [Row; 2] = [Row::ZERO; 2];
         let (file, halves) = (if self.accumulator { &wave.agprs } else { &wave.vgprs }, wave.halves());
         let rows = file.get(self.number * halves..(self.number + 1) * halves);
+        let rows = rows.or_else(|| Some(&wave.shared_vgprs[self.shared_rows(wave)?]));
         bytemuck::cast_slice(rows.or(wave.vgprs.get(..halves)).unwrap_or(&NO_VGPRS[..halves]))
     }
 
@@ -166,8 +167,22 @@ impl Register {
     pub fn write_bits(self, wave: &mut Wave, lanes: u64, values: &Column, bits: u32) {
         let halves = wave.halves();
         let file = if self.accumulator { &mut wave.agprs } else { &mut wave.vgprs };
-        let rows = file.get_mut(self.number * halves..(self.number + 1) * halves).unwrap_or_default();
-        merge_rows(bytemuck::cast_slice_mut(rows), values, lanes, bits);
+        if let Some(rows) = file.get_mut(self.number * halves..(self.number + 1) * halves) {
+            merge_rows(bytemuck::cast_slice_mut(rows), values, lanes, bits);
+        } else if let Some(rows) = self.shared_rows(wave) {
+            // A wave64 runs as its low half and then its high half, so the high half's write is the last.
+            for row in &mut wave.shared_vgprs[rows] {
+                merge_rows(&mut row.0, values, lanes, bits);
+                merge_rows(&mut row.0, &values[Row::LANES..], lanes >> Row::LANES, bits);
+            }
+        }
+    }
+
+    /// Where in `Wave::shared_vgprs` it is.
+    #[cold]
+    fn shared_rows(self, wave: &Wave) -> Option<std::ops::Range<usize>> {
+        let first = (2 * self.number).checked_sub(wave.vgprs.len())?;
+        (!self.accumulator && first < wave.shared_vgprs.len()).then_some(first..first + 2)
     }
 }
 

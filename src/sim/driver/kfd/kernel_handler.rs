@@ -70,12 +70,13 @@ fn churning(target: &str, lanes: u8) -> Amdkfd {
 struct Bus<'a>(&'a mut HostMemory, &'a mut [u8]);
 
 impl exec::Memory for Bus<'_> {
-    fn readable(&self, address: u64) -> Option<&[u8]> {
-        Some(self.0.at(address, usize::MAX)).filter(|bytes| !bytes.is_empty())
+    fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]> {
+        Some(self.0.at(address, bytes)).filter(|bytes| !bytes.is_empty())
     }
 
-    fn writable(&mut self, address: u64) -> Option<&mut [u8]> {
-        self.0.mappings.get_mut(&save::BASE)?.0.get_mut(address.checked_sub(save::BASE)? as usize..)
+    fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]> {
+        let area = &mut self.0.mappings.get_mut(&save::BASE)?.0;
+        area.get_mut(address.checked_sub(save::BASE)? as usize..)?.chunks_mut(bytes).next()
     }
 
     fn lds(&self) -> &[u8] {

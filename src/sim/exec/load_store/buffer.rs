@@ -48,9 +48,16 @@ impl Buffer {
         })
     }
 
+    /// An access with no index is raw: the RDNA4 guide's "Raw Buffer" ignores the stride and has no swizzled form.
+    /// Mesa's compiler relies on it, and leaves the top bits of an address in those fields.
+    fn descriptor(&self, wave: &Wave) -> Descriptor {
+        let descriptor = self.resource.read(wave);
+        if self.index.is_some() || descriptor.adds_lane { descriptor } else { descriptor.linear() }
+    }
+
     /// Lanes that are out of range get no piece: their loads give zero and their stores are dropped.
     pub fn resolve(&self, wave: &Wave, whole: Piece, places: &mut Places) {
-        let (descriptor, scalar_offset) = (self.resource.read(wave), self.scalar_offset.word(wave));
+        let (descriptor, scalar_offset) = (self.descriptor(wave), self.scalar_offset.word(wave));
         let column =
             |register: Option<Register>| register.map_or([0; 64], |at| Source::Vector(at).column(wave));
         let offsets = column(self.offset).map(|offset| offset.wrapping_add(self.immediate));

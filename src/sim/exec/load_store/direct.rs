@@ -219,21 +219,23 @@ impl<const STORE: bool> InGpuvm<STORE> {
         let base = self.base.pair(wave).wrapping_add_signed(self.offset);
         let vgprs: &mut [Group] = bytemuck::cast_slice_mut(&mut wave.vgprs);
         let (mut offsets, mut starts) = ([[0; GROUP]; 64 / GROUP], [0; 64 / GROUP]);
+        let mut lengths = [0; 64 / GROUP];
         let offsets = &mut offsets[..plan.groups];
         for (group, offsets) in offsets.iter_mut().enumerate() {
             starts[group] = self.span(vgprs, base, group, offsets)?;
+            lengths[group] = offsets.iter().fold(0, |most, &offset| offset.max(most)) as usize + plan.reach;
         }
         if STORE {
-            for (offsets, start) in offsets.iter().zip(starts) {
-                plan.fits(offsets, memory.writable(start)?.len()).then_some(())?;
+            for (group, offsets) in offsets.iter().enumerate() {
+                plan.fits(offsets, memory.writable(starts[group], lengths[group])?.len()).then_some(())?;
             }
             for (group, offsets) in offsets.iter().enumerate() {
-                plan.store(vgprs, group, offsets, memory.writable(starts[group])?);
+                plan.store(vgprs, group, offsets, memory.writable(starts[group], lengths[group])?);
             }
         } else {
             let mut found: [&[u8]; 64 / GROUP] = Default::default();
             for (group, offsets) in offsets.iter().enumerate() {
-                found[group] = memory.readable(starts[group])?;
+                found[group] = memory.readable(starts[group], lengths[group])?;
                 plan.fits(offsets, found[group].len()).then_some(())?;
             }
             for (group, offsets) in offsets.iter().enumerate() {

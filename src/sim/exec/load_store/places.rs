@@ -61,15 +61,16 @@ impl Places {
         if piece.segment == Segment::Global { address } else { address & u64::from(u32::MAX) }
     }
 
-    /// Where a byte is in GPUVM or LDS, and whether the next `count - 1` follow it there.
+    /// Where a byte is in GPUVM or LDS, and how many of the `count` from it on are adjacent there.
     #[inline(always)]
-    fn locate(&self, piece: &Piece, lane: u8, offset: u32, count: u32) -> (u64, bool) {
+    fn locate(&self, piece: &Piece, lane: u8, offset: u32, count: u32) -> (u64, usize) {
         let address = self.address(piece, lane, offset);
         match piece.segment {
             Segment::Private { base } => {
-                (base.wrapping_add(swizzle(address, lane, self.wave_lanes)), address as u32 % 4 + count <= 4)
+                let adjacent = count.min(4 - address as u32 % 4);
+                (base.wrapping_add(swizzle(address, lane, self.wave_lanes)), adjacent as usize)
             }
-            _ => (address, true),
+            _ => (address, count as usize),
         }
     }
 
@@ -88,7 +89,7 @@ impl Places {
     fn read_stack(&self, piece: &Piece, memory: &dyn Memory, data: &mut Data) -> Option<()> {
         let length = 4 * usize::from(self.wave_lanes);
         for (row, column) in self.stack_rows(piece)?.zip(&mut data[piece.first_dword..]) {
-            let bytes = memory.readable(translated(row)?)?.get(..length)?;
+            let bytes = memory.readable(translated(row)?, length)?.get(..length)?;
             merge_rows(column, bytemuck::try_cast_slice(bytes).ok()?, piece.lanes, u32::MAX);
         }
         Some(())
@@ -98,7 +99,7 @@ impl Places {
     fn write_stack(&self, piece: &Piece, memory: &mut dyn Memory, data: Option<&Data>) -> Option<()> {
         let length = 4 * usize::from(self.wave_lanes);
         for (dword, row) in self.stack_rows(piece)?.enumerate() {
-            let bytes = memory.writable(translated(row)?)?.get_mut(..length)?;
+            let bytes = memory.writable(translated(row)?, length)?.get_mut(..length)?;
             let values = bytemuck::try_cast_slice_mut(bytes).ok()?;
             if let Some(data) = data {
                 merge_rows(values, &data[piece.first_dword + dword], piece.lanes, u32::MAX);
@@ -136,33 +137,31 @@ impl Places {
 
     /// Returns the lanes that reached nothing.
     pub fn read_piece(&self, piece: &Piece, memory: &dyn Memory, data: &mut Data) -> u64 {
-        let from = |address: u64| match piece.segment {
-            Segment::Lds => memory.lds().get(address as usize..),
-            _ => memory.readable(translated(address)?),
-        };
-        // Lanes mostly stay close to each other, so the bytes after the last address are kept at hand.
-        let (mut start, mut window, mut missing): (u64, &[u8], u64) = (0, &[], 0);
-        let count = piece.bytes.min(4);
+        let (mut missing, count) = (0, piece.bytes.min(4));
         for (offset, column) in (0..piece.bytes).step_by(4).zip(&mut data[piece.first_dword..]) {
             for lane in lanes_in(piece.lanes) {
-                let (address, adjacent) = self.locate(piece, lane, offset, count);
-                let mut found =
-                    window.get(address.wrapping_sub(start) as usize..).and_then(<[u8]>::first_chunk);
-                if found.is_none() {
-                    (start, window) = (address, from(address).unwrap_or_default());
-                    found = window.first_chunk();
+                let (mut bytes, mut done) = ([0; 4], 0);
+                while done < count {
+                    let (address, wanted) = self.locate(piece, lane, offset + done, count - done);
+                    let found = match piece.segment {
+                        Segment::Lds => memory.lds().get(address as usize..),
+                        _ => translated(address).and_then(|address| memory.readable(address, wanted)),
+                    };
+                    let pairs = bytes[done as usize..][..wanted].iter_mut().zip(found.unwrap_or_default());
+                    let copied = pairs.map(|(to, from)| *to = *from).count() as u32;
+                    missing |= u64::from(copied == 0) << lane;
+                    done += copied.max(1);
                 }
-                column[usize::from(lane) % 64] = match found {
-                    Some(bytes) if adjacent => u32::from_le_bytes(*bytes),
-                    _ => (0..count).fold(0, |value, at| {
-                        let byte = from(self.locate(piece, lane, offset + at, 1).0).and_then(<[u8]>::first);
-                        missing |= u64::from(byte.is_none()) << lane;
-                        value | u32::from(*byte.unwrap_or(&0)) << (8 * at)
-                    }),
-                };
+                column[usize::from(lane)] = u32::from_le_bytes(bytes);
             }
         }
         missing
+    }
+
+    /// A lane's address in GPUVM, if the host shares it.
+    pub fn coherent_address(&self, piece: &Piece, lane: u8, memory: &dyn Memory) -> Option<u64> {
+        let address = translated(self.address(piece, lane, 0))?;
+        (piece.segment == Segment::Global && memory.is_coherent(address)).then_some(address)
     }
 
     /// Fails if `write` could not write everything.
@@ -170,14 +169,8 @@ impl Places {
         if self.pieces().all(|piece| self.write_stack(piece, memory, None).is_some()) {
             return Ok(());
         }
-        let (mut start, mut length) = (0, 0);
-        let mut is_writable = |address: u64| {
-            if address.wrapping_sub(start) >= length {
-                let bytes = translated(address).and_then(|address| memory.writable(address));
-                (start, length) = (address, bytes.map_or(0, |bytes| bytes.len() as u64));
-            }
-            length != 0
-        };
+        let mut is_writable =
+            |address| translated(address).is_some_and(|at| memory.writable(at, 1).is_some());
         for piece in self.pieces().filter(|piece| piece.segment != Segment::Lds) {
             let mut missing = 0;
             for lane in lanes_in(piece.lanes) {
@@ -199,33 +192,18 @@ impl Places {
 
     /// Where lanes write the same byte, the highest wins.
     pub fn write_piece(&self, piece: &Piece, memory: &mut dyn Memory, data: &Data) {
-        fn from(memory: &mut dyn Memory, segment: Segment, address: u64) -> &mut [u8] {
-            match segment {
-                Segment::Lds => memory.lds_mut().get_mut(address as usize..),
-                _ => translated(address).and_then(|address| memory.writable(address)),
-            }
-            .unwrap_or_default()
-        }
-        let (mut start, mut window): (u64, &mut [u8]) = (0, &mut []);
+        let count = piece.bytes.min(4);
         for (offset, column) in (0..piece.bytes).step_by(4).zip(&data[piece.first_dword..]) {
             for lane in lanes_in(piece.lanes) {
-                let bytes = column[usize::from(lane) % 64].to_le_bytes();
-                let (address, adjacent) = self.locate(piece, lane, offset, 4);
-                let found = window.get_mut(address.wrapping_sub(start) as usize..);
-                if let Some(place) =
-                    found.and_then(<[u8]>::first_chunk_mut).filter(|_| adjacent && piece.bytes >= 4)
-                {
-                    *place = bytes;
-                    continue;
-                }
-                for at in 0..piece.bytes.min(4) {
-                    let address = self.locate(piece, lane, offset + at, 1).0;
-                    if address.wrapping_sub(start) >= window.len() as u64 {
-                        (start, window) = (address, from(memory, piece.segment, address));
-                    }
-                    if let Some(place) = window.get_mut(address.wrapping_sub(start) as usize) {
-                        *place = bytes[at as usize];
-                    }
+                let (bytes, mut done) = (column[usize::from(lane)].to_le_bytes(), 0);
+                while done < count {
+                    let (address, wanted) = self.locate(piece, lane, offset + done, count - done);
+                    let found = match piece.segment {
+                        Segment::Lds => memory.lds_mut().get_mut(address as usize..),
+                        _ => translated(address).and_then(|address| memory.writable(address, wanted)),
+                    };
+                    let pairs = found.unwrap_or_default().iter_mut().zip(&bytes[done as usize..][..wanted]);
+                    done += pairs.map(|(to, from)| *to = *from).count().max(1) as u32;
                 }
             }
         }

@@ -76,28 +76,32 @@ impl ScalarTransfer {
 
     /// `None` if it faults.
     fn transfer(&self, wave: &mut Wave, memory: &mut dyn Memory, address: u64, count: usize) -> Option<()> {
-        let mut bytes = [0; MOST_BYTES];
-        let mut done = if self.direction == Direction::Write { count } else { 0 };
-        while done < count {
-            let found = memory.readable(translated(address.wrapping_add(done as u64))?)?;
-            let taken = found.len().min(count - done);
-            bytes[done..done + taken].copy_from_slice(&found[..taken]);
-            done += taken;
-        }
-        let dwords = self.width.bytes.div_ceil(4) as u8;
-        if self.direction != Direction::Read {
-            let mut new = [0, 1, 2, 3].map(|index| self.data.dword(index).word(wave));
-            if let Some(update) = &self.update {
-                let operand = |first: u8| words(&new[first.into()..][..dwords.into()]);
-                let value = update(u64::from_le_bytes(*bytes.first_chunk()?), operand(0), operand(dwords));
-                new = [value as u32, (value >> 32) as u32, 0, 0];
+        let (mut bytes, dwords) = ([0; MOST_BYTES], self.width.bytes.div_ceil(4) as u8);
+        let at = |offset: usize| translated(address.wrapping_add(offset as u64));
+        let data = [0, 1, 2, 3].map(|index| self.data.dword(index).word(wave));
+        match (&self.update, self.direction) {
+            (Some(_), _) if count < self.width.bytes as usize => {}
+            (Some(update), _) => {
+                let operand = |first: u8| words(&data[first.into()..][..dwords.into()]);
+                let old =
+                    memory.update(at(0)?, count, &mut |old| update(old, operand(0), operand(dwords)))?;
+                bytes[..8].copy_from_slice(&old.to_le_bytes());
             }
-            let at = |offset: usize| translated(address.wrapping_add(offset as u64));
-            for offset in (0..count).step_by(4) {
-                memory.writable(at(offset)?)?;
+            (None, Direction::Read) => {
+                let mut done = 0;
+                while done < count {
+                    let found = memory.readable(at(done)?, count - done)?;
+                    bytes[done..][..found.len()].copy_from_slice(found);
+                    done += found.len();
+                }
             }
-            for (offset, value) in (0..count).step_by(4).zip(new) {
-                *memory.writable(at(offset)?)?.first_chunk_mut()? = value.to_le_bytes();
+            (None, _) => {
+                for offset in (0..count).step_by(4) {
+                    memory.writable(at(offset)?, 4)?;
+                }
+                for (offset, value) in (0..count).step_by(4).zip(data) {
+                    *memory.writable(at(offset)?, 4)?.first_chunk_mut()? = value.to_le_bytes();
+                }
             }
         }
         for (index, bytes) in (0..dwords).zip(bytes.as_chunks().0) {

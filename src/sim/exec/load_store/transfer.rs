@@ -157,6 +157,12 @@ impl Transfer {
         for piece in places.pieces().filter(|piece| piece.bytes == self.width.bytes) {
             for lane in lanes_in(piece.lanes).map(usize::from) {
                 let (alone, first) = (Piece { lanes: 1 << lane, ..*piece }, piece.first_dword);
+                if let Some(address) = places.coherent_address(piece, lane as u8, memory)
+                    && let Some(value) = memory.update(address, 4 * dwords, &mut |old| update(lane, 0, old))
+                {
+                    (old[0][lane], old[1][lane]) = (value as u32, (value >> 32) as u32);
+                    continue;
+                }
                 places.read_piece(&alone, memory, old);
                 let value =
                     update(lane, first / dwords, words(&[old[first][lane], old[first + 1][lane]][..dwords]));

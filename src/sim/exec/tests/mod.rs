@@ -106,12 +106,12 @@ struct Striped {
 }
 
 impl Memory for Striped {
-    fn readable(&self, address: u64) -> Option<&[u8]> {
-        (address & 0x1000 == 0).then(|| &self.page[address as usize % 0x1000..])
+    fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]> {
+        self.page.get(address as usize % 0x2000..)?.chunks(bytes).next()
     }
 
-    fn writable(&mut self, address: u64) -> Option<&mut [u8]> {
-        (address & 0x1000 == 0).then(|| &mut self.page[address as usize % 0x1000..])
+    fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]> {
+        self.page.get_mut(address as usize % 0x2000..)?.chunks_mut(bytes).next()
     }
 
     fn lds(&self) -> &[u8] {
