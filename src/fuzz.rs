@@ -145,22 +145,15 @@ fn debugger() -> Debugger {
 /// A client's side of a conversation. A line that starts with a letter or `?` gets its frame and checksum here.
 pub fn packets(bytes: &[u8]) {
     let (mut debugger, mut monitor) = (debugger(), Monitor::new(scratch().into()));
-    let lines = || bytes.split(|&byte| byte == b'\n');
-    let first = lines().next().unwrap_or_default();
-    let mut buffer = rsp::PacketBuffer::default();
-    let Ok(mut session) =
-        Session::new(&mut debugger, &mut monitor, &mut buffer, scratch(), first, rsp::Origin::Stranger)
-    else {
+    let Ok(mut session) = Session::new(&mut debugger, &mut monitor, scratch(), rsp::Origin::Stranger) else {
         return;
     };
     let mut framer = rsp::Framer::default();
-    for line in lines() {
+    for line in bytes.split(|&byte| byte == b'\n') {
         let is_body = line.first().is_some_and(|&byte| byte.is_ascii_alphabetic() || byte == b'?');
         let wire = if is_body { rsp::frame(line) } else { line.to_vec() };
         wire.into_iter().filter_map(|byte| framer.push(byte)).for_each(|input| session.receive(input));
-        if session.is_running() {
-            session.poll();
-        }
+        session.poll();
         session.output.clear();
     }
 }
@@ -176,14 +169,15 @@ pub fn monitor(bytes: &[u8]) {
 /// A breakpoint's condition, as gdb's bytecode and as the C that lldb's script sends.
 pub fn condition(bytes: &[u8]) {
     thread_local!(static DEBUGGER: RefCell<Debugger> = debugger().into());
-    DEBUGGER.with_borrow_mut(|Debugger { view, gpu, .. }| {
-        let _ = view.sync(&mut **gpu);
-        let _ = rsp::Bytecode(bytes.into()).holds(view, &mut **gpu, FOCUS);
+    let evaluate = |view: &mut View, gpu: &mut dyn Inspect| {
+        let _ = view.sync(gpu);
+        let _ = rsp::Bytecode(bytes.into()).holds(view, gpu, FOCUS);
         let pc = gpu.scalar(FOCUS.wave, Scalar::Pc).ok().flatten().expect("a wave has a PC");
         if let Ok(condition) = view::Condition::parse(view, pc, &String::from_utf8_lossy(bytes)) {
-            let _ = condition.holds(view, &mut **gpu, FOCUS);
+            let _ = condition.holds(view, gpu, FOCUS);
         }
-    })
+    };
+    DEBUGGER.with_borrow_mut(|debugger| debugger.with_view(evaluate))
 }
 
 pub fn npy(mut bytes: &[u8]) {

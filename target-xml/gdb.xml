@@ -1,6 +1,6 @@
 <?xml version="1.0"?>
 <!DOCTYPE target SYSTEM "gdb-target.dtd">
-<!-- What gdb is served. src/rsp/description.rs fills in the braces from regdb/. -->
+<!-- What gdb is served. src/server/rsp/description.rs fills in the braces from regdb/. -->
 <target version="1.0">
   <!-- gdb drops a description whose architecture it does not know, so x86-64 is the carrier. -->
   <architecture>i386:x86-64</architecture>

@@ -1,5 +1,5 @@
 <?xml version="1.0"?>
-<!-- What lldb is served. src/rsp/description.rs fills in the braces from regdb/. -->
+<!-- What lldb is served. src/server/rsp/description.rs fills in the braces from regdb/. -->
 <target version="1.0">
   <feature name="org.wavestub.amdgpu.wave">
     <flags id="{state}_bits" size="4">{fields}</flags>

@@ -1,18 +1,18 @@
 """gdb commands for wavestub: amdgcn disassembly, lanes and dispatches.
 
 `wavestub ... --gdb` loads this file. By hand: `source wavestub_gdb.py`.
+The rules are wavestub's: this file only asks it, and passes the answers to gdb.
 """
 
 import contextlib
-import re
+import json
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import gdb
 import gdb.disassembler
 
 EM_AMDGPU = b"\xe0\x00"
-LDS_WINDOW = 0x1_0000_0000_0000
-PRIVATE_WINDOW = 0x2_0000_0000_0000
 
 
 def command(name: str, prefix: bool = False) -> Callable[[Callable[[str], None]], None]:
@@ -33,78 +33,55 @@ def command(name: str, prefix: bool = False) -> Callable[[Callable[[str], None]]
     return define
 
 
-def monitor(line: str) -> str:
-    thread = gdb.selected_thread()
-    if thread is None:
-        raise gdb.GdbError("Not connected to wavestub.")
-    text = gdb.execute(f"monitor {line} --wave {thread.ptid[1]}", to_string=True)
-    if text.startswith("error: "):
-        raise gdb.GdbError(text.removeprefix("error: ").strip())
-    return text
+def connection() -> gdb.RemoteTargetConnection | None:
+    found = gdb.selected_inferior().connection
+    return found if isinstance(found, gdb.RemoteTargetConnection) else None
+
+
+def query(name: str, **fields: object) -> Any:
+    """Asks wavestub about the selected thread."""
+    remote, thread = connection(), gdb.selected_thread()
+    text = json.dumps({"query": name, "thread": thread and thread.ptid[1], **fields})
+    reply = remote and remote.send_packet(f"qwavestub.json:{text.encode().hex()}")
+    if not reply:
+        raise gdb.error("Not connected to wavestub.")
+    answer = json.loads(bytes.fromhex(reply.decode()))
+    if "error" in answer:
+        raise gdb.error(answer["error"])
+    return answer["result"]
+
+
+def monitor(line: str) -> None:
+    gdb.write(query("monitor", line=line))
 
 
 class Disassembler(gdb.disassembler.Disassembler):
     def __call__(self, info: gdb.disassembler.DisassembleInfo) -> gdb.disassembler.DisassemblerResult | None:
-        connection = gdb.selected_inferior().connection
-        if not isinstance(connection, gdb.RemoteTargetConnection):
+        try:
+            instruction = query("instruction", address=info.address)
+        except gdb.error:
             return None
-        reply = connection.send_packet(f"qwavestub.disassemble:{info.address:x}").decode()
-        if not reply:
-            return None
-        size, _, text = reply.partition(";")
-        if not text:
+        if instruction is None:
             # Raises gdb's own error for unavailable memory.
             info.read_memory(4)
             return gdb.disassembler.DisassemblerResult(4, "(unavailable)")
-        return gdb.disassembler.DisassemblerResult(int(size, 16), bytes.fromhex(text).decode())
-
-
-def register(name: str) -> gdb.Value:
-    return gdb.newest_frame().read_register(name)
-
-
-def is_available(name: str) -> bool:
-    try:
-        register(name).fetch_lazy()
-        return "<unavailable>" not in register(name).format_string(max_elements=1)
-    except gdb.error:
-        return False
-
-
-def print_registers(names: list[str]) -> None:
-    for name in names:
-        value = gdb.parse_and_eval(f"${name}")
-        if "<unavailable>" in value.format_string(max_elements=1):
-            print(f"{name:<14} <unavailable>")
-        elif value.type.code == gdb.TYPE_CODE_UNION:
-            print(f"{name:<14} {value['u'].format_string(format='x', max_elements=0, repeat_threshold=0)}")
-        else:
-            print(f"{name:<14} {value.format_string(format='x'):<18} {value}")
-
-
-def gpu_registers(vector: bool) -> list[str]:
-    """Those that the source holds."""
-    names = [each.name for each in gdb.selected_frame().architecture().registers("all")]
-    ours = names[names.index("_lane") + 1 :]
-    wanted = [name for name in ours if bool(re.fullmatch(r"[va]\d+", name)) == vector]
-    return [name for name in wanted if is_available(name)]
+        return gdb.disassembler.DisassemblerResult(instruction["size"], instruction["text"])
 
 
 @command("info registers")
 def info_registers(argument: str) -> None:
     """Show the wave's registers: info registers [NAME... | scalar | vector | all].
     Without a name, those that the source does not hold are left out."""
-    names: list[str] = []
-    for word in argument.replace("$", "").split() or ["scalar"]:
-        if word in ("scalar", "all"):
-            names += ["pc", "lane", *gpu_registers(vector=False)]
-        if word in ("vector", "all"):
-            names += gpu_registers(vector=True)
-        if word not in ("scalar", "vector", "all"):
-            if gdb.parse_and_eval(f"${word}").type.code == gdb.TYPE_CODE_VOID:
-                raise gdb.GdbError(f"Invalid register `{word}'")
-            names.append(word)
-    print_registers(names)
+    for name in query("registers", select=argument):
+        value = gdb.parse_and_eval(f"${name}")
+        if value.type.code == gdb.TYPE_CODE_VOID:
+            raise gdb.GdbError(f"Invalid register `{name}'")
+        if "<unavailable>" in value.format_string(max_elements=1):
+            print(f"{name:<14} <unavailable>")
+        elif value.type.code == gdb.TYPE_CODE_UNION:
+            print(f"{name:<14} {value['u'].format_string(format='x', max_elements=0, repeat_threshold=0)}")
+        else:
+            print(f"{name:<14} {value.format_string(format='x'):<18} {value}")
 
 
 @command("info all-registers")
@@ -116,19 +93,19 @@ def info_all_registers(argument: str) -> None:
 @command("info lanes")
 def info_lanes(argument: str) -> None:
     """List the wave's lanes: info lanes [VGPR...]."""
-    gdb.write(monitor(f"lanes {argument}"))
+    monitor(f"lanes {argument}")
 
 
 @command("info dispatches")
 def info_dispatches(argument: str) -> None:
     """List the kernel launches."""
-    gdb.write(monitor("dispatches"))
+    monitor("dispatches")
 
 
 @command("values")
 def values(argument: str) -> None:
     """Show a VGPR or memory as numbers: values f16|bf16|f32|i32|u32|hex v3|ADDRESS|local#N|private#N [COUNT]."""
-    gdb.write(monitor(f"values {argument}"))
+    monitor(f"values {argument}")
 
 
 def focus(lane: int) -> None:
@@ -144,88 +121,63 @@ def focus(lane: int) -> None:
 
 
 @contextlib.contextmanager
-def focus_kept() -> Iterator[None]:
-    lane = int(register("lane"))
+def lanes(select: str) -> Iterator[tuple[list[int], str]]:
+    """The lanes that `select` starts with, and the rest of it. The focus is put back afterwards."""
+    answer = query("lanes", select=select)
     try:
-        yield
+        yield [each["lane"] for each in answer["lanes"]], answer["rest"]
     finally:
-        focus(lane)
-
-
-def lanes(states: tuple[str, ...]) -> list[int]:
-    rows = re.findall(r"^\*? +(\d+) +(\w+)", monitor("lanes"), re.MULTILINE)
-    return [int(lane) for lane, state in rows if state in states]
+        focus(answer["focus"])
 
 
 @command("lane", prefix=True)
 def lane(argument: str) -> None:
     """Show the focused lane, or focus another: lane [N]."""
     if not argument:
-        print(f"[Current lane is {int(register('lane'))}]")
+        print(f"[Current lane is {query('lanes')['focus']}]")
         return
     number = int(gdb.parse_and_eval(argument))
     focus(number)
-    print(
-        f"[Switching to lane {number}{'' if number in lanes(('active', 'unknown')) else ', which is inactive'}]"
-    )
+    is_active = query("lanes", select=f"{number} -active")["lanes"]
+    print(f"[Switching to lane {number}{'' if is_active else ', which is inactive'}]")
     gdb.execute("frame")
 
 
 @command("lane apply")
 def lane_apply(argument: str) -> None:
     """Run a command in several lanes: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND."""
-    match = re.fullmatch(r"(all(?: +-(?:in)?active)?|[\d -]*\d) +(\D.*)", argument)
-    if not match:
-        raise gdb.GdbError("Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND")
-    which, line = match.groups()
-    if which.startswith("all"):
-        state = which.partition("-")[2]
-        chosen = lanes((state,) if state else ("active", "inactive", "unknown"))
-    else:
-        spans = re.findall(r"(\d+)(?:-(\d+))?", which)
-        chosen = [
-            lane for first, last in spans for lane in range(int(first), min(int(last or first), 64) + 1)
-        ]
-    with focus_kept():
-        for number in chosen:
+    with lanes(argument) as (numbers, line):
+        if line in ("", argument):
+            raise gdb.GdbError("Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND")
+        for number in numbers:
             focus(number)
             print(f"Lane {number}:")
             gdb.execute(line)
 
 
-def spans(numbers: list[int]) -> str:
-    firsts = [number for number in numbers if number - 1 not in numbers]
-    lasts = [number for number in numbers if number + 1 not in numbers]
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts))
-
-
 @command("lane print")
 def lane_print(expression: str) -> None:
     """Show an expression in every active lane, with equal values folded: lane print EXPRESSION."""
-    by_value: dict[str, list[int]] = {}
-    with focus_kept():
-        for number in lanes(("active", "unknown")):
+    values = []
+    with lanes("-active") as (numbers, _):
+        for number in numbers:
             focus(number)
             try:
-                value = str(gdb.parse_and_eval(expression))
+                values.append((number, str(gdb.parse_and_eval(expression))))
             except gdb.error as error:
-                value = f"<{error}>"
-            by_value.setdefault(value, []).append(number)
-    for value, numbers in by_value.items():
-        print(f"{'lane' if len(numbers) == 1 else 'lanes'} {spans(numbers)}: {value}")
-    if inactive := lanes(("inactive",)):
-        print(f"inactive: {spans(inactive)}")
+                values.append((number, f"<{error}>"))
+    gdb.write(query("fold_lanes", values=values))
 
 
 class Window(gdb.Function):
     """The address of an offset: $local(N) in the workgroup's LDS, $private(N) in the focused lane's scratch."""
 
-    def __init__(self, name: str, base: int) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.base = base
+        self.space = name
 
     def invoke(self, *offsets: gdb.Value) -> gdb.Value:
-        return gdb.parse_and_eval(f"(void *) {self.base + sum(int(offset) for offset in offsets)}")
+        return gdb.parse_and_eval(f"(void *) {query('apertures')[self.space] + sum(map(int, offsets))}")
 
 
 class ConditionSharer:
@@ -233,30 +185,27 @@ class ConditionSharer:
     wavestub focuses a lane that matches."""
 
     def __init__(self) -> None:
-        self.sent: tuple[int, str] | None = None
+        self.sent: object = None
 
     def __call__(self, _: object) -> None:
-        connection = gdb.selected_inferior().connection
-        if not isinstance(connection, gdb.RemoteTargetConnection):
-            return
-        conditions = ";".join(
-            f"{location.address:x},{point.condition.encode().hex()}"
+        remote = connection()
+        conditions = [
+            (location.address, point.condition)
             for point in gdb.breakpoints()
             if point.condition and point.enabled
             for location in point.locations
-        )
-        if self.sent != (connection.num, conditions):
+        ]
+        if remote and self.sent != (remote.num, conditions):
             # While the waves run, it has to wait for the next event.
             with contextlib.suppress(gdb.error):
-                connection.send_packet(f"qwavestub.conditions:{conditions}")
-                self.sent = (connection.num, conditions)
+                query("set_conditions", conditions=conditions)
+                self.sent = (remote.num, conditions)
 
 
 def announce_line_step() -> None:
     """Lets a reverse step follow the focused lane. wavestub cannot tell it from `reverse-stepi` otherwise."""
-    connection = gdb.selected_inferior().connection
-    if isinstance(connection, gdb.RemoteTargetConnection):
-        connection.send_packet("qwavestub.line-step")
+    with contextlib.suppress(gdb.error):
+        query("announce_line_step")
 
 
 def refuse_code_object() -> None:
@@ -273,8 +222,8 @@ def refuse_code_object() -> None:
 
 # gdb takes an instance here, whatever its type stubs say.
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
-Window("local", LDS_WINDOW)
-Window("private", PRIVATE_WINDOW)
+Window("local")
+Window("private")
 share_conditions = ConditionSharer()
 gdb.events.breakpoint_created.connect(share_conditions)
 gdb.events.breakpoint_modified.connect(share_conditions)

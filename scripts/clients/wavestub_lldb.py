@@ -1,11 +1,14 @@
 """lldb commands for wavestub: amdgcn disassembly, lanes, dispatches and reverse execution.
 
 `wavestub ... --lldb` loads this file. By hand: `command script import wavestub_lldb.py`.
+The rules are wavestub's: this file only asks it, and passes the answers to lldb.
 """
 
 import contextlib
+import json
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import lldb
 
@@ -39,15 +42,20 @@ class Context:
             raise Refusal((result.GetError() or "").removeprefix("error: ").strip())
         return str(result.GetOutput() or "")
 
-    def monitor(self, line: str) -> str:
-        text = self.run(f"process plugin packet monitor --wave {self.thread().GetThreadID()} {line}")
-        text = text.rpartition("  packet: ")[0]
-        if text.startswith("error: "):
-            raise Refusal(text.removeprefix("error: ").strip())
-        return text
+    def query(self, name: str, **fields: object) -> Any:
+        """Asks wavestub about the selected thread."""
+        text = json.dumps({"query": name, "thread": self.thread().GetThreadID(), **fields})
+        reply = self.run(f"process plugin packet send qwavestub.json:{text.encode().hex()}")
+        try:
+            answer = json.loads(bytes.fromhex(reply.rpartition("response: ")[2]))
+        except ValueError:
+            raise Refusal("not connected to wavestub") from None
+        if "error" in answer:
+            raise Refusal(answer["error"])
+        return answer["result"]
 
-    def lane(self) -> int:
-        return int(self.thread().GetFrameAtIndex(0).FindRegister("lane").GetValueAsUnsigned())
+    def monitor(self, line: str) -> str:
+        return str(self.query("monitor", line=line))
 
     def focus(self, lane: int) -> None:
         """Writing a register resets the selected frame, so it is selected again."""
@@ -58,16 +66,13 @@ class Context:
         thread.SetSelectedFrame(level)
 
     @contextlib.contextmanager
-    def focus_kept(self) -> Iterator[None]:
-        lane = self.lane()
+    def lanes(self, select: str) -> Iterator[tuple[list[int], str]]:
+        """The lanes that `select` starts with, and the rest of it. The focus is put back afterwards."""
+        answer = self.query("lanes", select=select)
         try:
-            yield
+            yield [each["lane"] for each in answer["lanes"]], answer["rest"]
         finally:
-            self.focus(lane)
-
-    def lanes(self, *states: str) -> list[int]:
-        rows = re.findall(r"^\*? +(\d+) +(\w+)", self.monitor("lanes"), re.MULTILINE)
-        return [int(lane) for lane, state in rows if state in states]
+            self.focus(answer["focus"])
 
     def address(self, expression: str) -> int:
         """A number, a function, `$pc` or any other expression."""
@@ -138,56 +143,41 @@ def values(context: Context, argument: str) -> None:
     context.print(context.monitor(f"values {argument}"))
 
 
-def spans(numbers: list[int]) -> str:
-    firsts = [number for number in numbers if number - 1 not in numbers]
-    lasts = [number for number in numbers if number + 1 not in numbers]
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts))
-
-
-def lane_apply(context: Context, which: str, line: str) -> None:
-    if which.startswith("all"):
-        state = which.partition("-")[2]
-        chosen = context.lanes(state) if state else context.lanes("active", "inactive", "unknown")
-    else:
-        ranges = re.findall(r"(\d+)(?:-(\d+))?", which)
-        chosen = [
-            lane for first, last in ranges for lane in range(int(first), min(int(last or first), 64) + 1)
-        ]
-    with context.focus_kept():
-        for number in chosen:
+def lane_apply(context: Context, argument: str) -> None:
+    with context.lanes(argument) as (numbers, line):
+        if line in ("", argument):
+            raise Refusal(f"usage: {lane.__doc__}")
+        for number in numbers:
             context.focus(number)
             context.print(f"Lane {number}:\n{context.run(line)}")
 
 
 def lane_print(context: Context, expression: str) -> None:
-    by_value: dict[str, list[int]] = {}
-    with context.focus_kept():
-        for number in context.lanes("active", "unknown"):
+    values = []
+    with context.lanes("-active") as (numbers, _):
+        for number in numbers:
             context.focus(number)
             try:
-                value = context.run(f"dwim-print -- {expression}").strip()
+                values.append((number, context.run(f"dwim-print -- {expression}").strip()))
             except Refusal as refusal:
-                value = f"<{refusal}>"
-            by_value.setdefault(value, []).append(number)
-    for value, numbers in by_value.items():
-        context.print(f"{'lane' if len(numbers) == 1 else 'lanes'} {spans(numbers)}: {value}")
-    if inactive := context.lanes("inactive"):
-        context.print(f"inactive: {spans(inactive)}")
+                values.append((number, f"<{refusal}>"))
+    context.print(context.query("fold_lanes", values=values))
 
 
 @command("lane")
 def lane(context: Context, argument: str) -> None:
     """lane [N]; lane apply all [-active|-inactive] COMMAND; lane apply 0 4-7 COMMAND; lane print EXPRESSION."""
+    word, _, rest = argument.partition(" ")
     if not argument:
-        context.print(f"[Current lane is {context.lane()}]")
+        context.print(f"[Current lane is {context.query('lanes')['focus']}]")
     elif argument.isdigit():
         context.focus(int(argument))
-        inactive = int(argument) not in context.lanes("active", "unknown")
-        context.print(f"[Switching to lane {argument}{', which is inactive' if inactive else ''}]")
-    elif match := re.fullmatch(r"apply +(all(?: +-(?:in)?active)?|[\d -]*\d) +(\D.*)", argument):
-        lane_apply(context, match[1], match[2])
-    elif argument.startswith("print "):
-        lane_print(context, argument.removeprefix("print "))
+        is_active = context.query("lanes", select=f"{argument} -active")["lanes"]
+        context.print(f"[Switching to lane {argument}{'' if is_active else ', which is inactive'}]")
+    elif word == "apply":
+        lane_apply(context, rest.strip())
+    elif word == "print":
+        lane_print(context, rest)
     else:
         raise Refusal(f"usage: {lane.__doc__}")
 

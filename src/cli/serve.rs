@@ -118,7 +118,7 @@ pub fn serve(
     let mut debugger = Debugger::new(open()?, args.thread_limit as usize, &files)?;
     let mut monitor = Monitor::new(std::path::absolute(&args.save_dir)?);
     if !args.regdb.is_empty() {
-        monitor.registers = Some(debugger.gpu.chip().registers_with(&args.regdb)?);
+        monitor.registers = Some(debugger.gpu().chip().registers_with(&args.regdb)?);
     }
     debugger.prepare(args.client().unwrap_or(Client::Gdb), &files)?;
     let endpoint = server.endpoint()?;
@@ -127,7 +127,7 @@ pub fn serve(
         .map(|client| client::command(client, &endpoint, &files, &args.client_arg))
         .transpose()?;
 
-    if let Some(wave) = debugger.most_suspicious()?.and_then(|wave| debugger.gpu.wave(wave))
+    if let Some(wave) = debugger.most_suspicious()?.and_then(|wave| debugger.gpu().wave(wave))
         && let Some(stop) = wave.stop.as_ref().filter(|stop| stop.reason >= Reason::DebugTrap)
     {
         eprintln!("{wave}: {stop}");

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::code::{self, execute};
 use super::threads::active_lanes;
-use super::{Debugger, Report, code, execute};
 use crate::model::{Address, Error, Focus, Reason, Result, Stop, WaveId, lanes_in};
 use crate::source::view::{KERNEL_END, View};
 use crate::target::Inspect;
@@ -16,6 +16,13 @@ use crate::target::Inspect;
 /// An expression that is evaluated in the stub, for one lane at a time.
 pub trait Condition {
     fn holds(&self, view: &mut View, gpu: &mut dyn Inspect, focus: Focus) -> Result<bool>;
+}
+
+/// What a wave on a breakpoint's address should do.
+pub enum Verdict {
+    NoBreakpoint,
+    Pass,
+    Stop(Stop),
 }
 
 #[derive(Default)]
@@ -31,41 +38,43 @@ pub struct Breakpoints {
     inserted: Vec<u64>,
     /// What it has removed since waves last moved.
     removed: Vec<u64>,
-    /// gdb inserts every breakpoint again at each resume, and the checks are slow.
+    /// Addresses known to start an instruction. The check is slow, and gdb inserts anew at each resume.
     checked: HashSet<u64>,
-    /// Each with the word that it replaced.
+    /// The traps that are in GPUVM now, each with the word that it replaced.
     planted: BTreeMap<u64, u32>,
 }
 
 impl Breakpoints {
-    pub fn within(&self, range: Range<u64>) -> Option<u64> {
+    pub(super) fn within(&self, range: Range<u64>) -> Option<u64> {
         self.wanted.range(range).next().map(|(address, _)| *address)
     }
 
-    /// Those in GPU code.
-    pub fn addresses(&self) -> Vec<u64> {
+    /// The breakpoints in GPU code.
+    pub(super) fn addresses(&self) -> Vec<u64> {
         self.wanted.keys().copied().filter(|address| !KERNEL_END.contains(address)).collect()
     }
 
     /// Whether the client has taken away a breakpoint at `pc`, as it does to step over it.
-    pub fn was_removed(&self, pc: u64) -> bool {
+    pub(super) fn was_removed(&self, pc: u64) -> bool {
         self.removed.contains(&pc) && !self.wanted.contains_key(&pc)
     }
 
-    /// Waves are about to move. If all of them do, what the client has removed is gone for good.
-    pub fn settle(&mut self, all_run: bool) {
+    /// Call before each resume. Clients remove a breakpoint to step over it, so its `monitor condition` is dropped
+    /// only on a continue.
+    pub(super) fn settle(&mut self, continues: bool) {
         self.inserted.clear();
         self.removed.clear();
-        if all_run {
+        if continues {
             self.attached.retain(|address, _| self.wanted.contains_key(address));
         }
     }
 
-    pub fn are_planted(&self) -> bool {
+    pub(super) fn are_planted(&self) -> bool {
         !self.planted.is_empty()
     }
 
-    pub fn plant(&mut self, gpu: &mut dyn Inspect, spared: Option<u64>) -> Result<()> {
+    /// Writes a trap at each breakpoint but `spared`.
+    pub(super) fn plant(&mut self, gpu: &mut dyn Inspect, spared: Option<u64>) -> Result<()> {
         for address in self.addresses().into_iter().filter(|address| Some(*address) != spared) {
             match self.plant_one(gpu, address) {
                 // Its code has gone, or cannot be reached for now. That is no reason to hold the waves.
@@ -82,13 +91,13 @@ impl Breakpoints {
         let original = u32::from_le_bytes(gpu.read_array(Address::global(address))?);
         let execute = execute(gpu)?;
         let trap = execute.breakpoint_word()?;
-        // First, since a write that fails may still have taken effect.
+        // Recorded first, since a write that fails may still have taken effect.
         self.planted.insert(address, original);
         execute.patch(address, trap)
     }
 
     /// Lifts all that it can, and returns the first error.
-    pub fn lift(&mut self, gpu: &mut dyn Inspect) -> Result<()> {
+    pub(super) fn lift(&mut self, gpu: &mut dyn Inspect) -> Result<()> {
         let mut outcome = Ok(());
         // Each stays on record until it has been dealt with, in case of a panic.
         while let Some((&address, &original)) = self.planted.first_key_value() {
@@ -106,97 +115,82 @@ impl Breakpoints {
         outcome
     }
 
-    pub fn is_planted(&self, address: u64) -> bool {
+    pub(super) fn is_planted(&self, address: u64) -> bool {
         self.planted.contains_key(&address)
     }
-}
 
-/// What a wave on a breakpoint's address should do.
-pub enum Verdict {
-    NoBreakpoint,
-    Pass,
-    Stop(Stop),
-}
-
-impl Debugger {
     /// Inserts a breakpoint, or replaces its conditions.
-    pub fn insert_breakpoint(&mut self, address: u64, conditions: Vec<Rc<dyn Condition>>) -> Result<()> {
-        if !KERNEL_END.contains(&address) && !self.breakpoints.checked.contains(&address) {
+    pub(super) fn insert(&mut self, gpu: &mut dyn Inspect, address: u64, conditions: Vec<Rc<dyn Condition>>) -> Result<()> {
+        if !KERNEL_END.contains(&address) && !self.checked.contains(&address) {
             // A dump accepts them, so that the refusal to resume is the one message that the user gets.
-            if let Some(execute) = self.gpu.execute() {
+            if let Some(execute) = gpu.execute() {
                 execute.breakpoint_word()?;
             }
-            self.gpu.read_array::<4>(Address::global(address))?;
-            if code::splits_instruction(&mut *self.gpu, address) {
+            gpu.read_array::<4>(Address::global(address))?;
+            if code::splits_instruction(gpu, address) {
                 return Err(Error::Refused(format!(
                     "{address:#x} is inside an instruction: see `monitor disasm`"
                 )));
             }
-            self.breakpoints.checked.insert(address);
+            self.checked.insert(address);
         }
-        self.breakpoints.wanted.insert(address, conditions);
-        self.breakpoints.inserted.push(address);
+        self.wanted.insert(address, conditions);
+        self.inserted.push(address);
         Ok(())
     }
 
-    pub fn remove_breakpoint(&mut self, address: u64) {
-        if self.breakpoints.wanted.remove(&address).is_some() {
-            self.breakpoints.removed.push(address);
-            self.breakpoints.inserted.retain(|inserted| *inserted != address);
+    pub fn remove(&mut self, address: u64) {
+        if self.wanted.remove(&address).is_some() {
+            self.removed.push(address);
+            self.inserted.retain(|inserted| *inserted != address);
         }
     }
 
     /// The breakpoints inserted since waves last moved or a condition was attached.
-    pub fn newest_breakpoints(&self) -> &[u64] {
-        &self.breakpoints.inserted
+    pub fn newest(&self) -> &[u64] {
+        &self.inserted
     }
 
     /// Gives the breakpoint at `address` a condition, or takes it away.
     pub fn attach_condition(&mut self, address: u64, condition: Option<Rc<dyn Condition>>) -> Result<()> {
-        if !self.breakpoints.wanted.contains_key(&address) {
+        if !self.wanted.contains_key(&address) {
             return Err(Error::Refused(format!("there is no breakpoint at {address:#x}")));
         }
-        self.breakpoints.inserted.retain(|inserted| *inserted != address);
+        self.inserted.retain(|inserted| *inserted != address);
         match condition {
-            Some(condition) => self.breakpoints.attached.insert(address, condition),
-            None => self.breakpoints.attached.remove(&address),
+            Some(condition) => self.attached.insert(address, condition),
+            None => self.attached.remove(&address),
         };
         Ok(())
     }
 
     pub fn set_client_conditions(&mut self, conditions: Vec<(u64, Rc<dyn Condition>)>) {
-        self.breakpoints.of_client = conditions;
+        self.of_client = conditions;
     }
 
-    /// Whether this is a hit of a breakpoint for which we know no condition.
-    pub fn is_unconditional(&mut self, report: &Report) -> bool {
-        let Report::Stopped(wave, Stop { reason: Reason::Breakpoint, lanes: 0, .. }) = report else {
-            return false;
-        };
-        self.pc(*wave).is_ok_and(|pc| self.breakpoints.of_client.iter().all(|(address, _)| *address != pc))
+    pub(super) fn has_client_condition(&self, address: u64) -> bool {
+        self.of_client.iter().any(|(at, _)| *at == address)
     }
 
     /// Tries the breakpoint at the wave's PC on every active lane. The stop names the lanes that match.
-    pub(super) fn judge(&mut self, wave: WaveId) -> Result<Verdict> {
-        let pc = self.pc(wave)?;
-        let Some(own) = self.breakpoints.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
-        let attached = self.breakpoints.attached.get(&pc);
+    pub(super) fn evaluate(&self, view: &mut View, gpu: &mut dyn Inspect, wave: WaveId, pc: u64) -> Result<Verdict> {
+        let Some(own) = self.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
+        let attached = self.attached.get(&pc);
         let conditions = attached.map_or(own.as_slice(), std::slice::from_ref);
-        let of_client = self.breakpoints.of_client.iter().filter(|(at, _)| attached.is_none() && *at == pc);
+        let of_client = self.of_client.iter().filter(|(at, _)| attached.is_none() && *at == pc);
         let texts: Vec<_> = of_client.map(|(_, condition)| condition.clone()).collect();
         let mut stop = Stop::from(Reason::Breakpoint);
         if conditions.is_empty() && texts.is_empty() {
             return Ok(Verdict::Stop(stop));
         }
-        let gpu = &mut *self.gpu;
-        self.view.invalidate();
+        view.invalidate();
         let (active, mut failure) = (active_lanes(gpu, wave)?, None);
         // Texts come first: gdb's bytecode takes a C++ reference's address for its value. gdb checks each stop again.
         for conditions in [&texts, conditions] {
             for (lane, condition) in
                 lanes_in(active).flat_map(|lane| conditions.iter().map(move |it| (lane, it)))
             {
-                match condition.holds(&mut self.view, gpu, Focus { wave, lane }) {
+                match condition.holds(view, gpu, Focus { wave, lane }) {
                     Ok(holds) => stop.lanes |= u64::from(holds) << lane,
                     Err(error) => failure = failure.or(Some((lane, error))),
                 }

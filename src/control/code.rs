@@ -1,9 +1,14 @@
-//! What run control needs to know about the program's instructions.
+//! What run control needs to know about the program: whether it can run, and its instructions.
 
 use crate::amdgpu::isa::{self, Inst, Role};
 use crate::amdgpu::object::CodeObject;
-use crate::model::Result;
-use crate::target::Inspect;
+use crate::model::{Error, Result};
+use crate::target::{Execute, Inspect};
+
+pub fn execute(gpu: &mut dyn Inspect) -> Result<&mut dyn Execute> {
+    gpu.execute()
+        .ok_or_else(|| Error::Refused("this is a dump: it can be read, but not changed or run".into()))
+}
 
 pub fn waits_for_workgroup(inst: &Inst) -> bool {
     matches!(inst.opcode.mnemonic, "s_barrier" | "s_barrier_wait")

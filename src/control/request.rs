@@ -10,14 +10,16 @@ pub struct Request {
     pub motion: Motion,
     /// The wave to step, or else the one that the user is looking at.
     pub wave: Option<WaveId>,
+    /// More waves that take the same step, before `wave` does.
+    pub also_step: Vec<WaveId>,
     /// The waves that the client expects a stop from. A step moves them only to open a barrier.
-    pub company: Run,
+    pub resumed: Run,
     pub reverse: bool,
 }
 
 impl Request {
     pub fn admits(&self, wave: WaveId) -> bool {
-        match &self.company {
+        match &self.resumed {
             Run::All => true,
             Run::Only(waves) => waves.contains(&wave),
         }

@@ -1,15 +1,17 @@
 //! Running backwards: restore a checkpoint, replay, and keep the last stop on the way.
 
 use super::breakpoints::Verdict;
-use super::{Debugger, Motion, Report, Request, Task, execute};
+use super::code::execute;
+use super::debugger::Debugger;
+use super::request::{Report, Request};
 use crate::model::{Error, Reason, Result, Stop, WaveId};
 use crate::target::{Rewind, Tick};
 
 /// A reverse continue, which searches one checkpoint's span after another, the latest first.
 pub struct Search {
-    request: Request,
+    pub request: Request,
     /// Nothing stops between here and where the search began.
-    cleared_from: Tick,
+    pub cleared_from: Tick,
 }
 
 impl Debugger {
@@ -23,17 +25,13 @@ impl Debugger {
             .ok_or_else(|| Error::Refused("only the simulator runs backwards".into()))
     }
 
-    pub(super) fn start_reverse(&mut self, request: Request) -> Result<Task> {
-        let cleared_from = self.rewind()?.now();
+    /// Forgets what lies in the future, and returns the present moment.
+    pub(super) fn start_reverse(&mut self) -> Result<Tick> {
+        let now = self.rewind()?.now();
         self.queued.clear();
         self.breakpoints.settle(false);
         self.exit_status = None;
-        Ok(match (&request.motion, request.wave) {
-            (Motion::Continue, _) => Task::Reverse(Search { request, cleared_from }),
-            (Motion::StepLane(_), Some(wave)) => Task::Retrace(self.start_retrace(wave, None)),
-            (&Motion::Back(stride), Some(wave)) => Task::Retrace(self.start_retrace(wave, Some(stride))),
-            (_, wave) => Task::Done(self.step_back(wave)?),
-        })
+        Ok(now)
     }
 
     /// With no wave, as at the kernel's end, undoes the last instruction of any.
@@ -70,7 +68,7 @@ impl Debugger {
         while let Some((wave, stop)) = self.rewind()?.scan(until, &pcs)? {
             let now = self.rewind()?.now();
             let verdict =
-                if stop.reason == Reason::Breakpoint { self.judge(wave)? } else { Verdict::Stop(stop) };
+                if stop.reason == Reason::Breakpoint { self.evaluate_breakpoint(wave)? } else { Verdict::Stop(stop) };
             if let (Verdict::Stop(stop), true) = (verdict, search.request.admits(wave)) {
                 last = Some((now, wave, stop));
             }

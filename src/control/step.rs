@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::breakpoints::Verdict;
 use super::code::{self, ExecWrite};
-use super::forward::{BARRIER_PATIENCE, Leg, Next, Outcome, Purpose};
+use super::debugger::Debugger;
+use super::phase::{BARRIER_BUDGET, Phase, Next, Outcome, Purpose};
 use super::threads::active_lanes;
-use super::{Debugger, Motion, Report, Request};
+use super::request::{Motion, Report, Request};
 use crate::model::{Reason, Result, Stop, WaveId, WaveInfo};
 use crate::target::{Plan, Run};
 
@@ -18,11 +19,11 @@ pub struct Stepper {
     from: u64,
     /// The wave was in a barrier already, so that the current instruction is yet to come.
     waiting: bool,
-    trail: Option<Trail>,
+    lane_step: Option<LaneStep>,
 }
 
 /// The lane that a source-level step follows.
-struct Trail {
+struct LaneStep {
     range: Range<u64>,
     lane: u8,
     active: bool,
@@ -32,17 +33,17 @@ struct Trail {
 
 impl Debugger {
     pub(super) fn start_step(&mut self, wave: WaveId, request: &Request) -> Result<Stepper> {
-        let mut stepper = Stepper { wave, passing_breakpoint: false, from: 0, waiting: false, trail: None };
+        let mut stepper = Stepper { wave, passing_breakpoint: false, from: 0, waiting: false, lane_step: None };
         if self.gpu.wave(wave).is_none() {
             return Ok(stepper);
         }
         let pc = self.pc(wave)?;
-        stepper.passing_breakpoint = request.company != Run::All && self.breakpoints.was_removed(pc);
+        stepper.passing_breakpoint = request.resumed != Run::All && self.breakpoints.was_removed(pc);
         if let Motion::StepLane(range) = &request.motion {
             let lane = self.focus(wave).lane;
             self.threads.choose(wave, lane);
             let active = active_lanes(&mut *self.gpu, wave)? >> lane & 1 == 1;
-            stepper.trail = Some(Trail { range: range.clone(), lane, active, exec: ExecWrite::Logical });
+            stepper.lane_step = Some(LaneStep { range: range.clone(), lane, active, exec: ExecWrite::Logical });
         }
         self.queued.retain(|(queued, stop)| *queued != wave || stop.reason != Reason::Breakpoint);
         Ok(stepper)
@@ -61,12 +62,12 @@ impl Debugger {
         }
         (stepper.from, stepper.waiting) = (self.pc(wave)?, info.in_barrier);
         let inst = self.gpu.instruction_at(info.lanes, stepper.from)?;
-        if let (Some(trail), Some(write)) = (&mut stepper.trail, inst.as_ref().and_then(code::exec_write)) {
-            trail.exec = write;
+        if let (Some(lane_step), Some(write)) = (&mut stepper.lane_step, inst.as_ref().and_then(code::exec_write)) {
+            lane_step.exec = write;
         }
-        let alone = |patience| {
+        let alone = |budget| {
             let plan = Plan { step: Some(wave), run: Run::Only(Vec::new()) };
-            Next::Leg(Leg { purpose: Purpose::Step, plan, patience })
+            Next::Phase(Phase { purpose: Purpose::Step, plan, budget })
         };
         if info.in_barrier {
             self.gather_workgroup(&info, request)
@@ -76,7 +77,7 @@ impl Debugger {
             || self.breakpoints.within(stepper.from..stepper.from + 1).is_some()
         {
             // The others would run past the lifted breakpoint unseen, so this wave only enters the barrier.
-            Ok(alone(Some(BARRIER_PATIENCE)))
+            Ok(alone(Some(BARRIER_BUDGET)))
         } else {
             self.gather_workgroup(&info, request)
         }
@@ -109,11 +110,11 @@ impl Debugger {
         }
         let all = peers.len();
         peers.retain(|peer| !self.queued.iter().any(|(queued, _)| queued == peer));
-        let patience = (peers.len() < all).then_some(BARRIER_PATIENCE);
-        Ok(Next::Leg(Leg {
+        let budget = (peers.len() < all).then_some(BARRIER_BUDGET);
+        Ok(Next::Phase(Phase {
             purpose: Purpose::Step,
             plan: Plan { step: Some(wave), run: Run::Only(peers) },
-            patience,
+            budget,
         }))
     }
 
@@ -129,16 +130,16 @@ impl Debugger {
             return Ok(outcome.stalled.then(|| Report::Stuck(Some(wave), why.into())));
         }
         let mut done = Stop::from(Reason::Step);
-        if let Verdict::Stop(hit) = self.judge(wave)? {
+        if let Verdict::Stop(hit) = self.evaluate_breakpoint(wave)? {
             // A client that steps by instruction sees the breakpoint for itself, but not which lanes match.
             done.lanes = hit.lanes;
-            return Ok(Some(Report::Stopped(wave, if stepper.trail.is_some() { hit } else { done })));
+            return Ok(Some(Report::Stopped(wave, if stepper.lane_step.is_some() { hit } else { done })));
         }
-        if let Some(trail) = &mut stepper.trail {
-            if trail.exec == ExecWrite::Logical {
-                trail.active = active_lanes(&mut *self.gpu, wave)? >> trail.lane & 1 == 1;
+        if let Some(lane_step) = &mut stepper.lane_step {
+            if lane_step.exec == ExecWrite::Logical {
+                lane_step.active = active_lanes(&mut *self.gpu, wave)? >> lane_step.lane & 1 == 1;
             }
-            if !trail.active || trail.range.contains(&pc) {
+            if !lane_step.active || lane_step.range.contains(&pc) {
                 return Ok(None);
             }
         }

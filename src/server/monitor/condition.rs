@@ -24,7 +24,7 @@ impl control::Condition for Condition {
 }
 
 pub fn run(args: &Args, debugger: &mut Debugger) -> Result<String> {
-    let addresses = args.at.map_or_else(|| debugger.newest_breakpoints().to_vec(), |address| vec![address]);
+    let addresses = args.at.map_or_else(|| debugger.breakpoints.newest().to_vec(), |address| vec![address]);
     if addresses.is_empty() {
         return Err(Error::Refused("set a breakpoint first, or name one with --at ADDRESS; gdb needs `set breakpoint always-inserted on`".into()));
     }
@@ -38,7 +38,7 @@ pub fn run(args: &Args, debugger: &mut Debugger) -> Result<String> {
     for (address, condition) in addresses.into_iter().zip(conditions) {
         let effect =
             if condition.is_some() { "stops only where an active lane matches" } else { "always stops" };
-        debugger.attach_condition(address, condition.map(|condition| Rc::new(condition) as _))?;
+        debugger.breakpoints.attach_condition(address, condition.map(|condition| Rc::new(condition) as _))?;
         text += &format!("The breakpoint at {address:#x} {effect}.\n");
     }
     Ok(text)

@@ -3,14 +3,16 @@
 mod condition;
 mod descriptor;
 mod disasm;
-mod lanes;
+pub mod lanes;
 mod program;
 mod reg;
+mod save_dir;
+mod table;
 mod trace;
 mod values;
 mod waves;
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 pub use disasm::instruction;
@@ -19,8 +21,11 @@ use crate::amdgpu::regdb::Database;
 use crate::analysis::trace::Session;
 use crate::analysis::triage::{probe, triage};
 use crate::control::{Debugger, Motion, Request, Stride};
-use crate::model::{Error, Result, WaveId, printable};
+use crate::model::{Error, Result, WaveId};
 use crate::target::snapshot;
+use save_dir::SaveDir;
+
+pub const NEEDS_WAVE: &str = "this needs a wave: select a thread, or see `monitor waves`";
 
 #[derive(Parser)]
 #[command(
@@ -76,8 +81,8 @@ enum Command {
 }
 
 pub struct Monitor {
-    /// Where commands may create files.
-    directory: PathBuf,
+    directory: SaveDir,
+    /// `monitor reverse` is in force, with this `stride`.
     backward: bool,
     stride: Option<Stride>,
     /// The registers for `reg`, if the user has added to the chip's.
@@ -88,7 +93,7 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, backward: false, stride: None, registers: None, trace: None }
+        Self { directory: SaveDir(directory), backward: false, stride: None, registers: None, trace: None }
     }
 
     pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {
@@ -99,36 +104,34 @@ impl Monitor {
         };
         let named = wave.map(WaveId).or(selected);
         let wave = match named {
-            Some(wave) if debugger.gpu.wave(wave).is_some() => Ok(wave),
-            _ => Err(Error::Refused("this needs a wave: select a thread, or see `monitor waves`".into())),
+            Some(wave) if debugger.gpu().wave(wave).is_some() => Ok(wave),
+            _ => Err(Error::Refused(NEEDS_WAVE.into())),
         };
         if let Ok(wave) = wave {
-            debugger.gpu.select(wave);
+            debugger.gpu().select(wave);
         }
         match command {
             Command::Waves(args) => waves::run(&args, debugger, selected),
             Command::Lanes(args) => lanes::run(&args, debugger, wave?),
             Command::Values(args) => values::run(&args, debugger, wave.ok()),
-            Command::Disasm(args) => disasm::run(&args, &mut *debugger.gpu, wave.ok()),
+            Command::Disasm(args) => disasm::run(&args, debugger.gpu(), wave.ok()),
             Command::Condition(args) => condition::run(&args, debugger),
             Command::Triage { json } => {
-                let report = triage(&mut *debugger.gpu);
-                selected.inspect(|&wave| debugger.gpu.select(wave));
+                let report = triage(debugger.gpu());
                 Ok(if json { report?.json() } else { report?.to_string() })
             }
-            Command::Descriptor(args) => descriptor::run(&args, &mut *debugger.gpu, wave?),
-            Command::Buffers => Ok(program::buffers(&mut *debugger.gpu)),
-            Command::Dispatches => program::dispatches(&mut *debugger.gpu),
+            Command::Descriptor(args) => descriptor::run(&args, debugger.gpu(), wave?),
+            Command::Buffers => Ok(program::buffers(debugger.gpu())),
+            Command::Dispatches => program::dispatches(debugger.gpu()),
             Command::Reg(args) => {
-                let registers = self.registers.as_ref().unwrap_or(debugger.gpu.chip().registers());
-                reg::run(args, registers, &mut *debugger.gpu, wave)
+                let registers = self.registers.as_ref().unwrap_or(debugger.gpu().chip().registers());
+                reg::run(args, registers, debugger.gpu(), wave)
             }
-            Command::Trace(args) => trace::run(args, self, &mut *debugger.gpu, named),
+            Command::Trace(args) => trace::run(args, &mut self.trace, &self.directory, debugger.gpu(), named),
             Command::Save { name } => {
-                let path = self.new_file(&name)?;
-                let gpu = &mut *debugger.gpu;
+                let path = self.directory.new_file(&name)?;
+                let gpu = debugger.gpu();
                 let saved = probe(gpu).and_then(|probes| snapshot::save(gpu, probes, &path));
-                selected.inspect(|&wave| debugger.gpu.select(wave));
                 Ok(format!("Saved {}: {}.", path.display(), saved?))
             }
             Command::Reverse { .. } if !debugger.can_reverse() => {
@@ -143,7 +146,7 @@ impl Monitor {
 
     /// Undoes what commands have left running on the GPU.
     pub fn release(&mut self, debugger: &mut Debugger) {
-        if let Some(Err(error)) = self.trace.take().map(|trace| trace.abandon(&mut *debugger.gpu)) {
+        if let Some(Err(error)) = self.trace.take().map(|trace| trace.abandon(debugger.gpu())) {
             log::warn!("the thread trace could not be stopped: {error}");
         }
     }
@@ -160,37 +163,4 @@ impl Monitor {
     pub fn face_forward(&mut self) {
         self.backward = false;
     }
-
-    /// Where a command may create the file `name`. Whoever creates it must refuse to replace one.
-    fn new_file(&self, name: &str) -> Result<PathBuf> {
-        match Vec::from_iter(Path::new(name).components()).as_slice() {
-            [Component::Normal(name)] => Ok(self.directory.join(name)),
-            _ => Err(Error::Refused(format!(
-                "`{}` is not a plain file name: files go into {}, which --save-dir changes",
-                printable(name),
-                self.directory.display()
-            ))),
-        }
-    }
-}
-
-/// Rows with their columns lined up.
-fn table(rows: &[Vec<String>]) -> String {
-    let width =
-        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        cells.trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
-}
-
-fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
-    cells.map(String::from).into()
-}
-
-/// `unavailable` for what the source does not hold.
-fn or_unavailable(text: Option<String>) -> String {
-    text.unwrap_or_else(|| "unavailable".into())
 }

@@ -1,6 +1,6 @@
 //! `monitor buffers` and `monitor dispatches`.
 
-use super::{row, table};
+use super::table::{row, table};
 use crate::amdgpu::object::demangle;
 use crate::model::{RegionKind, Result, printable};
 use crate::target::Inspect;

@@ -1,6 +1,7 @@
 //! `monitor trace`.
 
-use super::Monitor;
+
+use super::save_dir::SaveDir;
 use crate::analysis::trace::{Buffer, Session, Step, report};
 use crate::file::Output;
 use crate::model::{Error, Result, WaveId, parse_number};
@@ -43,16 +44,16 @@ enum Action {
 }
 
 /// `wave` may have ended.
-pub fn run(args: Args, monitor: &mut Monitor, gpu: &mut dyn Inspect, wave: Option<WaveId>) -> Result<String> {
+pub fn run(args: Args, trace: &mut Option<Session>, directory: &SaveDir, gpu: &mut dyn Inspect, wave: Option<WaveId>) -> Result<String> {
     match args.action {
         Action::Start { size, buffer } => {
-            let started = monitor.trace.insert(Session::start(gpu, wave, buffer, size)?);
+            let started = trace.insert(Session::start(gpu, wave, buffer, size)?);
             let simd = report::simd_name(started.detailed);
             let caveat = buffer.map_or("", |_| "Tracing into a buffer of your own is experimental.\n");
             Ok(format!("Tracing, with the instructions of {simd} in each shader engine.\n{caveat}"))
         }
         Action::Stop => {
-            let running = monitor.trace.as_mut().filter(|session| session.is_running());
+            let running = trace.as_mut().filter(|session| session.is_running());
             let running =
                 running.ok_or_else(|| refuse("no trace of ours is running: use `monitor trace start`"))?;
             running.stop(gpu)?;
@@ -61,17 +62,17 @@ pub fn run(args: Args, monitor: &mut Monitor, gpu: &mut dyn Inspect, wave: Optio
         }
         Action::Status => Ok(describe(&Buffer::read_all(gpu)?)),
         Action::Show { last } => {
-            let session = stopped(&monitor.trace)?;
+            let session = stopped(trace)?;
             let wave = wave
                 .or(session.focus)
                 .ok_or_else(|| refuse("there is no current wave: name one with --wave"))?;
             show(session, gpu, wave, last)
         }
         Action::Save { name, se } => {
-            let file = monitor.new_file(&name)?;
+            let file = directory.new_file(&name)?;
             // With no trace of ours, the one to save is a driver's.
-            let (buffers, first) = match monitor.trace {
-                Some(_) => stopped(&monitor.trace).map(|session| (&session.buffers, session.detailed.se))?,
+            let (buffers, first) = match trace {
+                Some(_) => stopped(trace).map(|session| (&session.buffers, session.detailed.se))?,
                 None => (&Buffer::read_all(gpu)?, 0),
             };
             let se = se.unwrap_or(first);

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::or_unavailable;
+use super::table::or_unavailable;
 use crate::control::Debugger;
 use crate::model::{Address, Error, Result, Space, Vector, WaveId, parse_number};
 
@@ -64,8 +64,8 @@ pub fn run(args: &Args, debugger: &mut Debugger, wave: Option<WaveId>) -> Result
     let mut text = String::new();
     if let Some(register) = vector_named(&args.place) {
         let wave = wave?;
-        let values = debugger.gpu.vector(wave, register)?;
-        for lane in 0..debugger.gpu.wave(wave).map_or(0, |info| info.lanes) {
+        let values = debugger.gpu().vector(wave, register)?;
+        for lane in 0..debugger.gpu().wave(wave).map_or(0, |info| info.lanes) {
             let value = values.get(lane).map(|value| args.element.print(&value.to_le_bytes()));
             let _ = writeln!(text, "{register}[{lane}]: {}", or_unavailable(value));
         }
@@ -82,7 +82,7 @@ pub fn run(args: &Args, debugger: &mut Debugger, wave: Option<WaveId>) -> Result
     let start = parse_number(offset)?;
     let at = |distance: usize| Address { space, offset: start.wrapping_add(distance as u64) };
     let (wanted, per_line) = (usize::from(args.count) * args.element.bytes(), 8 * args.element.bytes());
-    let bytes = debugger.gpu.read_up_to(at(0), wanted)?;
+    let bytes = debugger.gpu().read_up_to(at(0), wanted)?;
     for (line, elements) in bytes.chunks(per_line).enumerate() {
         let _ = writeln!(text, "{}: {}", at(line * per_line), args.element.print(elements));
     }

@@ -1,6 +1,6 @@
 //! `monitor waves`.
 
-use super::{or_unavailable, row, table};
+use super::table::{or_unavailable, row, table};
 use crate::control::Debugger;
 use crate::model::{Result, Scalar, WaveId, WaveInfo, canonical, parse_number};
 
@@ -38,10 +38,10 @@ impl Args {
 }
 
 pub fn run(args: &Args, debugger: &mut Debugger, selected: Option<WaveId>) -> Result<String> {
-    let all = debugger.gpu.all_waves()?;
+    let all = debugger.gpu().all_waves()?;
     let mut matches = Vec::new();
     for wave in all.iter().filter(|wave| args.admits(wave)) {
-        let pc = debugger.gpu.scalar(wave.id, Scalar::Pc)?;
+        let pc = debugger.gpu().scalar(wave.id, Scalar::Pc)?;
         if args.at.is_none_or(|at| pc == Some(canonical(at))) {
             matches.push((wave, pc));
         }
@@ -54,7 +54,7 @@ pub fn run(args: &Args, debugger: &mut Debugger, selected: Option<WaveId>) -> Re
 
     let mut rows = vec![row(["", "id", "wave", "pc", "exec", "thread", ""])];
     for (wave, pc) in &page {
-        let exec = debugger.gpu.scalar(wave.id, Scalar::Exec)?;
+        let exec = debugger.gpu().scalar(wave.id, Scalar::Exec)?;
         rows.push(row([
             if selected == Some(wave.id) { "*" } else { "" },
             &wave.id.0.to_string(),

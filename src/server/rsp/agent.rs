@@ -1,7 +1,5 @@
 //! gdb's agent expressions, in which it sends breakpoint conditions ("The GDB Agent Expression Mechanism").
 
-use gdbstub::arch::RegId;
-
 use super::registers::{Register, number_in};
 use crate::control::Condition;
 use crate::model::{Error, Focus, Result};
@@ -23,7 +21,7 @@ struct Focused<'a>(&'a mut View, &'a mut dyn Inspect, Focus);
 
 impl Lane for Focused<'_> {
     fn register(&mut self, number: usize) -> Option<u64> {
-        number_in(self.0, self.1, Some(self.2), Register::from_raw_id(number)?.0).ok()?
+        number_in(self.0, self.1, Some(self.2), Register::numbered(number)?).ok()?
     }
 
     fn load(&mut self, address: u64, bytes: usize) -> Option<u64> {

@@ -54,9 +54,9 @@ pub fn frame(body: &[u8]) -> Vec<u8> {
     [b"$", body, b"#", hex::encode([checksum(body)]).as_bytes()].concat()
 }
 
-/// The bodies of the packets in `bytes`, which are well formed.
-pub fn bodies(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    bytes.split(|byte| *byte == b'$').skip(1).filter_map(|packet| packet.split(|byte| *byte == b'#').next())
+/// The body of the packet in `bytes`, which is well formed.
+pub fn body(bytes: &[u8]) -> &[u8] {
+    bytes.split(|byte| matches!(byte, b'$' | b'#')).nth(1).unwrap_or_default()
 }
 
 /// For the parts of a reply that may hold any byte.
@@ -69,23 +69,6 @@ pub fn escape(bytes: &[u8]) -> Vec<u8> {
         }
     }
     escaped
-}
-
-pub fn hex_number(text: &str) -> Option<u64> {
-    u64::from_str_radix(text, 16).ok()
-}
-
-/// The part of `bytes` that a transfer asks for.
-pub fn window(bytes: &[u8], offset: u64, length: usize) -> &[u8] {
-    let rest = usize::try_from(offset).ok().and_then(|offset| bytes.get(offset..)).unwrap_or_default();
-    &rest[..length.min(rest.len())]
-}
-
-/// Copies that part into gdbstub's buffer, and returns its length.
-pub fn copy_window(bytes: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
-    let part = window(bytes, offset, length.min(buffer.len()));
-    buffer[..part.len()].copy_from_slice(part);
-    part.len()
 }
 
 #[cfg(test)]

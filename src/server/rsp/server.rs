@@ -1,6 +1,5 @@
 //! The event loop: one client at a time, the waves' events, and the signals that end it all.
 
-use std::cell::Cell;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -12,18 +11,15 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use super::framing::{Framer, Input};
-use super::listener::{Endpoint, Listener, Peer};
-use super::session::{Ending, PacketBuffer, Session};
+use super::acceptor::{Acceptor, Connection};
+use super::framing::Input;
+use super::listener::{Endpoint, Listener};
+use super::session::{Ending, Session};
 use super::stub::Origin;
 use crate::control::Debugger;
 use crate::model::{Error, Result};
 use crate::server::monitor::Monitor;
 use crate::target::Wake;
-
-/// How long a second client waits for the first to leave. One that reconnects at once can arrive before we
-/// have seen its old connection end.
-const GRACE: Duration = Duration::from_millis(100);
 
 pub struct Server {
     /// `None` only while dropping.
@@ -80,26 +76,19 @@ impl Server {
                 Listener::Stdio { .. } => Origin::Parent,
                 _ => Origin::Stranger,
             };
-            let door = Door { listener, owner_only: *owner_only, waiting: Cell::new(None) };
+            let acceptor = Acceptor::new(listener, *owner_only);
             let clients = async {
-                let (mut buffer, mut released) = (PacketBuffer::default(), false);
+                let mut released = false;
                 loop {
-                    let Some(caller) = door.admit().await else { return Ok(Ending::Left) };
+                    let Some(connection) = acceptor.admit().await else { return Ok(Ending::Left) };
                     if released {
                         debugger.reattach()?;
                     }
-                    let session = Session::new(
-                        &mut debugger,
-                        &mut monitor,
-                        &mut buffer,
-                        symbol_files,
-                        &caller.first,
-                        origin,
-                    )?;
+                    let session = Session::new(&mut debugger, &mut monitor, symbol_files, origin)?;
                     let ending = tokio::select! {
                         biased;
-                        ending = converse(session, caller) => ending,
-                        never = door.turn_away() => never,
+                        ending = converse(session, connection) => ending,
+                        never = acceptor.turn_away() => never,
                     };
                     if ending != Ending::Left || origin == Origin::Parent {
                         return Ok(ending);
@@ -121,14 +110,14 @@ impl Server {
             let ending: Result<Ending> = tokio::select! {
                 biased;
                 ending = clients => ending,
-                () = dismissal(signals, &mut client) => Ok(Ending::Left),
+                () = wait_for_shutdown(signals, &mut client) => Ok(Ending::Left),
             };
             monitor.release(&mut debugger);
             let released = debugger.release(matches!(ending, Ok(Ending::Killed | Ending::Faulted)));
             if client.is_some() {
                 tokio::select! {
-                    () = dismissal(signals, &mut client) => {}
-                    never = door.turn_away() => never,
+                    () = wait_for_shutdown(signals, &mut client) => {}
+                    never = acceptor.turn_away() => never,
                 }
             }
             let failed = match ending? {
@@ -159,7 +148,7 @@ fn start(command: std::process::Command) -> Result<Child> {
 }
 
 /// Waits for a signal, or for the client that we started to exit. Either way, that client is gone afterwards.
-async fn dismissal([interrupt, terminate, hangup]: &mut [Signal; 3], client: &mut Option<Child>) {
+async fn wait_for_shutdown([interrupt, terminate, hangup]: &mut [Signal; 3], client: &mut Option<Child>) {
     // On a shared terminal, Ctrl-C is meant for the client.
     let alone = client.is_none();
     let exit = async {
@@ -177,85 +166,7 @@ async fn dismissal([interrupt, terminate, hangup]: &mut [Signal; 3], client: &mu
     *client = None;
 }
 
-struct Door<'a> {
-    listener: &'a Listener,
-    owner_only: bool,
-    waiting: Cell<Option<Peer>>,
-}
-
-/// A connection that has shown that it speaks the protocol.
-struct Caller {
-    peer: Peer,
-    framer: Framer,
-    first: Vec<u8>,
-}
-
-impl Door<'_> {
-    async fn next_peer(&self) -> Peer {
-        if let Some(peer) = self.waiting.take() {
-            return peer;
-        }
-        loop {
-            match self.listener.accept().await {
-                Ok(peer) if peer.is_owner() || !self.owner_only => return peer,
-                Ok(_) => log::warn!("turned away a connection from another user"),
-                Err(error) => {
-                    log::warn!("cannot accept a connection: {error}");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
-    }
-
-    /// A connection that stays silent gives way to the next one.
-    async fn admit(&self) -> Option<Caller> {
-        let mut peer = self.next_peer().await;
-        loop {
-            let greeting = tokio::select! {
-                biased;
-                greeting = greeting(&mut peer) => greeting,
-                next = self.next_peer() => {
-                    peer = next;
-                    continue;
-                }
-            };
-            match greeting {
-                Some((framer, first)) => return Some(Caller { peer, framer, first }),
-                None if matches!(self.listener, Listener::Stdio { .. }) => return None,
-                None => {
-                    drop(peer);
-                    peer = self.next_peer().await;
-                }
-            }
-        }
-    }
-
-    async fn turn_away<T>(&self) -> T {
-        loop {
-            self.waiting.set(Some(self.next_peer().await));
-            sleep(GRACE).await;
-            self.waiting.set(None);
-            log::warn!("turned away a second client");
-        }
-    }
-}
-
-/// The first packet. A web page can make a browser send packets here, but only behind an HTTP header.
-async fn greeting(peer: &mut Peer) -> Option<(Framer, Vec<u8>)> {
-    let mut framer = Framer::default();
-    loop {
-        match framer.push(peer.stream.read_u8().await.ok()?) {
-            None | Some(Input::Interrupt) => {}
-            Some(Input::Packet(first)) => return Some((framer, first)),
-            Some(_) => {
-                log::warn!("closed a connection that does not speak the GDB remote protocol");
-                return None;
-            }
-        }
-    }
-}
-
-async fn converse(mut session: Session<'_>, Caller { peer, mut framer, first }: Caller) -> Ending {
+async fn converse(mut session: Session<'_>, Connection { peer, mut framer, first }: Connection) -> Ending {
     let mut stream = peer.stream;
     let mut buffer = vec![0; 4096];
     let mut inputs = std::collections::VecDeque::from([Input::Packet(first)]);
@@ -264,14 +175,13 @@ async fn converse(mut session: Session<'_>, Caller { peer, mut framer, first }: 
         if let Some(input) = inputs.pop_front() {
             session.receive(input);
         } else {
-            let running = session.is_running();
             tokio::select! {
                 biased;
                 read = stream.read(&mut buffer) => match read {
                     Ok(length @ 1..) => inputs.extend(buffer[..length].iter().filter_map(|byte| framer.push(*byte))),
                     _ => return Ending::Left,
                 },
-                () = until(session.wake()), if running => session.poll(),
+                () = until(session.wake()) => session.poll(),
             }
         }
         let output = std::mem::take(&mut session.output);
@@ -283,7 +193,8 @@ async fn converse(mut session: Session<'_>, Caller { peer, mut framer, first }: 
     }
 }
 
-async fn until(wake: Wake<'_>) {
+async fn until(wake: Option<Wake<'_>>) {
+    let Some(wake) = wake else { return std::future::pending().await };
     match wake {
         Wake::Now => tokio::task::yield_now().await,
         Wake::Soon => sleep(Duration::from_millis(1)).await,

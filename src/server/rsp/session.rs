@@ -1,21 +1,27 @@
-//! One client's conversation: bytes in, bytes out, no I/O.
+//! One client's conversation: inputs in, bytes out, no I/O.
 
-use std::convert::Infallible;
 use std::path::Path;
+use std::rc::Rc;
 
-use gdbstub::common::{Signal, Tid};
-use gdbstub::conn::Connection;
-use gdbstub::stub::state_machine::GdbStubStateMachine;
-use gdbstub::stub::{DisconnectReason, GdbStub, MultiThreadStopReason};
-
-use super::dialect::{self, Talk};
-use super::framing::{self, Input, MAX_PACKET, hex_number};
-use super::stub::{Origin, Stub, tid_of, wave_of};
-use crate::control::{Debugger, Motion, Report};
+use super::adapter::Adapter;
+use super::agent::Bytecode;
+use super::dialect::{self, Dialect, Gdb, Lldb, Plain, lldb};
+use super::documents::Transfer;
+use super::framing::{self, Input, MAX_PACKET};
+use super::packet::{Action, Packet};
+use super::stub::{Origin, Stub};
+use super::{query, resume};
+use crate::control::{Debugger, Motion, Report, Task};
 use crate::model::{Error, Result};
-use crate::server::monitor::{self, Monitor};
-use crate::source::view::NO_WAVES;
+use crate::server::monitor::Monitor;
+use crate::source::view::Client;
 use crate::target::Wake;
+
+/// The name by which `WAVESTUB_LOG` knows the packet log.
+const LOG: &str = "wavestub::rsp";
+
+const FEATURES: &str = "vContSupported+;multiprocess+;QStartNoAckMode+;swbreak+;hwbreak+;\
+    ConditionalBreakpoints+;qXfer:features:read+;qXfer:threads:read+;qXfer:exec-file:read+;qXfer:libraries:read+";
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {
@@ -29,39 +35,14 @@ pub enum Ending {
     Lost(Error),
 }
 
-/// Collects what gdbstub says.
-struct Replies(Vec<u8>);
-
-impl Connection for Replies {
-    type Error = Infallible;
-
-    fn write(&mut self, byte: u8) -> Result<(), Infallible> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<(), Infallible> {
-        Ok(())
-    }
-}
-
-type Machine<'a> = GdbStubStateMachine<'a, Stub<'a>, Replies>;
-
-/// Where gdbstub collects a packet.
-pub struct PacketBuffer(Vec<u8>);
-
-impl Default for PacketBuffer {
-    /// gdbstub searches past each checksum for another `#`. Among zeros it would search all of the buffer.
-    fn default() -> Self {
-        Self(vec![b'#'; MAX_PACKET])
-    }
-}
-
 pub struct Session<'a> {
     stub: Stub<'a>,
-    /// `None` once the conversation is over.
-    machine: Option<Machine<'a>>,
-    talk: Talk,
+    dialect: Box<dyn Dialect>,
+    adapter: Adapter,
+    transfer: Transfer,
+    symbol_files: &'a Path,
+    /// The resume whose stop reply the client is waiting for.
+    task: Option<Task>,
     acknowledges: bool,
     /// An interrupt that crossed a stop reply on the wire applies to the next resume.
     interrupt_waits: bool,
@@ -71,249 +52,232 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// `first_packet` tells which client this is. It is not yet answered.
     pub fn new(
         debugger: &'a mut Debugger,
         monitor: &'a mut Monitor,
-        buffer: &'a mut PacketBuffer,
-        symbol_files: &Path,
-        first_packet: &[u8],
+        symbol_files: &'a Path,
         origin: Origin,
     ) -> Result<Self> {
-        let dialect = dialect::recognise(first_packet);
-        let talk = Talk::new(debugger.connect(dialect.client(), symbol_files)?);
-        monitor.face_forward();
-        let mut stub = Stub::new(debugger, monitor, dialect, origin)?;
-        stub.selected = tid_of(talk.report.wave());
-        let gdbstub = GdbStub::builder(Replies(Vec::new())).with_packet_buffer(&mut buffer.0).build();
-        let machine = gdbstub.ok().and_then(|gdbstub| gdbstub.run_state_machine(&mut stub).ok());
-        let (last_packet, output, ending) = Default::default();
-        let mut session = Self {
-            stub,
-            machine,
-            talk,
+        Ok(Self {
+            stub: Stub::new(debugger, monitor, origin)?,
+            dialect: Box::new(Plain),
+            adapter: Adapter::default(),
+            transfer: Transfer::default(),
+            symbol_files,
+            task: None,
             acknowledges: true,
             interrupt_waits: false,
-            last_packet,
-            output,
-            ending,
-        };
-        // Acknowledgements are ours to send, for the packets that gdbstub never sees too.
-        session.feed(b"QStartNoAckMode");
-        session.feed(format!("Hg{:x}", session.stub.selected).as_bytes());
-        Ok(session)
+            last_packet: Vec::new(),
+            output: Vec::new(),
+            ending: None,
+        })
     }
 
-    pub fn is_running(&self) -> bool {
-        matches!(self.machine, Some(Machine::Running(_)))
-    }
-
-    pub fn wake(&mut self) -> Wake<'_> {
-        self.stub.debugger.wake()
+    /// When `poll` is worth calling. `None` while the client has the target stopped.
+    pub fn wake(&mut self) -> Option<Wake<'_>> {
+        Some(self.task.as_ref()?.wake(self.stub.debugger))
     }
 
     pub fn receive(&mut self, input: Input) {
         match input {
             _ if self.ending.is_some() => {}
-            Input::Packet(packet) => {
+            Input::Packet(bytes) => {
                 self.output.extend(self.acknowledges.then_some(b'+'));
-                log::trace!("<- {}", packet.escape_ascii());
-                if !self.is_running() {
-                    self.packet(&packet);
+                log::trace!(target: LOG, "<- {}", bytes.escape_ascii());
+                if self.task.is_none() {
+                    self.packet(&bytes);
                 }
             }
-            Input::Interrupt if self.is_running() => {
-                let stop = self.stub.debugger.interrupt();
-                self.progress(stop);
-            }
-            // Only while the client is between the steps of one command.
-            Input::Interrupt => self.interrupt_waits = self.talk.unseen.is_some(),
+            Input::Interrupt => self.interrupt(),
             Input::Resend if self.acknowledges => self.output.extend(&self.last_packet),
             Input::Damaged if self.acknowledges => self.output.push(b'-'),
             Input::Resend | Input::Damaged | Input::Rubbish => {
-                self.hang_up("it sent something that is not a packet")
+                log::warn!("closing the connection to a client: it sent something that is not a packet");
+                self.ending = Some(Ending::Left);
             }
         }
     }
 
     /// Lets the waves run for a moment.
     pub fn poll(&mut self) {
-        let stop = self.stub.debugger.poll();
-        self.progress(stop);
+        if let Some(outcome) = self.task.as_mut().and_then(|task| task.poll(self.stub.debugger).transpose()) {
+            self.task = None;
+            self.conclude(outcome);
+        }
     }
 
-    fn packet(&mut self, packet: &[u8]) {
-        let text = std::str::from_utf8(packet).unwrap_or_default();
-        if let Some(reply) = self.answer(text) {
-            return self.send(&reply);
+    fn interrupt(&mut self) {
+        match self.task.take().map(|task| task.interrupt(self.stub.debugger)) {
+            Some(outcome) => self.conclude(outcome),
+            None => self.interrupt_waits = self.stub.client.command_in_progress.is_some(),
         }
-        self.overhear(text);
-        let replies = self.feed(packet);
-        let refusal = self.stub.refusal.take();
-        for reply in framing::bodies(&replies) {
-            match (&refusal, text) {
-                (Some(error), _) => {
-                    self.send(self.stub.dialect.error_reply(&self.talk, text, error).as_bytes())
-                }
-                _ if text.starts_with("qSupported") => {
-                    self.send(&[reply, self.stub.dialect.features().as_bytes()].concat())
-                }
-                _ => self.send(reply),
+    }
+
+    fn packet(&mut self, bytes: &[u8]) {
+        let packet = Packet::parse(bytes);
+        let answer = match &packet {
+            None => Err(Error::Refused("the packet is malformed, or asks for what was not offered".into())),
+            Some(Packet::Resume(actions)) => return self.resume(actions, false),
+            Some(Packet::ResumeSelected { action, reverse }) => {
+                return self.resume(&resume::spell_out(action.clone(), *reverse, &self.stub.selection), *reverse);
             }
-        }
-        match &self.machine {
-            Some(Machine::Running(_)) => self.resume(),
-            Some(Machine::Disconnected(over)) if over.get_reason() == DisconnectReason::Kill => {
-                // gdbstub answers neither kill packet, and both clients wait.
-                self.send(if text == "k" { b"X09" } else { b"OK" });
+            Some(packet) => {
+                let answer = self.answer(packet, bytes);
+                self.dialect.amend(&mut self.stub, packet, answer)
+            }
+        };
+        let reply = answer.unwrap_or_else(|error| {
+            log::debug!(target: LOG, "{error}");
+            dialect::error_reply(&self.stub, packet.as_ref(), &error).into()
+        });
+        self.send(&reply);
+    }
+
+    fn answer(&mut self, packet: &Packet, bytes: &[u8]) -> Result<Vec<u8>> {
+        let stub = &mut self.stub;
+        match *packet {
+            Packet::StartNoAck => self.acknowledges = false,
+            Packet::EnableErrorStrings => stub.client.wants_error_text = true,
+            Packet::SelectGeneral(thread) => stub.selection.general = thread.unwrap_or(stub.selection.general),
+            Packet::SelectResumed(thread) => stub.selection.resumed = thread,
+            Packet::IsAlive(Some(thread)) if stub.resident(thread).is_none() && !stub.threads().contains(&thread) => {
+                return Err(Error::Refused("the thread has ended".into()));
+            }
+            Packet::IsAlive(_) => {}
+            Packet::Detach => self.ending = Some(Ending::Left),
+            Packet::Kill { reports_exit } => {
                 self.ending = Some(Ending::Killed);
+                return Ok(if reports_exit { "X09" } else { "OK" }.into());
             }
-            Some(Machine::Disconnected(_)) => self.ending = Some(Ending::Left),
-            Some(_) => {}
-            None => self.hang_up("it sent a malformed packet"),
-        }
-    }
-
-    /// The packets that gdbstub does not get.
-    fn answer(&mut self, packet: &str) -> Option<Vec<u8>> {
-        if packet == "QStartNoAckMode" {
-            self.acknowledges = false;
-            return Some("OK".into());
-        }
-        if packet == "?" {
-            let reply = self.stub.dialect.stop_reply(&mut self.stub, &self.talk);
-            self.feed(format!("Hg{:x}", self.stub.selected).as_bytes());
-            return Some(reply.into());
-        }
-        // For our client scripts: the size of an instruction, and its text.
-        if let Some(address) = packet.strip_prefix("qwavestub.disassemble:") {
-            let wave = self.stub.focus(self.stub.selected).map(|focus| focus.wave);
-            let line = monitor::instruction(&mut *self.stub.debugger.gpu, wave, hex_number(address)?);
-            return Some(
-                line.map_or("E01".into(), |(size, text)| format!("{size:x};{}", hex::encode(text))).into(),
-            );
-        }
-        // gdbstub would build a reply of any size.
-        let read = packet.strip_prefix('m').and_then(|read| read.split_once(','));
-        if read
-            .and_then(|(_, length)| hex_number(length))
-            .is_some_and(|length| length > MAX_PACKET as u64 / 2)
-        {
-            return Some("E01".into());
-        }
-        self.stub.dialect.answer(&mut self.stub, &mut self.talk, packet)
-    }
-
-    /// Notes what gdbstub keeps to itself.
-    fn overhear(&mut self, packet: &str) {
-        let thread = |id: &str| Tid::new(hex_number(id.rsplit('.').next()?)? as usize);
-        if packet.starts_with("qSupported") {
-            self.talk.offer = packet.into();
-        } else if let Some(id) = packet.strip_prefix("Hg") {
-            self.stub.selected = thread(id).unwrap_or(self.stub.threads()[0]);
-        } else if let Some(id) = packet.strip_prefix("Hc") {
-            self.stub.actions.only = thread(id);
-        }
-    }
-
-    /// Hands gdbstub a packet, and returns its replies. An error of its own leaves no machine.
-    fn feed(&mut self, packet: &[u8]) -> Vec<u8> {
-        for byte in framing::frame(packet) {
-            self.machine = match self.machine.take() {
-                Some(Machine::Idle(idle)) => idle.incoming_data(&mut self.stub, byte).ok(),
-                other => other,
-            };
-        }
-        self.take_replies()
-    }
-
-    fn take_replies(&mut self) -> Vec<u8> {
-        std::mem::take(match &mut self.machine {
-            Some(Machine::Idle(machine)) => &mut machine.borrow_conn().0,
-            Some(Machine::Running(machine)) => &mut machine.borrow_conn().0,
-            Some(Machine::Disconnected(machine)) => &mut machine.borrow_conn().0,
-            Some(Machine::CtrlCInterrupt(_)) | None => return Vec::new(),
-        })
-    }
-
-    fn resume(&mut self) {
-        let signal = self.stub.actions.signal.filter(|signal| *signal != Signal::SIGZERO);
-        let mut request = self.stub.request();
-        self.stub.dialect.interpret(&self.talk, &mut request);
-        self.stub.monitor.turn(&mut request);
-        let after_fault = matches!(&self.talk.report, Report::Stopped(_, stop) if stop.reason.is_fault());
-        if let Some(signal) =
-            signal.filter(|_| after_fault && request.motion == Motion::Continue && !request.reverse)
-            && self.stub.debugger.edit().is_ok()
-        {
-            return self.finish(&format!("X{:02x}", signal.0), Ending::Faulted);
-        }
-        if let Some(dropped) = self.stub.oversight.resumed(&request, self.talk.unseen.is_none()) {
-            return self.stop(dropped);
-        }
-        let interrupted = std::mem::take(&mut self.interrupt_waits) && self.talk.unseen.is_some();
-        self.talk.unseen = Some(request.clone());
-        self.talk.knows_libraries = true;
-        let debugger = &mut *self.stub.debugger;
-        let stop = debugger
-            .resume(request)
-            .and_then(|()| if interrupted { debugger.interrupt() } else { debugger.poll() });
-        self.progress(stop);
-    }
-
-    fn progress(&mut self, stop: Result<Option<Report>>) {
-        match stop {
-            Ok(None) => {}
-            Ok(Some(Report::Exited(status))) => {
-                self.finish(&format!("W{status:02x}"), Ending::Exited(status))
+            Packet::InsertBreakpoint { address, ref conditions } => {
+                stub.focus(stub.selection.general);
+                let conditions = conditions.iter().map(|code| Rc::new(Bytecode(code.clone())) as _);
+                stub.debugger.insert_breakpoint(address, conditions.collect())?;
             }
-            Ok(Some(report)) => self.stop(report),
+            Packet::RemoveBreakpoint(address) => stub.debugger.breakpoints.remove(address),
+            _ => return self.answer_with_data(packet, bytes),
+        }
+        Ok("OK".into())
+    }
+
+    fn answer_with_data(&mut self, packet: &Packet, bytes: &[u8]) -> Result<Vec<u8>> {
+        let stub = &mut self.stub;
+        let text = match *packet {
+            Packet::Supported(features) => {
+                stub.client.features = features;
+                let reverse = if stub.debugger.can_reverse() { ";ReverseContinue+;ReverseStep+" } else { "" };
+                // A gdb that rejects our description would take this list for a Linux process's.
+                let svr4 = if features.is_gdb { "" } else { ";qXfer:libraries-svr4:read+" };
+                if features.is_gdb {
+                    self.recognise(Client::Gdb, Gdb::default())?;
+                }
+                format!("PacketSize={MAX_PACKET:x};{FEATURES}{reverse}{svr4}")
+            }
+            Packet::HostInfo => {
+                self.recognise(Client::Lldb, Lldb::default())?;
+                lldb::machine() + "watchpoint_exceptions_received:after;"
+            }
+            Packet::ProcessInfo => lldb::machine() + "pid:1;",
+            Packet::ListActions => "vCont;c;C;s;S;r".into(),
+            Packet::StopReason => self.dialect.stop_reply(stub),
+            Packet::CurrentThread => format!("QC{}", stub.spell(stub.selection.general)),
+            Packet::FirstThreads => {
+                format!("m{}", Vec::from_iter(stub.threads().into_iter().map(|id| stub.spell(id))).join(","))
+            }
+            Packet::MoreThreads => "l".into(),
+            Packet::ThreadsInfo => return Ok(lldb::threads_info(stub)),
+            Packet::ThreadStopInfo(thread) => lldb::thread_stop_info(stub, thread),
+            Packet::MemoryRegion(address) => lldb::memory_region(stub, address),
+            Packet::Transfer { document, offset, length } => {
+                return self.transfer.read(stub, document, offset, length);
+            }
+            Packet::Query(ref text) => query::answer(stub, text),
+            Packet::OutdatedScript => {
+                if !std::mem::replace(&mut stub.client.has_outdated_script, true) {
+                    log::warn!("{}", query::OUTDATED_SCRIPT);
+                }
+                return Err(Error::Refused(query::OUTDATED_SCRIPT.into()));
+            }
+            // gdbstub would build a reply of any size.
+            Packet::ReadMemory { length, .. } if length > MAX_PACKET as u64 / 2 => {
+                return Err(Error::Refused("the reply would not fit a packet".into()));
+            }
+            _ => {
+                let (reply, console) = self.adapter.ask(stub, bytes)?;
+                if !console.is_empty() {
+                    self.print(&console);
+                }
+                return Ok(reply);
+            }
+        };
+        Ok(text.into())
+    }
+
+    /// The client has shown which debugger it is.
+    fn recognise(&mut self, client: Client, dialect: impl Dialect + 'static) -> Result<()> {
+        self.dialect = Box::new(dialect);
+        let prepared = self.stub.debugger.prepare(client, self.symbol_files);
+        prepared.inspect_err(|error| self.ending = Some(Ending::Lost(error.clone())))
+    }
+
+    fn resume(&mut self, actions: &[Action], reverse: bool) {
+        let stub = &mut self.stub;
+        let mut request = resume::request(actions, reverse, stub.selection.general);
+        let skipped = self.dialect.interpret(stub, &mut request);
+        stub.monitor.turn(&mut request);
+        // A step after a fault tries the instruction again, so that a slip of the hand ends nothing.
+        if let Some(Action { signal, .. }) = actions.iter().find(|action| action.signal != 0)
+            && matches!(&stub.report, Report::Stopped(_, stop) if stop.reason.is_fault())
+            && (&request.motion, request.reverse) == (&Motion::Continue, false)
+            && stub.debugger.can_execute()
+        {
+            return self.finish(&format!("X{signal:02x}"), Ending::Faulted);
+        }
+        if let Some(report) = skipped {
+            return self.stop(report);
+        }
+        let continues_command = stub.client.command_in_progress.replace(request.clone()).is_some();
+        match Task::start(stub.debugger, request) {
+            Ok(task) => self.task = Some(task),
+            Err(error) => return self.conclude(Err(error)),
+        }
+        if std::mem::take(&mut self.interrupt_waits) && continues_command { self.interrupt() } else { self.poll() }
+    }
+
+    /// Answers the resume packet.
+    fn conclude(&mut self, outcome: Result<Report>) {
+        match outcome {
+            Ok(Report::Exited(status)) => self.finish(&format!("W{status:02x}"), Ending::Exited(status)),
+            Ok(report) => self.stop(report),
             Err(error @ Error::Gone(_)) => {
                 self.print(&format!("{error}\n"));
                 self.finish("X09", Ending::Lost(error));
             }
             Err(error) => {
-                let asked = self.talk.unseen.as_ref().and_then(|request| request.wave);
-                let listed = self.stub.threads().into_iter().filter_map(wave_of);
-                let wave =
-                    asked.into_iter().chain(listed).find(|wave| self.stub.debugger.gpu.wave(*wave).is_some());
+                let stub = &mut self.stub;
+                let asked = stub.client.command_in_progress.as_ref().and_then(|request| request.wave);
+                let mut waves = asked.into_iter().chain(stub.debugger.listed().to_vec());
+                let wave = waves.find(|wave| stub.debugger.gpu().wave(*wave).is_some());
                 self.stop(Report::Stuck(wave, format!("cannot resume: {error}")));
             }
         }
     }
 
     fn stop(&mut self, report: Report) {
-        let dialect = self.stub.dialect;
-        let announcement = dialect.announcement(&mut self.stub, &report);
+        (self.stub.report, self.stub.ended) = (report, None);
+        let announcement = self.dialect.stopped(&mut self.stub);
         self.print(&announcement.map(|line| line + "\n").unwrap_or_default());
-        let at_plain_breakpoint = self.stub.debugger.is_unconditional(&report);
-        self.stub.oversight.stopped(at_plain_breakpoint);
-        self.stub.ended = None;
-        self.stub.placeholder_pc = if let Report::AtEnd(pc) = report { pc } else { NO_WAVES };
-        self.talk.report = report;
-        let reply = dialect.stop_reply(&mut self.stub, &self.talk);
+        let reply = self.dialect.stop_reply(&mut self.stub);
         self.send(reply.as_bytes());
-        // gdbstub's stop replies have no room for names and reasons. It gets one only to learn the thread.
-        if let Some(Machine::Running(running)) = self.machine.take() {
-            let stop =
-                MultiThreadStopReason::SignalWithThread { tid: self.stub.selected, signal: Signal::SIGTRAP };
-            self.machine = running.report_stop(&mut self.stub, stop).ok();
-            self.take_replies();
-        }
     }
 
     fn finish(&mut self, reply: &str, ending: Ending) {
         self.print("");
         self.send(reply.as_bytes());
-        (self.machine, self.ending) = (None, Some(ending));
+        self.ending = Some(ending);
     }
 
-    fn hang_up(&mut self, why: &str) {
-        log::warn!("closing the connection to a client: {why}");
-        (self.machine, self.ending) = (None, Some(Ending::Left));
-    }
-
-    /// To the client's console, after any warnings that wait. Only before a stop reply.
+    /// To the client's console, after any warnings that wait. Only before a stop reply or a monitor command's.
     fn print(&mut self, text: &str) {
         let text = self.stub.notices() + text;
         if !text.is_empty() {
@@ -322,8 +286,17 @@ impl<'a> Session<'a> {
     }
 
     fn send(&mut self, body: &[u8]) {
-        log::trace!("-> {}", body.escape_ascii());
+        log::trace!(target: LOG, "-> {}", body.escape_ascii());
         self.last_packet = framing::frame(body);
         self.output.extend(&self.last_packet);
+    }
+}
+
+impl Drop for Session<'_> {
+    /// The client may vanish, or a signal may come, while the waves run.
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.task.take().map(|task| task.interrupt(self.stub.debugger)) {
+            log::warn!("cannot halt the waves: {error}");
+        }
     }
 }

@@ -1,37 +1,15 @@
-//! gdbstub's `Target` over a debugger: waves are threads, and GPUVM with its windows is memory.
+//! The target as one client sees it: waves are threads with numbered registers.
 
-use std::convert::Infallible;
-
-use gdbstub::common::Tid;
-use gdbstub::target::ext::base::BaseOps;
-use gdbstub::target::ext::base::multithread::{MultiThreadBase, MultiThreadResumeOps};
-use gdbstub::target::ext::base::single_register_access::SingleRegisterAccessOps;
-use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
-use gdbstub::target::ext::target_description_xml_override::TargetDescriptionXmlOverrideOps;
-use gdbstub::target::ext::{breakpoints, exec_file, host_io, libraries};
-use gdbstub::target::{Target, TargetError, TargetResult};
-
-use super::dialect::Dialect;
-use super::files::Files;
-use super::oversight::Oversight;
-use super::registers::{Amdgpu, FirstRegisters};
-use super::resume::Actions;
-use super::{description, notices};
-use crate::control::Debugger;
-use crate::model::{Address, Error, Focus, Result, Watch, WaveId};
+use super::notices;
+use super::packet::Features;
+use super::registers::{Register, number_in};
+use super::thread::{ThreadId, ThreadSelection};
+use super::watches::Watches;
+use crate::amdgpu::chip::Flag;
+use crate::control::{Debugger, Report, Request};
+use crate::model::{Error, Focus, Lanes, Result, Scalar, WaveId};
 use crate::server::monitor::Monitor;
-use crate::source::view::NO_WAVES;
-
-/// A wave's thread id is its `WaveId`. Clients give up on a target with no thread, so this one stands in.
-pub const PLACEHOLDER: Tid = Tid::new(1 << 24).unwrap();
-
-pub fn tid_of(wave: Option<WaveId>) -> Tid {
-    wave.and_then(|wave| Tid::new(wave.0 as usize)).unwrap_or(PLACEHOLDER)
-}
-
-pub fn wave_of(tid: Tid) -> Option<WaveId> {
-    (tid < PLACEHOLDER).then(|| WaveId(tid.get() as u32))
-}
+use crate::source::view::{NO_WAVES, WAVE_ENDED};
 
 /// How the client's process is related to ours.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,74 +21,74 @@ pub enum Origin {
     Child,
 }
 
+/// What the client has told us, and what its packets give away.
+#[derive(Default)]
+pub struct ClientState {
+    pub features: Features,
+    /// The last resume, while one user command is still running. Cleared when the client fetches the thread
+    /// list, as it does before prompting.
+    pub command_in_progress: Option<Request>,
+    /// Our gdb script has said that the command in progress steps by line.
+    pub steps_by_line: bool,
+    pub wants_error_text: bool,
+    pub has_fetched_files: bool,
+    pub has_outdated_script: bool,
+}
+
 pub struct Stub<'a> {
     pub debugger: &'a mut Debugger,
     pub monitor: &'a mut Monitor,
-    pub dialect: &'static dyn Dialect,
-    pub description: String,
-    pub files: Files,
-    pub actions: Actions,
-    /// Each watchpoint under the address that the client gave.
-    pub watches: Vec<(u64, Watch)>,
-    /// The thread of the client's last `Hg`, or of the last stop.
-    pub selected: Tid,
+    pub origin: Origin,
+    pub client: ClientState,
+    pub selection: ThreadSelection,
+    pub watches: Watches,
+    /// The last stop.
+    pub report: Report,
     /// A wave that has ended stays for one stop where the client would otherwise lose its place.
     pub ended: Option<WaveId>,
-    pub placeholder_pc: u64,
-    pub origin: Origin,
-    /// Where the last read ended, if it was cut short.
-    pub short_read_end: Option<u64>,
-    /// Why the last packet failed. gdbstub sends only a number.
-    pub refusal: Option<Error>,
-    pub oversight: Oversight,
 }
 
 impl<'a> Stub<'a> {
-    pub fn new(
-        debugger: &'a mut Debugger,
-        monitor: &'a mut Monitor,
-        dialect: &'static dyn Dialect,
-        origin: Origin,
-    ) -> Result<Self> {
-        Ok(Self {
-            description: description::describe(&mut *debugger.gpu, dialect)?,
-            files: Files::default(),
-            debugger,
-            monitor,
-            dialect,
-            actions: Actions::default(),
-            watches: Vec::new(),
-            selected: PLACEHOLDER,
-            ended: None,
-            placeholder_pc: NO_WAVES,
-            origin,
-            short_read_end: None,
-            refusal: None,
-            oversight: Oversight::default(),
-        })
+    pub fn new(debugger: &'a mut Debugger, monitor: &'a mut Monitor, origin: Origin) -> Result<Self> {
+        let report = debugger.connect()?;
+        let selection = ThreadSelection { general: ThreadId::of(report.wave()), resumed: None };
+        let (client, watches, ended) = Default::default();
+        let mut stub = Self { debugger, monitor, origin, client, selection, watches, report, ended };
+        stub.end_command();
+        Ok(stub)
     }
 
-    pub fn threads(&self) -> Vec<Tid> {
+    /// The client has shown the user a stop.
+    pub fn end_command(&mut self) {
+        (self.client.command_in_progress, self.client.steps_by_line) = (None, false);
+        self.monitor.face_forward();
+    }
+
+    /// Never empty.
+    pub fn threads(&self) -> Vec<ThreadId> {
         let waves = self.debugger.listed().iter().chain(&self.ended);
-        let threads: Vec<Tid> = waves.map(|wave| tid_of(Some(*wave))).collect();
-        if threads.is_empty() { vec![PLACEHOLDER] } else { threads }
+        let threads = Vec::from_iter(waves.copied().map(ThreadId::Wave));
+        if threads.is_empty() { vec![ThreadId::Placeholder] } else { threads }
+    }
+
+    /// The id as this client writes it.
+    pub fn spell(&self, thread: ThreadId) -> String {
+        format!("{}{:x}", if self.client.features.multiprocess { "p1." } else { "" }, thread.number())
     }
 
     /// The thread's wave, if it has one that is resident.
-    pub fn resident(&mut self, tid: Tid) -> Option<WaveId> {
-        wave_of(tid).filter(|wave| self.debugger.gpu.wave(*wave).is_some())
+    pub fn resident(&mut self, thread: ThreadId) -> Option<WaveId> {
+        thread.wave().filter(|wave| self.debugger.gpu().wave(*wave).is_some())
     }
 
-    pub fn focus(&mut self, tid: Tid) -> Option<Focus> {
-        let wave = self.resident(tid)?;
-        self.debugger.gpu.select(wave);
-        Some(self.debugger.focus(wave))
+    pub fn focus(&mut self, thread: ThreadId) -> Option<Focus> {
+        self.resident(thread).map(|wave| self.debugger.focus(wave))
     }
 
     /// The thread's name, and what is remarkable about it.
-    pub fn title(&mut self, tid: Tid) -> (String, Option<String>) {
-        let Some(wave) = wave_of(tid) else { return ("no waves".into(), None) };
-        let Some(info) = self.debugger.gpu.wave(wave) else { return ("AMDGPU Wave (ended)".into(), None) };
+    pub fn title(&mut self, thread: ThreadId) -> (String, Option<String>) {
+        let Some(wave) = thread.wave() else { return ("no waves".into(), None) };
+        let Some(info) = self.debugger.gpu().wave(wave) else { return ("AMDGPU Wave (ended)".into(), None) };
         (info.to_string(), info.remark())
     }
 
@@ -119,136 +97,68 @@ impl<'a> Stub<'a> {
         Some(notices::take()).filter(|_| self.origin == Origin::Stranger).unwrap_or_default()
     }
 
-    /// No error is fatal to the connection: the client is told, and debugging goes on.
-    pub fn refuse<T>(&mut self, result: Result<T>) -> TargetResult<T, Self> {
-        result.map_err(|error| {
-            self.refusal = Some(error);
-            TargetError::Errno(1)
-        })
-    }
-}
-
-impl Target for Stub<'_> {
-    type Arch = Amdgpu;
-    type Error = Infallible;
-
-    fn base_ops(&mut self) -> BaseOps<'_, Amdgpu, Infallible> {
-        BaseOps::MultiThread(self)
-    }
-
-    /// `session` reads gdbstub's replies before they go out.
-    fn use_rle(&self) -> bool {
-        false
-    }
-
-    fn use_fork_stop_reason(&self) -> bool {
-        false
-    }
-
-    fn use_vfork_stop_reason(&self) -> bool {
-        false
-    }
-
-    fn use_vforkdone_stop_reason(&self) -> bool {
-        false
-    }
-
-    fn support_breakpoints(&mut self) -> Option<breakpoints::BreakpointsOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_monitor_cmd(&mut self) -> Option<MonitorCmdOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_target_description_xml_override(
-        &mut self,
-    ) -> Option<TargetDescriptionXmlOverrideOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_host_io(&mut self) -> Option<host_io::HostIoOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_exec_file(&mut self) -> Option<exec_file::ExecFileOps<'_, Self>> {
-        Some(self)
-    }
-
-    fn support_libraries(&mut self) -> Option<libraries::LibrariesOps<'_, Self>> {
-        if self.dialect.lists_libraries_as_svr4() { None } else { Some(self) }
-    }
-
-    fn support_libraries_svr4(&mut self) -> Option<libraries::LibrariesSvr4Ops<'_, Self>> {
-        if self.dialect.lists_libraries_as_svr4() { Some(self) } else { None }
-    }
-}
-
-impl MultiThreadBase for Stub<'_> {
-    fn read_registers(&mut self, registers: &mut FirstRegisters, tid: Tid) -> TargetResult<(), Self> {
-        let read = self.first_registers(tid);
-        *registers = self.refuse(read)?;
-        Ok(())
-    }
-
-    fn write_registers(&mut self, _: &FirstRegisters, _: Tid) -> TargetResult<(), Self> {
-        self.refuse(Err(Error::Refused("registers are written one at a time".into())))
-    }
-
-    fn support_single_register_access(&mut self) -> Option<SingleRegisterAccessOps<'_, Tid, Self>> {
-        Some(self)
-    }
-
-    fn read_addrs(&mut self, address: u64, buffer: &mut [u8], tid: Tid) -> TargetResult<usize, Self> {
-        self.oversight.read(address, buffer.len());
-        let focus = self.focus(tid);
-        let Debugger { view, gpu, .. } = &mut *self.debugger;
-        let read = match view.read(&mut **gpu, focus, address, buffer) {
-            Ok(length) if length == 0 || self.dialect.is_misled_by(self, tid, address, buffer) => {
-                Err(Error::Refused(format!("the memory at {} is unavailable", Address::global(address))))
-            }
-            read => read,
-        };
-        let short = read.as_ref().ok().filter(|length| **length < buffer.len());
-        self.short_read_end = short.map(|length| address.wrapping_add(*length as u64));
-        self.refuse(read)
-    }
-
-    fn write_addrs(&mut self, address: u64, bytes: &[u8], tid: Tid) -> TargetResult<(), Self> {
-        // gdb probes for the binary write packet with an empty one.
-        if bytes.is_empty() {
-            return Ok(());
+    pub fn pc(&mut self, thread: ThreadId) -> Option<u64> {
+        match (self.resident(thread), thread, &self.report) {
+            (Some(wave), ..) => self.debugger.gpu().scalar(wave, Scalar::Pc).ok()?,
+            (None, ThreadId::Wave(_), _) => Some(WAVE_ENDED),
+            (None, ThreadId::Placeholder, Report::AtEnd(pc)) => Some(*pc),
+            (None, ThreadId::Placeholder, _) => Some(NO_WAVES),
         }
-        let focus = self.focus(tid);
-        let written = self.debugger.edit().map(drop).and_then(|()| {
-            let Debugger { view, gpu, .. } = &mut *self.debugger;
-            view.write(&mut **gpu, focus, address, bytes)
-        });
-        self.debugger.view.invalidate();
-        // gdb drops the text of this error.
-        self.refuse(written.inspect_err(|error| log::warn!("cannot write to {address:#x}: {error}")))
     }
 
-    fn list_active_threads(&mut self, each: &mut dyn FnMut(Tid)) -> Result<(), Infallible> {
-        self.threads().into_iter().for_each(each);
-        Ok(())
+    /// The values of `Register::first`, with `None` for those that are unavailable.
+    pub fn first_registers(&mut self, thread: ThreadId) -> Result<Vec<Option<u64>>> {
+        let focus = self.focus(thread);
+        Register::first().map(|register| self.number(thread, focus, register)).collect()
     }
 
-    fn is_thread_alive(&mut self, tid: Tid) -> Result<bool, Infallible> {
-        Ok(self.resident(tid).is_some() || self.threads().contains(&tid))
+    fn number(&mut self, thread: ThreadId, focus: Option<Focus>, register: Register) -> Result<Option<u64>> {
+        if register == Register::Scalar(Scalar::Pc) {
+            return Ok(self.pc(thread));
+        }
+        self.debugger.with_view(|view, gpu| number_in(view, gpu, focus, register))
     }
 
-    fn support_resume(&mut self) -> Option<MultiThreadResumeOps<'_, Self>> {
-        Some(self)
+    /// `None` if it is unavailable.
+    pub fn read_register(&mut self, thread: ThreadId, register: Register) -> Result<Option<Vec<u8>>> {
+        let focus = self.focus(thread);
+        let (Register::Vector(vector, width), Some(Focus { wave, .. })) = (register, focus) else {
+            let value = self.number(thread, focus, register)?;
+            return Ok(value.map(|value| u128::from(value).to_le_bytes()[..register.bytes()].to_vec()));
+        };
+        // A client shows the unknown part of a register as zeros, so one unknown lane withholds them all.
+        let lanes = self.debugger.gpu().vector(wave, vector)?;
+        let whole = self.debugger.gpu().wave(wave).is_some_and(|info| info.lane_mask() & !lanes.known == 0);
+        Ok(whole.then(|| (0..width).flat_map(|lane| lanes.get(lane).unwrap_or(0).to_le_bytes()).collect()))
     }
-}
 
-impl MonitorCmd for Stub<'_> {
-    fn handle_monitor_cmd(&mut self, line: &[u8], mut out: ConsoleOutput<'_>) -> Result<(), Infallible> {
-        let wave = self.focus(self.selected).map(|focus| focus.wave);
-        let answer = self.monitor.run(self.debugger, wave, &String::from_utf8_lossy(line));
-        let answer = answer.unwrap_or_else(|error| format!("error: {error}"));
-        gdbstub::outputln!(out, "{}{}", self.notices(), answer.trim_end());
-        Ok(())
+    pub fn write_register(&mut self, thread: ThreadId, register: Register, bytes: &[u8]) -> Result<()> {
+        let refused = |why: &str| Error::Refused(why.into());
+        let Focus { wave, .. } = self.focus(thread).ok_or_else(|| refused("this thread is not a wave"))?;
+        if bytes.len() != register.bytes() {
+            return Err(refused("the value has another size than the register"));
+        }
+        let value = bytes.iter().take(8).rev().fold(0, |value, byte| value << 8 | u64::from(*byte));
+        match register {
+            Register::Lane => self.debugger.set_lane(wave, value),
+            Register::Scalar(scalar) => self.debugger.write_scalar(wave, scalar, value),
+            Register::Scc => {
+                let gpu = self.debugger.gpu();
+                let unavailable = || refused("SCC is unavailable");
+                let (holder, field) = gpu.chip().flag(Flag::Scc).ok_or_else(unavailable)?;
+                let old = gpu.scalar(wave, Scalar::Hw(holder))?.ok_or_else(unavailable)?;
+                let new = field.set(old as u32, u32::from(value != 0));
+                self.debugger.write_scalar(wave, Scalar::Hw(holder), new.into())
+            }
+            Register::Vector(vector, _) => {
+                let mut lanes =
+                    Lanes::from_values(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+                lanes.known &= self.debugger.gpu().wave(wave).map_or(0, |info| info.lane_mask());
+                self.debugger.write_vector(wave, vector, &lanes)
+            }
+            Register::Carrier(_) | Register::FloatResult | Register::Idle(_) => {
+                Err(refused("the GPU has no such register"))
+            }
+        }
     }
 }

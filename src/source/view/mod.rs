@@ -14,6 +14,7 @@ pub use condition::Condition;
 use files::Files;
 pub use files::Library;
 use slot::Scope;
+pub use window::WINDOWS;
 use window::Window;
 
 use crate::amdgpu::object::{CodeObject, SourceLine};

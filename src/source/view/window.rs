@@ -8,6 +8,8 @@ use crate::source::dwarf::Pointee;
 use crate::source::dwarf::carrier::{FRAME_BYTES, RECORD_BYTES};
 use crate::source::unwind::MAX_DEPTH;
 
+/// Where the apertures and all windows lie.
+pub const WINDOWS: std::ops::Range<u64> = SHARED_APERTURE..0xc << 60;
 /// The top hex digit. Slots take 8 to b.
 const LDS: u64 = 4;
 const PRIVATE: u64 = 5;

@@ -39,6 +39,12 @@ impl Remote {
         }
     }
 
+    /// The reply to a `qwavestub.json` packet.
+    pub fn query(&mut self, query: serde_json::Value) -> serde_json::Value {
+        let reply = self.ask(&format!("qwavestub.json:{}", hex::encode(query.to_string())));
+        serde_json::from_slice(&hex::decode(reply).unwrap()).unwrap()
+    }
+
     pub fn pc(&mut self) -> u64 {
         u64::from_str_radix(&self.ask("p10"), 16).unwrap().swap_bytes()
     }

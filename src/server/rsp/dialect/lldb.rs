@@ -1,26 +1,127 @@
-//! lldb, whose extensions are described in its `lldbgdbremote.md`.
+//! lldb, and the extensions of its `lldbgdbremote.md`, which any client may use.
 
-use gdbstub::common::{Signal, Tid};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Dialect, Talk, describe, signal_of};
+use super::plain::{Dialect, announcement, expedited, reply_head};
 use crate::control::{Motion, Report, Request};
-use crate::model::{Error, Reason, RegionKind, Stop};
-use crate::server::rsp::framing::{escape, hex_number};
-use crate::server::rsp::stub::{Stub, tid_of, wave_of};
-use crate::source::view::Client;
-
-pub struct Lldb;
+use crate::model::{Address, Error, Reason, RegionKind, Result, Stop};
+use crate::server::rsp::framing::escape;
+use crate::server::rsp::packet::Packet;
+use crate::server::rsp::signal::{self, SIGSTOP, Signal};
+use crate::server::rsp::stub::Stub;
+use crate::server::rsp::thread::ThreadId;
+use crate::source::view::{KERNEL_END, WINDOWS};
+use crate::target::Run;
 
 /// With `-linux`, lldb would look for a dynamic linker.
 const TRIPLE: &str = "x86_64-unknown-unknown";
+/// lldb reads memory in aligned lines of this size.
+const CACHE_LINE: u64 = 512;
+/// The most regions whose start a stop reply carries.
+const MOST_EXPEDITED: usize = 1024;
+
+#[derive(Default)]
+pub struct Lldb {
+    knows_libraries: bool,
+    has_probed_registers: bool,
+    /// Where the last read ended, if it was cut short.
+    short_read_end: Option<u64>,
+}
+
+impl Dialect for Lldb {
+    fn amend(&mut self, _: &mut Stub, packet: &Packet, answer: Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let short_read_end = self.short_read_end.take();
+        match (packet, answer) {
+            // An error here would make lldb write all registers at once from then on. It drops the value.
+            (Packet::ReadRegister(0), _) if !std::mem::replace(&mut self.has_probed_registers, true) => {
+                Ok("xx".repeat(8).into())
+            }
+            // It would show 0xcc for each byte.
+            (Packet::ReadRegister(_), Ok(value)) if value.starts_with(b"xx") => {
+                Err(Error::Refused("unavailable".into()))
+            }
+            // The description's order is not the order of `g`.
+            (Packet::ReadRegisters, _) => Ok(Vec::new()),
+            // An error for the rest of a cache line would void the part that lldb has.
+            (&Packet::ReadMemory { address, .. }, Err(_)) if short_read_end == Some(address) => Ok("xx".into()),
+            (&Packet::ReadMemory { address, length }, Ok(digits)) => {
+                let read = digits.len() as u64 / 2;
+                self.short_read_end = (read < length).then(|| address.wrapping_add(read));
+                Ok(digits)
+            }
+            (_, answer) => answer,
+        }
+    }
+
+    fn interpret(&mut self, stub: &mut Stub, request: &mut Request) -> Option<Report> {
+        self.knows_libraries = true;
+        // To continue all the threads that it knows, lldb may name each. The unlisted waves go with them.
+        if let (Motion::Continue, Run::Only(named)) = (&request.motion, &request.resumed)
+            && stub.debugger.listed().iter().all(|wave| named.binary_search(wave).is_ok())
+        {
+            request.resumed = Run::All;
+        }
+        // lldb has no packet for a source-level step. But only then, or for a counted `stepi`, does it step one
+        // wave twice without showing a stop in between.
+        let goes_on = |last: &Request| last.motion != Motion::Continue && last.wave == request.wave;
+        if request.motion == Motion::Step
+            && request.also_step.is_empty()
+            && stub.client.command_in_progress.as_ref().is_some_and(goes_on)
+        {
+            request.motion = Motion::StepLane(0..0);
+        }
+        None
+    }
+
+    /// The other stops carry their text as a description.
+    fn stopped(&mut self, stub: &mut Stub) -> Option<String> {
+        let is_watch = matches!(&stub.report, Report::Stopped(_, stop) if stop.reason == Reason::Watch);
+        if is_watch { announcement(stub) } else { None }
+    }
+
+    fn stop_reply(&mut self, stub: &mut Stub) -> String {
+        // lldb ignores a stop of any thread but the one that it stepped.
+        if let Report::WaveEnded { wave, .. } = stub.report {
+            stub.ended = Some(wave);
+        }
+        let (subject, threads) = (subject(stub), stub.threads());
+        stub.selection.general = subject;
+        let ids = Vec::from_iter(threads.iter().map(|thread| format!("{:x}", thread.number()))).join(",");
+        let pcs = threads.iter().map(|thread| format!("{:x}", stub.pc(*thread).unwrap_or(u64::MAX)));
+        let pcs = Vec::from_iter(pcs).join(",");
+        let stops = threads.iter().map(|thread| stop_info(stub, *thread));
+        let stops = Vec::from_iter(stops.filter(|info| info.reason.is_some() || info.tid == subject.number()));
+        let stops = hex::encode(serde_json::to_vec(&stops).unwrap_or_default());
+        let reloads = !self.knows_libraries || matches!(stub.report, Report::CodeChanged(_));
+        let (head, library) = (thread_stop_info(stub, subject), if reloads { "library:;" } else { "" });
+        format!("{head}threads:{ids};thread-pcs:{pcs};jstopinfo:{stops};{library}{}", unaligned_memory(stub))
+    }
+}
+
+/// A dump's memory can start inside a cache line, which lldb then fails to read. It gets those bytes with the
+/// stop, and a line more, since it uses them only for a read that lies wholly within them.
+fn unaligned_memory(stub: &mut Stub) -> String {
+    if stub.debugger.can_execute() {
+        return String::new();
+    }
+    stub.focus(stub.selection.general);
+    let gpu = stub.debugger.gpu();
+    let starts = gpu.regions().into_iter().map(|region| region.range.start);
+    let entries = starts.filter(|start| start % CACHE_LINE != 0).take(MOST_EXPEDITED).filter_map(|start| {
+        let bytes = gpu.read_up_to(Address::global(start), 2 * CACHE_LINE as usize).ok()?;
+        (!bytes.is_empty()).then(|| format!("memory:{start:#x}={};", hex::encode(bytes)))
+    });
+    entries.collect()
+}
 
 /// Why a thread stopped, in lldb's words.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct StopInfo {
-    tid: usize,
+    tid: u64,
     name: String,
+    #[serde(skip)]
+    cause: Option<Signal>,
     signal: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
@@ -30,191 +131,88 @@ struct StopInfo {
     registers: Map<String, Value>,
 }
 
-impl Dialect for Lldb {
-    fn client(&self) -> Client {
-        Client::Lldb
-    }
-
-    fn description(&self) -> &'static str {
-        include_str!("../../../../target-xml/lldb.xml")
-    }
-
-    fn features(&self) -> &'static str {
-        ""
-    }
-
-    fn lists_libraries_as_svr4(&self) -> bool {
-        true
-    }
-
-    fn names_every_thread(&self) -> bool {
-        true
-    }
-
-    /// It would show 0xcc for each byte.
-    fn knows_unavailable(&self) -> bool {
-        false
-    }
-
-    fn answer(&self, stub: &mut Stub, talk: &mut Talk, packet: &str) -> Option<Vec<u8>> {
-        let machine = || format!("triple:{};endian:little;ptrsize:8;", hex::encode(TRIPLE));
-        let reply = match packet {
-            "qHostInfo" => machine() + "watchpoint_exceptions_received:after;",
-            "qProcessInfo" => machine() + "pid:1;",
-            "qC" => format!("QC{}", talk.thread_id(stub.selected)),
-            "QEnableErrorStrings" => {
-                talk.wants_error_text = true;
-                "OK".into()
-            }
-            "QListThreadsInStopReply" => "OK".into(),
-            // An error here would make lldb write all registers at once from then on. It drops the value.
-            "p0" if !std::mem::replace(&mut talk.has_probed_registers, true) => "xx".repeat(8),
-            // The description's order is not the order of `g`.
-            "g" => String::new(),
-            // lldb asks for this when, and only when, it shows the user a stop.
-            "jThreadsInfo" => {
-                talk.unseen = None;
-                stub.monitor.face_forward();
-                let threads = stub.threads().into_iter().map(|tid| {
-                    let registers =
-                        stub.expedite(tid).into_iter().map(|(n, value)| (n.to_string(), value.into()));
-                    StopInfo { registers: registers.collect(), ..stop_info(stub, &talk.report, tid) }
-                });
-                let threads: Vec<_> = threads.collect();
-                return Some(escape(&serde_json::to_vec(&threads).ok()?));
-            }
-            // lldb reads whole cache lines, and an error for the rest of one voids the part that it got.
-            _ if stub.short_read_end.take().is_some_and(|end| packet.starts_with(&format!("m{end:x},"))) => {
-                "xx".into()
-            }
-            _ => match packet.strip_prefix("qThreadStopInfo") {
-                Some(tid) => thread_reply(stub, talk, Tid::new(hex_number(tid)? as usize)?),
-                None => region_reply(stub, hex_number(packet.strip_prefix("qMemoryRegionInfo:")?)?),
-            },
-        };
-        Some(reply.into())
-    }
-
-    fn error_reply(&self, talk: &Talk, _: &str, error: &Error) -> String {
-        if talk.wants_error_text { format!("E01;{}", hex::encode(error.to_string())) } else { "E01".into() }
-    }
-
-    fn stop_reply(&self, stub: &mut Stub, talk: &Talk) -> String {
-        // lldb ignores a stop of any thread but the one that it stepped.
-        if let Report::WaveEnded { wave, .. } = talk.report {
-            stub.ended = Some(wave);
-        }
-        stub.selected = subject(&talk.report);
-        let threads = stub.threads();
-        let ids: Vec<_> = threads.iter().map(|tid| format!("{tid:x}")).collect();
-        let pcs: Vec<_> =
-            threads.iter().map(|tid| format!("{:x}", stub.pc(*tid).unwrap_or(u64::MAX))).collect();
-        let stops = threads.iter().map(|tid| stop_info(stub, &talk.report, *tid));
-        let stops: Vec<_> =
-            stops.filter(|info| info.reason.is_some() || info.tid == subject(&talk.report).get()).collect();
-        let stops = hex::encode(serde_json::to_vec(&stops).unwrap_or_default());
-        let library = if !talk.knows_libraries || matches!(talk.report, Report::CodeChanged(_)) {
-            "library:;"
-        } else {
-            ""
-        };
-        let head = thread_reply(stub, talk, stub.selected);
-        format!("{head}threads:{};thread-pcs:{};jstopinfo:{stops};{library}", ids.join(","), pcs.join(","))
-    }
-
-    /// The other stops carry their text as a description.
-    fn announcement(&self, stub: &mut Stub, report: &Report) -> Option<String> {
-        match report {
-            Report::Stopped(wave, stop) if stop.reason == Reason::Watch => Some(describe(stub, *wave, stop)),
-            _ => None,
-        }
-    }
-
-    /// lldb has no packet for a source-level step. But only then, or for a counted `stepi`, does it step one
-    /// wave twice without showing a stop in between.
-    fn interpret(&self, talk: &Talk, request: &mut Request) {
-        let goes_on = |last: &Request| last.motion != Motion::Continue && last.wave == request.wave;
-        if request.motion == Motion::Step && talk.unseen.as_ref().is_some_and(goes_on) {
-            request.motion = Motion::StepLane(0..0);
-        }
-    }
+/// The part that the replies to `qHostInfo` and `qProcessInfo` share.
+pub fn machine() -> String {
+    format!("triple:{};endian:little;ptrsize:8;", hex::encode(TRIPLE))
 }
 
-fn subject(report: &Report) -> Tid {
-    match report {
-        Report::WaveEnded { wave, .. } => tid_of(Some(*wave)),
-        _ => tid_of(report.wave()),
-    }
+/// lldb asks for this before it shows the user a stop.
+pub fn threads_info(stub: &mut Stub) -> Vec<u8> {
+    stub.end_command();
+    let threads = stub.threads().into_iter().map(|thread| {
+        let registers = expedited(stub, thread).map(|(number, value)| (number.to_string(), value.into()));
+        StopInfo { registers: registers.collect(), ..stop_info(stub, thread) }
+    });
+    escape(&serde_json::to_vec(&Vec::from_iter(threads)).unwrap_or_default())
 }
 
-fn thread_reply(stub: &mut Stub, talk: &Talk, tid: Tid) -> String {
-    let info = stop_info(stub, &talk.report, tid);
+pub fn thread_stop_info(stub: &mut Stub, thread: ThreadId) -> String {
+    let info = stop_info(stub, thread);
     let reason = info.reason.map(|reason| format!("reason:{reason};")).unwrap_or_default();
     let description =
         info.description.map(|text| format!("description:{};", hex::encode(text))).unwrap_or_default();
-    let head = talk.reply_head(stub, tid, Signal(info.signal));
-    format!("{head}hexname:{};{reason}{description}", hex::encode(info.name))
+    format!("{}hexname:{};{reason}{description}", reply_head(stub, thread, info.cause), hex::encode(info.name))
 }
 
-fn stop_info(stub: &mut Stub, report: &Report, tid: Tid) -> StopInfo {
-    let trap = Signal::SIGTRAP;
+/// The thread that the last stop is about.
+fn subject(stub: &Stub) -> ThreadId {
+    match stub.report {
+        Report::WaveEnded { wave, .. } => ThreadId::Wave(wave),
+        ref report => ThreadId::of(report.wave()),
+    }
+}
+
+type Cause = (Option<Signal>, Option<&'static str>, Option<String>);
+
+fn stop_info(stub: &mut Stub, thread: ThreadId) -> StopInfo {
     // Any other signal, or an exception, would count as a crash and end a batch of commands.
-    let note = |text: &str| (Signal::SIGSTOP, Some("signal"), Some(text.to_owned()));
-    let (signal, reason, description) = match report {
-        _ if tid != subject(report) => bystander(stub, tid),
+    let note = |text: &str| (Some(SIGSTOP), Some("signal"), Some(text.to_owned()));
+    let (cause, reason, description) = match &stub.report {
+        // lldb steps every listed thread off its breakpoint before it continues, so hits show now or never.
+        _ if thread != subject(stub) => {
+            let reason = thread.wave().and_then(|wave| stub.debugger.unreported_reason(wave));
+            reason.map(|reason| stopped(stub, &reason.into())).unwrap_or_default()
+        }
         Report::Stopped(_, stop) => stopped(stub, stop),
-        Report::AtEnd(_) => (trap, Some("breakpoint"), None),
+        Report::AtEnd(_) => stopped(stub, &Reason::Breakpoint.into()),
         Report::Halted(_) => note("halted"),
-        Report::Interrupted(_) => (Signal::SIGSTOP, Some("signal"), None),
+        Report::Interrupted(_) => (Some(SIGSTOP), Some("signal"), None),
         Report::Stuck(_, why) => note(why),
-        Report::WaveEnded { passing_breakpoint: true, .. } => (trap, Some("trace"), None),
+        Report::WaveEnded { passing_breakpoint: true, .. } => stopped(stub, &Reason::Step.into()),
         Report::WaveEnded { .. } => note("the wave has ended"),
         Report::HistoryStart(_) => note("the start of the recorded history"),
         // With no signal and no reason, lldb loads the new files and resumes.
-        Report::CodeChanged(_) | Report::Exited(_) => (Signal::SIGZERO, None, None),
+        Report::CodeChanged(_) | Report::Exited(_) => Cause::default(),
     };
-    StopInfo {
-        tid: tid.get(),
-        name: stub.title(tid).0,
-        signal: signal.0,
-        reason,
-        description,
-        ..StopInfo::default()
-    }
+    let (name, signal) = (stub.title(thread).0, cause.map_or(0, signal::number));
+    StopInfo { tid: thread.number(), name, cause, signal, reason, description, registers: Map::new() }
 }
 
-type Cause = (Signal, Option<&'static str>, Option<String>);
-
-fn stopped(stub: &mut Stub, stop: &Stop) -> Cause {
-    let signal = signal_of(stop.reason);
-    match (stop.reason, stub.watch_hit(stop.address)) {
-        (Reason::Step, _) => (signal, Some("trace"), None),
-        (Reason::Breakpoint, _) => (signal, Some("breakpoint"), None),
-        (Reason::Watch, Some((address, _))) => (signal, Some("watchpoint"), Some(address.to_string())),
+fn stopped(stub: &Stub, stop: &Stop) -> Cause {
+    let signal = signal::of(stop.reason);
+    let (reason, description) = match (stop.reason, stub.watches.hit_by(stop.address)) {
+        (Reason::Step, _) => ("trace", None),
+        (Reason::Breakpoint, _) => ("breakpoint", None),
+        (Reason::Watch, Some((address, _))) => ("watchpoint", Some(address.to_string())),
         // Under `signal`, lldb would renumber it for its host and hand it back at the next resume.
-        _ => {
-            let name = signal.to_string();
-            let name = name.split(' ').next().unwrap_or_default();
-            (signal, Some("exception"), Some(format!("signal {name}: {stop}")))
-        }
-    }
-}
-
-/// lldb steps every listed thread off its breakpoint before it continues, so their hits must show now or never.
-fn bystander(stub: &mut Stub, tid: Tid) -> Cause {
-    match wave_of(tid) {
-        Some(wave) if stub.debugger.has_queued_hit(wave) => (Signal::SIGTRAP, Some("breakpoint"), None),
-        _ => (Signal::SIGZERO, None, None),
-    }
-}
-
-/// Memory that no region describes may still be readable, so its permissions are left open.
-fn region_reply(stub: &mut Stub, address: u64) -> String {
-    let regions = stub.debugger.gpu.regions();
-    let Some(region) = regions.iter().find(|region| region.range.contains(&address)) else {
-        return "E01".into();
+        _ => ("exception", Some(format!("signal {signal}: {stop}"))),
     };
-    let (start, size) = (region.range.start, region.range.end - region.range.start);
-    let permissions = if region.kind == RegionKind::Code { "rx" } else { "rw" };
-    format!("start:{start:x};size:{size:x};permissions:{permissions};name:{};", hex::encode(&region.name))
+    (Some(signal), Some(reason), description)
+}
+
+/// The region at `address`, or the gap up to the next one, which has no permissions.
+pub fn memory_region(stub: &mut Stub, address: u64) -> String {
+    let ours = [(KERNEL_END.start & !0xfff..KERNEL_END.end | 0xfff, "rx"), (WINDOWS, "rw")];
+    let ours = ours.map(|(range, permissions)| (range, permissions, "wavestub".to_owned()));
+    let listed = stub.debugger.gpu().regions().into_iter().map(|region| {
+        (region.range, if region.kind == RegionKind::Code { "rx" } else { "rw" }, region.name)
+    });
+    let later = listed.chain(ours).filter(|(range, ..)| range.end > address);
+    match later.min_by_key(|(range, ..)| range.start.max(address)) {
+        Some((range, permissions, name)) if range.contains(&address) => {
+            let (start, size) = (range.start, range.end - range.start);
+            format!("start:{start:x};size:{size:x};permissions:{permissions};name:{};", hex::encode(name))
+        }
+        next => format!("start:{address:x};size:{:x};", next.map_or(u64::MAX, |(range, ..)| range.start) - address),
+    }
 }

@@ -2,30 +2,31 @@
 
 use super::breakpoints::Verdict;
 use super::threads::active_lanes;
-use super::{Debugger, Report, Stride};
+use super::debugger::Debugger;
+use super::request::{Report, Stride};
 use crate::model::{Focus, Reason, Result, Stop, WaveId};
 use crate::source::view::Position;
 use crate::target::Tick;
 
-pub struct Retrace {
+pub struct ReverseStep {
     pub focus: Focus,
     /// `None` stops wherever the lane is active.
     stride: Option<Stride>,
-    /// Of the frame that the step belongs to.
+    /// The depth of the frame that the step belongs to.
     depth: usize,
     /// The line that is being undone, and its earliest moment so far.
     line: Option<(Position, Tick)>,
 }
 
 impl Debugger {
-    pub(super) fn start_retrace(&mut self, wave: WaveId, stride: Option<Stride>) -> Retrace {
+    pub(super) fn start_reverse_step(&mut self, wave: WaveId, stride: Option<Stride>) -> ReverseStep {
         let focus = self.focus(wave);
         self.threads.choose(wave, focus.lane);
-        Retrace { focus, stride, depth: self.view.position(&mut *self.gpu, wave).depth, line: None }
+        ReverseStep { focus, stride, depth: self.view.position(&mut *self.gpu, wave).depth, line: None }
     }
 
     /// Steps back once. `None` if the step goes on.
-    pub(super) fn poll_retrace(&mut self, task: &mut Retrace) -> Result<Option<Report>> {
+    pub(super) fn poll_reverse_step(&mut self, task: &mut ReverseStep) -> Result<Option<Report>> {
         let Focus { wave, lane } = task.focus;
         let report = self.step_back(Some(wave))?;
         if !matches!(report, Report::Stopped(_, Stop { reason: Reason::Step, .. })) {
@@ -51,6 +52,6 @@ impl Debugger {
                 false
             }
         };
-        Ok((has_arrived || matches!(self.judge(wave)?, Verdict::Stop(_))).then_some(report))
+        Ok((has_arrived || matches!(self.evaluate_breakpoint(wave)?, Verdict::Stop(_))).then_some(report))
     }
 }

@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use crate::control::{Report, Request};
-use crate::model::WaveId;
+use crate::model::{Reason, WaveId};
+use crate::server::rsp::stub::Stub;
 use crate::source::view::View;
 
 const ONE_LANE: &str = "gdb has read variables of one lane only and passed a breakpoint. If that was for a \
@@ -14,7 +15,7 @@ const OTHER_THREAD: &str = "gdb ties `watch` to the thread that set it, so it sh
     condition; `watch -l` does both for every wave";
 
 #[derive(Default)]
-pub struct Oversight {
+pub struct SkippedStopDetector {
     /// The last watchpoint hit and the client's addresses for it, until the client reads them.
     unread_hit: Option<(WaveId, Range<u64>)>,
     /// The last stop was at a breakpoint whose condition, if it has one, only the client knows.
@@ -23,18 +24,20 @@ pub struct Oversight {
     has_warned: bool,
 }
 
-impl Oversight {
-    pub fn stopped(&mut self, at_plain_breakpoint: bool) {
-        (self.at_plain_breakpoint, self.has_read_variable) = (at_plain_breakpoint, false);
+impl SkippedStopDetector {
+    pub fn stopped(&mut self, stub: &mut Stub) {
+        self.at_plain_breakpoint = stub.debugger.is_unconditional(&stub.report);
+        self.has_read_variable = false;
+        if let Report::Stopped(wave, stop) = &stub.report
+            && let (Reason::Watch, Some((address, watch))) = (stop.reason, stub.watches.hit_by(stop.address))
+        {
+            self.unread_hit = Some((*wave, address..address.saturating_add(watch.bytes)));
+        }
     }
 
-    pub fn expect_read(&mut self, wave: WaveId, watched: Range<u64>) {
-        self.unread_hit = Some((wave, watched));
-    }
-
-    pub fn read(&mut self, address: u64, bytes: usize) {
+    pub fn read(&mut self, address: u64, bytes: u64) {
         self.has_read_variable |= View::variable_owner(address).is_some();
-        let end = address.saturating_add(bytes as u64);
+        let end = address.saturating_add(bytes);
         self.unread_hit.take_if(|(_, watched)| address < watched.end && watched.start < end);
     }
 

@@ -1,0 +1,47 @@
+//! A client's reads and writes. `focus` is `None` on a thread that is no wave.
+
+use super::code::execute;
+use super::debugger::Debugger;
+use crate::model::{Address, Focus, Lanes, Result, Scalar, Vector, WaveId};
+use crate::source::view::View;
+use crate::target::{Execute, Inspect};
+
+impl Debugger {
+    /// Lends out the view together with the GPU that it shows.
+    pub fn with_view<T>(&mut self, read: impl FnOnce(&mut View, &mut dyn Inspect) -> T) -> T {
+        read(&mut self.view, &mut *self.gpu)
+    }
+
+    /// Whether waves can be changed and run, unlike a dump's.
+    pub fn can_execute(&mut self) -> bool {
+        self.gpu.execute().is_some()
+    }
+
+    /// Fills a prefix of `buffer` from the client's flat memory, and returns its length.
+    pub fn read(&mut self, focus: Option<Focus>, address: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.view.read(&mut *self.gpu, focus, address, buffer)
+    }
+
+    pub fn write(&mut self, focus: Option<Focus>, address: u64, bytes: &[u8]) -> Result<()> {
+        self.edit()?;
+        self.view.write(&mut *self.gpu, focus, address, bytes)
+    }
+
+    /// The GPU memory behind a flat address, and the most bytes that a watchpoint there can have.
+    pub fn resolve(&mut self, focus: Option<Focus>, address: u64) -> Option<(Address, u64)> {
+        self.view.resolve(&mut *self.gpu, focus, address)
+    }
+
+    pub fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
+        self.edit()?.write_scalar(wave, register, value)
+    }
+
+    pub fn write_vector(&mut self, wave: WaveId, register: Vector, lanes: &Lanes) -> Result<()> {
+        self.edit()?.write_vector(wave, register, lanes)
+    }
+
+    fn edit(&mut self) -> Result<&mut dyn Execute> {
+        self.view.invalidate();
+        execute(&mut *self.gpu)
+    }
+}

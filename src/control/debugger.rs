@@ -1,0 +1,232 @@
+//! What run control knows about a GPU between requests.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::breakpoints::{Breakpoints, Condition, Verdict};
+use super::code::execute;
+use super::request::Report;
+use super::threads::Threads;
+use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId};
+use crate::source::view::{Client, KERNEL_END, View};
+use crate::target::Inspect;
+
+/// A GPU under a client's control. The GPU outlives the client; breakpoints and watchpoints do not.
+pub struct Debugger {
+    pub(super) gpu: Box<dyn Inspect>,
+    pub view: View,
+    /// The client whose symbol files `view` has written.
+    client: Client,
+    pub(super) threads: Threads,
+    pub breakpoints: Breakpoints,
+    pub(super) watches: Vec<Watch>,
+    /// Many waves can stop together, and a client takes one stop for each resume.
+    pub(super) queued: VecDeque<(WaveId, Stop)>,
+    /// The waves that the last request stepped before the one that it reported.
+    pub(super) also_stepped: Vec<WaveId>,
+    pub(super) code_changed: bool,
+    /// Set once the program has ended, which a breakpoint on `kernel_end` keeps from the client for one stop.
+    pub(super) exit_status: Option<u8>,
+    /// Whether a `--check` finding has been reported. The run may go on, and has failed all the same.
+    pub failed_check: bool,
+}
+
+impl Debugger {
+    /// Symbol files go into `directory`.
+    pub fn new(mut gpu: Box<dyn Inspect>, thread_limit: usize, directory: &Path) -> Result<Self> {
+        Ok(Self {
+            threads: Threads::new(&mut *gpu, thread_limit)?,
+            gpu,
+            view: View::new(Client::Gdb, directory)?,
+            client: Client::Gdb,
+            breakpoints: Breakpoints::default(),
+            watches: Vec::new(),
+            queued: VecDeque::new(),
+            also_stepped: Vec::new(),
+            code_changed: false,
+            exit_status: None,
+            failed_check: false,
+        })
+    }
+
+    /// For reading. Writes and resumes go through the methods here, which keep the cached call stacks right.
+    pub fn gpu(&mut self) -> &mut dyn Inspect {
+        &mut *self.gpu
+    }
+
+    pub fn client(&self) -> Client {
+        self.client
+    }
+
+    /// Writes a client's symbol files. For large code objects that takes longer than it waits for a reply.
+    pub fn prepare(&mut self, client: Client, directory: &Path) -> Result<()> {
+        if client != self.client {
+            (self.view, self.client) = (View::new(client, directory)?, client);
+        }
+        self.view.sync(&mut *self.gpu).map(drop)
+    }
+
+    /// Takes on a client, and returns the stop that it finds.
+    pub fn connect(&mut self) -> Result<Report> {
+        self.view.sync(&mut *self.gpu)?;
+        let wave = self.most_suspicious()?;
+        let stop =
+            wave.and_then(|wave| self.gpu.wave(wave)?.stop).filter(|stop| stop.reason >= Reason::DebugTrap);
+        self.conclude(match wave.zip(stop) {
+            Some((wave, stop)) => Report::Stopped(wave, stop),
+            None => Report::Halted(wave),
+        })
+    }
+
+    pub fn most_suspicious(&mut self) -> Result<Option<WaveId>> {
+        crate::analysis::triage::most_suspicious(&mut *self.gpu)
+    }
+
+    /// Forgets the client, and leaves the waves at rest for the next one.
+    pub fn disconnect(&mut self) -> Result<()> {
+        self.breakpoints = Breakpoints::default();
+        self.set_watches(Vec::new())
+    }
+
+    /// Brings the thread list, the lane focus and the view in line with a report.
+    pub(super) fn conclude(&mut self, mut report: Report) -> Result<Report> {
+        let gpu = &mut *self.gpu;
+        if let Report::Stopped(wave, stop) = &mut report
+            && (stop.reason, stop.lanes, stop.instruction) == (Reason::MemoryViolation, 0, None)
+        {
+            crate::analysis::triage::name_culprit(gpu, *wave, stop)?;
+        }
+        self.view.invalidate();
+        match &report {
+            Report::Exited(_) => {}
+            // The list holds still across steps: lldb steps over a wave that appears on a breakpoint, unreported.
+            Report::Stopped(wave, stop) if stop.reason == Reason::Step => {
+                self.threads.refocus(gpu, *wave, stop)?;
+                self.threads.drop_ended(gpu, *wave);
+            }
+            Report::Stopped(wave, stop) => {
+                self.failed_check |= stop.reason == Reason::Check;
+                self.threads.refocus(gpu, *wave, stop)?;
+                self.threads.relist(gpu, &[*wave])?;
+            }
+            _ => self.threads.relist(gpu, report.wave().as_slice())?,
+        }
+        Ok(report)
+    }
+
+    pub(super) fn end_report(&self, status: u8) -> Report {
+        match self.breakpoints.within(KERNEL_END) {
+            Some(pc) => Report::AtEnd(pc),
+            None => Report::Exited(status),
+        }
+    }
+
+    /// The waves that the client is shown as threads.
+    pub fn listed(&self) -> &[WaveId] {
+        self.threads.listed()
+    }
+
+    /// Lists these waves whatever the thread limit, in place of others that were listed that way.
+    pub fn show(&mut self, waves: &[WaveId]) -> Result<()> {
+        self.threads.relist(&mut *self.gpu, waves)
+    }
+
+    pub fn thread_limit(&self) -> usize {
+        self.threads.limit()
+    }
+
+    /// The wave with its focused lane. Where waves have different address spaces, memory is now this one's.
+    pub fn focus(&mut self, wave: WaveId) -> Focus {
+        self.gpu.select(wave);
+        Focus { wave, lane: self.threads.lane(&mut *self.gpu, wave) }
+    }
+
+    pub fn set_lane(&mut self, wave: WaveId, lane: u64) -> Result<()> {
+        let lanes = self.gpu.wave(wave).ok_or_else(|| ended(wave))?.lanes;
+        match u8::try_from(lane) {
+            Ok(lane) if lane < lanes => self.threads.choose(wave, lane),
+            _ => return Err(Error::Refused(format!("this wave has lanes 0 to {}", lanes - 1))),
+        }
+        Ok(())
+    }
+
+    /// Inserts a breakpoint, or replaces its conditions.
+    pub fn insert_breakpoint(&mut self, address: u64, conditions: Vec<Rc<dyn Condition>>) -> Result<()> {
+        self.breakpoints.insert(&mut *self.gpu, address, conditions)
+    }
+
+    pub(super) fn evaluate_breakpoint(&mut self, wave: WaveId) -> Result<Verdict> {
+        let pc = self.pc(wave)?;
+        self.breakpoints.evaluate(&mut self.view, &mut *self.gpu, wave, pc)
+    }
+
+    /// Whether this is a hit of a breakpoint for which we know no condition.
+    pub fn is_unconditional(&mut self, report: &Report) -> bool {
+        let Report::Stopped(wave, Stop { reason: Reason::Breakpoint, lanes: 0, .. }) = report else {
+            return false;
+        };
+        self.pc(*wave).is_ok_and(|pc| !self.breakpoints.has_client_condition(pc))
+    }
+
+    pub fn set_watches(&mut self, watches: Vec<Watch>) -> Result<()> {
+        if watches != self.watches {
+            execute(&mut *self.gpu)?.set_watches(&watches)?;
+            self.watches = watches;
+        }
+        Ok(())
+    }
+
+    /// Why a wave other than the reported one has stopped: a finished step, or a hit that is yet to be reported.
+    pub fn unreported_reason(&self, wave: WaveId) -> Option<Reason> {
+        let hit = self.queued.iter().any(|(queued, stop)| *queued == wave && stop.reason == Reason::Breakpoint);
+        if self.also_stepped.contains(&wave) { Some(Reason::Step) } else { hit.then_some(Reason::Breakpoint) }
+    }
+
+    /// `preferred` if it is resident, or else any wave.
+    pub(super) fn any_wave(&mut self, preferred: Option<WaveId>) -> Result<Option<WaveId>> {
+        match preferred.filter(|wave| self.gpu.wave(*wave).is_some()) {
+            Some(wave) => Ok(Some(wave)),
+            None => Ok(self.gpu.waves(1)?.first().copied()),
+        }
+    }
+
+    pub(super) fn pc(&mut self, wave: WaveId) -> Result<u64> {
+        self.gpu.scalar(wave, Scalar::Pc)?.ok_or_else(|| ended(wave))
+    }
+
+    /// Leaves the GPU as it was found, after ending the program if `kill` is set.
+    pub fn release(&mut self, kill: bool) -> Result<()> {
+        let disconnected = self.disconnect();
+        let released = match self.gpu.execute() {
+            Some(execute) if kill => execute.kill(),
+            Some(execute) => execute.release(),
+            None => Ok(()),
+        };
+        disconnected.and(released)
+    }
+
+    /// Takes the GPU back after `release`. What was known of its waves no longer holds.
+    pub fn reattach(&mut self) -> Result<()> {
+        execute(&mut *self.gpu)?.reattach()?;
+        self.queued.clear();
+        self.threads = Threads::new(&mut *self.gpu, self.threads.limit())?;
+        Ok(())
+    }
+}
+
+impl Drop for Debugger {
+    /// Reached with traps planted only in a panic. The back end's own `drop` then releases the waves.
+    fn drop(&mut self) {
+        if self.breakpoints.are_planted()
+            && let Some(execute) = self.gpu.execute()
+        {
+            let _ = execute.halt();
+            let _ = self.breakpoints.lift(&mut *self.gpu);
+        }
+    }
+}
+
+fn ended(wave: WaveId) -> Error {
+    Error::Refused(format!("wave {} has ended", wave.0))
+}

@@ -1,0 +1,73 @@
+//! The documents that clients read in parts with `qXfer`.
+
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+
+use super::description::describe;
+use super::framing::{MAX_PACKET, escape};
+use super::packet::Document;
+use super::stub::Stub;
+use crate::model::Result;
+use crate::source::view::Library;
+
+/// The document that is being read. It is written once, so that its parts fit together.
+#[derive(Default)]
+pub struct Transfer(Option<(Document, Vec<u8>)>);
+
+impl Transfer {
+    pub fn read(&mut self, stub: &mut Stub, document: Document, offset: u64, length: u64) -> Result<Vec<u8>> {
+        let bytes = match self.0.take() {
+            Some((current, bytes)) if current == document && offset > 0 => bytes,
+            _ => write(stub, document)?,
+        };
+        let rest = bytes.get(offset as usize..).unwrap_or_default();
+        // Escapes can double the reply.
+        let part = &rest[..rest.len().min(length as usize).min(MAX_PACKET / 2 - 16)];
+        let reply = [if part.len() == rest.len() { b"l" } else { b"m" }, &escape(part)[..]].concat();
+        self.0 = Some((document, bytes));
+        Ok(reply)
+    }
+}
+
+fn write(stub: &mut Stub, document: Document) -> Result<Vec<u8>> {
+    let view = &stub.debugger.view;
+    let name = |library: &Library| xml_text(&library.path.to_string_lossy());
+    let text = match document {
+        Document::Executable => return Ok(view.main().path.as_os_str().as_bytes().into()),
+        Document::Description => {
+            let client = stub.debugger.client();
+            describe(stub.debugger.gpu(), client)?
+        }
+        Document::Threads => threads(stub),
+        Document::Libraries => {
+            let entries = view.libraries().iter().map(|library| {
+                format!(r#"<library name="{}"><segment address="{:#x}"/></library>"#, name(library), library.address)
+            });
+            format!("<library-list>{}</library-list>", String::from_iter(entries))
+        }
+        // lldb never asks for the executable, so it is listed here.
+        Document::LibrariesSvr4 => {
+            let entries = [view.main()].into_iter().chain(view.libraries()).map(|library| {
+                format!(r#"<library name="{}" lm="0x0" l_addr="{:#x}" l_ld="0x0"/>"#, name(library), library.load_bias)
+            });
+            format!(r#"<library-list-svr4 version="1.0">{}</library-list-svr4>"#, String::from_iter(entries))
+        }
+    };
+    Ok(text.into())
+}
+
+fn threads(stub: &mut Stub) -> String {
+    stub.end_command();
+    let mut xml = String::from("<threads>");
+    for thread in stub.threads() {
+        let (name, remark) = stub.title(thread);
+        let _ = write!(xml, r#"<thread id="{}" name="{}""#, stub.spell(thread), xml_text(&name));
+        // gdb parses the whole list at every stop, so it is kept short.
+        xml += &remark.map_or("/>".into(), |remark| format!(">{}</thread>", xml_text(&remark)));
+    }
+    xml + "</threads>"
+}
+
+fn xml_text(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
