@@ -55,6 +55,14 @@ def monitor(line: str) -> None:
     gdb.write(query("monitor", line=line))
 
 
+class Query(gdb.MICommand):
+    """-wavestub-query JSON: passes a front end's query on, and returns the result as `json`."""
+
+    def invoke(self, arguments: list[str]) -> dict[str, object]:
+        fields = json.loads(arguments[0])
+        return {"json": json.dumps(query(fields.pop("query"), **fields))}
+
+
 class Disassembler(gdb.disassembler.Disassembler):
     def __call__(self, info: gdb.disassembler.DisassembleInfo) -> gdb.disassembler.DisassemblerResult | None:
         try:
@@ -222,6 +230,7 @@ def refuse_code_object() -> None:
 
 # gdb takes an instance here, whatever its type stubs say.
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
+Query("-wavestub-query")
 Window("local")
 Window("private")
 share_conditions = ConditionSharer()

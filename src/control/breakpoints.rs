@@ -8,7 +8,6 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::code::{self, execute};
-use super::threads::active_lanes;
 use crate::model::{Address, Error, Focus, Reason, Result, Stop, WaveId, lanes_in};
 use crate::source::view::{KERNEL_END, View};
 use crate::target::Inspect;
@@ -120,7 +119,12 @@ impl Breakpoints {
     }
 
     /// Inserts a breakpoint, or replaces its conditions.
-    pub(super) fn insert(&mut self, gpu: &mut dyn Inspect, address: u64, conditions: Vec<Rc<dyn Condition>>) -> Result<()> {
+    pub(super) fn insert(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        address: u64,
+        conditions: Vec<Rc<dyn Condition>>,
+    ) -> Result<()> {
         if !KERNEL_END.contains(&address) && !self.checked.contains(&address) {
             // A dump accepts them, so that the refusal to resume is the one message that the user gets.
             if let Some(execute) = gpu.execute() {
@@ -173,7 +177,13 @@ impl Breakpoints {
     }
 
     /// Tries the breakpoint at the wave's PC on every active lane. The stop names the lanes that match.
-    pub(super) fn evaluate(&self, view: &mut View, gpu: &mut dyn Inspect, wave: WaveId, pc: u64) -> Result<Verdict> {
+    pub(super) fn evaluate(
+        &self,
+        view: &mut View,
+        gpu: &mut dyn Inspect,
+        wave: WaveId,
+        pc: u64,
+    ) -> Result<Verdict> {
         let Some(own) = self.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
         let attached = self.attached.get(&pc);
         let conditions = attached.map_or(own.as_slice(), std::slice::from_ref);
@@ -184,7 +194,7 @@ impl Breakpoints {
             return Ok(Verdict::Stop(stop));
         }
         view.invalidate();
-        let (active, mut failure) = (active_lanes(gpu, wave)?, None);
+        let (active, mut failure) = (view.active_lanes(gpu, wave), None);
         // Texts come first: gdb's bytecode takes a C++ reference's address for its value. gdb checks each stop again.
         for conditions in [&texts, conditions] {
             for (lane, condition) in

@@ -1,6 +1,6 @@
 //! What run control needs to know about the program: whether it can run, and its instructions.
 
-use crate::amdgpu::isa::{self, Inst, Role};
+use crate::amdgpu::isa::{self, Inst};
 use crate::amdgpu::object::CodeObject;
 use crate::model::{Error, Result};
 use crate::target::{Execute, Inspect};
@@ -18,25 +18,6 @@ pub fn waits_for_workgroup(inst: &Inst) -> bool {
 pub fn follows_call(gpu: &mut dyn Inspect, address: u64) -> Result<bool> {
     let before = gpu.instruction_at(64, address.wrapping_sub(4))?;
     Ok(before.is_some_and(|inst| matches!(inst.opcode.mnemonic, "s_swappc_b64" | "s_call_b64")))
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ExecWrite {
-    /// From the program's control flow, or back to it.
-    Logical,
-    /// From a constant. Compilers do that around register spills, and it says nothing about the source's lanes.
-    WholeWave,
-}
-
-pub fn exec_write(inst: &Inst) -> Option<ExecWrite> {
-    let name = inst.opcode.mnemonic;
-    if !inst.writes_exec() {
-        return None;
-    }
-    let constant = inst.operand(Role::Src0).and_then(|source| source.constant());
-    let whole_wave =
-        (name.starts_with("s_mov") || name.contains("saveexec")) && constant.is_some_and(|mask| mask != 0);
-    Some(if whole_wave { ExecWrite::WholeWave } else { ExecWrite::Logical })
 }
 
 /// Whether `address` is known to lie inside an instruction, where a trap would change the program.

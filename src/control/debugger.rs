@@ -8,7 +8,7 @@ use super::breakpoints::{Breakpoints, Condition, Verdict};
 use super::code::execute;
 use super::request::Report;
 use super::threads::Threads;
-use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId};
+use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
 use crate::source::view::{Client, KERNEL_END, View};
 use crate::target::Inspect;
 
@@ -102,12 +102,12 @@ impl Debugger {
             Report::Exited(_) => {}
             // The list holds still across steps: lldb steps over a wave that appears on a breakpoint, unreported.
             Report::Stopped(wave, stop) if stop.reason == Reason::Step => {
-                self.threads.refocus(gpu, *wave, stop)?;
+                self.threads.refocus(*wave, stop, self.view.active_lanes(gpu, *wave));
                 self.threads.drop_ended(gpu, *wave);
             }
             Report::Stopped(wave, stop) => {
                 self.failed_check |= stop.reason == Reason::Check;
-                self.threads.refocus(gpu, *wave, stop)?;
+                self.threads.refocus(*wave, stop, self.view.active_lanes(gpu, *wave));
                 self.threads.relist(gpu, &[*wave])?;
             }
             _ => self.threads.relist(gpu, report.wave().as_slice())?,
@@ -139,7 +139,13 @@ impl Debugger {
     /// The wave with its focused lane. Where waves have different address spaces, memory is now this one's.
     pub fn focus(&mut self, wave: WaveId) -> Focus {
         self.gpu.select(wave);
-        Focus { wave, lane: self.threads.lane(&mut *self.gpu, wave) }
+        let lane = self.threads.lane(wave).or_else(|| lanes_in(self.active_lanes(wave)).next());
+        Focus { wave, lane: lane.unwrap_or(0) }
+    }
+
+    /// 0 if they are unknown.
+    pub fn active_lanes(&mut self, wave: WaveId) -> u64 {
+        self.view.active_lanes(&mut *self.gpu, wave)
     }
 
     pub fn set_lane(&mut self, wave: WaveId, lane: u64) -> Result<()> {
@@ -179,7 +185,8 @@ impl Debugger {
 
     /// Why a wave other than the reported one has stopped: a finished step, or a hit that is yet to be reported.
     pub fn unreported_reason(&self, wave: WaveId) -> Option<Reason> {
-        let hit = self.queued.iter().any(|(queued, stop)| *queued == wave && stop.reason == Reason::Breakpoint);
+        let hit =
+            self.queued.iter().any(|(queued, stop)| *queued == wave && stop.reason == Reason::Breakpoint);
         if self.also_stepped.contains(&wave) { Some(Reason::Step) } else { hit.then_some(Reason::Breakpoint) }
     }
 

@@ -127,5 +127,4 @@ impl Debugger {
         }
         Ok(stop)
     }
-
 }

@@ -67,8 +67,11 @@ impl Debugger {
         let mut last: Option<(Tick, WaveId, Stop)> = None;
         while let Some((wave, stop)) = self.rewind()?.scan(until, &pcs)? {
             let now = self.rewind()?.now();
-            let verdict =
-                if stop.reason == Reason::Breakpoint { self.evaluate_breakpoint(wave)? } else { Verdict::Stop(stop) };
+            let verdict = if stop.reason == Reason::Breakpoint {
+                self.evaluate_breakpoint(wave)?
+            } else {
+                Verdict::Stop(stop)
+            };
             if let (Verdict::Stop(stop), true) = (verdict, search.request.admits(wave)) {
                 last = Some((now, wave, stop));
             }

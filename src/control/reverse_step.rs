@@ -1,7 +1,6 @@
 //! Stepping one wave backwards by more than an instruction, following a lane.
 
 use super::breakpoints::Verdict;
-use super::threads::active_lanes;
 use super::debugger::Debugger;
 use super::request::{Report, Stride};
 use crate::model::{Focus, Reason, Result, Stop, WaveId};
@@ -33,9 +32,7 @@ impl Debugger {
             return Ok(Some(report));
         }
         self.view.invalidate();
-        // A spill inverts EXEC. A stop there would move the focus to another lane.
-        let active = self.view.active_lanes(&mut *self.gpu, wave) & active_lanes(&mut *self.gpu, wave)?;
-        let is_active = active >> lane & 1 == 1;
+        let is_active = self.active_lanes(wave) >> lane & 1 == 1;
         let here = self.view.position(&mut *self.gpu, wave);
         let has_arrived = match task.stride {
             Some(Stride::Finish) => here.depth < task.depth,

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use super::breakpoints::Verdict;
-use super::code::{self, ExecWrite};
+use super::code;
 use super::debugger::Debugger;
-use super::phase::{BARRIER_BUDGET, Phase, Next, Outcome, Purpose};
-use super::threads::active_lanes;
+use super::phase::{BARRIER_BUDGET, Next, Outcome, Phase, Purpose};
 use super::request::{Motion, Report, Request};
 use crate::model::{Reason, Result, Stop, WaveId, WaveInfo};
 use crate::target::{Plan, Run};
@@ -26,14 +25,12 @@ pub struct Stepper {
 struct LaneStep {
     range: Range<u64>,
     lane: u8,
-    active: bool,
-    /// The last write to EXEC, the current instruction's included.
-    exec: ExecWrite,
 }
 
 impl Debugger {
     pub(super) fn start_step(&mut self, wave: WaveId, request: &Request) -> Result<Stepper> {
-        let mut stepper = Stepper { wave, passing_breakpoint: false, from: 0, waiting: false, lane_step: None };
+        let mut stepper =
+            Stepper { wave, passing_breakpoint: false, from: 0, waiting: false, lane_step: None };
         if self.gpu.wave(wave).is_none() {
             return Ok(stepper);
         }
@@ -42,8 +39,7 @@ impl Debugger {
         if let Motion::StepLane(range) = &request.motion {
             let lane = self.focus(wave).lane;
             self.threads.choose(wave, lane);
-            let active = active_lanes(&mut *self.gpu, wave)? >> lane & 1 == 1;
-            stepper.lane_step = Some(LaneStep { range: range.clone(), lane, active, exec: ExecWrite::Logical });
+            stepper.lane_step = Some(LaneStep { range: range.clone(), lane });
         }
         self.queued.retain(|(queued, stop)| *queued != wave || stop.reason != Reason::Breakpoint);
         Ok(stepper)
@@ -62,9 +58,6 @@ impl Debugger {
         }
         (stepper.from, stepper.waiting) = (self.pc(wave)?, info.in_barrier);
         let inst = self.gpu.instruction_at(info.lanes, stepper.from)?;
-        if let (Some(lane_step), Some(write)) = (&mut stepper.lane_step, inst.as_ref().and_then(code::exec_write)) {
-            lane_step.exec = write;
-        }
         let alone = |budget| {
             let plan = Plan { step: Some(wave), run: Run::Only(Vec::new()) };
             Next::Phase(Phase { purpose: Purpose::Step, plan, budget })
@@ -135,13 +128,10 @@ impl Debugger {
             done.lanes = hit.lanes;
             return Ok(Some(Report::Stopped(wave, if stepper.lane_step.is_some() { hit } else { done })));
         }
-        if let Some(lane_step) = &mut stepper.lane_step {
-            if lane_step.exec == ExecWrite::Logical {
-                lane_step.active = active_lanes(&mut *self.gpu, wave)? >> lane_step.lane & 1 == 1;
-            }
-            if !lane_step.active || lane_step.range.contains(&pc) {
-                return Ok(None);
-            }
+        if let Some(LaneStep { range, lane }) = &stepper.lane_step
+            && (range.contains(&pc) || self.active_lanes(wave) >> lane & 1 == 0)
+        {
+            return Ok(None);
         }
         Ok(Some(Report::Stopped(wave, done)))
     }

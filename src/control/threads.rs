@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::model::{Reason, Result, Scalar, Stop, WaveId, lanes_in};
+use crate::model::{Reason, Result, Stop, WaveId, lanes_in};
 use crate::target::Inspect;
 
 /// Both clients slow down with every thread, so they get the first `limit` waves and a few chosen ones.
@@ -56,12 +56,9 @@ impl Threads {
         }
     }
 
-    /// Until one is chosen, the first active lane.
-    pub fn lane(&self, gpu: &mut dyn Inspect, wave: WaveId) -> u8 {
-        match self.lanes.get(&wave) {
-            Some(focus) => focus.shown,
-            None => active_lanes(gpu, wave).ok().and_then(|active| lanes_in(active).next()).unwrap_or(0),
-        }
+    /// `None` until a stop or the user has chosen one.
+    pub fn lane(&self, wave: WaveId) -> Option<u8> {
+        self.lanes.get(&wave).map(|focus| focus.shown)
     }
 
     pub fn choose(&mut self, wave: WaveId, lane: u8) {
@@ -69,21 +66,14 @@ impl Threads {
     }
 
     /// Moves the focus to a lane that caused the stop, or else to an active one. It stays if it can.
-    pub fn refocus(&mut self, gpu: &mut dyn Inspect, wave: WaveId, stop: &Stop) -> Result<()> {
-        let candidates = if stop.lanes == 0 { active_lanes(gpu, wave)? } else { stop.lanes };
-        let Some(first) = lanes_in(candidates).next() else { return Ok(()) };
+    pub fn refocus(&mut self, wave: WaveId, stop: &Stop, active: u64) {
+        let candidates = if stop.lanes == 0 { active } else { stop.lanes };
+        let Some(first) = lanes_in(candidates).next() else { return };
         let focus = self.lanes.entry(wave).or_insert(LaneFocus { wanted: first, shown: first });
         let kept = [focus.wanted, focus.shown].into_iter().find(|lane| candidates >> lane & 1 == 1);
         focus.shown = kept.unwrap_or(first);
         if stop.reason != Reason::Step {
             focus.wanted = focus.shown;
         }
-        Ok(())
     }
-}
-
-/// EXEC, cut to the wave's size. 0 if it is unknown.
-pub fn active_lanes(gpu: &mut dyn Inspect, wave: WaveId) -> Result<u64> {
-    let Some(info) = gpu.wave(wave) else { return Ok(0) };
-    Ok(gpu.scalar(wave, Scalar::Exec)?.unwrap_or(0) & info.lane_mask())
 }

@@ -2,11 +2,10 @@
 
 use serde::Serialize;
 
-use super::values::vector_named;
 use super::table::{or_unavailable, row, table};
+use super::values::vector_named;
 use crate::control::Debugger;
 use crate::model::{Error, Result, Scalar, Vector, WaveId, lane_ranges};
-use crate::target::Inspect;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +23,9 @@ pub struct Lane {
     work_item: Option<[u64; 3]>,
 }
 
-pub fn of(gpu: &mut dyn Inspect, wave: WaveId) -> Result<Vec<Lane>> {
+pub fn of(debugger: &mut Debugger, wave: WaveId) -> Result<Vec<Lane>> {
+    let active = debugger.active_lanes(wave);
+    let gpu = debugger.gpu();
     let info = gpu.wave(wave).ok_or_else(|| Error::Refused("the wave has ended".into()))?;
     let exec = gpu.scalar(wave, Scalar::Exec)?;
     let dispatch = gpu.dispatches().into_iter().find(|dispatch| Some(dispatch.id) == info.dispatch);
@@ -34,7 +35,7 @@ pub fn of(gpu: &mut dyn Inspect, wave: WaveId) -> Result<Vec<Lane>> {
         let item = block.zip(flat).map(|(block, flat)| work_item(block, flat));
         let state = match (exec, item) {
             (_, Some(None)) => "unused",
-            (Some(exec), _) if exec >> lane & 1 == 1 => "active",
+            (Some(_), _) if active >> lane & 1 == 1 => "active",
             (Some(_), _) => "inactive",
             (None, _) => "unknown",
         };
@@ -95,12 +96,13 @@ pub fn fold(lanes: &[Lane], values: Vec<(u8, String)>) -> String {
 
 pub fn run(args: &Args, debugger: &mut Debugger, wave: WaveId) -> Result<String> {
     let focus = debugger.focus(wave);
+    let lanes = of(debugger, wave)?;
     let gpu = debugger.gpu();
     let columns =
         args.registers.iter().map(|register| gpu.vector(wave, *register)).collect::<Result<Vec<_>>>()?;
     let mut rows = vec![row(["", "lane", "state", "work-item"])];
     rows[0].extend(args.registers.iter().map(Vector::to_string));
-    for Lane { lane, state, work_item } in of(gpu, wave)? {
+    for Lane { lane, state, work_item } in lanes {
         let marker = if lane == focus.lane { "*" } else { "" };
         let item = work_item.map_or("-".into(), |[x, y, z]| format!("[{x},{y},{z}]"));
         let mut cells = row([marker, &lane.to_string(), state, &item]);

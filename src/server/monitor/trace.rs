@@ -1,6 +1,5 @@
 //! `monitor trace`.
 
-
 use super::save_dir::SaveDir;
 use crate::analysis::trace::{Buffer, Session, Step, report};
 use crate::file::Output;
@@ -44,7 +43,13 @@ enum Action {
 }
 
 /// `wave` may have ended.
-pub fn run(args: Args, trace: &mut Option<Session>, directory: &SaveDir, gpu: &mut dyn Inspect, wave: Option<WaveId>) -> Result<String> {
+pub fn run(
+    args: Args,
+    trace: &mut Option<Session>,
+    directory: &SaveDir,
+    gpu: &mut dyn Inspect,
+    wave: Option<WaveId>,
+) -> Result<String> {
     match args.action {
         Action::Start { size, buffer } => {
             let started = trace.insert(Session::start(gpu, wave, buffer, size)?);

@@ -41,14 +41,22 @@ fn write(stub: &mut Stub, document: Document) -> Result<Vec<u8>> {
         Document::Threads => threads(stub),
         Document::Libraries => {
             let entries = view.libraries().iter().map(|library| {
-                format!(r#"<library name="{}"><segment address="{:#x}"/></library>"#, name(library), library.address)
+                format!(
+                    r#"<library name="{}"><segment address="{:#x}"/></library>"#,
+                    name(library),
+                    library.address
+                )
             });
             format!("<library-list>{}</library-list>", String::from_iter(entries))
         }
         // lldb never asks for the executable, so it is listed here.
         Document::LibrariesSvr4 => {
             let entries = [view.main()].into_iter().chain(view.libraries()).map(|library| {
-                format!(r#"<library name="{}" lm="0x0" l_addr="{:#x}" l_ld="0x0"/>"#, name(library), library.load_bias)
+                format!(
+                    r#"<library name="{}" lm="0x0" l_addr="{:#x}" l_ld="0x0"/>"#,
+                    name(library),
+                    library.load_bias
+                )
             });
             format!(r#"<library-list-svr4 version="1.0">{}</library-list-svr4>"#, String::from_iter(entries))
         }

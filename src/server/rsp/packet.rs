@@ -19,14 +19,26 @@ pub enum Packet {
     /// `vCont`.
     Resume(Vec<Action>),
     /// `c`, `s`, `bc` and their kin, which name no thread.
-    ResumeSelected { action: Action, reverse: bool },
+    ResumeSelected {
+        action: Action,
+        reverse: bool,
+    },
     Detach,
     /// `k` is answered with an exit, and `vKill` with `OK`.
-    Kill { reports_exit: bool },
+    Kill {
+        reports_exit: bool,
+    },
     /// With the bytecode of each condition.
-    InsertBreakpoint { address: u64, conditions: Vec<Vec<u8>> },
+    InsertBreakpoint {
+        address: u64,
+        conditions: Vec<Vec<u8>>,
+    },
     RemoveBreakpoint(u64),
-    Transfer { document: Document, offset: u64, length: u64 },
+    Transfer {
+        document: Document,
+        offset: u64,
+        length: u64,
+    },
 
     HostInfo,
     ProcessInfo,
@@ -46,7 +58,10 @@ pub enum Packet {
     ReadRegisters,
     ReadRegister(u64),
     WriteRegister,
-    ReadMemory { address: u64, length: u64 },
+    ReadMemory {
+        address: u64,
+        length: u64,
+    },
     InsertWatchpoint,
     Other,
 }
@@ -102,7 +117,9 @@ impl Packet {
             ("D", _) => Self::Detach,
             ("k", _) => Self::Kill { reports_exit: true },
             ("Z", point) if point.starts_with(['0', '1']) => breakpoint(point)?,
-            ("z", point) if point.starts_with(['0', '1']) => Self::RemoveBreakpoint(number(point.split(',').nth(1)?)?),
+            ("z", point) if point.starts_with(['0', '1']) => {
+                Self::RemoveBreakpoint(number(point.split(',').nth(1)?)?)
+            }
             ("Z", _) => Self::InsertWatchpoint,
             ("g", _) => Self::ReadRegisters,
             ("p", register) => Self::ReadRegister(number(register)?),

@@ -29,6 +29,10 @@ struct Envelope {
 #[derive(Deserialize)]
 #[serde(tag = "query", rename_all = "snake_case")]
 enum Query {
+    /// `{runs, history}`: whether the waves can run, and run backwards.
+    Target,
+    /// `{lanes, stop}`: the wave's size, and why it stopped by itself or null. Null for any other thread.
+    Wave,
     /// What a monitor command prints. If it fails, so does the query.
     Monitor { line: String },
     /// `{size, text}` of the instruction at an address, or null if that is unavailable.
@@ -57,7 +61,8 @@ pub fn answer(stub: &mut Stub, text: &[u8]) -> String {
     let result = serde_json::from_slice(text)
         .map_err(|error| Error::Refused(format!("{error}; perhaps {OUTDATED_SCRIPT}")))
         .and_then(|Envelope { thread, query }| run(stub, thread.unwrap_or(stub.selection.general), query));
-    let reply = result.map_or_else(|error| json!({"error": error.to_string()}), |value| json!({"result": value}));
+    let reply =
+        result.map_or_else(|error| json!({"error": error.to_string()}), |value| json!({"result": value}));
     hex::encode(reply.to_string())
 }
 
@@ -66,6 +71,11 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
     let wave = focus.map(|focus| focus.wave);
     let needed = || focus.ok_or_else(|| Error::Refused(monitor::NEEDS_WAVE.into()));
     Ok(match query {
+        Query::Target => json!({"runs": stub.debugger.can_execute(), "history": stub.debugger.can_reverse()}),
+        Query::Wave => json!(
+            wave.and_then(|wave| stub.debugger.gpu().wave(wave))
+                .map(|info| { json!({"lanes": info.lanes, "stop": info.stop.map(|stop| stop.to_string())}) })
+        ),
         Query::Monitor { line } => {
             let text = stub.monitor.run(stub.debugger, wave, &line)?;
             json!(format!("{}{}\n", stub.notices(), text.trim_end()))
@@ -76,10 +86,10 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
         }
         Query::Lanes { select } => {
             let Focus { wave, lane } = needed()?;
-            let (lanes, rest) = lanes::select(&lanes::of(stub.debugger.gpu(), wave)?, &select)?;
+            let (lanes, rest) = lanes::select(&lanes::of(stub.debugger, wave)?, &select)?;
             json!({"focus": lane, "lanes": lanes, "rest": rest})
         }
-        Query::FoldLanes { values } => json!(lanes::fold(&lanes::of(stub.debugger.gpu(), needed()?.wave)?, values)),
+        Query::FoldLanes { values } => json!(lanes::fold(&lanes::of(stub.debugger, needed()?.wave)?, values)),
         Query::Registers { select } => json!(register_names(stub, thread, &select)),
         Query::Apertures => json!({"local": SHARED_APERTURE, "private": PRIVATE_APERTURE}),
         Query::SetConditions { conditions } => {

@@ -70,7 +70,9 @@ impl Register {
             }
             Self::Scalar(scalar) => Some(scalar.to_string()),
             Self::Scc => Some("scc".into()),
-            Self::Vector(vector, _) if chip.agprs || matches!(vector, Vector::Vgpr(_)) => Some(vector.to_string()),
+            Self::Vector(vector, _) if chip.agprs || matches!(vector, Vector::Vgpr(_)) => {
+                Some(vector.to_string())
+            }
             _ => None,
         }
     }

@@ -119,7 +119,8 @@ impl<'a> Session<'a> {
             None => Err(Error::Refused("the packet is malformed, or asks for what was not offered".into())),
             Some(Packet::Resume(actions)) => return self.resume(actions, false),
             Some(Packet::ResumeSelected { action, reverse }) => {
-                return self.resume(&resume::spell_out(action.clone(), *reverse, &self.stub.selection), *reverse);
+                return self
+                    .resume(&resume::spell_out(action.clone(), *reverse, &self.stub.selection), *reverse);
             }
             Some(packet) => {
                 let answer = self.answer(packet, bytes);
@@ -138,9 +139,13 @@ impl<'a> Session<'a> {
         match *packet {
             Packet::StartNoAck => self.acknowledges = false,
             Packet::EnableErrorStrings => stub.client.wants_error_text = true,
-            Packet::SelectGeneral(thread) => stub.selection.general = thread.unwrap_or(stub.selection.general),
+            Packet::SelectGeneral(thread) => {
+                stub.selection.general = thread.unwrap_or(stub.selection.general)
+            }
             Packet::SelectResumed(thread) => stub.selection.resumed = thread,
-            Packet::IsAlive(Some(thread)) if stub.resident(thread).is_none() && !stub.threads().contains(&thread) => {
+            Packet::IsAlive(Some(thread))
+                if stub.resident(thread).is_none() && !stub.threads().contains(&thread) =>
+            {
                 return Err(Error::Refused("the thread has ended".into()));
             }
             Packet::IsAlive(_) => {}
@@ -241,7 +246,11 @@ impl<'a> Session<'a> {
             Ok(task) => self.task = Some(task),
             Err(error) => return self.conclude(Err(error)),
         }
-        if std::mem::take(&mut self.interrupt_waits) && continues_command { self.interrupt() } else { self.poll() }
+        if std::mem::take(&mut self.interrupt_waits) && continues_command {
+            self.interrupt()
+        } else {
+            self.poll()
+        }
     }
 
     /// Answers the resume packet.

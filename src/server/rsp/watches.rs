@@ -23,7 +23,9 @@ impl Watches {
                 self.replace(debugger, self.0.iter().copied().chain([(flat, watch)]).collect())
             }
             // `watch out[5]` also watches `out`. gdb would refuse to resume once that has gone with its wave.
-            None if View::variable_owner(flat).is_some_and(|wave| debugger.gpu().wave(wave).is_none()) => Ok(()),
+            None if View::variable_owner(flat).is_some_and(|wave| debugger.gpu().wave(wave).is_none()) => {
+                Ok(())
+            }
             _ => Err(Error::Refused(
                 "only memory can be watched, and this expression uses a register: try `watch -l`".into(),
             )),

@@ -1,7 +1,7 @@
-//! The two Vega hangs, in both clients.
+//! Dumps, among them the two Vega hangs, in both clients.
 
 use super::launch::waves_with;
-use crate::common::{Stub, assert_in_order, sample, scripted_gdb};
+use crate::common::{Stub, assert_in_order, repository, sample, scripted_gdb};
 
 fn serve(name: &str) -> Stub {
     Stub::start(["dump".into(), sample(name)] as [std::path::PathBuf; 2])
@@ -69,4 +69,10 @@ fn our_script_disassembles_a_dump() {
         &text,
         &["image_sample", "=> 0x800106337e80", "s_movk_i32 s5, 0x80", "s_movk_i32 s5, 0x80"],
     );
+}
+
+#[test]
+fn a_bare_lldb_reads_code_that_starts_inside_its_cache_line() {
+    let stub = Stub::start(["dump".into(), repository("tests/fixtures/dumps/umr_table_gfx10.txt")]);
+    assert_in_order(&stub.lldb(&["memory read -fx -c1 0x800000200100"]), &["800000200100: 0xbe8403ff"]);
 }

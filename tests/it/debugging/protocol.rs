@@ -91,7 +91,8 @@ fn a_unix_socket_is_private_and_goes_with_the_stub() {
 #[test]
 fn gdb_connects_through_a_pipe() {
     let connect = format!("target remote | {WAVESTUB} demo --stdio");
-    let text = transcript(Command::new("gdb").args(["-nx", "-batch", "-ex", &connect, "-ex", "continue"]));
+    let commands = [&connect, "kill", &connect, "continue"].map(|command| ["-ex", command]);
+    let text = transcript(Command::new("gdb").args(["-nx", "-batch"]).args(commands.concat()));
     assert_in_order(&text, &["memory violation", "SIGSEGV", "detached"]);
 }
 
@@ -116,8 +117,7 @@ fn a_gdb_without_xml_is_told() {
 #[test]
 fn no_packet_ends_the_stub() {
     let stub = Stub::start(["demo"]);
-    let number =
-        "(0|1|4|39|ff|-1|1000000|100000002e00|6000001000008000|1000000000000|ffffffffffffffff|[0-9a-f]{1,20})";
+    let number = "(0|1|4|39|ff|-1|1000000|100000002e00|6000001000008000|1000000000000|ffffffffffffffff|[0-9a-f]{1,20})";
     let forms = "m#,#|M#,#:#|X#,#:|p#|P#=#|g|G#|[Zz][0-4],#,#|Z0,#,1;X#,#|H[gc](p#\\.)?#|T#|[sS]#?|bs|\\?\
         |vCont(;(s|S05|t|r#,#):#){0,3}|qXfer:(threads|libraries|features|exec-file):read:#?:#,#\
         |vFile:(open|pread|close|fstat):#,#,#|qRcmd,#|qThreadStopInfo#|qMemoryRegionInfo:#|jThreadsInfo\
@@ -148,7 +148,7 @@ fn every_legal_form_gets_its_reply() {
         ("vCont;s vCont;S05 vCont;r0,10 vCont;s:-1 vCont;s:0 vCont;s:p1.-1 s bs", "T05thread:2;"),
         ("vCont;t:1 vCont s1000 c1000 Tffff m0 Hq1", "E01"),
         ("qXfer:exec-file:read:0:0,1000", "l/"),
-        ("qMemoryRegionInfo:0", "start:0;size:1000;"),
+        ("qMemoryRegionInfo:10", "start:10;size:ff0;"),
     ] {
         for packet in packets.split(' ') {
             let reply = remote.ask(packet);
@@ -163,7 +163,7 @@ fn a_script_gets_the_plain_protocol() {
     let mut remote = Remote::connect(&stub.address);
     assert_eq!(remote.ask("g").len(), 17 * 16);
     let buffers = remote.query(json!({"query": "monitor", "line": "buffers"}));
-    let first = buffers["result"].as_str().unwrap().lines().find(|row| row.contains("arg 0")).unwrap();
+    let first = buffers["result"].as_str().unwrap().lines().find(|row| row.contains("arg 1")).unwrap();
     let watch = format!("3,{},400", &first.split(' ').next().unwrap()[2..]);
     assert_eq!(remote.ask(&format!("Z{watch}")), "OK");
     // Unlike gdb, a script need not read the watched value for the next stop to be a real one.
@@ -197,8 +197,8 @@ fn gdb_moves_the_selected_wave_without_vcont() {
 
 #[test]
 fn lldb_lists_memory_regions() {
-    let text = Stub::start(["demo"]).lldb(&["memory region $pc", "memory region 0", "p *(int *) 0"]);
-    assert_in_order(&text, &[") r-x", "[0x0000000000000000-0x0000000000001000) ---", "error"]);
+    let text = Stub::start(["demo"]).lldb(&["p *(int *) 0", "memory region $pc", "memory region 0x2000"]);
+    assert_in_order(&text, &["error", ") r-x", "[0x0000000000002000-0x0000100000000000) ---"]);
 }
 
 #[test]
@@ -207,9 +207,17 @@ fn a_query_selects_lanes_and_names_its_mistake() {
     let mut remote = Remote::connect(&stub.address);
     let answer = remote.query(json!({"query": "lanes", "thread": 2, "select": "3 5-6 -active p x - 1"}));
     let lane = |lane: u32| json!({"lane": lane, "state": "active", "work_item": [32 + lane, 0, 0]});
-    assert_eq!(answer["result"], json!({"focus": 0, "lanes": [lane(3), lane(5), lane(6)], "rest": "p x - 1"}));
-    assert_eq!(remote.query(json!({"query": "lanes", "select": "30-32"}))["error"], "this wave has lanes 0 to 31");
-    assert!(remote.query(json!({"query": "novel"}))["error"].as_str().unwrap().contains("`wavestub script gdb`"));
+    assert_eq!(
+        answer["result"],
+        json!({"focus": 0, "lanes": [lane(3), lane(5), lane(6)], "rest": "p x - 1"})
+    );
+    assert_eq!(
+        remote.query(json!({"query": "lanes", "select": "30-32"}))["error"],
+        "this wave has lanes 0 to 31"
+    );
+    assert!(
+        remote.query(json!({"query": "novel"}))["error"].as_str().unwrap().contains("`wavestub script gdb`")
+    );
 }
 
 #[test]

@@ -125,7 +125,9 @@ impl SingleThreadBase for Adapted<'_, '_> {
     fn read_addrs(&mut self, address: u64, buffer: &mut [u8]) -> TargetResult<usize, Self> {
         let focus = self.focus();
         let read = match self.stub.debugger.read(focus, address, buffer) {
-            Ok(0) => Err(Error::Refused(format!("the memory at {} is unavailable", Address::global(address)))),
+            Ok(0) => {
+                Err(Error::Refused(format!("the memory at {} is unavailable", Address::global(address))))
+            }
             read => read,
         };
         self.refuse(read)
@@ -171,7 +173,12 @@ impl HwWatchpoint for Adapted<'_, '_> {
         self.refuse(added.inspect_err(|error| log::warn!("cannot watch {flat:#x}: {error}"))).map(|()| true)
     }
 
-    fn remove_hw_watchpoint(&mut self, flat: u64, bytes: u64, kind: ext::WatchKind) -> TargetResult<bool, Self> {
+    fn remove_hw_watchpoint(
+        &mut self,
+        flat: u64,
+        bytes: u64,
+        kind: ext::WatchKind,
+    ) -> TargetResult<bool, Self> {
         let removed = self.stub.watches.remove(self.stub.debugger, flat, bytes, our_kind(kind));
         self.refuse(removed).map(|()| true)
     }

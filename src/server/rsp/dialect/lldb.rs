@@ -44,7 +44,9 @@ impl Dialect for Lldb {
             // The description's order is not the order of `g`.
             (Packet::ReadRegisters, _) => Ok(Vec::new()),
             // An error for the rest of a cache line would void the part that lldb has.
-            (&Packet::ReadMemory { address, .. }, Err(_)) if short_read_end == Some(address) => Ok("xx".into()),
+            (&Packet::ReadMemory { address, .. }, Err(_)) if short_read_end == Some(address) => {
+                Ok("xx".into())
+            }
             (&Packet::ReadMemory { address, length }, Ok(digits)) => {
                 let read = digits.len() as u64 / 2;
                 self.short_read_end = (read < length).then(|| address.wrapping_add(read));
@@ -91,7 +93,8 @@ impl Dialect for Lldb {
         let pcs = threads.iter().map(|thread| format!("{:x}", stub.pc(*thread).unwrap_or(u64::MAX)));
         let pcs = Vec::from_iter(pcs).join(",");
         let stops = threads.iter().map(|thread| stop_info(stub, *thread));
-        let stops = Vec::from_iter(stops.filter(|info| info.reason.is_some() || info.tid == subject.number()));
+        let stops =
+            Vec::from_iter(stops.filter(|info| info.reason.is_some() || info.tid == subject.number()));
         let stops = hex::encode(serde_json::to_vec(&stops).unwrap_or_default());
         let reloads = !self.knows_libraries || matches!(stub.report, Report::CodeChanged(_));
         let (head, library) = (thread_stop_info(stub, subject), if reloads { "library:;" } else { "" });
@@ -151,7 +154,11 @@ pub fn thread_stop_info(stub: &mut Stub, thread: ThreadId) -> String {
     let reason = info.reason.map(|reason| format!("reason:{reason};")).unwrap_or_default();
     let description =
         info.description.map(|text| format!("description:{};", hex::encode(text))).unwrap_or_default();
-    format!("{}hexname:{};{reason}{description}", reply_head(stub, thread, info.cause), hex::encode(info.name))
+    format!(
+        "{}hexname:{};{reason}{description}",
+        reply_head(stub, thread, info.cause),
+        hex::encode(info.name)
+    )
 }
 
 /// The thread that the last stop is about.
@@ -202,17 +209,26 @@ fn stopped(stub: &Stub, stop: &Stop) -> Cause {
 
 /// The region at `address`, or the gap up to the next one, which has no permissions.
 pub fn memory_region(stub: &mut Stub, address: u64) -> String {
+    // lldb would keep its expressions' values in a gap at 0, and show them as what a null pointer points to.
+    // After a plain error it would never ask again.
+    if address == 0 {
+        return format!("error:{};", hex::encode("nothing is mapped at 0"));
+    }
     let ours = [(KERNEL_END.start & !0xfff..KERNEL_END.end | 0xfff, "rx"), (WINDOWS, "rw")];
     let ours = ours.map(|(range, permissions)| (range, permissions, "wavestub".to_owned()));
-    let listed = stub.debugger.gpu().regions().into_iter().map(|region| {
-        (region.range, if region.kind == RegionKind::Code { "rx" } else { "rw" }, region.name)
-    });
+    let listed =
+        stub.debugger.gpu().regions().into_iter().map(|region| {
+            (region.range, if region.kind == RegionKind::Code { "rx" } else { "rw" }, region.name)
+        });
     let later = listed.chain(ours).filter(|(range, ..)| range.end > address);
     match later.min_by_key(|(range, ..)| range.start.max(address)) {
         Some((range, permissions, name)) if range.contains(&address) => {
             let (start, size) = (range.start, range.end - range.start);
             format!("start:{start:x};size:{size:x};permissions:{permissions};name:{};", hex::encode(name))
         }
-        next => format!("start:{address:x};size:{:x};", next.map_or(u64::MAX, |(range, ..)| range.start) - address),
+        next => format!(
+            "start:{address:x};size:{:x};",
+            next.map_or(u64::MAX, |(range, ..)| range.start) - address
+        ),
     }
 }
