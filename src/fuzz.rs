@@ -11,7 +11,7 @@ use crate::amdgpu::regdb::{Database, File, Layout};
 use crate::amdgpu::{cwsr, gpuvm, trap};
 use crate::analysis::trace::{Recording, report};
 use crate::backend::dump::Dump;
-use crate::cli::{DEMO_CODE, read_npy_header};
+use crate::cli::{Array, DEMO_CODE};
 use crate::control::{Condition, Debugger};
 use crate::model::{Address, Focus, Lanes, LoadedCode, Result, Scalar, Vector, WaveId, WaveInfo};
 use crate::server::monitor::Monitor;
@@ -180,9 +180,9 @@ pub fn condition(bytes: &[u8]) {
     DEBUGGER.with_borrow_mut(|debugger| debugger.with_view(evaluate))
 }
 
-pub fn npy(mut bytes: &[u8]) {
-    let size = bytes.len() as u64;
-    let _ = read_npy_header(&mut bytes, size);
+pub fn npy(bytes: &[u8]) {
+    let _ =
+        Array::read(&bytes.into()).map(|array| array.check_type(crate::amdgpu::object::NumberType::Float(4)));
 }
 
 pub fn instruction(bytes: &[u8]) {

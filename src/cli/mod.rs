@@ -3,12 +3,14 @@
 #[cfg(not(fuzzing))]
 mod allocator;
 mod attach;
+mod batch;
 mod capture;
 mod client;
 mod demo;
 mod disasm;
 mod doctor;
 mod dump;
+mod launch;
 mod live;
 mod man;
 mod regs;
@@ -29,7 +31,7 @@ use std::sync::atomic::AtomicBool;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[cfg(fuzzing)]
-pub use self::{demo::CODE_OBJECT as DEMO_CODE, run::npy::read_header as read_npy_header};
+pub use self::{demo::CODE_OBJECT as DEMO_CODE, launch::npy::Array};
 use crate::model::{Error, printable};
 use crate::source::view::Client;
 

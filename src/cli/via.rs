@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::Parser;
 use serde::Deserialize;
 
+use super::launch::LaunchArgs;
 use super::live::Host;
-use super::run::LaunchArgs;
 use crate::backend::debugfs::{Debugfs, Stay};
 use crate::backend::kfd::Kfd;
 use crate::file::Input;

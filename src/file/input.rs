@@ -75,9 +75,16 @@ impl<'a> Input<'a> {
                 return Ok(self);
             }
             let name = self.name.clone();
-            let (reader, _) = niffler::get_reader(Box::new(self)).map_err(|error| {
-                Error::Input(format!("{name}: cannot unpack it ({error}): get the file again"))
-            })?;
+            let reader: Box<dyn Read> = match niffler::sniff(Box::new(self.head())).map(|(_, format)| format)
+            {
+                // niffler ends at the first of several xz streams without a word.
+                Ok(niffler::Format::Lzma) => Box::new(liblzma::read::XzDecoder::new_multi_decoder(self)),
+                _ => {
+                    niffler::get_reader(Box::new(self))
+                        .map_err(|error| Error::Input(format!("{name}: {error}")))?
+                        .0
+                }
+            };
             self = Self::new(name, reader, true)?;
         }
         Err(self.error(format_args!("it is compressed more than {MAX_LAYERS} times: unpack it first")))

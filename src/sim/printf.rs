@@ -1,6 +1,5 @@
-//! OpenCL's `printf`. The device library leaves records in a buffer, and the runtime formats them afterwards.
-//!
-//! A record is the 32-bit id of a format in the metadata, then the arguments in the sizes that it lists.
+//! OpenCL's `printf`, and HIP's with `-mprintf-kind=buffered`. The kernel leaves records in a buffer, and the runtime
+//! formats them afterwards. LLVM's AMDGPUPrintfRuntimeBinding.cpp and AMDGPUEmitPrintf.cpp lay the records out.
 
 use fish_printf::{Arg, ToArg};
 
@@ -11,6 +10,8 @@ use crate::model::{RegionKind, Result};
 /// The buffer starts with how much of it is used and how much there is, each in 32 bits.
 const HEADER_BYTES: u64 = 8;
 const CAPACITY: u32 = 4 << 20;
+/// How each of HIP's formats starts. OpenCL's ids start at 1.
+const HIP_FORMAT: &str = "0:0:";
 /// A conversion with a longer number than this, as its width or precision, is printed as it stands.
 const MAX_DIGITS: usize = 3;
 
@@ -34,31 +35,96 @@ impl Machine {
     }
 }
 
-/// Takes a record off `records`. `None` at their end, or at one that a stopped wave has yet to fill in.
+/// Takes a record off `records` and prints it. `None` at their end, or at one that makes no sense.
 fn print_record(formats: &[String], records: &mut &[u8], text: &mut String) -> Option<()> {
-    let id = format!("{}:", little_endian(records.split_off(..4)?));
+    match little_endian(records.split_off(..4)?) {
+        // A wave that stopped has reserved this room and not filled it. Other waves' records follow.
+        0 => Some(()),
+        control if formats.first()?.starts_with(HIP_FORMAT) => print_hip(formats, control, records, text),
+        id => print_opencl(formats, id, records, text),
+    }
+}
+
+/// After the id come the arguments, in the sizes that the format `ID:N:SIZE_1:…:SIZE_N:FORMAT` lists.
+fn print_opencl(formats: &[String], id: u64, records: &mut &[u8], text: &mut String) -> Option<()> {
+    let id = format!("{id}:");
     let (count, rest) = formats.iter().find_map(|format| format.strip_prefix(&id))?.split_once(':')?;
     let mut fields: Vec<_> = rest.splitn(count.parse::<usize>().ok()?.checked_add(1)?, ':').collect();
     let format = unescape(fields.pop()?);
     let arguments = fields.into_iter().map(|size| records.split_off(..size.parse().ok()?));
     let mut arguments = arguments.collect::<Option<Vec<_>>>()?.into_iter();
-    let mut rest = format.as_str();
-    while let Some((plain, after)) = rest.split_once('%') {
-        let end = after.find(|c| "diouxXfFeEgGaAcsp%".contains(c)).map_or(after.len(), |at| at + 1);
-        let (conversion, next) = after.split_at(end);
-        let converted =
-            if conversion == "%" { Some("%".into()) } else { convert(conversion, arguments.next()) };
+    print_format(&format, |_| arguments.next(), text);
+    Some(())
+}
+
+/// The control word holds the record's size above two flags, the higher of which says that the format is a
+/// constant. Then comes the 64-bit hash of the format `0:0:HASH,FORMAT`, or the format itself, and then the arguments.
+/// Each takes a multiple of 8 bytes.
+fn print_hip(formats: &[String], control: u64, records: &mut &[u8], text: &mut String) -> Option<()> {
+    let mut record = records.split_off(..(control as usize >> 2).checked_sub(4)?)?;
+    let is_constant = control & 2 != 0;
+    let format = if is_constant {
+        let hash = format!("{HIP_FORMAT}{:x},", little_endian(record.split_off(..8)?));
+        // The hash is missing if the wave stopped before it had stored it.
+        formats.iter().find_map(|format| format.strip_prefix(&hash)).unwrap_or_default().into()
+    } else {
+        String::from_utf8_lossy(take_string(&mut record)?)
+    };
+    let next = |conversion: &str| match conversion.chars().last()? {
+        's' if is_constant => take_string(&mut record),
+        // The compiler could not know that it is a string, and stored only its address.
+        's' => record.split_off(..8).and(None),
+        // An `int` is extended with zeros, whatever its sign.
+        'd' | 'i' | 'o' | 'u' | 'x' | 'X' | '*' if !conversion.contains(['l', 'j', 'z', 't']) => {
+            record.split_off(..8)?.get(..4)
+        }
+        _ => record.split_off(..8),
+    };
+    print_format(&format, next, text);
+    Some(())
+}
+
+fn take_string<'a>(record: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = memchr::memchr(0, record)?;
+    record.split_off(..(length + 1).next_multiple_of(8))?.get(..length)
+}
+
+/// `next` gives the argument for a conversion, or for a `*` in one. A conversion that fails is printed as it stands.
+fn print_format<'a>(mut format: &str, mut next: impl FnMut(&str) -> Option<&'a [u8]>, text: &mut String) {
+    while let Some((plain, after)) = format.split_once('%') {
+        let end = after.find(|c| "diouxXfFeEgGaAcspn%".contains(c)).map_or(after.len(), |at| at + 1);
+        let (conversion, rest) = after.split_at(end);
+        let converted = if conversion == "%" {
+            Some("%".into())
+        } else {
+            let filled = fill_stars(conversion, || next("*"));
+            convert(&filled, next(conversion))
+        };
         *text += plain;
         *text += &converted.unwrap_or_else(|| format!("%{conversion}"));
-        rest = next;
+        format = rest;
     }
-    *text += rest;
-    Some(())
+    *text += format;
+}
+
+/// Puts an argument in the place of each `*`. As in C, a negative precision is none.
+fn fill_stars<'a>(conversion: &str, mut next: impl FnMut() -> Option<&'a [u8]>) -> String {
+    let mut parts = conversion.split('*');
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match next().map(|bytes| little_endian(bytes) as i32) {
+            Some(..0) if filled.ends_with('.') => _ = filled.pop(),
+            Some(number) => filled += &number.to_string(),
+            None => filled.push('*'),
+        }
+        filled += part;
+    }
+    filled
 }
 
 /// One conversion, such as `-8.3v4hlf`: C's flags, width and precision, a vector's length, a size and a letter.
 fn convert(conversion: &str, argument: Option<&[u8]>) -> Option<String> {
-    let (letter, argument) = (conversion.chars().last()?, argument?);
+    let (letter, argument) = (conversion.chars().last().filter(|&letter| letter != 'n')?, argument?);
     let (style, rest) = conversion.split_at(conversion.find(char::is_alphabetic)?);
     if style.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > MAX_DIGITS) {
         return None;
@@ -67,7 +133,8 @@ fn convert(conversion: &str, argument: Option<&[u8]>) -> Option<String> {
         Some(rest) => rest.trim_end_matches(char::is_alphabetic).parse().ok().filter(|&count| count <= 16)?,
         None => 1,
     };
-    let elements = argument.chunks((argument.len() / count.next_power_of_two()).max(1)).take(count);
+    let element_bytes = argument.len() / count.next_power_of_two();
+    let elements = (0..count).map(|index| &argument[index * element_bytes..][..element_bytes]);
     let print = |bytes: &[u8]| {
         let bits = little_endian(bytes);
         let size = if rest.contains("hh") {
@@ -77,7 +144,7 @@ fn convert(conversion: &str, argument: Option<&[u8]>) -> Option<String> {
         } else {
             8
         };
-        let unused = 64 - 8 * bytes.len().min(size);
+        let unused = 64 - 8 * bytes.len().clamp(1, size);
         let string = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?);
         let value: Arg = match (letter, bytes.len()) {
             ('s', _) => string.as_ref().to_arg(),

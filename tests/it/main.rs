@@ -4,6 +4,7 @@ mod common;
 mod debugging;
 mod disasm;
 mod dumps;
+mod files;
 mod harness;
 mod kernels;
 mod kfd;

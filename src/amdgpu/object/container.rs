@@ -1,4 +1,4 @@
-//! Finds the code objects in a file, and picks the one that the user means.
+//! Finds the code objects in a file, and picks those for the GPU that the user means.
 //!
 //! Offload bundles, host programs and libraries all hold their code objects whole, so one search for ELF
 //! headers serves them all. Only a compressed bundle (CCOB) has to be unpacked first.
@@ -15,15 +15,13 @@ use object::read::elf::{FileHeader, SectionHeader};
 
 use super::code_object::damaged;
 use super::target::Wanted;
-use super::{CodeObject, Kernel, Setting, Target, demangle};
+use super::{CodeObject, Setting, Target};
 use crate::file::{Contents, Input};
 use crate::model::{Error, Result, printable};
 
 const MAX_UNPACKED_BYTES: u64 = 2 << 30;
 /// How much of a file is searched at a time.
 const WINDOW_BYTES: u64 = 1 << 20;
-/// How many names an error message lists.
-const LISTED: usize = 12;
 
 /// The file's code objects for one target, in the file's order. `gfx` may be `None` if it has only one GPU.
 pub fn open(path: &Path, gfx: Option<&str>) -> Result<Vec<CodeObject>> {
@@ -32,23 +30,12 @@ pub fn open(path: &Path, gfx: Option<&str>) -> Result<Vec<CodeObject>> {
     extract(contents, gfx).map_err(|error| input.error(error))
 }
 
-/// One kernel and its code object. A C++ kernel goes by its symbol, its full signature or its bare name.
-pub fn open_kernel(path: &Path, gfx: Option<&str>, name: Option<&str>) -> Result<(CodeObject, Kernel)> {
-    let mut objects = open(path, gfx)?;
-    let (index, kernel) = choose_kernel(&objects, name).map_err(|error| in_file(path, error))?;
-    Ok((objects.swap_remove(index), kernel))
-}
-
-fn in_file(path: &Path, error: Error) -> Error {
-    Error::Input(format!("{}: {error}", printable(&path.to_string_lossy())))
-}
-
 fn unreadable(error: io::Error) -> Error {
     Error::Input(error.to_string())
 }
 
 /// Calls `found` with each offset at which `magic` starts.
-fn find_all(contents: &Contents, magic: &[u8; 4], mut found: impl FnMut(u64)) -> Result<()> {
+fn find_all(contents: &Contents, magic: &[u8], mut found: impl FnMut(u64)) -> Result<()> {
     for start in (0..contents.len()).step_by(WINDOW_BYTES as usize) {
         let window = contents.slice(start..start + WINDOW_BYTES + magic.len() as u64 - 1);
         memmem::find_iter(&window.to_vec().map_err(unreadable)?, magic)
@@ -63,12 +50,14 @@ pub fn extract(contents: impl Into<Contents>, gfx: Option<&str>) -> Result<Vec<C
     let mut search = Search { wanted: gfx.map(Wanted::parse).transpose()?, ..Search::default() };
     search.plain(&contents)?;
     search.compressed(&contents)?;
-    let Search { wanted, seen, mut found, problem } = search;
+    let Search { wanted, seen, mut found, problem, has_bitcode } = search;
     if seen.is_empty() {
         return Err(problem.unwrap_or_else(|| {
-            Error::Input(
-                "it holds no AMD GPU code: pass a code object, an offload bundle or a HIP program".into(),
-            )
+            Error::Input(if has_bitcode {
+                "it holds GPU code only as LLVM bitcode, as -fgpu-rdc and -flto leave it: link it, and pass the result"
+            } else {
+                "it holds no AMD GPU code: pass a code object, an offload bundle or a HIP program"
+            }.into())
         }));
     }
     let chips: BTreeSet<_> = seen.iter().map(|id| id.split(':').next()).collect();
@@ -99,6 +88,7 @@ struct Search<'a> {
     found: Vec<(Target, std::sync::Arc<[u8]>)>,
     /// Why the first candidate was passed over. A host program may hold a magic number by chance.
     problem: Option<Error>,
+    has_bitcode: bool,
 }
 
 impl Search<'_> {
@@ -111,7 +101,14 @@ impl Search<'_> {
                     Err(error) => _ = self.problem.get_or_insert(error),
                 }
             }
-        })
+        })?;
+        if self.seen.is_empty() {
+            let (mut is_bitcode, mut is_for_amdgpu) = (false, false);
+            find_all(contents, b"BC\xc0\xde", |_| is_bitcode = true)?;
+            find_all(contents, b"amdgcn-amd-amdhsa", |_| is_for_amdgpu = true)?;
+            self.has_bitcode |= is_bitcode && is_for_amdgpu;
+        }
+        Ok(())
     }
 
     /// Returns the length of the code object that starts `contents`, or 0 if this is another ELF file.
@@ -193,54 +190,7 @@ pub(super) fn decompress(method: Method, packed: impl BufRead, size: u64) -> Res
     if (bytes.len() as u64) < size { Err(damaged("its compressed data is cut short")) } else { Ok(bytes) }
 }
 
-fn choose_kernel(objects: &[CodeObject], name: Option<&str>) -> Result<(usize, Kernel)> {
-    let all = || {
-        let numbered = objects.iter().enumerate();
-        numbered.flat_map(|(index, object)| object.kernels.iter().map(move |kernel| (index, kernel)))
-    };
-    if all().next().is_none() {
-        let old = objects.iter().any(|object| object.target.version == Some(2));
-        return Err(Error::Input(if old {
-            "code object version 2 is not supported: rebuild it with clang 12 or later".into()
-        } else {
-            "it has no kernel: mark one `kernel` or `__global__`, and build for amdgcn-amd-amdhsa".into()
-        }));
-    }
-    let mut matches: Vec<_> =
-        all().filter(|(_, kernel)| name.is_none_or(|name| kernel.name == name)).collect();
-    if let (Some(name), []) = (name, &matches[..]) {
-        matches = all().filter(|(_, kernel)| is_called(&demangle(&kernel.name), name)).collect();
-    }
-    // A template's kernel can be in several of a library's objects.
-    let names: BTreeSet<_> = matches.iter().map(|(_, kernel)| &kernel.name).collect();
-    match names.len() {
-        1 => Ok((matches[0].0, matches[0].1.clone())),
-        0 => {
-            let name = name.unwrap_or_default();
-            let mut names: Vec<_> = all().map(|(_, kernel)| demangle(&kernel.name)).collect();
-            names.sort_by_key(|candidate| !candidate.contains(name));
-            let (name, names) = (printable(name), list(names, LISTED));
-            Err(Error::Input(format!("it has no kernel `{name}`: give --kernel one of {names}")))
-        }
-        count => {
-            let names = list(names.into_iter().map(|name| demangle(name)), LISTED);
-            Err(Error::Input(format!("{count} kernels fit: give --kernel one of {names}")))
-        }
-    }
-}
-
-/// Whether `name` is `signature`, perhaps less its result, namespaces, template arguments or parameters.
-fn is_called(signature: &str, name: &str) -> bool {
-    signature.match_indices(name).any(|(at, _)| {
-        let (before, after) = (&signature[..at], &signature[at + name.len()..]);
-        let outermost = before.matches(['(', '<']).count() == before.matches([')', '>']).count();
-        outermost
-            && (before.is_empty() || before.ends_with([' ', ':']))
-            && (after.is_empty() || after.starts_with(['(', '<']))
-    })
-}
-
-fn list(names: impl IntoIterator<Item = impl AsRef<str>>, limit: usize) -> String {
+pub(super) fn list(names: impl IntoIterator<Item = impl AsRef<str>>, limit: usize) -> String {
     let mut names = names.into_iter();
     let shown: Vec<_> =
         names.by_ref().take(limit).map(|name| printable(name.as_ref()).into_owned()).collect();

@@ -18,6 +18,11 @@ pub struct Kernel {
 pub const PRELOAD_HEADER_BYTES: u64 = 256;
 
 impl Kernel {
+    /// The arguments that its caller passes.
+    pub fn parameters(&self) -> impl Iterator<Item = &Argument> {
+        self.metadata.iter().flat_map(|metadata| &metadata.arguments).filter(|argument| !argument.is_hidden())
+    }
+
     /// Where its waves start.
     pub fn start(&self) -> u64 {
         let preloads = !self.descriptor.preloaded_dwords().is_empty();
@@ -102,8 +107,13 @@ pub struct KernelMetadata {
     pub kernarg_segment_size: u32,
     #[serde(rename = ".max_flat_workgroup_size")]
     pub max_flat_workgroup_size: Option<u32>,
-    #[serde(rename = ".reqd_workgroup_size")]
+    #[serde(rename = ".reqd_workgroup_size", deserialize_with = "required_size")]
     pub reqd_workgroup_size: Option<[u32; 3]>,
+}
+
+/// Zeros mean that no size is required.
+fn required_size<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<[u32; 3]>, D::Error> {
+    Ok(Option::deserialize(reader)?.filter(|size| *size != [0; 3]))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

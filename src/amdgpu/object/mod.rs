@@ -7,11 +7,15 @@ mod code_object;
 mod container;
 mod kernel;
 mod load;
+mod select;
+mod signature;
 mod symbolize;
 mod target;
 
 pub use code_object::{CodeObject, SourceLine, Symbol, demangle};
-pub use container::{extract, open, open_kernel};
+pub use container::{extract, open};
 pub use kernel::{Argument, Descriptor, Kernel, PRELOAD_HEADER_BYTES, Property};
+pub use select::open_kernel;
+pub use signature::NumberType;
 pub use symbolize::KERNEL_BODY_PREFIX;
 pub use target::{Setting, Target};

@@ -94,10 +94,9 @@ impl<'a> Wanted<'a> {
         Ok(Self { chip: Chip::named(text)?, excluded: excluded.collect::<Result<_>>()? })
     }
 
-    /// Whether the wanted GPU runs code for `target`: its own, or its family's generic code.
+    /// Whether the wanted GPU runs code for `target`: its own, or generic code that covers it.
     pub(super) fn runs(&self, target: &Target) -> bool {
-        let generic = target.chip.name.ends_with("-generic") && target.chip.family == self.chip.family;
-        (generic || target.chip.name == self.chip.name)
+        (target.chip.name == self.chip.name || self.chip.generic.as_ref() == Some(&target.chip.name))
             && !target.features().iter().any(|feature| self.excluded.contains(feature))
     }
 }

@@ -1,9 +1,11 @@
 //! `wavestub run`: launching, scheduling, faults, checks, watchpoints and reverse execution.
 
+mod arrays;
 mod checks;
 mod faults;
 mod history;
 mod launch;
+mod toolchains;
 
 use std::path::Path;
 

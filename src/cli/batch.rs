@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::stdout;
 use crate::backend::sim::Simulator;
-use crate::cli::stdout;
 use crate::model::{Event, Reason, Scalar, Stop, WaveId};
 use crate::sim::Machine;
 use crate::target::{Execute, Inspect, Plan, Run};
 
 /// A shorter run shows no progress.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PROGRESS_AFTER: Duration = Duration::from_secs(1);
 
 pub fn run(machine: Machine) -> anyhow::Result<ExitCode> {
     let mut simulator = Simulator::new(machine, 0);
@@ -45,7 +45,7 @@ fn run_to_fault(simulator: &mut Simulator) -> anyhow::Result<Option<(WaveId, Sto
                 _ => simulator.resume(&plan)?,
             }
         }
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > PROGRESS_AFTER {
             progress.set_position(simulator.machine.ended_groups().into());
             progress.set_message(format!("{} million instructions", simulator.machine.now() / 1_000_000));
         }

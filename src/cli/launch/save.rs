@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use super::argument::Given;
+use super::buffer::has_extension;
 use super::npy;
 use crate::file::Output;
 use crate::model::RegionKind;
@@ -44,20 +45,26 @@ impl Save {
             .split_once('=')
             .and_then(|(index, path)| Some((index.parse::<u32>().ok()?, Path::new(path))));
         let (index, path) = parts.context("write N=PATH, where N counts the --arg flags from 0")?;
-        let Some(Given { argument: Argument::Buffer(size, _), npy_header, .. }) = given.get(index as usize)
+        let Some(Given { argument: Argument::Buffer(size, _), array, path: source }) =
+            given.get(index as usize)
         else {
             anyhow::bail!(
                 "argument {index} is not a buffer: name a file: or zeros: argument, counting from 0"
             );
         };
-        let header = npy::is_named_so(path)
-            .then(|| npy_header.clone().unwrap_or_else(|| npy::header_for_bytes(*size)));
-        Ok(Self {
-            index,
-            path: path.into(),
-            output: Output::replace(path)?,
-            header: header.unwrap_or_default(),
-        })
+        ensure!(
+            !has_extension(path, &["npz", "gz", "bz2", "xz", "zst"]),
+            "a buffer is not saved packed: name a .npy file, or one such as out.bin"
+        );
+        let output = Output::replace(path)?;
+        let is_npy = has_extension(path, &["npy"])
+            || source.as_ref().is_some_and(|it| output.overwrites(it) && array.is_some());
+        let header = match array {
+            _ if !is_npy => Vec::new(),
+            Some(array) => array.header.clone(),
+            None => npy::header_for_bytes(*size),
+        };
+        Ok(Self { index, path: path.into(), output, header })
     }
 
     pub fn write(&self, memory: &Memory) -> crate::model::Result<()> {

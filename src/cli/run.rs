@@ -1,0 +1,48 @@
+//! `wavestub run`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+
+use super::batch;
+use super::launch::{LaunchArgs, parse_bytes};
+use super::serve::{self, Source};
+use crate::backend::sim::Simulator;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    launch: LaunchArgs,
+    /// Run to the end with no debugger
+    #[arg(long, conflicts_with_all = ["listen", "stdio", "gdb", "lldb", "client_arg"])]
+    batch: bool,
+    /// The most memory that reverse execution may keep; 0 turns it off
+    #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
+    history: u64,
+    #[command(flatten)]
+    serve: serve::Args,
+    #[cfg(feature = "fake-driver")]
+    #[command(flatten)]
+    fake: super::via::Args,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.batch {
+        return batch::run(args.launch.machine(|_| {})?);
+    }
+    #[cfg(feature = "fake-driver")]
+    if let Some(route) = args.fake.via {
+        return serve::serve(args.serve, Source::Live, || {
+            args.fake.open(route, args.launch.machine(|_| {})?)
+        });
+    }
+    serve::serve(args.serve, Source::Simulator, || {
+        // Standard output may be the debugger's connection.
+        let machine =
+            args.launch.machine(|machine| _ = std::io::stderr().write_all(machine.printed().as_bytes()))?;
+        let waves = machine.dispatcher.groups * machine.dispatcher.group_waves;
+        ensure!(waves < 1 << 24, "a debugger can follow fewer than 2^24 waves: lower --grid, or use --batch");
+        Ok(Box::new(Simulator::new(machine, args.history)))
+    })
+}
