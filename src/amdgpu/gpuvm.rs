@@ -1,6 +1,6 @@
 //! The walk through GPUVM's page tables, after the kernel's `amdgpu_vm.h`, `amdgpu_vm_pt.c` and `gmc_v9_0.c`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::canonical;
 
@@ -12,7 +12,7 @@ const LEVEL_BITS: u32 = 9;
 const TABLE_ALIGNMENT: u64 = 64;
 
 /// The bits of an entry that differ between generations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EntryFormat {
     /// A directory's entry is itself a page.
     pub is_page: u8,
@@ -25,7 +25,7 @@ pub struct EntryFormat {
 }
 
 /// One VMID's address space, as its VM_CONTEXT registers describe it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Context {
     pub format: EntryFormat,
     /// PAGE_TABLE_BASE_ADDR, which is itself a directory entry.

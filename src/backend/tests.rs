@@ -11,8 +11,8 @@ use proptest::test_runner::RngSeed;
 use tempfile::NamedTempFile;
 
 use crate::amdgpu::object;
-use crate::backend::debugfs::{Card, Debugfs, Stay};
-use crate::backend::kfd::Kfd;
+use crate::backend::debugfs::{Card, Debugfs, HaltLimit};
+use crate::backend::kfd::{Kfd, Options};
 use crate::model::{Address, Event, Lanes, Reason, Result, Scalar, Vector};
 use crate::os::{Call, Sys, record};
 use crate::sim::driver::{self, CARD, Route, Scenario, kernel};
@@ -52,14 +52,16 @@ fn machine(code: &NamedTempFile) -> Machine {
 
 fn attach(route: Route, sys: Sys) -> Result<Box<dyn Inspect>> {
     Ok(match route {
-        Route::Kfd => Box::new(Kfd::attach(sys, driver::kfd::PID)?),
-        Route::Debugfs => Box::new(Debugfs::attach(Card { sys, number: CARD }, None, Stay::Long)?),
+        Route::Kfd => Box::new(Kfd::attach(sys, driver::PID, Options::default())?),
+        Route::Debugfs => {
+            Box::new(Debugfs::attach(Card { sys, number: CARD, journals: None }, None, HaltLimit::Unlimited)?)
+        }
     })
 }
 
 /// Launches the program, and follows it until its waves are there.
 fn launch(_: Route, sys: Sys) -> Result<Box<dyn Inspect>> {
-    let mut gpu = Kfd::launch(sys, &["/opt/my app".into()], false)?;
+    let mut gpu = Kfd::launch(sys, &["/opt/my app".into()], false, Options::default())?;
     while gpu.waves(1)?.is_empty() {
         gpu.resume(&Plan { step: None, run: Run::All })?;
         gpu.poll()?;

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use super::live::{self, Host};
 use super::serve::{self, Source};
-use crate::backend::debugfs::{Debugfs, Stay};
-use crate::backend::kfd::Kfd;
-use crate::target::Inspect;
+use super::{host, live};
+use crate::backend::debugfs::{Debugfs, HaltLimit};
+use crate::backend::kfd::{Kfd, Options};
+use crate::os::worker;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -16,7 +16,9 @@ use crate::target::Inspect;
 pub struct Args {
     #[command(flatten)]
     live: live::Args,
-
+    /// Stop right after a faulting or watched access, on gfx90a, gfx94x and gfx950. It slows kernels down
+    #[arg(long, conflicts_with = "gpu")]
+    precise_memory: bool,
     /// A ROCm program to launch, and its arguments
     #[arg(last = true, group = "target", conflicts_with = "vmid")]
     program: Vec<String>,
@@ -24,17 +26,17 @@ pub struct Args {
     serve: serve::Args,
 }
 
-pub fn run(Args { live, serve, program }: Args) -> anyhow::Result<ExitCode> {
-    let (host, stdio) = (Host::find()?, serve.leaves_stdio_free());
+pub fn run(Args { live, precise_memory, serve, program }: Args) -> anyhow::Result<ExitCode> {
+    worker::fork()?;
+    let (stdio, options) = (serve.leaves_stdio_free(), Options { precise_memory });
     serve::serve(serve, Source::Live, || {
-        let host = host.recorded(live.record.as_deref())?;
-        Ok(match (live.gpu, live.pid) {
-            (Some(number), _) => {
-                let card = host.card(number)?;
-                Box::new(Debugfs::attach(card, live.vmid, Stay::Long)?) as Box<dyn Inspect>
-            }
-            (_, Some(pid)) => Box::new(Kfd::attach(host.sys, pid)?),
-            _ => Box::new(Kfd::launch(host.sys, &program, stdio)?),
-        })
+        let find_host = move || anyhow::Ok(live::find_host()?.recorded(live.record.as_deref())?);
+        match (live.gpu, live.pid) {
+            (Some(number), _) => host::attach_in_time(move || {
+                Ok(Debugfs::attach(find_host()?.card(number)?, live.vmid, HaltLimit::Unlimited)?)
+            }),
+            (_, Some(pid)) => Ok(Box::new(Kfd::attach(find_host()?.sys, pid, options)?)),
+            _ => Ok(Box::new(Kfd::launch(find_host()?.sys, &program, stdio, options)?)),
+        }
     })
 }

@@ -3,21 +3,30 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use super::live::Host;
+use super::live;
 use crate::backend::{debugfs, kfd};
 use crate::model::printable;
 use crate::os::Check;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Resume the waves that a killed wavestub, or else any other tool, has left halted on GPU N
+    #[arg(long, value_name = "N")]
+    resume: Option<u32>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    let host = Host::find()?;
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let host = live::find_host()?;
+    if let Some(number) = args.resume {
+        let waves = debugfs::resume_halted_waves(&host.card(number)?)?;
+        eprintln!("resumed {waves} waves on GPU {number}");
+        return Ok(ExitCode::SUCCESS);
+    }
     let out = &mut Vec::new();
     let mut any = print_route(out, "KFD (attach --pid, attach -- PROGRAM)", &kfd::doctor(&host.sys))?;
     for card in &host.cards {
         any |= print_route(out, &format!("debugfs (attach --gpu {})", card.number), &debugfs::doctor(card))?;
-        for hazard in card.hazards(None) {
+        for hazard in card.hazards(card.job_timeouts(), None) {
             writeln!(out, "  note  {}", printable(&hazard))?;
         }
     }

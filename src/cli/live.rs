@@ -1,10 +1,12 @@
 //! What the commands for live GPUs share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::backend::debugfs::Card;
-use crate::model::{Error, Result};
-use crate::os::{Sys, record};
+use super::host::Host;
+use crate::os::Sys;
+
+/// Where halts through debugfs are recorded. A reboot ends a halt, and empties /run.
+const JOURNALS: &str = "/run/wavestub";
 
 #[derive(clap::Args)]
 #[group(id = "live")]
@@ -23,43 +25,11 @@ pub struct Args {
     pub record: Option<PathBuf>,
 }
 
-/// A machine that has an AMD GPU.
-pub struct Host {
-    pub sys: Sys,
-    pub cards: Vec<Card>,
-}
-
-impl Host {
-    pub fn find() -> anyhow::Result<Self> {
-        #[cfg(feature = "fake-driver")]
-        if let Some(sys) = super::via::kernel_from_environment()? {
-            return Ok(Self::on(sys)?);
-        }
-        Ok(Self::on(Sys::linux())?)
+/// This machine, or the one that WAVESTUB_FAKE describes.
+pub fn find_host() -> anyhow::Result<Host> {
+    #[cfg(feature = "fake-driver")]
+    if let Some(host) = super::via::host_from_environment()? {
+        return Ok(host);
     }
-
-    /// The log starts with finding the GPUs again, since a replay will start with that.
-    pub fn recorded(self, log: Option<&Path>) -> Result<Self> {
-        match log {
-            Some(path) => Self::on(record::record(self.sys, path)?),
-            None => Ok(self),
-        }
-    }
-
-    pub fn on(sys: Sys) -> Result<Self> {
-        let cards = Card::all(&sys)?;
-        if cards.is_empty() {
-            let remedy = "`wavestub demo`, `run`, `dump` and `triage` need none";
-            return Err(Error::System(format!("no AMD GPU was found in /sys/class/drm; {remedy}")));
-        }
-        Ok(Self { sys, cards })
-    }
-
-    pub fn card(&self, number: u32) -> Result<Card> {
-        self.cards.iter().find(|card| card.number == number).cloned().ok_or_else(|| {
-            let others: Vec<String> =
-                self.cards.iter().map(|card| format!("--gpu {}", card.number)).collect();
-            Error::System(format!("card {number} is not an AMD GPU; try {}", others.join(" or ")))
-        })
-    }
+    Ok(Host::on(Sys::linux(), Some(JOURNALS.into()))?)
 }

@@ -10,6 +10,7 @@ mod demo;
 mod disasm;
 mod doctor;
 mod dump;
+mod host;
 mod launch;
 mod live;
 mod man;

@@ -33,9 +33,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     #[cfg(feature = "fake-driver")]
     if let Some(route) = args.fake.via {
-        return serve::serve(args.serve, Source::Live, || {
-            args.fake.open(route, args.launch.machine(|_| {})?)
-        });
+        crate::os::worker::fork()?;
+        return serve::serve(args.serve, Source::Live, || args.fake.open(route, args.launch));
     }
     serve::serve(args.serve, Source::Simulator, || {
         // Standard output may be the debugger's connection.

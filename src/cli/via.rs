@@ -6,10 +6,10 @@ use anyhow::Context;
 use clap::Parser;
 use serde::Deserialize;
 
+use super::host::{self, Host};
 use super::launch::LaunchArgs;
-use super::live::Host;
-use crate::backend::debugfs::{Debugfs, Stay};
-use crate::backend::kfd::Kfd;
+use crate::backend::debugfs::{Debugfs, HaltLimit, Launched};
+use crate::backend::kfd::{Kfd, Options};
 use crate::file::Input;
 use crate::os::{Sys, record};
 use crate::sim::Machine;
@@ -37,6 +37,8 @@ struct Environment {
     run: Vec<String>,
     /// They find the machine of this log.
     replay: Option<PathBuf>,
+    /// The folder in which halts are recorded, in place of /run/wavestub.
+    journals: Option<PathBuf>,
     scenario: Scenario,
 }
 
@@ -49,18 +51,23 @@ impl Environment {
 
 impl Args {
     /// The back end of `route`, attached to the launch.
-    pub fn open(&self, route: Route, machine: Machine) -> anyhow::Result<Box<dyn Inspect>> {
-        let code = vec![machine.dispatcher.code.clone()];
-        let host = Host::on(kernel(route, machine, Environment::read()?.scenario)?)?
-            .recorded(self.record.as_deref())?;
-        Ok(match route {
-            Route::Kfd => Box::new(Kfd::attach(host.sys, driver::kfd::PID)?),
-            Route::Debugfs => {
-                let mut gpu = Debugfs::attach(host.card(driver::CARD)?, None, Stay::Long)?;
-                gpu.code = code;
-                Box::new(gpu)
-            }
-        })
+    pub fn open(self, route: Route, launch: LaunchArgs) -> anyhow::Result<Box<dyn Inspect>> {
+        let start = move || {
+            let (machine, Environment { journals, scenario, .. }) =
+                (launch.machine(|_| {})?, Environment::read()?);
+            let code = vec![machine.dispatcher.code.clone()];
+            let host = Host::on(kernel(route, machine, scenario)?, journals)?;
+            anyhow::Ok((host.recorded(self.record.as_deref())?, code))
+        };
+        match route {
+            Route::Kfd => Ok(Box::new(Kfd::attach(start()?.0.sys, driver::PID, Options::default())?)),
+            Route::Debugfs => host::attach_in_time(move || {
+                let (host, code) = start()?;
+                let mut gpu = Debugfs::attach(host.card(driver::CARD)?, None, HaltLimit::Unlimited)?;
+                gpu.launched = Some(Launched { pid: driver::PID, code });
+                Ok(gpu)
+            }),
+        }
     }
 }
 
@@ -73,7 +80,7 @@ fn kernel(route: Route, machine: Machine, scenario: Scenario) -> anyhow::Result<
     })?)
 }
 
-pub fn kernel_from_environment() -> anyhow::Result<Option<Sys>> {
+pub fn host_from_environment() -> anyhow::Result<Option<Host>> {
     #[derive(Parser)]
     #[command(no_binary_name = true)]
     struct Run {
@@ -82,13 +89,13 @@ pub fn kernel_from_environment() -> anyhow::Result<Option<Sys>> {
         #[arg(long)]
         via: Route,
     }
-    let Environment { run, replay, scenario } = Environment::read()?;
+    let Environment { run, replay, journals, scenario } = Environment::read()?;
     if let Some(log) = replay {
-        return Ok(Some(record::replay(&Input::open(&log)?.read_all(u64::MAX)?)?));
+        return Ok(Some(Host::on(record::replay(&Input::open(&log)?.read_all(u64::MAX)?)?, None)?));
     }
     if run.is_empty() {
         return Ok(None);
     }
     let Run { launch, via } = Run::try_parse_from(run).context(VARIABLE)?;
-    kernel(via, launch.machine(|_| {})?, scenario).map(Some)
+    Ok(Some(Host::on(kernel(via, launch.machine(|_| {})?, scenario)?, journals)?))
 }

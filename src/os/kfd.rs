@@ -4,10 +4,10 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 
-use super::{Errno, File, SysResult};
+use super::{Errno, File, SysResult, failed};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::cwsr::Queue;
-use crate::model::Result;
+use crate::model::{Error, Result};
 
 pub const PATH: &str = "/dev/kfd";
 
@@ -74,6 +74,7 @@ uapi! {
     const RUNTIME_BUSY: u32 = 2, "DEBUG_RUNTIME_STATE_ENABLED_BUSY";
     const QUEUE_ERROR: u32 = 1 << 30, "KFD_DBG_QUEUE_ERROR_MASK";
     const QUEUE_INVALID: u32 = 1 << 31, "(__u32)KFD_DBG_QUEUE_INVALID_MASK";
+    const QUEUE_TYPE_PM4: u32 = 0, "KFD_IOC_QUEUE_TYPE_COMPUTE";
     const QUEUE_TYPE_AQL: u32 = 2, "KFD_IOC_QUEUE_TYPE_COMPUTE_AQL";
     const LAUNCH_NORMAL: u32 = 0, "KFD_DBG_TRAP_WAVE_LAUNCH_MODE_NORMAL";
     const LAUNCH_HALT: u32 = 1, "KFD_DBG_TRAP_WAVE_LAUNCH_MODE_HALT";
@@ -144,6 +145,13 @@ uapi! {
     }
 }
 
+pub const WAVE_EXCEPTIONS: u64 = WAVE_ABORT
+    | WAVE_TRAP
+    | WAVE_MATH_ERROR
+    | WAVE_ILLEGAL_INSTRUCTION
+    | WAVE_MEMORY_VIOLATION
+    | WAVE_APERTURE_VIOLATION;
+
 /// No GPU has more: KFD keeps the XCCs in a mask of 16 bits.
 const XCC_LIMIT: u32 = 16;
 /// KFD's own limit on a process's queues.
@@ -179,6 +187,21 @@ impl DeviceEntry {
             ring_bytes: entry.ring_size.into(),
             read_pointer: entry.read_pointer_address,
         }
+    }
+}
+
+impl QueueEntry {
+    /// False for a copy engine's queue.
+    pub fn has_waves(&self) -> bool {
+        matches!(self.queue_type, QUEUE_TYPE_PM4 | QUEUE_TYPE_AQL) && self.ctx_save_restore_area_size != 0
+    }
+}
+
+/// What would be bad input in a core file is, in a live process, the system's fault.
+pub fn unexpected(error: Error) -> Error {
+    match error {
+        Error::Input(text) => Error::System(format!("{text}; please report this with a log from --record")),
+        other => other,
     }
 }
 
@@ -229,18 +252,22 @@ impl DebugTrap {
         self.call(SET_WAVE_LAUNCH_MODE, LaunchMode { launch_mode, pad: 0 }, None).map(drop)
     }
 
-    /// Clears `exception_mask` of the queues, and marks those that fail with `QUEUE_INVALID` or `QUEUE_ERROR`.
-    pub fn suspend(&self, ids: &mut [u32], exception_mask: u64) -> SysResult<()> {
-        let arguments = Suspend { exception_mask, num_queues: ids.len() as u32, ..Suspend::default() };
-        let pointee = (offset_of!(Suspend, queue_array_ptr), cast_slice_mut(ids));
-        self.call(SUSPEND_QUEUES, arguments, Some(pointee)).map(drop)
+    /// Clears `exception_mask` of the queues, and drops those that are being destroyed.
+    pub fn suspend(&self, queues: &mut Vec<QueueEntry>, exception_mask: u64) -> Result<()> {
+        let ids = on_queues(queues, "suspend the queues", |ids, num_queues| {
+            let arguments = Suspend { exception_mask, num_queues, ..Suspend::default() };
+            self.call(SUSPEND_QUEUES, arguments, Some((offset_of!(Suspend, queue_array_ptr), ids))).map(drop)
+        })?;
+        queues.retain(|queue| !ids.contains(&(queue.queue_id | QUEUE_INVALID)));
+        Ok(())
     }
 
-    /// Marks failures as `suspend` does.
-    pub fn resume(&self, ids: &mut [u32]) -> SysResult<()> {
-        let arguments = Resume { num_queues: ids.len() as u32, ..Resume::default() };
-        let pointee = (offset_of!(Resume, queue_array_ptr), cast_slice_mut(ids));
-        self.call(RESUME_QUEUES, arguments, Some(pointee)).map(drop)
+    pub fn resume(&self, queues: &[QueueEntry]) -> Result<()> {
+        let resume = |ids: &mut [u8], num_queues| {
+            let arguments = Resume { num_queues, ..Resume::default() };
+            self.call(RESUME_QUEUES, arguments, Some((offset_of!(Resume, queue_array_ptr), ids))).map(drop)
+        };
+        on_queues(queues, "resume the queues", resume).map(drop)
     }
 
     /// Returns the watch's number.
@@ -268,8 +295,14 @@ impl DebugTrap {
         }
     }
 
-    /// What goes with an exception that is still raised.
-    pub fn exception_info<T: Pod>(&self, exception: u64, source_id: u32, clear: bool) -> SysResult<T> {
+    /// What goes with an exception. `None` if that is no longer raised, or if KFD gives less than all of it:
+    /// Linux 6.12 keeps the address of a page fault, but copies none of its bytes.
+    pub fn exception_info<T: Pod>(
+        &self,
+        exception: u64,
+        source_id: u32,
+        clear: bool,
+    ) -> SysResult<Option<T>> {
         let mut info = T::zeroed();
         let arguments = ExceptionInfo {
             info_ptr: 0,
@@ -279,8 +312,10 @@ impl DebugTrap {
             clear_exception: clear.into(),
         };
         let pointee = (offset_of!(ExceptionInfo, info_ptr), bytes_of_mut(&mut info));
-        self.call(QUERY_EXCEPTION_INFO, arguments, Some(pointee))?;
-        Ok(info)
+        match self.call(QUERY_EXCEPTION_INFO, arguments, Some(pointee)) {
+            Err(Errno::ENODATA) => Ok(None),
+            reply => Ok((reply?.info_size as usize >= size_of::<T>()).then_some(info)),
+        }
     }
 
     /// Clears `QUEUE_NEW`, without which a queue cannot be suspended.
@@ -300,6 +335,22 @@ impl DebugTrap {
             Ok(self.call(GET_DEVICE_SNAPSHOT, arguments, Some(pointee))?.num_devices)
         })
     }
+}
+
+/// Has `call` suspend or resume queues. Returns their ids, with `QUEUE_INVALID` on those that are being destroyed.
+fn on_queues(
+    queues: &[QueueEntry],
+    action: &str,
+    call: impl FnOnce(&mut [u8], u32) -> SysResult<()>,
+) -> Result<Vec<u32>> {
+    let mut ids: Vec<u32> = queues.iter().map(|queue| queue.queue_id).collect();
+    if !ids.is_empty() {
+        call(cast_slice_mut(&mut ids), queues.len() as u32).map_err(failed(action))?;
+    }
+    if ids.iter().any(|id| id & QUEUE_ERROR != 0) {
+        return Err(Error::Gone("the GPU has hung or was reset: see dmesg".into()));
+    }
+    Ok(ids)
 }
 
 /// `take` fills a buffer of so many entries of such a size, and returns how many there are in all.

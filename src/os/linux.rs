@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{self, OFlag};
 use nix::sys::ptrace;
@@ -94,6 +94,10 @@ impl Kernel for Linux {
 
     fn pollable(&self, fd: Fd) -> Option<OwnedFd> {
         self.file(&fd).ok()?.try_clone().ok()
+    }
+
+    fn wall_clock(&self) -> Duration {
+        self.start.elapsed()
     }
 }
 

@@ -13,6 +13,7 @@ pub mod memory;
 pub mod record;
 mod sys;
 pub mod tracer;
+pub mod worker;
 
 pub use call::*;
 pub use error::{Check, failed, twice};

@@ -16,6 +16,11 @@ pub trait Kernel {
     fn pollable(&self, _fd: Fd) -> Option<OwnedFd> {
         None
     }
+
+    /// A clock for timers. It is no `Call`, because the moments at which it is read do not repeat in a replay.
+    fn wall_clock(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// A shared handle on a kernel, with a typed method for each call.
@@ -37,6 +42,10 @@ impl Sys {
 
             fn pollable(&self, fd: Fd) -> Option<OwnedFd> {
                 self.0.0.borrow().pollable(fd)
+            }
+
+            fn wall_clock(&self) -> Duration {
+                self.0.wall_clock()
             }
         }
         Self::new(Wrapped(self, layer))
@@ -74,6 +83,10 @@ impl Sys {
 
     pub fn sleep(&self, time: Duration) -> SysResult<()> {
         self.call(&Call::Sleep(time)).map(drop)
+    }
+
+    pub fn wall_clock(&self) -> Duration {
+        self.0.borrow().wall_clock()
     }
 
     /// The time since some fixed moment.

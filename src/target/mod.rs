@@ -147,7 +147,8 @@ pub trait Execute {
     /// Replaces the set of watchpoints. On an error the old set stays.
     fn set_watches(&mut self, watches: &[Watch]) -> Result<()>;
 
-    /// Clears `WaveInfo::stop` of the waves that it lets go. A wave that faulted tries again.
+    /// Clears `WaveInfo::stop` of the waves that it lets go. A wave that faulted tries again, unless its PC
+    /// may be past the cause: then it stays, and the fault goes to the program's runtime.
     fn resume(&mut self, plan: &Plan) -> Result<()>;
 
     /// Returns within a few milliseconds, with what has happened so far.

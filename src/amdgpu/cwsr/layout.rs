@@ -17,6 +17,7 @@ const IS_STATE: u32 = 1 << 31;
 const PREAMBLE: usize = 2;
 const VGPR_BLOCKS: [u8; 2] = [0, 5];
 const TMPRING_WAVES: [u8; 2] = [0, 11];
+const WGP_LDS_BYTES: u32 = 128 << 10;
 /// The dwords of HWREG, and of TTMP.
 pub(super) const BLOCK: usize = 16;
 
@@ -38,6 +39,8 @@ pub(super) struct Row {
     sgpr_blocks: Option<[u8; 2]>,
     lds_blocks: [u8; 2],
     lds_granule: u32,
+    /// The workgroup has all of its WGP's LDS, whatever `lds_blocks` says.
+    wgp_takeover: Option<u8>,
     /// Where VGPRs and AGPRs share one allocation: the AGPRs' start.
     accum_offset: Option<[u8; 2]>,
     wave32: Option<u8>,
@@ -58,6 +61,8 @@ pub(super) struct Row {
     tmpring_wavesize: [u8; 2],
     tmpring_granule: u32,
     tmpring_counts_per_se: bool,
+    /// The launch puts the address of the wave's scratch in FLAT_SCRATCH.
+    pub architected_scratch: bool,
 }
 
 /// How one chip saves its waves.
@@ -148,7 +153,8 @@ impl Layout {
             Some(top..end)
         };
         let lds = if is_set(wave, row.first) {
-            take(bits(state, row.lds_blocks) * row.lds_granule)?
+            let whole = row.wgp_takeover.is_some_and(|bit| is_set(state, bit));
+            take(if whole { WGP_LDS_BYTES } else { bits(state, row.lds_blocks) * row.lds_granule })?
         } else {
             previous?.lds.clone()
         };
@@ -159,12 +165,20 @@ impl Layout {
         Some(Record { lanes, vgprs: vgprs as u16, agprs: agprs as u16, start, scalars, lds, scratch_slot })
     }
 
-    /// The offset and the size of a wave's share of its XCC's scratch.
-    pub(super) fn scratch(self, tmpring: u32, engines: u32, (se, slot): (u32, u32)) -> Option<(u64, u32)> {
+    /// The offset and the size of a wave's share of its queue's scratch. COMPUTE_TMPRING_SIZE is one XCC's.
+    pub(super) fn scratch(
+        self,
+        tmpring: u32,
+        engines: u32,
+        xcc: u32,
+        (se, slot): (u32, u32),
+    ) -> Option<(u64, u32)> {
         let bytes = bits(tmpring, self.row.tmpring_wavesize) * self.row.tmpring_granule;
         let waves = bits(tmpring, TMPRING_WAVES);
         let per_se = if self.row.tmpring_counts_per_se { waves } else { waves.checked_div(engines)? };
-        (slot < per_se).then(|| (u64::from(per_se * se + slot) * u64::from(bytes), bytes))
+        let index =
+            u64::from(per_se) * (u64::from(xcc) * u64::from(engines) + u64::from(se)) + u64::from(slot);
+        (slot < per_se).then_some((index.checked_mul(bytes.into())?, bytes))
     }
 }
 

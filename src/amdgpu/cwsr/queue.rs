@@ -10,6 +10,8 @@ use crate::model::{Error, Result};
 
 /// KFD allows up to 12 bytes for each wave, and no XCC holds 10,000.
 const STACK_LIMIT: u32 = 128 << 10;
+/// The runtime sets this much aside for each wave.
+const DEBUGGER_BYTES: u32 = 32;
 const PACKET_BYTES: u64 = 64;
 
 /// The start of `kfd_context_save_area_header`. Offsets count from the header.
@@ -34,8 +36,6 @@ struct AmdQueue {
     compute_tmpring_size: u32,
     scratch_resource_descriptor: [u32; 4],
     scratch_backing_memory_location: u64,
-    /// For one XCC.
-    scratch_backing_memory_byte_size: u64,
 }
 
 /// An AQL queue, as KFD describes it.
@@ -54,7 +54,7 @@ pub struct Queue {
 
 pub struct SavedQueue {
     pub waves: Vec<SavedWave>,
-    /// Where a debugger may put an instruction for waves to be parked on.
+    /// Where a debugger may put a few instructions of its own.
     pub debugger_memory: Option<u64>,
     ring: u64,
     packets: u64,
@@ -104,7 +104,7 @@ pub fn read_queues(
             let header: Header = decode(&header).ok_or_else(|| bad(queue, "is missing"))?;
             let (stack, data) =
                 header.parts(base, queue.area_bytes).ok_or_else(|| bad(queue, "is corrupt"))?;
-            if xcc == 0 && header.debug_size >= 4 {
+            if xcc == 0 && header.debug_size >= DEBUGGER_BYTES {
                 debugger_memory = base.checked_add(u64::from(header.debug_offset).next_multiple_of(4));
             }
             areas.push(Area { queue: index, xcc, stack, data });
@@ -160,9 +160,8 @@ impl Header {
 
 impl AmdQueue {
     fn scratch(self, layout: Layout, queue: &Queue, xcc: u32, slot: (u32, u32)) -> Option<Range<u64>> {
-        let (offset, bytes) = layout.scratch(self.compute_tmpring_size, queue.engines, slot)?;
-        let share = self.scratch_backing_memory_byte_size.checked_mul(xcc.into())?;
-        let start = self.scratch_backing_memory_location.checked_add(share)?.checked_add(offset)?;
+        let (offset, bytes) = layout.scratch(self.compute_tmpring_size, queue.engines, xcc, slot)?;
+        let start = self.scratch_backing_memory_location.checked_add(offset)?;
         Some(start..start.checked_add(bytes.into())?)
     }
 }

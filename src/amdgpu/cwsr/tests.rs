@@ -60,6 +60,7 @@ fn each_family_sizes_its_vector_registers_and_lds() {
         ("gfx90a", &gfx9, 64, 8, 16, 512, 112 * 4 + 64),
         ("gfx950", &gfx9, 64, 8, 16, 1280, 112 * 4 + 64),
         ("gfx1030", &gfx10(1 << 24), 32, 24, 0, 512, 128 * 4),
+        ("gfx1201", &gfx10(1 << 24 | 1 << 6), 32, 24, 0, 128 << 10, 128 * 4),
         ("gfx1030", &gfx10(1 << 26), 64, 12, 0, 512, 128 * 4 + 8 * 128),
     ] {
         let bytes = u32::from(vgprs + agprs) * u32::from(lanes) * 4 + lds + 128 + other_bytes;
@@ -73,6 +74,21 @@ fn each_family_sizes_its_vector_registers_and_lds() {
         for wrong in [bytes - 4, bytes + 4] {
             assert!(parse(chip(name), &area(stack, wrong)).is_err(), "{name}");
         }
+    }
+}
+
+#[test]
+fn only_a_core_that_no_debugger_made_has_its_pc_after_the_breakpoint() {
+    let (chip, abi) = (chip("gfx1030"), Abi::new(chip("gfx1030")).unwrap());
+    for (number, pc) in [(0, 0x1000), (7, 0x1004)] {
+        let mut wave = parse(chip, &area(&[1 << 31 | 1 << 24, 0, 1 << 12], 8 * 128 + 640)).unwrap().remove(0);
+        Scalar::all().for_each(|register| wave.set(register, 0));
+        abi.stop(&mut wave, 0);
+        abi.set_wave_id(&mut wave, number);
+        wave.set(Scalar::Pc, 0x1004);
+        wave.set(Scalar::Ttmp(6), 1 << 30 | 1 << 25);
+        assert_eq!(abi.accept_from_core(&mut wave).is_some(), number == 0);
+        assert_eq!(wave.scalar(Scalar::Pc, &abi), Some(pc));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::layout::{BLOCK, Layout, Record};
-use crate::amdgpu::chip::Flag;
+use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::process::ProcessMemory;
 use crate::amdgpu::trap::{Abi, Registers, RegistersMut};
 use crate::model::{Address, Lanes, Result, Scalar, Space, Vector, WaveId, WaveInfo};
@@ -31,7 +31,15 @@ pub struct SavedWave {
 impl SavedWave {
     pub(super) fn new(layout: Layout, record: Record, scalars: &[u8], scratch: Option<Range<u64>>) -> Self {
         let words = scalars.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
-        Self { layout, record, words, changed: false, scratch }
+        let mut wave = Self { layout, record, words, changed: false, scratch: None };
+        // If the two disagree, the range may be another wave's.
+        let agrees = |scratch: &Range<u64>| wave.get(Scalar::FlatScratch) == Some(scratch.start);
+        wave.scratch = scratch.filter(|scratch| !layout.row.architected_scratch || agrees(scratch));
+        wave
+    }
+
+    pub fn chip(&self) -> &'static Chip {
+        self.layout.chip
     }
 
     /// All that the save area and the TTMPs tell, which leaves out the dispatch and the stop.
@@ -52,12 +60,12 @@ impl SavedWave {
         }
     }
 
-    /// A register as the program has it: the PC is unparked, and PRIV, which the save handler ran with, is clear.
+    /// A register as the program has it: the PC is unparked, and the marks of the trap and save handlers are clear.
     pub fn scalar(&self, register: Scalar, abi: &Abi) -> Option<u64> {
         match register {
             Scalar::Pc => abi.pc(self),
             Scalar::Exec => Some(self.get(register)? & u64::MAX >> (64 - self.record.lanes)),
-            _ => Some(self.get(register)? & !self.mask(register, &[Flag::Priv])),
+            _ => Some(abi.unmarked(self, register)? & !self.mask(register, &[Flag::Priv])),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Class, Reader};
+use super::class::Class;
 use crate::amdgpu::chip::Chip;
 use crate::model::{Error, Result};
 
@@ -153,15 +153,17 @@ impl Format {
     /// The format that a buffer's first token names.
     pub fn of_buffer(bytes: &[u8]) -> Result<&'static Self> {
         // HEADER is alike in all formats.
-        let header = Reader::new(&FORMATS[0], bytes).next().filter(|token| token.kind() == Kind::Header);
-        let version = header.map(|header| header.get(Part::Version)).ok_or_else(|| {
+        let (low, most) = FORMATS[0].layout(Kind::Header).place(Part::Version);
+        let header =
+            bytes.first_chunk().filter(|token| FORMATS[0].starting_with(token[0]).kind == Kind::Header);
+        let version = header.map(|token| u64::from_le_bytes(*token) >> low & most).ok_or_else(|| {
             Error::Input("it starts with no HEADER token: expected a raw gfx10 or gfx11 trace buffer".into())
         })?;
         FORMATS.iter().find(|format| (format.versions[0]..=format.versions[1]).contains(&version)).ok_or_else(
             || {
-                Error::Input(format!(
-                    "its header has version {version}: only gfx10's and gfx11's are supported"
-                ))
+                // gfx9's header starts with the same byte, and has no version.
+                let what = if version == 0 { "is gfx9's".into() } else { format!("has version {version}") };
+                Error::Input(format!("its header {what}: only gfx10's and gfx11's are supported"))
             },
         )
     }

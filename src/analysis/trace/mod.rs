@@ -8,7 +8,4 @@ mod unit;
 
 pub use path::Step;
 pub use recording::{Recording, TracedWave};
-pub use session::{Buffer, Session};
-
-/// The largest buffer of one shader engine, in bytes.
-pub const MAX_BUFFER: u64 = 256 << 20;
+pub use session::{Buffer, MAX_BUFFER, Session};

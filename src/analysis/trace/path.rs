@@ -116,5 +116,28 @@ impl<F: FnMut(u64) -> Option<Rc<Inst>>> Walk<F> {
 fn fits(token: Class, inst: &Inst) -> bool {
     let outline =
         |class: Class| (class.is_branch(), class == Class::Valu, class == Class::Jump, class == Class::Trap);
-    Class::of(inst, false).is_some_and(|class| outline(class) == outline(token))
+    // A vector instruction that is skipped, as under an empty EXEC, leaves an immediate token.
+    let skipped = |class| (class, token) == (Class::Valu, Class::Immediate);
+    Class::of(inst, false).is_some_and(|class| outline(class) == outline(token) || skipped(class))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::amdgpu::chip::Chip;
+    use crate::amdgpu::isa::decode;
+
+    #[test]
+    fn an_immediate_token_stands_for_a_skipped_vector_instruction() {
+        // v_mov_b32 v0, 0
+        let inst =
+            Rc::new(decode(Chip::named("gfx1030").unwrap(), 32, &0x7e00_0280u32.to_le_bytes()).unwrap());
+        let mut walk = Walk { pc: Some(0), fetch: |_| Some(inst.clone()), steps: Vec::new() };
+        [Class::Immediate, Class::Valu, Class::Salu].into_iter().for_each(|class| walk.issue(class, 1));
+        let path = &walk.steps[..3];
+        assert!(matches!(
+            path,
+            [Step::Ran { pc: 0, .. }, Step::Ran { pc: 4, .. }, Step::Mismatch { pc: 8, .. }]
+        ));
+    }
 }

@@ -13,6 +13,8 @@ use crate::model::{Result, Slot, lanes_in};
 const MAX_BYTES: usize = 512 << 20;
 /// WAVE_START has a count in this range when a wave is saved or restored, not launched.
 const CONTEXT_SWITCHES: Range<u64> = 66..90;
+/// The counts among them that restore a wave.
+const RESTORES: [u64; 6] = [68, 69, 72, 73, 74, 75];
 /// As a REG token numbers them. They hold bits 39:8 and 47:40 of a kernel's entry.
 const COMPUTE_PGM_LO: u64 = 0xc;
 const COMPUTE_PGM_HI: u64 = 0xd;
@@ -31,8 +33,10 @@ pub struct Recording {
 #[derive(Debug, Default)]
 pub struct TracedWave {
     pub slot: Slot,
-    /// `None` if that was before the trace.
+    /// When it launched or, if `restored`, came into this slot. `None` if that was before the trace.
     pub start: Option<u64>,
+    /// It was saved by a context switch that the trace lacks, or in another slot.
+    restored: bool,
     /// `None` if that was after the trace.
     pub end: Option<u64>,
     /// Its kernel's entry, if the trace saw the dispatch.
@@ -130,7 +134,7 @@ impl Recording {
     }
 
     pub fn waves_started(&self) -> usize {
-        self.waves.iter().filter(|wave| wave.start.is_some()).count()
+        self.waves.iter().filter(|wave| wave.start.is_some() && !wave.restored).count()
     }
 
     pub fn waves_ended(&self) -> usize {
@@ -164,6 +168,13 @@ impl Sorter {
                 let wave = self.open(self.slot_in(token));
                 wave.start = Some(token.time);
                 wave.entry = Some((high & 0xff) << 40 | low << 8).filter(|&entry| entry != 0);
+            }
+            Kind::WaveStart | Kind::WaveStartExt if RESTORES.contains(&token.get(Part::Count)) => {
+                let slot = self.slot_in(token);
+                if self.occupants.get(&slot).is_none_or(|&index| self.recording.waves[index].end.is_some()) {
+                    let wave = self.open(slot);
+                    (wave.start, wave.restored) = (Some(token.time), true);
+                }
             }
             Kind::WaveEnd => self.running(self.slot_in(token)).end = Some(token.time),
             Kind::Inst => {

@@ -7,11 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::path::{Step, rebuild};
 use super::unit::{Engine, Setup, Unit};
-use super::{MAX_BUFFER, Recording, TracedWave};
+use super::{Recording, TracedWave};
 use crate::amdgpu::sqtt::{PAGE, same_simd};
 use crate::model::{Address, Error, Result, Scalar, Slot, WaveId};
 use crate::target::Inspect;
 
+/// The largest buffer of one shader engine, in bytes.
+pub const MAX_BUFFER: u64 = 256 << 20;
 /// GPUVM addresses have 48 bits; pointers repeat the highest in the rest.
 const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
@@ -86,7 +88,9 @@ impl Buffer {
 fn unit(gpu: &mut dyn Inspect) -> Result<Unit<'_>> {
     let chip = gpu.chip();
     let device = gpu.device().ok_or_else(|| {
-        Error::Refused("thread trace needs the GPU's registers: use the simulator or `attach --gpu`".into())
+        Error::Refused(
+            "thread trace needs the GPU's registers, which only the simulator and `attach --gpu` have".into(),
+        )
     })?;
     Unit::new(device, chip)
 }
@@ -114,11 +118,7 @@ impl Session {
         }
         let address = match address {
             Some(address) => mapped(gpu, address & ADDRESS_MASK, bytes * engines.len() as u64)?,
-            None => unit(gpu)?.allocate(bytes).map_err(|error| {
-                Error::Refused(format!(
-                    "{error}; give --buffer, the GPU address of memory that may be overwritten"
-                ))
-            })?,
+            None => unit(gpu)?.allocate(bytes)?,
         };
 
         let detailed = focus.and_then(|wave| gpu.wave(wave)?.slot).unwrap_or_default();

@@ -1,8 +1,8 @@
 //! Finding a GPU in sysfs, and learning which chip it is.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::nodes::failed;
 use super::tables::{self, Layout};
 use crate::amdgpu::chip::Chip;
 use crate::model::{Error, Result, parse_number};
@@ -12,14 +12,31 @@ const DRM: &str = "/sys/class/drm";
 const DEBUGFS: &str = "/sys/kernel/debug";
 const PARAMETERS: &str = "/sys/module/amdgpu/parameters";
 const AMD: &str = "0x1002";
-/// The driver's default for graphics jobs.
-const JOB_TIMEOUT: Duration = Duration::from_secs(10);
+/// The driver's default for every ring since Linux 7.0 at the latest. Older ones wait longer, but sysfs does not tell.
+const JOB_TIMEOUT: Duration = Duration::from_secs(2);
+/// What Linux 6.12 gives compute rings when `lockup_timeout` has one value. Later ones give them that value.
+const OLD_COMPUTE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `/dev/dri/card<number>`.
 #[derive(Clone)]
 pub struct Card {
     pub sys: Sys,
     pub number: u32,
+    /// The folder in which halts are recorded.
+    pub journals: Option<PathBuf>,
+}
+
+/// How long the driver lets a job stall before it resets the GPU. `None` if for ever.
+#[derive(Clone, Copy)]
+pub struct JobTimeouts {
+    graphics: Option<Duration>,
+    compute: Option<Duration>,
+}
+
+impl JobTimeouts {
+    pub fn shortest(self) -> Option<Duration> {
+        self.graphics.into_iter().chain(self.compute).min()
+    }
 }
 
 /// Where one XCC's register segments start, in dwords.
@@ -46,11 +63,11 @@ impl Identity {
 
 impl Card {
     /// The AMD GPUs of this machine.
-    pub fn all(sys: &Sys) -> Result<Vec<Self>> {
+    pub fn all(sys: &Sys, journals: Option<&Path>) -> Result<Vec<Self>> {
         let names = optional(sys.read_dir(DRM))?.unwrap_or_default();
         let mut cards = Vec::new();
         for number in names.iter().filter_map(|name| name.strip_prefix("card")?.parse().ok()) {
-            let card = Self { sys: sys.clone(), number };
+            let card = Self { sys: sys.clone(), number, journals: journals.map(Into::into) };
             if optional(sys.read_text(&card.device("vendor")))?.is_some_and(|vendor| vendor == AMD) {
                 cards.push(card);
             }
@@ -149,7 +166,8 @@ impl Card {
         };
         let mut segments = Vec::new();
         for instance in &instances {
-            if numbers(instance, "harvest")? == [0] {
+            // Some kernels of 2025 call the only graphics core harvested.
+            if numbers(instance, "harvest")? == [0] || instances.len() == 1 {
                 segments.push(numbers(instance, "base_addr")?);
             }
         }
@@ -163,16 +181,22 @@ impl Card {
         Ok(optional(self.sys.read_file(&self.device("xgmi_device_id")))?.is_some())
     }
 
-    /// How long the driver lets a graphics job stall before it resets the GPU. `None` if for ever.
-    pub fn job_timeout(&self) -> Option<Duration> {
+    /// As `amdgpu_device_get_job_timeout_settings` reads them. Where kernels differ, the shorter counts.
+    pub fn job_timeouts(&self) -> JobTimeouts {
         let parameter = |name| self.sys.read_text(&format!("{PARAMETERS}/{name}")).unwrap_or_default();
         let (recovery, timeouts) = (parameter("gpu_recovery"), parameter("lockup_timeout"));
-        match timeouts.split(',').next().and_then(|first| first.parse::<i64>().ok()) {
-            _ if recovery == "0" => None,
-            Some(..0) => None,
-            Some(0) | None => Some(JOB_TIMEOUT),
-            Some(milliseconds) => Some(Duration::from_millis(milliseconds as u64)),
-        }
+        let timeout = |text: &str| match parse_number(text) {
+            _ if text.starts_with('-') => None,
+            Ok(milliseconds @ 1..) => Some(Duration::from_millis(milliseconds.min(u32::MAX.into()))),
+            _ => Some(JOB_TIMEOUT),
+        };
+        let (graphics, compute) = match timeouts.split(',').map(timeout).collect::<Vec<_>>()[..] {
+            _ if recovery == "0" => (None, None),
+            [graphics, compute, ..] => (graphics, compute),
+            [Some(all)] => (Some(all), Some(all.min(OLD_COMPUTE_TIMEOUT))),
+            _ => (None, Some(OLD_COMPUTE_TIMEOUT)),
+        };
+        JobTimeouts { graphics, compute }
     }
 
     /// The connectors that show a picture.
@@ -189,12 +213,16 @@ impl Card {
     }
 
     /// What halting these waves may do to the machine, with the way out.
-    pub fn hazards(&self, vmid: Option<u8>) -> Vec<String> {
-        let timeout = self.job_timeout().map(|timeout| {
+    pub fn hazards(&self, timeouts: JobTimeouts, vmid: Option<u8>) -> Vec<String> {
+        let stalls = [("graphics", timeouts.graphics), ("compute", timeouts.compute)];
+        let stalls =
+            stalls.map(|(kind, timeout)| Some(format!("a {kind} job has stalled for {:?}", timeout?)));
+        let timeout = timeouts.shortest().map(|_| {
             format!(
-                "the driver resets GPU {} once a graphics job has stalled for {timeout:?}; to stop for longer, boot \
-                 with amdgpu.lockup_timeout=-1,-1,-1,-1",
-                self.number
+                "the driver may reset GPU {} once {}, so `attach` soon turns to a snapshot; to stay live, boot with \
+                 amdgpu.lockup_timeout=-1,-1,-1,-1",
+                self.number,
+                Vec::from_iter(stalls.into_iter().flatten()).join(" or ")
             )
         });
         let displays = self.displays().join(", ");
@@ -226,4 +254,8 @@ fn optional<T>(read: SysResult<T>) -> Result<Option<T>> {
         Err(Errno::ENOENT) => Ok(None),
         read => read.map(Some).map_err(failed("read sysfs")),
     }
+}
+
+pub fn failed(action: &str) -> impl Fn(Errno) -> Error {
+    move |errno| Error::System(format!("cannot {action}: {}; dmesg may say why", errno.desc()))
 }

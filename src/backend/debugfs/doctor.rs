@@ -1,6 +1,7 @@
-//! Whether this machine allows the route.
+//! Whether this machine allows this back end.
 
 use super::card::{self, Card};
+use super::journal::Abandoned;
 use crate::model::Result;
 use crate::os::Check;
 
@@ -22,6 +23,13 @@ pub fn doctor(card: &Card) -> Vec<Check> {
     if checks.iter().all(|check| check.outcome.is_ok()) {
         let chip = card.identify().map(|identity| identity.chip.name.clone());
         checks.push(check("chip", chip.map_err(|error| error.to_string())));
+    }
+    if !Abandoned::on(card).is_empty() {
+        let remedy = format!("run `wavestub doctor --resume {}`", card.number);
+        checks.push(check(
+            "halts",
+            Err(format!("a wavestub was killed before it could undo its halt; {remedy}")),
+        ));
     }
     checks
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::journal::{Entry, Planted};
 use super::memory::Vm;
 use super::nodes::Place;
 use super::sq::{Command, Record};
+use super::state::{Debugfs, HaltLimit, Step};
 use super::wave::{Hold, Wave};
-use super::{Debugfs, Stay};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::gpuvm::Context;
 use crate::amdgpu::trap::sopp;
@@ -24,22 +25,6 @@ const STEP_TIME: Duration = Duration::from_micros(50);
 /// Each part of the clean-up is tried this often.
 const RELEASE_TRIES: usize = 3;
 
-pub struct Planted {
-    /// The page tables, and not the VMID: that may be another process's by the time we lift it.
-    context: Context,
-    original: u32,
-}
-
-/// A step that has not finished.
-pub struct Step {
-    place: Place,
-    from: Record,
-    /// It has been seen in a barrier, so its instruction has issued.
-    arrived: bool,
-    /// It cannot go on until other waves move.
-    pub waits: bool,
-}
-
 impl Debugfs {
     fn spin_word(&self) -> u32 {
         sopp(self.nodes.identity.layout.s_branch) | SELF
@@ -56,7 +41,7 @@ impl Debugfs {
 
     /// The selected address space, provided that a wave at rest keeps it from changing hands.
     fn writable_context(&mut self) -> Result<Context> {
-        self.nodes.check_present()?;
+        self.check_present()?;
         let vm = self.selected.filter(|&vm| self.waves.values().any(|wave| wave.vm() == vm));
         self.context(
             vm.ok_or_else(|| Error::Refused("debugfs writes only to the memory of a halted wave".into()))?,
@@ -81,7 +66,7 @@ impl Debugfs {
         self.lift_all_but(Some(current))
     }
 
-    fn lift_all_but(&mut self, kept: Option<Context>) -> Result<()> {
+    pub(super) fn lift_all_but(&mut self, kept: Option<Context>) -> Result<()> {
         let others = self.planted.iter().filter(|(_, planted)| Some(planted.context) != kept);
         let addresses: Vec<u64> = others.map(|(address, _)| *address).collect();
         addresses.into_iter().try_for_each(|address| self.lift(address))
@@ -115,7 +100,7 @@ impl Debugfs {
         wave.refresh(nodes)?;
         let (place, from) = (wave.place, wave.record.clone());
         if let Some(event) = self.repeated_stop(place)? {
-            self.watchers.events.push(event);
+            self.running.events.push(event);
             return Ok(());
         }
         // Its end would let new waves launch, while no breakpoint is planted to stop them. So it only seems to
@@ -125,12 +110,13 @@ impl Debugfs {
             && self.word_at(place)? == self.abi.s_endpgm()
         {
             self.places.remove(&id);
-            self.watchers.events.push(Event::Ended(id));
+            self.running.events.push(Event::Ended(id));
             return Ok(());
         }
         self.find(id)?.0.stop = None;
-        self.watchers.named.insert(id);
-        self.step = Some(Step { place, arrived: from.is(Flag::InBarrier), waits: false, from });
+        self.running.named.insert(id);
+        let arrived = from.is(Flag::InBarrier);
+        self.step = Some(Step { place, arrived, waits: false, on_split_barrier: false, from });
         self.advance_step(STEP_COMMANDS)
     }
 
@@ -141,8 +127,8 @@ impl Debugfs {
             let Some(record) = self.look(step.place)? else { return Ok(()) };
             let Some(wave) = self.waves.get_mut(&step.place) else { return Ok(()) };
             wave.update(record.clone());
-            step.waits = record.is(Flag::InBarrier);
-            step.arrived |= step.waits;
+            step.arrived |= record.is(Flag::InBarrier);
+            step.waits = record.is(Flag::InBarrier) || step.on_split_barrier && record.pc() == step.from.pc();
             let in_handler = record.is(Flag::Priv) && !step.from.is(Flag::Priv);
             let moved = step.arrived || record.pc() != step.from.pc();
             if record.is(Flag::FatalHalt) || moved && !step.waits && !in_handler {
@@ -157,7 +143,8 @@ impl Debugfs {
         if !step.waits && commands > 0 {
             let word = self.word_at(step.place)?;
             let barrier_wait = self.nodes.identity.layout.s_barrier_wait.map(sopp);
-            step.waits = barrier_wait == Some(word & !SELF);
+            step.on_split_barrier = barrier_wait == Some(word & !SELF);
+            step.waits = step.on_split_barrier;
             // Any other SOPP instruction with this operand that leaves the PC alone is a branch to itself.
             if !step.waits && word & (sopp(0) | SELF) == sopp(0) | SELF {
                 return self.end_step(step.place);
@@ -175,7 +162,7 @@ impl Debugfs {
         }
         let cause = if wave.hold == Hold::Theirs { wave.cause(nodes, abi)? } else { None };
         let stop = wave.stop.insert(cause.unwrap_or(Reason::Step.into())).clone();
-        self.watchers.events.push(Event::Stopped(id, stop));
+        self.running.events.push(Event::Stopped(id, stop));
         Ok(())
     }
 
@@ -214,12 +201,12 @@ impl Debugfs {
                 self.end_under_breakpoint(place, pc)?;
             }
         }
-        if !self.watchers.events.is_empty() {
+        if !self.running.events.is_empty() {
             return Ok(());
         }
         let mut places: Vec<Place> = match run {
             Run::Only(ids) => {
-                self.watchers.named.extend(ids);
+                self.running.named.extend(ids);
                 ids.iter().filter_map(|id| self.places.get(id)).copied().collect()
             }
             Run::All => self.waves.keys().copied().collect(),
@@ -231,20 +218,20 @@ impl Debugfs {
         for place in places.extract_if(.., |place| self.waves[place].hold == Hold::Theirs).collect::<Vec<_>>()
         {
             let event = self.repeated_stop(place)?;
-            self.watchers.events.extend(event);
+            self.running.events.extend(event);
         }
         for wave in self.waves.values_mut().filter(|wave| places.binary_search(&wave.place).is_ok()) {
             wave.remember(&mut self.nodes, &self.abi)?;
         }
         self.let_go(&places)?;
-        self.watchers.anywhere |= *run == Run::All;
+        self.running.anywhere |= *run == Run::All;
         Ok(())
     }
 }
 
 impl Execute for Debugfs {
     fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
-        self.nodes.check_present()?;
+        self.check_present()?;
         let (wave, nodes, abi) = self.find(wave)?;
         wave.write_scalar(nodes, abi, register, value)
     }
@@ -253,7 +240,7 @@ impl Execute for Debugfs {
         let Vector::Vgpr(number) = register else {
             return Err(Error::Refused("debugfs does not reach AGPRs; use attach --pid".into()));
         };
-        self.nodes.check_present()?;
+        self.check_present()?;
         self.vectors = None;
         let (wave, nodes, _) = self.find(wave)?;
         wave.write_vector(nodes, number, lanes)
@@ -284,7 +271,8 @@ impl Execute for Debugfs {
         }
         let context = self.writable_context()?;
         let original = self.memory.word(&context, address)?.unwrap_or(word);
-        self.planted.entry(address).or_insert(Planted { context, original });
+        let planted = *self.planted.entry(address).or_insert(Planted { context, original });
+        self.journal.add(&Entry::Breakpoint(address, planted));
         self.write_code(&context, address, word)
     }
 
@@ -298,7 +286,7 @@ impl Execute for Debugfs {
     }
 
     fn resume(&mut self, plan: &Plan) -> Result<()> {
-        self.nodes.check_present()?;
+        self.check_present()?;
         self.vectors = None;
         self.finish_halt()?;
         if let Some(id) = plan.step {
@@ -312,29 +300,29 @@ impl Execute for Debugfs {
     }
 
     fn poll(&mut self) -> Result<Vec<Event>> {
-        if self.watchers.events.is_empty() {
-            self.nodes.check_present()?;
+        if self.running.events.is_empty() {
+            self.check_present()?;
             self.advance_step(STEP_COMMANDS)?;
-            let alone = self.step.as_ref().is_some_and(|step| step.waits) && !self.watchers.anywhere;
+            let alone = self.step.as_ref().is_some_and(|step| step.waits) && !self.running.anywhere;
             if alone && self.held_by(Hold::Nobody).is_empty() {
-                self.watchers.events.push(Event::Stalled);
-            } else if self.watchers.events.is_empty() && self.watch()? {
+                self.running.events.push(Event::Stalled);
+            } else if self.running.events.is_empty() && self.watch()? {
                 return self.halt();
             }
         }
-        Ok(std::mem::take(&mut self.watchers.events))
+        Ok(std::mem::take(&mut self.running.events))
     }
 
     fn halt(&mut self) -> Result<Vec<Event>> {
-        self.nodes.check_present()?;
+        self.check_present()?;
         self.halt_all()?;
         // A barrier may have opened at the last moment.
         self.advance_step(0)?;
         self.step = None;
-        self.watchers.named.clear();
+        self.running.named.clear();
         self.selected = self.selected.or(self.waves.values().next().map(Wave::vm));
         self.lift_strays()?;
-        Ok(std::mem::take(&mut self.watchers.events))
+        Ok(std::mem::take(&mut self.running.events))
     }
 
     fn wake(&self) -> Wake<'_> {
@@ -350,13 +338,15 @@ impl Execute for Debugfs {
         // A part that fails does not keep the others from being done.
         let outcomes = parts
             .map(|part| (1..RELEASE_TRIES).fold(part(self), |outcome, _| outcome.or_else(|_| part(self))));
-        outcomes.into_iter().collect()
+        outcomes.into_iter().collect::<Result<()>>()?;
+        self.journal.end();
+        Ok(())
     }
 
     fn reattach(&mut self) -> Result<()> {
-        let code = std::mem::take(&mut self.code);
-        *self = Self::attach(self.nodes.card.clone(), self.vmid, Stay::Long)?;
-        self.code = code;
+        let launched = self.launched.take();
+        *self = Self::attach(self.nodes.card.clone(), self.vmid, HaltLimit::Unlimited)?;
+        self.launched = launched;
         Ok(())
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Debugfs;
-use super::nodes::{Place, failed};
+use super::card::failed;
+use super::journal::Entry;
+use super::nodes::Place;
 use super::sq::{Command, Record};
+use super::state::{Debugfs, Running};
 use super::wave::{Hold, Wave};
 use crate::amdgpu::chip::Flag;
 use crate::model::{Error, Event, Reason, Result, WaveId};
@@ -16,27 +18,8 @@ const HALT_TIME: Duration = Duration::from_micros(100);
 /// One poll reads about this many slots.
 const POLL_SLOTS: usize = 256;
 const POLL_TIME: Duration = Duration::from_millis(1);
-/// Nothing tells debugfs that a process has ended. No wave for this long counts as the end.
-const IDLE_LIMIT: Duration = Duration::from_secs(1);
 const IDLE_POLL_TIME: Duration = Duration::from_millis(5);
 const LAST_ID: u32 = (1 << 24) - 1;
-
-/// What is known of the waves that are not at rest.
-#[derive(Default)]
-pub struct Watchers {
-    /// Waves may have launched, so that any slot may hold one.
-    pub anywhere: bool,
-    /// A halt has been broadcast, and not all that it reached are in the table yet.
-    unlisted: bool,
-    /// The waves whose end is an event.
-    pub named: BTreeSet<WaveId>,
-    /// Events that no call has returned yet.
-    pub events: Vec<Event>,
-    /// The next instance to poll, and whether this round has seen a wave.
-    cursor: usize,
-    seen: bool,
-    idle_since: Option<Duration>,
-}
 
 impl Debugfs {
     fn is_at_rest(&self, place: Place) -> bool {
@@ -50,7 +33,7 @@ impl Debugfs {
     /// The slots that may hold a wave that is not at rest.
     fn unsettled(&mut self) -> Result<Vec<Place>> {
         let mut places = BTreeSet::from_iter(self.held_by(Hold::Nobody));
-        for instance in self.nodes.instances().into_iter().filter(|_| self.watchers.anywhere) {
+        for instance in self.nodes.instances().into_iter().filter(|_| self.running.anywhere) {
             places.extend(self.nodes.busy_places(instance)?);
         }
         Ok(places.into_iter().filter(|&place| !self.is_at_rest(place)).collect())
@@ -74,9 +57,9 @@ impl Debugfs {
     fn forget(&mut self, ended: Option<Wave>) {
         let Some(Wave { id, .. }) = ended else { return };
         self.places.remove(&id);
-        self.watchers.anywhere = true;
-        if self.watchers.named.remove(&id) {
-            self.watchers.events.push(Event::Ended(id));
+        self.running.anywhere = true;
+        if self.running.named.remove(&id) {
+            self.running.events.push(Event::Ended(id));
         }
     }
 
@@ -102,13 +85,16 @@ impl Debugfs {
             wave.hold = Hold::Ours;
         }
         let hold = wave.hold;
+        if hold == Hold::Theirs {
+            self.journal.add(&Entry::Foreign(place));
+        }
         let hit = hold == Hold::Ours && self.is_at_breakpoint(place, &wave.record)?;
         if hit {
             wave.stop = Some(Reason::Breakpoint.into());
         }
         let id = wave.id;
         if let Some(stop) = wave.stop.clone().filter(|_| hit || hold == Hold::Theirs) {
-            self.watchers.events.push(Event::Stopped(id, stop));
+            self.running.events.push(Event::Stopped(id, stop));
         }
         let earlier = self.waves.insert(place, wave);
         self.forget(earlier.filter(|earlier| earlier.id != id));
@@ -118,25 +104,25 @@ impl Debugfs {
 
     /// From now until `halt_all` is through, any wave that is halted and not in the table counts as ours.
     pub(super) fn expect_unlisted(&mut self) {
-        (self.watchers.unlisted, self.watchers.anywhere) = (true, true);
+        (self.running.unlisted, self.running.anywhere) = (true, true);
     }
 
     /// After a halt that failed part of the way.
     pub(super) fn finish_halt(&mut self) -> Result<()> {
-        if self.watchers.unlisted { self.halt_all() } else { Ok(()) }
+        if self.running.unlisted { self.halt_all() } else { Ok(()) }
     }
 
     pub(super) fn halt_all(&mut self) -> Result<()> {
-        if self.watchers.anywhere || !self.held_by(Hold::Nobody).is_empty() {
+        if self.running.anywhere || !self.held_by(Hold::Nobody).is_empty() {
             self.contexts.clear();
         }
-        if !self.watchers.anywhere {
+        if !self.running.anywhere {
             self.list()?;
         }
         // Listing may have found that a wave has ended, and so made room for others.
-        if self.watchers.anywhere {
+        if self.running.anywhere {
             // A broadcast cannot be told from an earlier halt afterwards.
-            for place in if self.watchers.unlisted { Vec::new() } else { self.unsettled()? } {
+            for place in if self.running.unlisted { Vec::new() } else { self.unsettled()? } {
                 if self.nodes.seems_halted(place)?
                     && let Some(record) = self.look(place)?.filter(Record::is_halted)
                 {
@@ -150,8 +136,8 @@ impl Debugfs {
             }
             self.list()?;
         }
-        let Watchers { events, named, .. } = std::mem::take(&mut self.watchers);
-        self.watchers = Watchers { events, named, ..Watchers::default() };
+        let Running { events, named, .. } = std::mem::take(&mut self.running);
+        self.running = Running { events, named, ..Running::default() };
         Ok(())
     }
 
@@ -160,24 +146,24 @@ impl Debugfs {
         for place in self.unsettled()? {
             let Some(record) = self.look(place)? else { continue };
             if record.is_halted() {
-                let ours = self.watchers.unlisted && record.is(Flag::Halt);
+                let ours = self.running.unlisted && record.is(Flag::Halt);
                 self.admit(place, record, if ours { Hold::Ours } else { Hold::Theirs })?;
                 continue;
             }
             // Until it is in the table, only this tells `let_all_go` that the wave may be ours.
-            let unlisted = std::mem::replace(&mut self.watchers.unlisted, true);
+            let unlisted = std::mem::replace(&mut self.running.unlisted, true);
             self.nodes.command(place, Command::Halt)?;
             if let Some(record) = self.look(place)? {
                 self.admit(place, record, Hold::Ours)?;
             }
-            self.watchers.unlisted = unlisted;
+            self.running.unlisted = unlisted;
         }
         Ok(())
     }
 
     /// One broadcast if that reaches no other halted wave, and else a command for each.
     pub(super) fn let_go(&mut self, places: &[Place]) -> Result<()> {
-        let everyone = places.len() == self.waves.len() && !places.is_empty() && !self.watchers.anywhere;
+        let everyone = places.len() == self.waves.len() && !places.is_empty() && !self.running.anywhere;
         if everyone {
             self.nodes.broadcast(self.vmid, Command::Resume)?;
         }
@@ -194,15 +180,15 @@ impl Debugfs {
 
     /// From whatever state an error or a panic has left us in.
     pub(super) fn let_all_go(&mut self) -> Result<()> {
-        if self.watchers.unlisted && self.held_by(Hold::Theirs).is_empty() {
+        if self.running.unlisted && self.held_by(Hold::Theirs).is_empty() {
             self.nodes.broadcast(self.vmid, Command::Resume)?;
         } else {
-            if self.watchers.unlisted {
+            if self.running.unlisted {
                 self.list()?;
             }
             self.let_go(&self.held_by(Hold::Ours))?;
         }
-        self.watchers = Watchers::default();
+        self.running = Running::default();
         self.waves.clear();
         self.places.clear();
         Ok(())
@@ -212,12 +198,12 @@ impl Debugfs {
     pub(super) fn watch(&mut self) -> Result<bool> {
         self.contexts.clear();
         let (places, round_ends) = self.next_places()?;
-        let mut all_wait = !self.watchers.anywhere && !places.is_empty();
+        let mut all_wait = !self.running.anywhere && !places.is_empty();
         for place in places {
             let record = self.look(place)?;
             all_wait &= record.as_ref().is_some_and(|record| record.is(Flag::InBarrier));
             let Some(record) = record else { continue };
-            self.watchers.seen = true;
+            self.running.seen = true;
             if self.is_at_breakpoint(place, &record)? {
                 return Ok(true);
             }
@@ -226,7 +212,7 @@ impl Debugfs {
             }
         }
         if all_wait && self.step.as_ref().is_none_or(|step| step.waits) {
-            self.watchers.events.push(Event::Stalled);
+            self.running.events.push(Event::Stalled);
         }
         if round_ends {
             self.end_round()?;
@@ -236,29 +222,29 @@ impl Debugfs {
 
     fn next_places(&mut self) -> Result<(Vec<Place>, bool)> {
         let running = self.held_by(Hold::Nobody);
-        if !self.watchers.anywhere {
+        if !self.running.anywhere {
             return Ok((running, true));
         }
         let (instances, mut places) = (self.nodes.instances(), BTreeSet::new());
-        while let Some(&instance) = instances.get(self.watchers.cursor).filter(|_| places.len() < POLL_SLOTS)
-        {
+        while let Some(&instance) = instances.get(self.running.cursor).filter(|_| places.len() < POLL_SLOTS) {
             places.extend(self.nodes.busy_places(instance)?);
             places.extend(running.iter().filter(|place| place.instance == instance));
-            self.watchers.cursor += 1;
+            self.running.cursor += 1;
         }
-        self.watchers.cursor %= instances.len();
-        Ok((places.into_iter().filter(|&place| !self.is_at_rest(place)).collect(), self.watchers.cursor == 0))
+        self.running.cursor %= instances.len();
+        Ok((places.into_iter().filter(|&place| !self.is_at_rest(place)).collect(), self.running.cursor == 0))
     }
 
     fn end_round(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.watchers.seen) || !self.waves.is_empty() {
-            self.watchers.idle_since = None;
+        if std::mem::take(&mut self.running.seen) || !self.waves.is_empty() {
             return self.sleep(POLL_TIME);
         }
-        let now = self.nodes.card.now()?;
-        if now.saturating_sub(*self.watchers.idle_since.get_or_insert(now)) >= IDLE_LIMIT {
-            log::warn!("no wave has run for {IDLE_LIMIT:?}, which counts as the end of the program");
-            self.watchers.events.push(Event::Exited(0));
+        // An idle GPU is no sign of the end: a program may launch its next kernel at any time.
+        if let Some(launched) = &self.launched
+            && let Some((_, status)) =
+                self.nodes.card.sys.wait(launched.pid, false).map_err(failed("wait"))?
+        {
+            self.running.events.push(Event::Exited(status.code().unwrap_or(1) as u8));
         }
         self.sleep(IDLE_POLL_TIME)
     }

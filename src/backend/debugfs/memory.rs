@@ -1,7 +1,7 @@
 //! GPUVM, through its page tables and the driver's `amdgpu_vram` and `amdgpu_iomem`.
 
-use super::card::Card;
-use super::nodes::{Nodes, failed};
+use super::card::{Card, failed};
+use super::nodes::Nodes;
 use crate::amdgpu::gpuvm::{Context, Physical, Translation};
 use crate::model::{Error, Result};
 use crate::os::{Errno, File};

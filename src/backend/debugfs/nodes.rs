@@ -1,8 +1,9 @@
 //! The driver's nodes for registers and waves (`amdgpu_umr.h`, `amdgpu_debugfs.c`), and the hold on GFXOFF.
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
-use super::card::{Card, Identity};
+use super::card::{Card, Identity, failed};
 use crate::amdgpu::regdb::{Location, Register};
 use crate::model::{Error, Result};
 use crate::os::{Errno, File, SysResult};
@@ -13,8 +14,10 @@ pub const GPRWAVE_SET_STATE: u32 = 0xC024_2000;
 pub const DRM_IOCTL_AMDGPU_CTX: u32 = 0xC010_6442;
 pub const CTX_OP_ALLOC_CTX: u32 = 1;
 pub const CTX_OP_QUERY_STATE2: u32 = 4;
-/// AMDGPU_CTX_QUERY2_FLAGS_RESET and RESET_IN_PROGRESS.
-pub const CTX_RESET_FLAGS: u32 = 1 | 1 << 5;
+/// AMDGPU_CTX_QUERY2_FLAGS_RESET, which the reset of any one ring raises too.
+pub const CTX_RESET: u32 = 1;
+/// VRAMLOST and RESET_IN_PROGRESS, which come only with a reset of the whole GPU.
+pub const CTX_FULL_RESET: u32 = 1 << 1 | 1 << 5;
 
 /// `amdgpu_debugfs_regs2_iocdata_v2`.
 #[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
@@ -46,7 +49,7 @@ pub struct GprWaveState {
 }
 
 /// What GRBM_GFX_INDEX selects in the SQ: a CU, or one SIMD of a WGP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Instance {
     pub xcc: u8,
     pub se: u8,
@@ -61,7 +64,7 @@ impl Instance {
 }
 
 /// A wave slot, as the hardware is addressed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub instance: Instance,
     /// 0 where the instance is a SIMD.
@@ -124,25 +127,36 @@ impl Nodes {
     }
 
     pub fn allow_gfxoff(&mut self) -> Result<()> {
-        if let Some(file) = &self.gfxoff {
-            file.write_at(0, &1u32.to_le_bytes()).map_err(failed("allow GFXOFF again"))?;
-            self.gfxoff = None;
-        }
+        self.return_gfxoff_hold()?;
+        self.gfxoff = None;
         Ok(())
     }
 
-    /// The driver counts the killing of a stalled job's waves as a reset too.
-    pub fn check_present(&self) -> Result<()> {
+    /// The driver only counts holds, so this one may be another process's.
+    pub fn return_gfxoff_hold(&self) -> Result<()> {
+        let Some(file) = &self.gfxoff else { return Ok(()) };
+        file.write_at(0, &1u32.to_le_bytes()).map(drop).map_err(failed("allow GFXOFF again"))
+    }
+
+    /// Whether the driver has reset a ring, or killed the waves of a stalled job. Fails if no wave can be left.
+    pub fn was_reset(&self) -> Result<bool> {
         if !self.holds_gfxoff() {
             return Err(Error::Gone("the GPU has been released; attach again".into()));
         }
         let (render, id) = &self.context;
         match context_call(render, CTX_OP_QUERY_STATE2, *id) {
-            Ok(flags) if flags & CTX_RESET_FLAGS == 0 => Ok(()),
+            Ok(flags) if flags & CTX_FULL_RESET == 0 => Ok(flags & CTX_RESET != 0),
             Ok(_) => Err(Error::Gone("the GPU was reset, and its waves are gone; dmesg says why".into())),
             Err(Errno::ENODEV) => Err(Error::Gone("the GPU was unplugged".into())),
             Err(errno) => Err(failed("ask whether the GPU was reset")(errno)),
         }
+    }
+
+    /// A context tells of the resets since it was made.
+    pub fn forget_reset(&mut self) -> Result<()> {
+        let id = context_call(&self.context.0, CTX_OP_ALLOC_CTX, 0);
+        self.context.1 = id.map_err(failed("make a context on the GPU"))?;
+        Ok(())
     }
 
     pub fn register(&self, name: &str) -> Result<&'static Register> {
@@ -205,8 +219,4 @@ fn context_call(render: &File, operation: u32, id: u32) -> SysResult<u32> {
     let mut argument = [operation, 0, id, 0];
     render.ioctl(DRM_IOCTL_AMDGPU_CTX, bytemuck::cast_slice_mut(&mut argument), None)?;
     Ok(argument[0])
-}
-
-pub fn failed(action: &str) -> impl Fn(Errno) -> Error {
-    move |errno| Error::System(format!("cannot {action}: {}; dmesg may say why", errno.desc()))
 }

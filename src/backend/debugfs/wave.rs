@@ -12,7 +12,7 @@ const VCC: usize = 106;
 const TTMP: usize = 108;
 const SCALARS: usize = TTMP + Scalar::TTMPS as usize;
 /// Where a trap handler is on, the launch leaves the workgroup's id in these TTMPs.
-const BIRTHMARK: [u8; 2] = [8, 9];
+const WORKGROUP_TTMPS: [u8; 2] = [8, 9];
 
 /// Who keeps a wave from running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub struct Wave {
     pub stop: Option<Stop>,
     scalars: Option<Vec<u32>>,
     /// Tells it from a later wave of the same kernel in the same slot.
-    birthmark: Option<[Option<u64>; 2]>,
+    workgroup: Option<[Option<u64>; 2]>,
 }
 
 impl Registers for Wave {
@@ -55,7 +55,7 @@ impl Registers for Wave {
 
 impl Wave {
     pub fn new(id: WaveId, place: Place, record: Record, hold: Hold) -> Self {
-        Self { id, place, record, hold, stop: None, scalars: None, birthmark: None }
+        Self { id, place, record, hold, stop: None, scalars: None, workgroup: None }
     }
 
     pub fn update(&mut self, record: Record) {
@@ -91,25 +91,32 @@ impl Wave {
     }
 
     /// GPRs mean nothing while their wave runs.
+    fn is_at_rest(&self) -> bool {
+        self.hold != Hold::Nobody && self.record.is_halted()
+    }
+
+    pub fn has_scalars(&self) -> bool {
+        self.scalars.is_some()
+    }
+
     fn load_scalars(&mut self, nodes: &mut Nodes) -> Result<()> {
-        if self.scalars.is_none() && self.record.is_halted() {
-            nodes.check_present()?;
+        if self.scalars.is_none() && self.is_at_rest() {
             self.scalars = Some(nodes.read_wave(self.place, Part::Sgprs, SCALARS)?);
         }
         Ok(())
     }
 
-    fn read_birthmark(&mut self, nodes: &mut Nodes, abi: &Abi) -> Result<[Option<u64>; 2]> {
+    fn read_workgroup(&mut self, nodes: &mut Nodes, abi: &Abi) -> Result<[Option<u64>; 2]> {
         if self.has_ttmps() {
             self.load_scalars(nodes)?;
         }
-        Ok(BIRTHMARK.map(|ttmp| abi.as_launched(self, ttmp)))
+        Ok(WORKGROUP_TTMPS.map(|ttmp| abi.as_launched(self, ttmp)))
     }
 
     /// Before it runs unwatched.
     pub fn remember(&mut self, nodes: &mut Nodes, abi: &Abi) -> Result<()> {
-        if self.birthmark.is_none() {
-            self.birthmark = Some(self.read_birthmark(nodes, abi)?);
+        if self.workgroup.is_none() {
+            self.workgroup = Some(self.read_workgroup(nodes, abi)?);
         }
         Ok(())
     }
@@ -120,7 +127,7 @@ impl Wave {
             return Ok(false);
         }
         self.remember(nodes, abi)?;
-        Ok(earlier.birthmark.is_none_or(|_| earlier.birthmark == self.birthmark))
+        Ok(earlier.workgroup.is_none_or(|_| earlier.workgroup == self.workgroup))
     }
 
     /// Whether ROCr's trap handler has stopped it.
@@ -155,7 +162,7 @@ impl Wave {
     /// Every VGPR: the driver reads lane by lane.
     pub fn vectors(&self, nodes: &mut Nodes) -> Result<Vec<Lanes>> {
         let mut vectors = vec![Lanes::UNKNOWN; self.vgprs().into()];
-        for lane in (0..self.lanes()).filter(|_| self.record.is_halted() && self.vgprs() > 0) {
+        for lane in (0..self.lanes()).filter(|_| self.is_at_rest() && self.vgprs() > 0) {
             let values = nodes.read_wave(self.place, Part::Lane(lane), vectors.len())?;
             vectors.iter_mut().zip(values).for_each(|(vector, value)| vector.set(lane, value));
         }

@@ -50,7 +50,6 @@ impl Dump {
     }
 
     /// As `open`, for the contents of one file.
-    #[cfg(any(test, fuzzing))]
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut incident = Incident::new(None)?;
         input::read_input(crate::file::Input::from_reader("the input", bytes)?, &mut incident)?;

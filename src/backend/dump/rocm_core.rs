@@ -171,15 +171,23 @@ fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
         let area = device.queue(queue);
         next.ctx_save_restore_address - area.save_area < area.area_bytes * u64::from(area.xccs)
     });
-    // A dump is of one kind of GPU: the one that raised an exception.
-    let raised = |(queue, device): &&(&QueueEntry, &DeviceEntry)| {
-        queue.exception_status & !kfd::QUEUE_NEW != 0
-            || device.exception_status & kfd::DEVICE_MEMORY_VIOLATION != 0
+    // A dump is of one kind of GPU: the one that has a stopped wave. KFD records no exception without a debugger.
+    let has_stop = |(entry, device): &&(&QueueEntry, &DeviceEntry)| {
+        let stopped = || -> Result<bool> {
+            let layout = Layout::of(device.chip()?)?;
+            let (abi, queue) = (Abi::new(layout.chip)?, device.queue(entry));
+            let saved = cwsr::read_queues(layout, &mut &incident.memory, &[queue])?;
+            Ok(saved[0].waves.iter().any(|wave| abi.is_stopped(wave)))
+        };
+        stopped() == Ok(true)
     };
-    let Some(&(_, chosen)) = queues.iter().find(raised).or(queues.first()) else { return Ok(()) };
+    let Some(&(_, chosen)) = queues.iter().find(has_stop).or(queues.first()) else { return Ok(()) };
     incident.hints.name(chosen.chip()?);
     let layout = Layout::of(chosen.chip()?)?;
-    let abi = Abi::new(layout.chip)?;
+    let mut abi = Abi::new(layout.chip)?;
+    if let Ok(r_debug) = RDebug::read(&mut &incident.memory, state.runtime.r_debug) {
+        abi.set_runtime_version(r_debug.version);
+    }
 
     for (entry, device) in queues {
         if device.gfx_target_version != chosen.gfx_target_version {
@@ -211,7 +219,7 @@ fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
         let mut dispatches = BTreeMap::new();
         for mut saved in waves {
             let mut info = saved.info(WaveId(0), &abi);
-            info.stop = abi.is_stopped(&saved).then(|| abi.accept(&mut saved)).flatten();
+            info.stop = abi.accept_from_core(&mut saved);
             if let Some((number, address)) = abi.origin(&saved).and_then(|origin| queue.packet(origin.packet))
             {
                 if let Entry::Vacant(place) = dispatches.entry(number) {

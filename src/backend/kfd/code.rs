@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::amdgpu::process::{CodeSource, ListedCode, OBJECT_BYTES_LIMIT, ProcessMemory};
 use crate::model::{Error, LoadedCode, Result, printable};
-use crate::os::Sys;
-use crate::os::failed;
+use crate::os::kfd::DeviceEntry;
 use crate::os::memory::Memory;
+use crate::os::{Sys, failed};
 
 const CHUNK: u64 = 16 << 20;
 /// The offset in an ELF64 file of the low byte of `e_flags`.
@@ -17,10 +17,16 @@ pub struct Code {
     /// Each with its ELF, unless that cannot be read or is for a GPU that we leave alone.
     listed: Vec<(ListedCode, Option<Arc<[u8]>>)>,
     /// The machine numbers of those GPUs. Our breakpoints would be other instructions to them.
-    pub foreign: Vec<u8>,
+    foreign: Vec<u8>,
 }
 
 impl Code {
+    /// Leaves out the code objects for these GPUs.
+    pub fn without(devices: &[DeviceEntry]) -> Self {
+        let foreign = devices.iter().filter_map(|device| Some(device.chip().ok()?.mach)).collect();
+        Self { listed: Vec::new(), foreign }
+    }
+
     pub fn loaded(&self) -> Vec<LoadedCode> {
         let loaded = |(listed, elf): &(ListedCode, Option<Arc<[u8]>>)| {
             Some(LoadedCode { name: listed.uri.clone(), load_bias: listed.load_bias, elf: elf.clone()? })

@@ -2,18 +2,14 @@
 
 use std::time::Duration;
 
-use super::Kfd;
-use super::waves::WAVE_EXCEPTIONS;
-use crate::amdgpu::process::RDebug;
+use super::process::Kfd;
+use crate::amdgpu::chip::Flag;
 use crate::model::{Error, Event, PageFault, Reason, Result};
-use crate::os::Errno;
-use crate::os::failed;
-use crate::os::kfd::{self, DebugEvent, MemoryException, RuntimeInfo};
+use crate::os::kfd::{self, DebugEvent, MemoryException};
 use crate::os::memory::Memory;
 use crate::os::tracer::TraceEvent;
+use crate::os::{Errno, failed};
 
-/// Before version 9, gfx11 waves were not parked.
-const R_VERSIONS: std::ops::RangeInclusive<i32> = 9..=11;
 /// The wait for the first look at a wave that may end, and the longest between two.
 pub const FIRST_LOOK: Duration = Duration::from_millis(2);
 const LAST_LOOK: Duration = Duration::from_millis(100);
@@ -21,6 +17,9 @@ const LAST_LOOK: Duration = Duration::from_millis(100);
 impl Kfd {
     /// Lets the plan go on, and suspends the queues if there may be something to see.
     pub(super) fn listen(&mut self) -> Result<()> {
+        if !self.waves.events.is_empty() {
+            return Ok(());
+        }
         self.waves.resume(&self.link.trap, &mut self.memory)?;
         if let Some(event) = self.link.tracer.poll()? {
             return self.follow_host(event);
@@ -56,14 +55,15 @@ impl Kfd {
         }
         self.waves.suspend(&self.link.trap, &mut self.memory)?;
         // The address comes with an exception of its own.
-        if self.has_violation() {
+        if self.has_violation(|_| true) {
             self.drain()?;
         }
         Ok(())
     }
 
-    fn has_violation(&self) -> bool {
-        let mut stops = self.waves.all.values().filter_map(|wave| wave.info.stop.as_ref());
+    fn has_violation(&self, on: impl Fn(u32) -> bool) -> bool {
+        let waves = self.waves.all.values().filter(|wave| on(wave.queue.gpu_id));
+        let mut stops = waves.filter_map(|wave| wave.info.stop.as_ref());
         stops.any(|stop| stop.reason == Reason::MemoryViolation)
     }
 
@@ -89,8 +89,9 @@ impl Kfd {
                 }
                 Reason::MemoryViolation => {
                     let page = self.evidence.faults.first().map(|fault| fault.address);
-                    let precise = self.waves.devices[0].capability & kfd::CAP_PRECISE_MEMORY != 0;
-                    stop.detail = describe_violation(page, precise);
+                    let paged =
+                        wave.saved.flag(Flag::XnackError) || self.faulted.contains(&wave.queue.gpu_id);
+                    stop.detail = describe_violation(page, paged, self.options.precise_memory);
                 }
                 _ => {}
             }
@@ -101,26 +102,41 @@ impl Kfd {
 
     /// Takes KFD's exceptions. True if one of them is from a wave of ours.
     fn drain(&mut self) -> Result<bool> {
-        let mut trapped = false;
-        while let Some(event) =
-            self.link.trap.next_event(WAVE_EXCEPTIONS).map_err(failed("read an exception"))?
-        {
-            let raised = event.exception_mask;
+        // A page fault must still be raised when its address is asked for. So the query after that clears it.
+        let (mut trapped, mut taken) = (false, None);
+        loop {
+            let clear = kfd::WAVE_EXCEPTIONS | taken.map_or(0, |_| kfd::DEVICE_MEMORY_VIOLATION);
+            let event = self.link.trap.next_event(clear).map_err(failed("read an exception"))?;
+            let Some(event @ DebugEvent { exception_mask: raised, gpu_id, .. }) = event else {
+                return Ok(trapped);
+            };
             if raised & kfd::PROCESS_RUNTIME != 0 {
-                let runtime = self.link.trap.exception_info(kfd::PROCESS_RUNTIME, 0, true);
-                let followed = runtime.map_err(failed("read the runtime's state"));
-                let followed = followed.and_then(|runtime| self.follow_runtime(runtime));
-                // The runtime waits for this, whether it starts or ends.
+                // The runtime waits for the answer, whether it starts or ends.
+                let followed = self.take_runtime_event();
                 self.pass_on(DebugEvent { exception_mask: kfd::PROCESS_RUNTIME, ..event }).and(followed)?;
             } else if raised & kfd::DEVICE_MEMORY_VIOLATION != 0 {
-                self.take_page_fault(event)?;
-            } else if self.runtime.is_some() && self.waves.device(event.gpu_id).is_some() {
+                if taken.take_if(|taken| *taken == gpu_id).is_none() {
+                    self.take_page_fault(event)?;
+                    taken.get_or_insert(gpu_id);
+                }
+            } else if self.runtime.is_some() && self.waves.devices.debugged(gpu_id).is_some() {
                 trapped = true;
             } else {
-                self.pass_on(DebugEvent { exception_mask: raised & WAVE_EXCEPTIONS, ..event })?;
+                self.pass_on(DebugEvent { exception_mask: raised & kfd::WAVE_EXCEPTIONS, ..event })?;
             }
         }
-        Ok(trapped)
+    }
+
+    fn take_runtime_event(&mut self) -> Result<()> {
+        let runtime = self.link.trap.exception_info(kfd::PROCESS_RUNTIME, 0, true);
+        let runtime = runtime.and_then(|runtime| runtime.ok_or(Errno::ENODATA));
+        self.follow_runtime(runtime.map_err(failed("read the runtime's state"))?)?;
+        // No queue is older than the runtime.
+        self.waves.first_look = false;
+        if self.runtime.is_some() && !self.waves.all_run {
+            self.waves.hold(&self.link.trap)?;
+        }
+        Ok(())
     }
 
     fn pass_on(&self, event: DebugEvent) -> Result<()> {
@@ -129,80 +145,23 @@ impl Kfd {
     }
 
     fn take_page_fault(&mut self, event: DebugEvent) -> Result<()> {
+        if self.faulted.insert(event.gpu_id) {
+            // Clearing the exception here would free the address, which the runtime prints if it is told.
+            let fault = self.link.trap.exception_info(kfd::DEVICE_MEMORY_VIOLATION, event.gpu_id, false);
+            let fault: Option<MemoryException> = fault.map_err(failed("read a page fault"))?;
+            self.evidence
+                .faults
+                .extend(fault.map(|fault| PageFault { address: fault.va, ..Default::default() }));
+        }
         if self.runtime.is_some() {
             self.waves.suspend(&self.link.trap, &mut self.memory)?;
         }
-        // A copy engine's fault, say, is the runtime's business. Clearing it would drop the address.
-        if !self.has_violation() {
-            self.pass_on(DebugEvent { exception_mask: kfd::DEVICE_MEMORY_VIOLATION, ..event })?;
-        }
-        let fault = self.link.trap.exception_info(kfd::DEVICE_MEMORY_VIOLATION, event.gpu_id, true);
-        let fault: MemoryException = fault.map_err(failed("read a page fault"))?;
-        self.evidence.faults.push(PageFault { address: fault.va, ..PageFault::default() });
-        Ok(())
-    }
-
-    pub(super) fn follow_runtime(&mut self, runtime: RuntimeInfo) -> Result<()> {
-        match runtime.runtime_state {
-            kfd::RUNTIME_ENABLED => self.start_runtime(runtime.r_debug),
-            kfd::RUNTIME_DISABLED => {
-                self.forget_runtime();
-                self.link.tracer.unhook()
-            }
-            kfd::RUNTIME_BUSY => Err(Error::System(
-                "this GPU debugs one process at a time, and has another: end the other debugger".into(),
-            )),
-            _ => Err(Error::System("the driver could not start debugging: see dmesg".into())),
-        }
-    }
-
-    fn start_runtime(&mut self, r_debug: u64) -> Result<()> {
-        let RDebug { version, brk, .. } = RDebug::read(&mut self.memory, r_debug).map_err(as_system)?;
-        if !R_VERSIONS.contains(&version) {
-            return Err(Error::System(format!(
-                "the ROCm runtime has debug version {version}, and this wavestub knows {} to {}: update the older",
-                R_VERSIONS.start(),
-                R_VERSIONS.end()
-            )));
-        }
-        self.runtime = Some(r_debug);
-        if self.waves.devices[0].capability & kfd::CAP_PRECISE_MEMORY != 0 {
-            match self.link.trap.set_flags(kfd::FLAG_SINGLE_MEM_OP) {
-                // Another of the machine's GPUs lacks it.
-                Err(Errno::EACCES) => self.waves.devices[0].capability &= !kfd::CAP_PRECISE_MEMORY,
-                result => result.map_err(failed("ask for precise memory faults"))?,
-            }
-        }
-        self.arm_watches()?;
-        self.link.tracer.hook(&mut self.memory, brk)?;
-        self.read_code().map(drop)
-    }
-
-    pub(super) fn forget_runtime(&mut self) {
-        self.runtime = None;
-        self.waves.forget();
-        self.watches.forget();
-        self.code.clear();
-    }
-
-    pub(super) fn arm_watches(&mut self) -> Result<()> {
-        let on = !self.watches.wanted.is_empty();
-        if self.runtime.is_none() || !on && self.waves.watching.is_none() {
+        if self.has_violation(|gpu_id| gpu_id == event.gpu_id) {
+            self.waves.page_faults.insert(event.gpu_id);
             return Ok(());
         }
-        if self.waves.watching.is_none() {
-            self.link.trap.launch_watching().map_err(failed("make new waves trap on watchpoints"))?;
-        }
-        self.waves.watching = Some(on);
-        self.watches.arm(&self.link.trap, &self.waves.devices)
-    }
-
-    /// True if the code objects have changed.
-    fn read_code(&mut self) -> Result<bool> {
-        let Some(r_debug) = self.runtime else { return Ok(false) };
-        let list = RDebug::read(&mut self.memory, r_debug).and_then(|r_debug| r_debug.list(&mut self.memory));
-        let Some(list) = list.map_err(as_system)? else { return Ok(false) };
-        Ok(self.code.update(list, &self.sys, self.link.tracer.pid, &mut self.memory))
+        // A copy engine's fault, say, is the runtime's business.
+        self.pass_on(DebugEvent { exception_mask: kfd::DEVICE_MEMORY_VIOLATION, ..event })
     }
 
     fn follow_host(&mut self, event: TraceEvent) -> Result<()> {
@@ -214,7 +173,6 @@ impl Kfd {
             TraceEvent::Exec => {
                 self.forget_runtime();
                 self.memory = Memory::open(&self.sys, self.link.tracer.pid)?;
-                self.link.enabled = false;
                 self.link.enable()?;
                 self.link.tracer.release_held()?;
             }
@@ -227,18 +185,15 @@ impl Kfd {
     }
 }
 
-fn describe_violation(page: Option<u64>, precise: bool) -> String {
-    let what = page.map_or("an access".into(), |page| format!("an access to the page at {page:#x}"));
+/// `paged` tells a page fault from an address that no page table covers.
+fn describe_violation(page: Option<u64>, paged: bool, precise: bool) -> String {
+    let what = match page {
+        Some(page) => format!("an access to the page at {page:#x}"),
+        None if paged => "an access to a page that dmesg names".into(),
+        None => "an access outside every aperture".into(),
+    };
     match precise {
         true => format!("{what} by the wave's last memory instruction"),
         false => format!("{what}, perhaps some instructions ago"),
-    }
-}
-
-/// What would be bad input in a file is, in a live process, the system's fault.
-pub(super) fn as_system(error: Error) -> Error {
-    match error {
-        Error::Input(text) => Error::System(format!("{text}; please report this with a log from --record")),
-        other => other,
     }
 }

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use crate::model::{Error, Result, Space, Stop, Watch, WatchKind};
-use crate::os::Errno;
-use crate::os::failed;
 use crate::os::kfd::{self, DebugTrap, DeviceEntry, SetWatch};
+use crate::os::{Errno, failed};
 
 /// One of a GPU's watch registers.
 struct Armed {

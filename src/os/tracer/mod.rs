@@ -241,6 +241,8 @@ impl Tracer {
         if original.len() < HOOK.len() {
             return Err(Error::System(format!("the runtime's loader is not at {r_brk:#x}, where it says")));
         }
+        // A wavestub that was killed has left its hook. The function is empty, so `ret` restores it.
+        let original = if original == HOOK { vec![HOOK[1]; HOOK.len()] } else { original };
         self.hook = Some((r_brk, original));
         memory.write(r_brk, &HOOK)
     }

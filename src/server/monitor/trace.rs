@@ -19,7 +19,7 @@ enum Action {
         /// Bytes of buffer for each shader engine
         #[arg(long, value_name = "BYTES", value_parser = parse_number, default_value = "0x1000000")]
         size: u64,
-        /// The GPU address of memory to overwrite with the trace; needed on a live GPU (experimental)
+        /// The GPU address of memory to overwrite with the trace, in place of new buffers
         #[arg(long, value_name = "ADDRESS", value_parser = parse_number)]
         buffer: Option<u64>,
     },
@@ -54,8 +54,7 @@ pub fn run(
         Action::Start { size, buffer } => {
             let started = trace.insert(Session::start(gpu, wave, buffer, size)?);
             let simd = report::simd_name(started.detailed);
-            let caveat = buffer.map_or("", |_| "Tracing into a buffer of your own is experimental.\n");
-            Ok(format!("Tracing, with the instructions of {simd} in each shader engine.\n{caveat}"))
+            Ok(format!("Tracing, with the instructions of {simd} in each shader engine.\n"))
         }
         Action::Stop => {
             let running = trace.as_mut().filter(|session| session.is_running());

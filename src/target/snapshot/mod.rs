@@ -67,6 +67,13 @@ impl Capture {
     }
 }
 
+impl Capture {
+    /// The bytes of its file.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        encode(&self.snapshot).map_err(|error| Error::System(format!("cannot encode the snapshot: {error}")))
+    }
+}
+
 pub fn encode(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     let mut body = BufWriter::new(ZlibEncoder::new(Vec::new(), Compression::fast()));
     rmp_serde::encode::write_named(&mut body, snapshot).map_err(io::Error::other)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::paths::repository;
-use super::process::run;
+use super::process::{run, wavestub};
 
 /// Compiles OpenCL (`.cl`), HIP (`.hip`) or assembly (`.s`) for a target such as `gfx900` or `gfx1030:w64`.
 pub fn compile_with(clang: &str, source: &Path, target: &str, flags: &[&str], output: &Path) {
@@ -36,4 +36,14 @@ pub fn compile(source: &str, target: &str, flags: &[&str], folder: &Path) -> Str
         folder.join(format!("{}-{target}{}.hsaco", source.file_stem().unwrap().display(), flags.concat()));
     compile_with("clang-19", &source, target, flags, &output);
     output.display().to_string()
+}
+
+/// The distance from a kernel's entry to its first instruction that starts with `mnemonic`.
+pub fn offset_in(code: &str, kernel: &str, mnemonic: &str) -> u64 {
+    let listing = wavestub(["disasm", code]).success();
+    let body = listing.lines().skip_while(|line| *line != format!("{kernel}:")).skip(1);
+    let mut instructions = body.map_while(|line| line.split_once(": ")).peekable();
+    let address = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap();
+    let entry = address(instructions.peek().unwrap().0);
+    address(instructions.find(|(_, text)| text.starts_with(mnemonic)).expect(mnemonic).0) - entry
 }

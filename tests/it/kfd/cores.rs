@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Machine, PID, TARGETS};
+use super::machine::{Machine, PID, TARGETS};
 use crate::common::{assert_in_order, wavestub};
 
 const LOOK: [&str; 9] = [

@@ -37,3 +37,11 @@ kernel void stray(global int *out) {
   cells[local_id(x)] = 0x1100 + local_id(x);
   out[global_id(x) == 67 ? 1 << 28 : global_id(x)] = kept[local_id(x) & 1];
 }
+
+kernel void wild(global int *out) {
+  *(global volatile int *)0x900000000000 = 1;
+}
+
+kernel void give_up(global int *out) {
+  __builtin_trap();
+}

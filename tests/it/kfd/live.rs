@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{Machine, PID, TARGETS};
-use crate::common::{assert_in_order, run};
+use super::machine::{Machine, PID, TARGETS};
+use crate::common::{assert_in_order, offset_in, run};
 
 const CHURN: &str = "--grid 3 --block 128 --arg i32:2";
 const LAST_LINE: &str = "kernels.cl:20";
@@ -127,16 +127,55 @@ fn watchpoints_that_the_hardware_lacks_are_refused() {
 }
 
 #[test]
-fn a_fault_names_its_page_and_says_how_precise_the_pc_is() {
-    for (target, precision) in
-        [("gfx900", "perhaps some instructions ago"), ("gfx90a", "last memory instruction")]
+fn scratch_is_each_waves_own_on_every_xcc() {
+    let machine = Machine::new("gfx942", "churn", "--grid 8 --block 64 --arg i32:2");
+    let commands = ["break kernels.cl:18", "continue", "thread apply all p kept[3]"];
+    let text = machine.gdb(&["attach", PID], &[&commands[..2], &["continue"; 7], &commands[2..]].concat());
+    assert!(text.contains(&format!("= {}\n", 7 * 6400 + 3)), "{text}");
+}
+
+#[test]
+fn a_wave_waits_at_a_barrier_under_a_breakpoint_and_hits_it_once() {
+    for (target, barrier) in
+        [("gfx900", "s_barrier"), ("gfx1100", "s_barrier"), ("gfx1201", "s_barrier_wait")]
     {
-        let machine = Machine::new(target, "stray", "--grid 2 --block 64");
-        let text = machine
-            .gdb(&["attach", PID], &["continue", "p/x (long) &out[1 << 28]", "monitor triage", "detach"]);
-        let page = text.split("$1 = ").nth(1).expect(&text).lines().next().unwrap();
-        assert_in_order(&text, &[&format!("the page at {page}"), precision, "SIGSEGV", "lane 3"]);
+        let machine = Machine::new(target, "churn", "--grid 1 --block 128 --arg i32:2");
+        let commands = [
+            &format!("set $barrier = (long) $pc + {}", offset_in(&machine.code, "churn", barrier)),
+            // Wave 1 arrives while the others are still at the entry.
+            "set scheduler-locking on",
+            "break *$barrier",
+            "continue",
+            "stepi",
+            "p (long) $pc - $barrier",
+            "continue",
+            "set scheduler-locking off",
+            "ignore 1 100",
+            "continue",
+            "info breakpoints",
+        ];
+        let hits = format!("already hit {} times", if target == "gfx900" { 2 } else { 4 });
+        let expected = ["hit Breakpoint 1", "$1 = 4", "wait for others", "exited normally", &hits];
+        assert_in_order(&machine.gdb(&["attach", PID], &commands), &expected);
     }
+}
+
+#[test]
+fn status_does_not_show_the_marks_of_a_stop() {
+    for (target, register) in [("gfx1030", "p $status"), ("gfx1201", "p $state_priv")] {
+        let commands = ["break kernels.cl:8", "continue", register, "kill"];
+        let text = Machine::new(target, "churn", CHURN).gdb(&["attach", PID], &commands);
+        let value = text.lines().find(|line| line.starts_with("$1 = [")).expect(&text);
+        assert!(!value.contains(" HALT ") && !value.contains("SKIP_EXPORT"), "{value}");
+    }
+}
+
+#[test]
+fn a_wave_that_an_old_runtimes_handler_stopped_keeps_its_workgroup() {
+    let flags = "--grid 2 --block 64 --arg i32:2 --wave-slots 1";
+    let machine = Machine::new("gfx942", "churn", flags).with(json!({"r_version": 9}));
+    let text = machine.gdb(&["attach", PID], &["break kernels.cl:8", "continue", "continue"]);
+    assert_in_order(&text, &["(1,0,0)/0\" hit Breakpoint 1"]);
 }
 
 #[test]
@@ -174,6 +213,13 @@ fn an_unknown_runtime_or_process_is_refused_in_one_line() {
         assert_eq!(outcome.status, status, "{outcome:?}");
         assert_in_order(&outcome.stderr, &["simulated GPU: nothing", cause]);
     }
+}
+
+#[test]
+fn a_busy_runtime_is_refused_with_both_causes() {
+    let machine = Machine::new("gfx1100", "churn", CHURN).with(json!({"cu_mask": true}));
+    let outcome = run(machine.wavestub().args(["capture", PID, "-o", &machine.path("snapshot")]));
+    assert_in_order(&outcome.stderr, &["simulated GPU: nothing", "other debugger", "CU mask"]);
 }
 
 #[test]

@@ -56,6 +56,22 @@ fn a_capture_gives_up_vgprs_before_the_job_times_out() {
 }
 
 #[test]
+fn a_capture_keeps_what_it_has_read_when_the_gpu_is_reset() {
+    let mut rig = Rig::new("debugfs", "gfx1030", EXCHANGE);
+    // Halting takes about a millisecond, and reading the waves another.
+    let outcome = rig
+        .with(json!({ "small": true, "reset_after": 1400 }))
+        .wavestub(&["capture", "--gpu", "1", "-o", "cut"]);
+    assert_in_order(&outcome.stderr, &["is left out: the GPU was reset", "8 waves"]);
+    let commands = ["thread 1", "p $v0.u[5]", "thread 8", "p $v0.u[5]", "p/x $exec"];
+    let shown = rig::gdb(&mut rig.command(&["dump", "cut"]), &commands);
+    assert_in_order(&shown, &["the GPU was reset", "$1 = 5", "$2 = <unavailable>", "$3 = 0xffffffff"]);
+
+    let early = rig.with(json!({ "reset_after": 300 })).wavestub(&["capture", "--gpu", "1", "-o", "none"]);
+    assert!(early.status == 3 && early.stderr.contains("the GPU was reset"), "{early:?}");
+}
+
+#[test]
 fn a_recorded_run_replays_without_its_gpu() {
     for (route, [flag, target]) in ROUTES {
         let rig = Rig::new(route, "gfx1100", EXCHANGE);
@@ -82,7 +98,7 @@ fn a_recorded_run_replays_without_its_gpu() {
 fn doctor_and_attach_give_the_remedy() {
     let mut rig = Rig::new("debugfs", "gfx1030", EXCHANGE);
     let ready = rig.with(json!({ "display": true })).wavestub(&["doctor"]).success();
-    let parts = ["KFD", "not ready", "/dev/kfd", "debugfs (attach --gpu 1): ready", "gfx1030", "10s", "DP-1"];
+    let parts = ["KFD", "not ready", "/dev/kfd", "debugfs (attach --gpu 1): ready", "gfx1030", "2s", "DP-1"];
     assert_in_order(&ready, &parts);
     for (flaw, remedy) in
         [("lockdown", "Secure Boot"), ("unmounted", "mount -t debugfs"), ("unprivileged", "as root")]

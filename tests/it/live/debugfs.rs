@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::rig::{self, CLEAN, Rig};
-use crate::common::assert_in_order;
+use crate::common::{assert_in_order, lldb_flags, offset_in, transcript};
 
 /// Where the simulator puts the first buffer.
 const BUFFER: &str = "0x102000000000";
@@ -18,13 +18,60 @@ fn every_generation_breaks_steps_and_ends_with_the_right_result() {
             target,
             "exchange --grid 5 --block 128 --arg zeros:2560 --save 0=out --wave-slots 8",
         );
-        let shown = rig.gdb(&["stepi", "break 13", "ignore 1 1000", "continue", "info breakpoints"]);
         let waves = if target.ends_with("w64") { 10 } else { 20 };
-        assert_in_order(&shown, &["exited normally", &format!("already hit {waves} times")]);
+        let stop = format!("break *($pc + {})", offset_in(&rig.launch[0], "exchange", "global_store"));
+        let commands =
+            [&stop, "stepi", &format!("ignore 1 {}", waves - 1), "continue", "info breakpoints", "detach"];
+        let shown = rig.attach(&commands);
+        assert_in_order(&shown, &["hit Breakpoint 1", &format!("already hit {waves} times")]);
         assert!(shown.contains(CLEAN), "{shown}");
         let expected = (0..640).flat_map(|i: i32| (127 - i % 128 + 1000 * (i / 128)).to_le_bytes());
         assert!(rig.read("out").into_iter().eq(expected), "{target}");
     }
+}
+
+#[test]
+fn lldb_breaks_by_address_and_steps() {
+    for target in ["gfx1030", "gfx1201"] {
+        let rig = Rig::new("debugfs", target, SCALE);
+        let stop =
+            format!("breakpoint set -a `$pc + {}`", offset_in(&rig.launch[0], "scale", "global_store"));
+        let (_script, flags) = lldb_flags(&[&stop, "continue", "monitor disasm pc 1", "stepi", "detach"]);
+        let shown = transcript(rig.command(&["attach", "--gpu", "1"]).args(flags));
+        assert_in_order(&shown, &["breakpoint 1.1", "global_store", "instruction step into", CLEAN]);
+    }
+}
+
+#[test]
+fn an_idle_gpu_is_not_an_exit() {
+    // The kernel ends at once, and the simulated clock then passes many seconds while gdb waits for two.
+    let interrupt = "python import os, threading; threading.Timer(2, os.kill, (os.getpid(), 2)).start()";
+    let shown =
+        Rig::new("debugfs", "gfx1030", "scale --arg zeros:512 --arg i32:3").attach(&[interrupt, "continue"]);
+    assert!(shown.contains("SIGINT") && !shown.contains("exited"), "{shown}");
+}
+
+#[test]
+fn the_only_graphics_core_is_used_even_if_sysfs_calls_it_harvested() {
+    let mut rig = Rig::new("debugfs", "gfx90a", SCALE);
+    assert_in_order(
+        &rig.with(json!({ "harvested": true })).attach(&["info threads"]),
+        &["AMDGPU Wave", CLEAN],
+    );
+}
+
+#[test]
+fn junk_in_ttmp6_is_not_taken_for_a_trap() {
+    let mut rig = Rig::new("debugfs", "gfx1100", SCALE);
+    let commands = ["set $entry = $pc", "stepi", "p (long) $pc - (long) $entry <= 12u", "detach"];
+    assert_in_order(&rig.with(json!({ "junk_ttmps": true })).attach(&commands), &["$1 = 1", CLEAN]);
+}
+
+#[test]
+fn a_page_that_cannot_be_read_is_not_called_unmapped() {
+    let mut rig = Rig::new("debugfs", "gfx1030", "stray --block 96 --arg zeros:512");
+    let shown = rig.with(json!({ "userptr": true })).attach(&["continue"]);
+    assert_in_order(&shown, &["lane 3 was writing", "global_store", "(certain)"]);
 }
 
 #[test]
@@ -103,7 +150,10 @@ fn warnings_come_before_the_halt() {
     let mut rig = Rig::new("debugfs", "gfx1030", SCALE);
     let shown = rig.with(json!({ "display": true, "lockup_timeout": "2000,9" })).gdb(&[]);
     assert_in_order(&shown, &["stalled for 2s", "lockup_timeout", "drives DP-1", "freezes", "listening on"]);
-    assert!(!rig.with(json!({ "lockup_timeout": "-1" })).gdb(&[]).contains("wavestub: warning"));
+    assert!(
+        rig.with(json!({ "lockup_timeout": "-1" })).gdb(&[]).contains("a compute job has stalled for 60s")
+    );
+    assert!(!rig.with(json!({ "lockup_timeout": "-1,-1" })).gdb(&[]).contains("wavestub: warning"));
 }
 
 #[test]

@@ -35,7 +35,8 @@ impl Rig {
     /// A command that finds the simulated machine.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(WAVESTUB);
-        command.env("WAVESTUB_FAKE", json!({ "run": self.launch, "scenario": self.scenario }).to_string());
+        let machine = json!({ "run": self.launch, "scenario": self.scenario, "journals": "journals" });
+        command.env("WAVESTUB_FAKE", machine.to_string());
         command.current_dir(&self.folder).args(args).stdin(Stdio::null());
         command
     }
@@ -47,6 +48,11 @@ impl Rig {
     /// `run --via` under gdb.
     pub fn gdb(&self, commands: &[&str]) -> String {
         gdb(self.command(&["run"]).args(&self.launch), commands)
+    }
+
+    /// `attach --gpu` under gdb, which has no symbols there.
+    pub fn attach(&self, commands: &[&str]) -> String {
+        gdb(&mut self.command(&["attach", "--gpu", "1"]), commands)
     }
 
     pub fn read(&self, file: &str) -> Vec<u8> {

@@ -67,6 +67,17 @@ fn a_chrome_trace_has_a_slice_for_each_wave() {
 }
 
 #[test]
+fn a_wave_that_a_context_switch_restores_starts_there() {
+    // WAVE_START with a count of 68.
+    let file = file_of(&[GFX10[0], GFX10[1], "8800612c", GFX10[3], GFX10[8]]);
+    let found = report(file.path(), &["--json"]);
+    assert_eq!((&found["waves"][0]["start"], &found["waves_started"]), (&json!(1001), &json!(0)));
+    let chrome = report(file.path(), &["--chrome"]);
+    let slice = chrome["traceEvents"].as_array().unwrap().iter().find(|event| event["ph"] == "X").unwrap();
+    assert_eq!((&slice["ts"], &slice["dur"]), (&json!(1001), &json!(3)));
+}
+
+#[test]
 fn dropped_and_unknown_tokens_are_reported() {
     let text = trace(file_of(&[GFX10[0], "010051", "7"]).path(), &[]).success();
     assert_in_order(&text, &["1 gap(s) of dropped tokens", "1 token(s) are of no known kind"]);
@@ -75,7 +86,10 @@ fn dropped_and_unknown_tokens_are_reported() {
 #[test]
 fn what_is_no_supported_trace_is_refused() {
     let (gfx10, gfx12, empty) = (file_of(&GFX10), file_of(&["0000000000000211"]), file_of(&[]));
+    let gfx9 = file_of(&["000000000000a011"]);
     for (file, flags, why) in [
+        (gfx9.path(), &[][..], "its header is gfx9's"),
+        (gfx9.path(), &["--gfx", "gfx1100"], "its header is gfx9's"),
         (gfx10.path(), &["--gfx", "gfx1100"][..], "use --gfx gfx10"),
         (gfx10.path(), &["--gfx", "gfx90a"], "gfx90a is not supported"),
         (gfx12.path(), &[], "version 4"),

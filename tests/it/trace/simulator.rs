@@ -155,7 +155,7 @@ fn a_trace_can_go_into_the_programs_own_memory() {
     let start = |size| format!("{START} --buffer {address} --size {size}");
     let transcript =
         kernel.gdb("", &[&start(32768), &start(16384), "stepi 5", STOP, SHOW, &format!("x/xb {address}")]);
-    assert_in_order(&transcript, &["needs 131072 bytes", "experimental", "ran 5 instructions", "0x11"]);
+    assert_in_order(&transcript, &["needs 131072 bytes", "Tracing", "ran 5 instructions", "0x11"]);
 }
 
 #[test]
@@ -175,15 +175,14 @@ fn reg_reads_the_wave_and_the_trace_unit() {
     assert_in_order(&Kernel::new("gfx1010").gdb("", &commands), &answers);
 }
 
-/// The simulated driver keeps what is written to the unit's registers, but has no unit behind them.
 #[cfg(feature = "fake-driver")]
 #[test]
-fn debugfs_programs_each_engine_for_the_users_buffer() {
+fn debugfs_reads_the_units_but_starts_no_trace() {
     let kernel = Kernel::new("gfx1030");
     let start = format!("{START} --buffer {} --size 4096", kernel.buffer());
-    let commands = [START, &start, "monitor reg SQ_THREAD_TRACE_CTRL --se 1", STOP];
-    let answers =
-        ["give --buffer", "experimental", "SQ_THREAD_TRACE_CTRL = 0x80422f41", "se1: off", "did not confirm"];
+    let commands = [START, &start, "monitor reg SQ_THREAD_TRACE_CTRL --se 1", "monitor trace status"];
+    let refusal = "cannot start a trace";
+    let answers = [refusal, refusal, "SQ_THREAD_TRACE_CTRL = 0x00000000", "se1: off"];
     assert_in_order(&kernel.gdb("--via debugfs", &commands), &answers);
 }
 

@@ -1,7 +1,7 @@
 //! `amdgpu_regs2` and `amdgpu_gprwave`, and the memory-mapped registers behind them.
 
+use super::gpu::{Amdgpu, FB_OFFSET, HIVE};
 use super::sq::{Bank, VMIDS};
-use super::{Amdgpu, FB_OFFSET, HIVE};
 use crate::os::{Errno, SysResult};
 
 const ALL: u32 = u32::MAX;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::asic::{Asic, Indirect};
 use crate::amdgpu::chip::Flag;
 use crate::model::{HwReg, Scalar, Vector, WaveId};
-use crate::sim::Machine;
+use crate::sim::{Machine, Signal};
 
 const NOBODY: u32 = 0xBEBE_BEEF;
 const DEBUG_STS_LOCAL: u32 = 8;
@@ -103,9 +103,9 @@ impl Sq {
         if let Err(error) = self.machine.run_wave(id, instructions) {
             log::error!("{error}");
         }
-        let abi = &self.machine.dispatcher.abi.clone();
-        if self.machine.wave(id).is_some_and(|wave| abi.is_stopped(wave)) || !was_halted && self.is_halted(id)
-        {
+        let trapped =
+            self.machine.signals.iter().any(|it| matches!(it, Signal::Trapped(it) if it.wave == id));
+        if trapped || !was_halted && self.is_halted(id) {
             self.halted_by_others.insert(id);
         }
     }

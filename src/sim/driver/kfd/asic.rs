@@ -50,8 +50,13 @@ const MI350: Asic = Asic { lds_granule: 1280, ..MI300 };
 const NAVI1: Asic =
     Asic { kind: Kind::Rdna, debug_prop: 0x400 | 29 << 4 | 7, device_save_area: true, ..VEGA };
 const NAVI2: Asic = Asic { fatal_s_endpgm: None, device_save_area: false, ..NAVI1 };
-const NAVI3: Asic =
-    Asic { s_trap_1: 0xbf90_0001, fatal_s_endpgm: Some(0xbfb0_0000), fine_tmpring: true, ..NAVI2 };
+const NAVI3: Asic = Asic {
+    s_trap_1: 0xbf90_0001,
+    fatal_s_endpgm: Some(0xbfb0_0000),
+    fine_tmpring: true,
+    precise_memory: true,
+    ..NAVI2
+};
 const NAVI4: Asic = Asic { kind: Kind::Rdna4, ..NAVI3 };
 
 impl Asic {

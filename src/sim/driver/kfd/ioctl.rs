@@ -13,6 +13,7 @@ pub mod code {
     pub const WAVE_TRAP: u64 = 0x2;
     pub const WAVE_ILLEGAL_INSTRUCTION: u64 = 0x8;
     pub const WAVE_MEMORY_VIOLATION: u64 = 0x10;
+    pub const WAVE_APERTURE_VIOLATION: u64 = 0x20;
     pub const QUEUE_NEW: u64 = 0x4000_0000;
     pub const DEVICE_MEMORY_VIOLATION: u64 = 0x1_0000_0000;
     pub const PROCESS_RUNTIME: u64 = 0x8000_0000_0000;
@@ -33,6 +34,7 @@ pub struct Debug {
     fault_page: Option<u64>,
     watches: [Option<Watch>; 4],
     pub launch_watching: bool,
+    pub precise: bool,
 }
 
 impl Debug {
@@ -157,7 +159,12 @@ impl Amdkfd {
             10 if arguments.get::<u32>(8) & !u32::from(self.asic.precise_memory) != 0 => {
                 return Err(Errno::EACCES);
             }
-            10 => arguments.set(8, 0u32),
+            10 => {
+                debug.precise = arguments.get::<u32>(8) != 0;
+                // gfx11 and gfx12 offer the mode, and hang in it at the first `s_clause`.
+                self.hung |= debug.precise && self.asic.fine_tmpring;
+                arguments.set(8, 0u32);
+            }
             11 => {
                 let device = debug.exceptions & code::DEVICE_MEMORY_VIOLATION;
                 let sources = [
@@ -180,7 +187,11 @@ impl Amdkfd {
                 let (exception, info) = match (number, debug.fault_page) {
                     (48, _) => (code::PROCESS_RUNTIME, runtime),
                     (33, page) if source == GPU_ID => {
-                        (code::DEVICE_MEMORY_VIOLATION, entry(&[1, 0, page.unwrap_or(0)], &[GPU_ID, 0]))
+                        let info = page.map(|page| entry(&[1, 0, page], &[GPU_ID, 0]));
+                        (
+                            code::DEVICE_MEMORY_VIOLATION,
+                            info.filter(|_| self.setup.fault_address).unwrap_or_default(),
+                        )
                     }
                     _ => return Err(Errno::EINVAL),
                 };
@@ -235,6 +246,8 @@ impl Amdkfd {
         if exceptions & 0x3f != 0 && queue_id != QUEUE_ID {
             return Err(Errno::EFAULT);
         }
+        let has_fault = self.debug.as_ref().is_some_and(|debug| debug.fault_page.is_some());
+        self.false_page_fault |= exceptions & code::DEVICE_MEMORY_VIOLATION != 0 && !has_fault;
         if exceptions & code::PROCESS_RUNTIME != 0 {
             self.process.wake_runtime();
         }
@@ -291,7 +304,10 @@ impl Amdkfd {
 
     pub(super) fn runtime_info(&self) -> Vec<u8> {
         match self.process.runtime_is_enabled() {
-            true => entry(&[process::R_DEBUG], &[1, (!self.setup.junk_ttmps).into()]),
+            true => entry(
+                &[process::R_DEBUG],
+                &[1 + u32::from(self.setup.cu_mask), (!self.setup.junk_ttmps).into()],
+            ),
             false => entry(&[0], &[0, 0]),
         }
     }
@@ -300,7 +316,7 @@ impl Amdkfd {
         let sdma = (0..SDMA_QUEUES).map(|id| entry(&[0; 5], &[id, GPU_ID, 4096, 1, 0, 0]));
         let ring = self.machine.dispatcher.packet;
         let addresses =
-            [self.queue.exceptions, ring, process::READ_POINTER - 72, process::READ_POINTER, save::BASE];
+            [self.queue.exceptions, ring, process::READ_POINTER - 72, process::READ_POINTER, self.area.base];
         let compute = entry(&addresses, &[QUEUE_ID, GPU_ID, 4096, 2, self.area.bytes as u32, 0]);
         sdma.chain([compute]).filter(|_| self.queue.exists).collect()
     }

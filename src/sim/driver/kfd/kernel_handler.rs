@@ -75,8 +75,8 @@ impl exec::Memory for Bus<'_> {
     }
 
     fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]> {
-        let area = &mut self.0.mappings.get_mut(&save::BASE)?.0;
-        area.get_mut(address.checked_sub(save::BASE)? as usize..)?.chunks_mut(bytes).next()
+        let (start, (area, _)) = self.0.mappings.range_mut(..=address).next_back()?;
+        area.get_mut((address - start) as usize..)?.chunks_mut(bytes).next()
     }
 
     fn lds(&self) -> &[u8] {
@@ -117,7 +117,7 @@ impl Preemption {
             .memory
             .at(start, usize::MAX)
             .len()
-            .min(driver.area.bytes - (start - save::BASE) as usize);
+            .min(driver.area.bytes - (start - driver.area.base) as usize);
         driver.process.memory.write(start, &vec![0x55; rest]);
         let waves = driver.area.places.iter().map(|place| machine.wave(place.0).unwrap().clone()).collect();
         let lds = machine.group(WaveId(1)).unwrap().0.lds.clone();
@@ -185,7 +185,7 @@ impl Preemption {
             assert_eq!(self.run(&mut wave, 0, place), Outcome::EndSaved);
         }
         let queue = Queue {
-            save_area: save::BASE,
+            save_area: self.driver.area.base,
             area_bytes: self.driver.area.bytes as u64,
             xccs: 1,
             ..Queue::default()

@@ -19,14 +19,13 @@ use process::{Process, Stage};
 use save::SaveArea;
 use serde::Deserialize;
 
-use super::Driver;
+use super::front::{Driver, PID};
 use crate::amdgpu::chip::Flag;
 use crate::model::{Address, Result, Scalar, Space, WaveId};
 use crate::os::{Errno, Fd, Pointee, ProcessCall, Reply, SysResult};
 use crate::sim::wave::Wave;
 use crate::sim::{Machine, Signal};
 
-pub const PID: i32 = 4242;
 const GPU_ID: u32 = 0x1d0c;
 /// How many instructions the GPU runs during a system call.
 const BUDGET: u64 = 4000;
@@ -50,6 +49,12 @@ pub struct Setup {
     /// Where the runtime leaves core files when it aborts.
     cores: Option<PathBuf>,
     r_version: Option<u64>,
+    /// KFD gives the address of a page fault, as Linux 6.12 does not.
+    fault_address: bool,
+    /// Without precise memory, a wave has run past an access by the time it hears of the fault.
+    late_faults: bool,
+    /// A queue has a CU mask, with which gfx11 cannot be debugged.
+    cu_mask: bool,
 }
 
 pub struct Amdkfd {
@@ -69,6 +74,8 @@ pub struct Amdkfd {
     resumes: u32,
     /// A wave has met a breakpoint or a step after the debugger left.
     fell_into_a_trap: bool,
+    /// The runtime has been told of a page fault, with no address for it.
+    false_page_fault: bool,
 }
 
 /// The process's one compute queue.
@@ -83,10 +90,10 @@ struct Queue {
 
 impl Amdkfd {
     /// A process whose kernel has been dispatched. Launching it instead takes it back to its start.
-    pub fn new(machine: Machine, setup: Setup) -> Result<Self> {
+    pub fn new(mut machine: Machine, setup: Setup) -> Result<Self> {
         let asic = Asic::of(machine.dispatcher.chip)?;
         let mut process = Process::new(&machine.dispatcher.code, setup.r_version.unwrap_or(11));
-        let area = SaveArea::new(asic, &machine, &mut process.memory);
+        let area = SaveArea::new(asic, &mut machine, &mut process.memory);
         let mut driver = Self {
             setup,
             machine,
@@ -100,6 +107,7 @@ impl Amdkfd {
             overwritten: BTreeMap::new(),
             resumes: 0,
             fell_into_a_trap: false,
+            false_page_fault: false,
         };
         for id in driver.waves_where(|_| true).into_iter().filter(|_| driver.setup.junk_ttmps) {
             let wave = driver.machine.wave_mut(id).expect("it is resident");
@@ -172,9 +180,23 @@ impl Amdkfd {
 
     /// Tells the debugger what ROCr's handler would, or the runtime if there is no debugger.
     fn interrupt(&mut self, wave: WaveId, address: Option<Address>) {
-        let Some(wave) = self.machine.wave(wave) else { return };
-        let exception = if wave.flag(Flag::MemViol) {
+        let abi = self.machine.dispatcher.abi.clone();
+        let Some(pc) = self.machine.wave(wave).and_then(|wave| abi.pc(wave)) else { return };
+        let size = self.machine.disassemble(pc).map_or(0, |(bytes, _)| bytes.len() as u64);
+        let Some(wave) = self.machine.wave_mut(wave) else { return };
+        // Before version 10, ROCr's handler for gfx94x leaves whatever was in this bit.
+        if self.setup.r_version == Some(9) && self.asic.xccs > 1 {
+            wave.set_scalar(Scalar::Ttmp(6), wave.scalar(Scalar::Ttmp(6)) | 1 << 31);
+        }
+        if address.is_some() && self.setup.late_faults && !self.debug.as_ref().is_some_and(|it| it.precise) {
+            abi.set_pc(wave, pc + size);
+        }
+        let address = address.filter(|address| address.space == Space::Global && address.offset < 1 << 47);
+        wave.set_flag(Flag::XnackError, address.is_some());
+        let exception = if address.is_some() {
             code::WAVE_MEMORY_VIOLATION
+        } else if wave.flag(Flag::MemViol) {
+            code::WAVE_APERTURE_VIOLATION
         } else if wave.flag(Flag::IllegalInst) {
             code::WAVE_ILLEGAL_INSTRUCTION
         } else if wave.scalar(Scalar::Ttmp(6)) >> 25 & 15 == 2 {
@@ -231,7 +253,10 @@ impl Amdkfd {
     fn mistake_saves_for_steps(&mut self) {
         if self.machine.dispatcher.chip.flag(Flag::TrapAfterInst).is_none() {
             let stepping = self.waves_where(|wave| wave.flag(Flag::DebugEn) && !wave.flag(Flag::Halt));
-            stepping.into_iter().for_each(|wave| self.machine.trap(wave, 0, None));
+            for wave in stepping {
+                save::leave_barrier(self.asic, &mut self.machine, wave);
+                self.machine.trap(wave, 0, None);
+            }
             self.take_interrupts();
         }
     }
@@ -370,6 +395,9 @@ impl Driver for Amdkfd {
     fn left_behind(&mut self) -> Vec<String> {
         if self.fell_into_a_trap || self.process.stage == Stage::Zombie(SIGTRAP) {
             return vec!["a trap, which has killed the process".into()];
+        }
+        if self.false_page_fault {
+            return vec!["a report of a page fault at address 0".into()];
         }
         if !self.process.has_memory() || self.process.stage == Stage::Aborting {
             return Vec::new();

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use super::asic::{Asic, Kind};
 use super::process::{self, HostMemory};
 use crate::amdgpu::chip::Flag;
-use crate::model::{Address, HwReg, Scalar, Space, Vector, WaveId};
+use crate::model::{Address, HwReg, RegionKind, Scalar, Space, Vector, WaveId};
 use crate::sim::Machine;
 use crate::sim::wave::Wave;
 
-pub const BASE: u64 = 0x7f20_0000_0000;
 pub const ENGINES: u32 = 4;
 const STACK_BYTES: usize = 0x1_0000;
 const DEBUG_BYTES: usize = 0x1000;
@@ -18,6 +17,7 @@ const JUNK: u32 = 0xdead_beef;
 
 pub struct SaveArea {
     asic: &'static Asic,
+    pub base: u64,
     /// The size of one XCC's area.
     pub bytes: usize,
     berths_per_xcc: u32,
@@ -30,9 +30,12 @@ pub struct SaveArea {
 }
 
 impl SaveArea {
-    pub fn new(asic: &'static Asic, machine: &Machine, memory: &mut HostMemory) -> Self {
+    pub fn new(asic: &'static Asic, machine: &mut Machine, memory: &mut HostMemory) -> Self {
+        // Waves may run in the debugger's memory, which follows the areas.
+        let debugger =
+            machine.state.memory.map_constant("debugger memory", RegionKind::Code, &[0; DEBUG_BYTES]);
         let launch = &machine.dispatcher;
-        let berths_per_xcc = launch.berths.div_ceil(asic.xccs);
+        let berths_per_xcc = launch.berths.div_ceil(asic.xccs).next_multiple_of(ENGINES);
         let slots = berths_per_xcc * launch.group_waves;
         let slots_per_engine = slots.div_ceil(ENGINES).min(512);
         let info = launch.wave_info(WaveId(1));
@@ -40,8 +43,9 @@ impl SaveArea {
         let group_bytes = wave_bytes * launch.group_waves as usize + info.lds_bytes as usize + 2048;
         let bytes = (STACK_BYTES + group_bytes * berths_per_xcc as usize).next_multiple_of(4096);
         let all = bytes * asic.xccs as usize;
-        memory.map(BASE, vec![0; all + DEBUG_BYTES], asic.device_save_area);
-        memory.write(BASE + 16, bytemuck::bytes_of(&[all as u32, DEBUG_BYTES as u32]));
+        let base = debugger.expect("a launch leaves room for a mapping") - all as u64;
+        memory.map(base, vec![0; all], asic.device_save_area);
+        memory.write(base + 16, bytemuck::bytes_of(&[all as u32, DEBUG_BYTES as u32]));
 
         let size = launch.wave_scratch_bytes as u32;
         let tmpring = if asic.fine_tmpring {
@@ -50,10 +54,10 @@ impl SaveArea {
             (size / 1024) << 12 | (slots_per_engine * ENGINES)
         };
         memory.write(process::READ_POINTER + 12, &tmpring.to_le_bytes());
-        let scratch = [launch.scratch.start, launch.wave_scratch_bytes * u64::from(slots)];
-        memory.write(process::READ_POINTER + 32, bytemuck::bytes_of(&scratch));
+        memory.write(process::READ_POINTER + 32, &launch.scratch.start.to_le_bytes());
         Self {
             asic,
+            base,
             bytes,
             berths_per_xcc,
             slots_per_engine,
@@ -80,7 +84,7 @@ impl SaveArea {
         self.places.clear();
         self.held = waves.into_iter().collect();
         for xcc in 0..self.asic.xccs {
-            let base = BASE + u64::from(xcc) * self.bytes as u64;
+            let base = self.base + u64::from(xcc) * self.bytes as u64;
             let (mut top, mut stack) = (base + STACK_BYTES as u64, Vec::new());
             for group in &groups {
                 let berth = machine.group(group[0]).expect("it is resident").0.berth;
@@ -113,13 +117,15 @@ impl SaveArea {
         let mut state = 0;
         for (position, &id) in waves.iter().enumerate() {
             let (group, index) = machine.group(id).expect("it is resident");
-            let wave = &group.resident(index).expect("it is resident").wave;
+            let resident = group.resident(index).expect("it is resident");
+            let (wave, waits) = (&resident.wave, group.in_barrier(resident));
             let (first, last) = (position + 1 == waves.len(), position == 0);
             let mut words: Vec<u32> = Vec::new();
             vectors(wave).for_each(|register| words.extend(wave.vector(register).expect("it has that one")));
             words.extend(self.scalars().map(|place| {
                 let Some((register, half)) = place else { return JUNK };
                 let value = group.scalar(index, register).expect("it is resident");
+                let value = if register == Scalar::Pc && waits { value - 4 } else { value };
                 // The handler reads STATUS while it runs.
                 (value >> (32 * half)) as u32 | u32::from(register == Scalar::Hw(HwReg::Status)) << 5
             }));
@@ -150,6 +156,7 @@ impl SaveArea {
                 _ if wave.lanes() == 32 => 1 << 24 | lds << 10 | (vgprs / 8 - 1),
                 _ => lds << 10 | (vgprs / 4 - 1),
             };
+            leave_barrier(self.asic, machine, id);
         }
         stack.extend(kind.is_rdna().then_some(0));
         stack.push(1 << 31 | state);
@@ -176,6 +183,7 @@ impl SaveArea {
                 }
             }
             wave.set_flag(Flag::Priv, false);
+            wave.set_flag(Flag::InBarrier, false);
             let (halted, pc, mut word) = (wave.flag(Flag::Halt), wave.pc, [0; 4]);
             machine.memory().read(pc, &mut word);
             sound &= !halted || self.asic.fatal_s_endpgm != Some(u32::from_le_bytes(word));
@@ -215,6 +223,15 @@ impl SaveArea {
         });
         let ttmps = (0..16).map(|n| matches!(n, 4..=11 | 13).then_some((Scalar::Ttmp(n), 0)));
         sgprs.chain(hwregs).chain(ttmps)
+    }
+}
+
+/// Nothing restores a wait: a wave runs its barrier again. Only gfx12's separate signal is kept.
+pub fn leave_barrier(asic: &Asic, machine: &mut Machine, id: WaveId) {
+    if machine.info(id).is_some_and(|info| info.in_barrier) {
+        let resident = machine.state.running(id, &machine.dispatcher).resident;
+        (resident.wave.pc, resident.waits) = (resident.wave.pc - 4, resident.waits - 1);
+        resident.signals -= u64::from(asic.kind != Kind::Rdna4);
     }
 }
 

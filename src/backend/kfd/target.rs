@@ -1,10 +1,11 @@
-//! The seam that run control sees.
+//! The back end as run control sees it.
 
 use std::os::fd::AsFd;
 
-use super::Kfd;
 use super::events::FIRST_LOOK;
+use super::process::Kfd;
 use super::watch::Watches;
+use super::wave::Wave;
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::process::{ProcessMemory, kernel_name};
 use crate::amdgpu::trap;
@@ -42,7 +43,7 @@ impl Inspect for Kfd {
     }
 
     fn scalar(&mut self, wave: WaveId, register: Scalar) -> Result<Option<u64>> {
-        Ok(self.waves.resting(wave).and_then(|wave| wave.saved.scalar(register, &self.waves.abi)))
+        Ok(self.waves.resting(wave).and_then(|wave| wave.scalar(register, &self.waves.abi)))
     }
 
     fn vector(&mut self, wave: WaveId, register: Vector) -> Result<Lanes> {
@@ -98,7 +99,7 @@ impl Execute for Kfd {
         }
         self.scalar(wave, register)?.ok_or_else(|| lacks(register))?;
         if let Some(wave) = self.waves.all.get_mut(&wave) {
-            wave.saved.set_scalar(register, value, &self.waves.abi);
+            wave.set_scalar(register, value, &self.waves.abi);
         }
         Ok(())
     }
@@ -137,8 +138,12 @@ impl Execute for Kfd {
         Ok(self.waves.abi.s_trap(trap::BREAKPOINT))
     }
 
+    fn patch(&mut self, address: u64, word: u32) -> Result<()> {
+        self.patches.patch(&self.waves.abi, &mut self.memory, address, word)
+    }
+
     fn set_watches(&mut self, watches: &[Watch]) -> Result<()> {
-        Watches::check(watches, &self.waves.devices)?;
+        Watches::check(watches, &self.waves.devices.debugged)?;
         let old = std::mem::replace(&mut self.watches.wanted, watches.into());
         self.arm_watches().or_else(|error| {
             self.watches.wanted = old;
@@ -147,7 +152,21 @@ impl Execute for Kfd {
     }
 
     fn resume(&mut self, plan: &Plan) -> Result<()> {
+        let has_faulted = |id: &WaveId| self.waves.all.get(id).is_some_and(Wave::has_faulted);
+        if plan.step.as_ref().is_some_and(has_faulted) {
+            return Err(Error::Refused("this wave has faulted; `continue` hands that to the runtime".into()));
+        }
+        let passes_faults = match &plan.run {
+            Run::All => true,
+            Run::Only(waves) => plan.step.is_none() && !waves.is_empty() && waves.iter().all(has_faulted),
+        };
+        if let Some(id) = plan.step
+            && self.waves.step_over_vgpr_release(id, &mut self.memory)?
+        {
+            return Ok(());
+        }
         self.waves.plan(plan);
+        self.waves.breakpoints.clone_from(&self.patches.breakpoints);
         self.memory.forget_scratch();
         self.evidence.faults.clear();
         self.next_look = None;
@@ -158,7 +177,8 @@ impl Execute for Kfd {
         if plan.run == Run::All {
             self.link.tracer.release_held()?;
         }
-        match self.waves.resume(&self.link.trap, &mut self.memory) {
+        let passed = if passes_faults { self.waves.pass_faults_on(&self.link.trap) } else { Ok(()) };
+        match passed.and_then(|()| self.waves.resume(&self.link.trap, &mut self.memory)) {
             // `poll` will tell how it ended.
             Err(Error::Gone(_)) if self.memory.is_gone() => Ok(()),
             result => result,
@@ -191,7 +211,7 @@ impl Execute for Kfd {
             return Err(Error::Gone("the process has ended".into()));
         }
         let launched = self.link.tracer.launched;
-        *self = Self::attach(self.sys.clone(), self.link.tracer.pid)?;
+        *self = Self::attach(self.sys.clone(), self.link.tracer.pid, self.options)?;
         self.link.tracer.launched = launched;
         Ok(())
     }
