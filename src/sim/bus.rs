@@ -17,6 +17,7 @@ pub struct Bus<'a> {
     pub clock_read: Cell<bool>,
     all_scratch: Range<u64>,
     own_scratch: Range<u64>,
+    guarded_lds: Range<u64>,
 }
 
 impl<'a> Bus<'a> {
@@ -29,7 +30,9 @@ impl<'a> Bus<'a> {
     ) -> Self {
         let (all_scratch, own_scratch) =
             (dispatcher.scratch.clone(), scratch_base..scratch_base + dispatcher.wave_scratch_bytes);
-        Self { memory, lds, tick, clock_read: Cell::new(false), all_scratch, own_scratch }
+        // Some kernels store far beyond any LDS on purpose, to have the store dropped.
+        let guarded_lds = lds.len() as u64..if dispatcher.guards_lds { dispatcher.spec.lds_bytes.into() } else { 0 };
+        Self { guarded_lds, memory, lds, tick, clock_read: Cell::new(false), all_scratch, own_scratch }
     }
 
     /// Hardware lets a stack overflow into the next wave's scratch. A fault is of more use.
@@ -60,6 +63,10 @@ impl exec::Memory for Bus<'_> {
 
     fn lds_mut(&mut self) -> &mut [u8] {
         self.lds
+    }
+
+    fn guarded_lds(&self) -> Range<u64> {
+        self.guarded_lds.clone()
     }
 
     fn clock(&self) -> u64 {

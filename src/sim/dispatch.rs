@@ -47,6 +47,7 @@ pub struct Dispatcher {
     /// How many workgroups are resident at once. Each has a berth: its wave slots and their scratch.
     pub berths: u32,
     pub lds_bytes: u32,
+    pub guards_lds: bool,
     /// For each lane.
     pub private_bytes: u32,
     /// The scratch of every wave slot, and the share of each.
@@ -100,7 +101,7 @@ impl Dispatcher {
         let packet = aql_packet(&launch, [private_bytes, lds_bytes], load_bias, kernarg);
         let packet = memory.map_constant("the dispatch packet", RegionKind::Data, &packet)?;
 
-        let Launch { name, object, kernel, grid, block, .. } = launch;
+        let Launch { name, object, kernel, grid, block, guards_lds, .. } = launch;
         let [entry, start] = [kernel.entry, kernel.start()].map(|address| address.wrapping_add(load_bias));
         let mut dispatcher = Self {
             chip,
@@ -123,6 +124,7 @@ impl Dispatcher {
             group_waves,
             berths,
             lds_bytes,
+            guards_lds,
             private_bytes,
             scratch: scratch..scratch + scratch_bytes,
             wave_scratch_bytes,

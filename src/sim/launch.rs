@@ -19,6 +19,8 @@ pub struct Launch {
     pub block: [u32; 3],
     pub arguments: Vec<Argument>,
     pub dynamic_lds: u32,
+    /// Whether the kernel may have dynamic LDS of which the user said nothing. A store beyond its LDS then faults.
+    pub guards_lds: bool,
     pub wave_slots: u32,
     pub checks: Checks,
 }
@@ -39,7 +41,7 @@ impl Launch {
     /// With no dynamic LDS, no checks and the default number of wave slots.
     pub fn new(name: String, object: CodeObject, kernel: Kernel, grid: [u32; 3], block: [u32; 3]) -> Self {
         let (arguments, wave_slots, checks) = (Vec::new(), DEFAULT_WAVE_SLOTS, Checks::default());
-        Self { name, object, kernel, grid, block, arguments, dynamic_lds: 0, wave_slots, checks }
+        Self { name, object, kernel, grid, block, arguments, dynamic_lds: 0, guards_lds: false, wave_slots, checks }
     }
 
     /// The waves in a workgroup and the workgroups in the grid, if the kernel and the simulator allow that shape.

@@ -68,9 +68,12 @@ impl LaunchArgs {
             Some(triton) => (triton.block(&kernel, self.block)?, Some(triton.lds(self.lds)?)),
             None => (self.block.unwrap_or_else(|| default_block(&object, &kernel)), self.lds),
         };
+        // OpenCL, whose metadata alone names types, gets all its dynamic LDS through `local:` arguments.
+        let guards_lds = lds.is_none() && kernel.parameters().all(|parameter| parameter.type_name.is_none());
         let mut machine = Machine::new(Launch {
             arguments: given.into_iter().map(|given| given.argument).collect(),
             dynamic_lds: lds.unwrap_or(0).try_into().unwrap_or(u32::MAX),
+            guards_lds,
             wave_slots: self.wave_slots,
             checks: self.check.iter().flatten().copied().collect(),
             ..Launch::new(name, object, kernel, self.grid, block)

@@ -85,12 +85,15 @@ fn read_header(file: &Contents) -> anyhow::Result<(NpyHeader, Vec<u8>)> {
     let mut header = file.slice(0..MAX_HEADER_BYTES).to_vec()?;
     let (start, length) = match *header.strip_prefix(MAGIC).context(damaged)? {
         [1, _, low, high, ..] => (10, u16::from_le_bytes([low, high]) as usize),
-        [_, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+        [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
         _ => bail!(damaged),
     };
     ensure!(header.get(start..start + length).is_some_and(is_safe_to_parse), damaged);
     header.truncate(start + length);
-    Ok((NpyHeader::from_reader(&header[..]).ok().context(damaged)?, header))
+    // npyz takes every header for UTF-8, but NumPy writes Latin-1 before version 3.
+    let is_latin1 = header[MAGIC.len()] < 3;
+    let text = if is_latin1 { header[start..].iter().copied().map(char::from).collect() } else { String::from_utf8_lossy(&header[start..]).into_owned() };
+    Ok((NpyHeader::from_reader(&wrap_header(text.trim_end())[..]).ok().context(damaged)?, header))
 }
 
 /// npyz bounds neither its recursion nor the product of the shape.

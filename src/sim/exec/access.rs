@@ -26,6 +26,10 @@ pub trait Memory {
     /// The workgroup's LDS. Beyond its end loads give zero and stores are dropped, as on hardware.
     fn lds(&self) -> &[u8];
     fn lds_mut(&mut self) -> &mut [u8];
+    /// Addresses beyond the workgroup's LDS at which a store faults instead.
+    fn guarded_lds(&self) -> std::ops::Range<u64> {
+        0..0
+    }
     /// For `s_memtime` and its like. It must never fall, and must repeat when a run is replayed.
     fn clock(&self) -> u64;
 }

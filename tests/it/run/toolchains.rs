@@ -117,3 +117,15 @@ fn an_object_of_bitcode_needs_linking() {
     let program = Program::new("typed.hip", "gfx942", &["-fgpu-rdc", "-c"]);
     refused(&program, "plain", "", "link it");
 }
+
+#[test]
+fn forgotten_dynamic_lds_is_a_fault() {
+    for (target, level) in [("gfx942", "-O2"), ("gfx1100", "-O0")] {
+        let program = Program::new("typed.hip", target, &[level]);
+        let launch = "--block 128 --arg zeros:512 --arg zeros:4K --arg u64:0";
+        program.fails("mirror", launch, &["local#0x0", "--lds BYTES"]);
+        program.batch("mirror", &format!("{launch} --lds 0")).success();
+        program.fails("both", "--block 1 --arg zeros:4", &["local#0x800", "--lds BYTES", &program.line("dynamic[0] =")]);
+        assert_eq!(program.result::<i32>("both", "--block 1 --arg zeros:4 --lds 4"), [3]);
+    }
+}

@@ -19,3 +19,11 @@ extern "C" __global__ void mirror(int *out, int *global_scratch, int *profile_sc
   sync_group();
   out[local_id(x)] = tile[127 - local_id(x)] + global_scratch[group_id(x) * 1024];
 }
+
+extern "C" __global__ void both(int *out) {
+  __shared__ volatile int fixed[512];
+  extern __shared__ volatile int dynamic[];
+  fixed[local_id(x)] = 1;
+  dynamic[0] = 2;
+  *out = fixed[0] + dynamic[0];
+}

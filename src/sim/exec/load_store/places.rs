@@ -164,8 +164,22 @@ impl Places {
         (piece.segment == Segment::Global && memory.is_coherent(address)).then_some(address)
     }
 
+    fn check_lds_guard(&self, memory: &dyn Memory, direction: Direction) -> Result<(), Box<Fault>> {
+        let guarded = memory.guarded_lds();
+        for piece in self.pieces().filter(|piece| piece.segment == Segment::Lds && !guarded.is_empty()) {
+            let strays = lanes_in(piece.lanes).filter(|&lane| guarded.contains(&self.address(piece, lane, 0)));
+            let lanes = strays.fold(0u64, |lanes, lane| lanes | 1 << lane);
+            if lanes != 0 {
+                let address = self.address(piece, lanes.trailing_zeros() as u8, 0);
+                return Err(Box::new(Fault { segment: Segment::Lds, direction, lanes, address }));
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if `write` could not write everything.
     pub fn check_writable(&self, memory: &mut dyn Memory, direction: Direction) -> Result<(), Box<Fault>> {
+        self.check_lds_guard(memory, direction)?;
         if self.pieces().all(|piece| self.write_stack(piece, memory, None).is_some()) {
             return Ok(());
         }

@@ -133,7 +133,9 @@ impl Transfer {
             Work::ToLds(lds) => {
                 places.read(memory, &mut data)?;
                 data[0] = data[0].map(|value| self.width.extend(value));
-                self.places_in_lds(wave, lds).write(memory, &data);
+                let in_lds = self.places_in_lds(wave, lds);
+ in_lds.check_writable(memory, Direction::Write)?;
+ in_lds.write(memory, &data);
             }
             Work::FromLds(lds) => {
                 places.check_writable(memory, Direction::Write)?;
