@@ -16,10 +16,10 @@ const PROGRESS_AFTER: Duration = Duration::from_secs(1);
 
 pub fn run(machine: Machine) -> anyhow::Result<ExitCode> {
     let mut simulator = Simulator::new(machine, 0);
-    let fault = run_to_fault(&mut simulator)?;
+    let fault = run_to_fault(&mut simulator);
     log::info!("waves retired {} instructions", simulator.machine.now());
     let printed = stdout::print(simulator.machine.printed());
-    let Some((wave, stop)) = fault else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
+    let Some((wave, stop)) = fault? else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
     let report = report(&mut simulator, wave, &stop)?;
     // What a check finds is the result that was asked for, so it goes to standard output if it can.
     if stop.reason != Reason::Check || stdout::print(format!("{report}\n")).is_err() {

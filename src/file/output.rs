@@ -125,7 +125,9 @@ impl Output {
                 }
             },
             Target::Inherited(file) => append(&file, fill),
-            Target::Stream => append(&File::options().append(true).open(&self.path)?, fill),
+            Target::Stream => {
+                append(&File::options().write(true).append(self.path.is_file()).open(&self.path)?, fill)
+            }
         }
     }
 

@@ -139,7 +139,9 @@ impl Machine {
         let touch = Touch { segment, direction, lanes, offset };
         let global = segment == Segment::Global;
         let why = match self.memory().nearest(offset) {
-            _ if segment == Segment::Lds => ": give its dynamic LDS with --lds BYTES, or --lds 0 if it has none",
+            _ if segment == Segment::Lds => {
+                ": give its dynamic LDS with --lds BYTES, or --lds 0 if it has none"
+            }
             None if global => ", which is not mapped",
             Some(region)
                 if global && region.range.contains(&offset) && !self.memory().allows(offset, 1, true) =>

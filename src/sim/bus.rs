@@ -31,7 +31,8 @@ impl<'a> Bus<'a> {
         let (all_scratch, own_scratch) =
             (dispatcher.scratch.clone(), scratch_base..scratch_base + dispatcher.wave_scratch_bytes);
         // Some kernels store far beyond any LDS on purpose, to have the store dropped.
-        let guarded_lds = lds.len() as u64..if dispatcher.guards_lds { dispatcher.spec.lds_bytes.into() } else { 0 };
+        let guarded_lds =
+            lds.len() as u64..if dispatcher.guards_lds { dispatcher.spec.lds_bytes.into() } else { 0 };
         Self { guarded_lds, memory, lds, tick, clock_read: Cell::new(false), all_scratch, own_scratch }
     }
 

@@ -82,11 +82,6 @@ impl Kernarg {
         if size_of_argument(&argument) != parameter.size || is_local != (parameter.value_kind == LOCAL) {
             return Err(Error::Input(format!("{name} does not fit: pass --arg {}", spelling(parameter))));
         }
-        if let (Argument::Integer(_), Some('f')) | (Argument::Float(_), Some('i' | 'u')) =
-            (&argument, number_class(parameter))
-        {
-            log::warn!("{name} gets the bits of another type: did you mean --arg {}?", spelling(parameter));
-        }
         Ok(match argument {
             Argument::Integer(bytes) | Argument::Float(bytes) | Argument::Bytes(bytes) => bytes,
             Argument::Buffer(size, contents) => {

@@ -41,7 +41,18 @@ impl Launch {
     /// With no dynamic LDS, no checks and the default number of wave slots.
     pub fn new(name: String, object: CodeObject, kernel: Kernel, grid: [u32; 3], block: [u32; 3]) -> Self {
         let (arguments, wave_slots, checks) = (Vec::new(), DEFAULT_WAVE_SLOTS, Checks::default());
-        Self { name, object, kernel, grid, block, arguments, dynamic_lds: 0, guards_lds: false, wave_slots, checks }
+        Self {
+            name,
+            object,
+            kernel,
+            grid,
+            block,
+            arguments,
+            dynamic_lds: 0,
+            guards_lds: false,
+            wave_slots,
+            checks,
+        }
     }
 
     /// The waves in a workgroup and the workgroups in the grid, if the kernel and the simulator allow that shape.

@@ -81,7 +81,8 @@ impl LaunchArgs {
         machine.on_end = Some(Box::new(move |machine| {
             on_end(machine);
             // One that fails must not cost the others.
-            saves.iter().map(|save| save.write(machine.memory())).fold(Ok(()), Result::and)
+            let written = Vec::from_iter(saves.iter().map(|save| save.write(machine.memory())));
+            written.into_iter().collect()
         }));
         Ok(machine)
     }

@@ -92,7 +92,11 @@ fn read_header(file: &Contents) -> anyhow::Result<(NpyHeader, Vec<u8>)> {
     header.truncate(start + length);
     // npyz takes every header for UTF-8, but NumPy writes Latin-1 before version 3.
     let is_latin1 = header[MAGIC.len()] < 3;
-    let text = if is_latin1 { header[start..].iter().copied().map(char::from).collect() } else { String::from_utf8_lossy(&header[start..]).into_owned() };
+    let text = if is_latin1 {
+        header[start..].iter().copied().map(char::from).collect()
+    } else {
+        String::from_utf8_lossy(&header[start..]).into_owned()
+    };
     Ok((NpyHeader::from_reader(&wrap_header(text.trim_end())[..]).ok().context(damaged)?, header))
 }
 

@@ -39,7 +39,9 @@ impl<'a> Acceptor<'a> {
         loop {
             match self.listener.accept().await {
                 Ok(peer) if peer.is_owner() || !self.owner_only => return peer,
-                Ok(_) => log::warn!("turned away a connection from another user: --allow-remote admits everyone"),
+                Ok(_) => {
+                    log::warn!("turned away a connection from another user: --allow-remote admits everyone")
+                }
                 Err(error) => {
                     log::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;

@@ -67,7 +67,8 @@ fn every_form_of_an_array_gives_the_same_values() {
     }
     let mut records = npy("[('?', '<i4'), ('', '|V4')]", false, "(1,)", &[0; 8]);
     records[23] = 0xe9; // An accented name, in Latin-1.
-    launch(&program, "in.npy", &records, "--kernel twice --block 1 --arg file:in.npy --save 0=out.npy").success();
+    launch(&program, "in.npy", &records, "--kernel twice --block 1 --arg file:in.npy --save 0=out.npy")
+        .success();
     assert_eq!(read::<u8>(program.file("out.npy")), records);
     // What one run saves as bytes, the next reads as its own type.
     for spec in ["zeros:8", "file:bytes.npy"] {

@@ -114,7 +114,7 @@ fn buffers_are_saved_when_the_kernel_ends_under_a_debugger() {
 fn a_wrong_launch_gets_one_line() {
     let program = Program::new("kernels.cl", "gfx1030", &["-O2", "-cl-kernel-arg-info"]);
     let cut = program.file("cut.npy");
-    std::fs::write(&cut, b"\x93NUMPY\x01\0\x1f\0{'descr':'<i4','shape':(9,),} \n1234").unwrap();
+    std::fs::write(&cut, super::arrays::npy("'<i4'", false, "(9,)", b"1234")).unwrap();
     for (kernel, flags, remedy) in [
         ("twice", "", "takes 1 argument, not 0: pass --arg file:PATH|zeros:BYTES"),
         ("relay", "--arg zeros:4 --arg u64:1", "argument 1 (groups) does not fit: pass --arg u32:VALUE"),

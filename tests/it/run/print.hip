@@ -17,3 +17,5 @@ __global__ void greet(int n, float x) {
   printf("%*d|%.*f|%*s|\n", 4, n, 1, x, n, n < 0 ? "less" : "more");
   printf(n < 0 ? "chosen %d\n" : "other %d\n", n);
 }
+
+__global__ void hello(int *out) { printf("hello\n"); }

@@ -113,6 +113,13 @@ fn hip_prints_through_the_buffer() {
 }
 
 #[test]
+fn a_failed_save_does_not_lose_what_was_printed() {
+    let program = Program::new("print.hip", "gfx942", &["-O1", "-mprintf-kind=buffered"]);
+    let outcome = program.batch("hello", "--block 1 --arg zeros:4 --save 0=/dev/full");
+    assert_eq!((outcome.status, outcome.stdout.as_str()), (3, "hello\n"));
+}
+
+#[test]
 fn an_object_of_bitcode_needs_linking() {
     let program = Program::new("typed.hip", "gfx942", &["-fgpu-rdc", "-c"]);
     refused(&program, "plain", "", "link it");
@@ -125,7 +132,11 @@ fn forgotten_dynamic_lds_is_a_fault() {
         let launch = "--block 128 --arg zeros:512 --arg zeros:4K --arg u64:0";
         program.fails("mirror", launch, &["local#0x0", "--lds BYTES"]);
         program.batch("mirror", &format!("{launch} --lds 0")).success();
-        program.fails("both", "--block 1 --arg zeros:4", &["local#0x800", "--lds BYTES", &program.line("dynamic[0] =")]);
+        program.fails(
+            "both",
+            "--block 1 --arg zeros:4",
+            &["local#0x800", "--lds BYTES", &program.line("dynamic[0] =")],
+        );
         assert_eq!(program.result::<i32>("both", "--block 1 --arg zeros:4 --lds 4"), [3]);
     }
 }

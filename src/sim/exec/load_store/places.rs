@@ -167,7 +167,8 @@ impl Places {
     fn check_lds_guard(&self, memory: &dyn Memory, direction: Direction) -> Result<(), Box<Fault>> {
         let guarded = memory.guarded_lds();
         for piece in self.pieces().filter(|piece| piece.segment == Segment::Lds && !guarded.is_empty()) {
-            let strays = lanes_in(piece.lanes).filter(|&lane| guarded.contains(&self.address(piece, lane, 0)));
+            let strays =
+                lanes_in(piece.lanes).filter(|&lane| guarded.contains(&self.address(piece, lane, 0)));
             let lanes = strays.fold(0u64, |lanes, lane| lanes | 1 << lane);
             if lanes != 0 {
                 let address = self.address(piece, lanes.trailing_zeros() as u8, 0);

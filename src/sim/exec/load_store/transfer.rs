@@ -134,8 +134,8 @@ impl Transfer {
                 places.read(memory, &mut data)?;
                 data[0] = data[0].map(|value| self.width.extend(value));
                 let in_lds = self.places_in_lds(wave, lds);
- in_lds.check_writable(memory, Direction::Write)?;
- in_lds.write(memory, &data);
+                in_lds.check_writable(memory, Direction::Write)?;
+                in_lds.write(memory, &data);
             }
             Work::FromLds(lds) => {
                 places.check_writable(memory, Direction::Write)?;
