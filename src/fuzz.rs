@@ -11,12 +11,13 @@ use crate::amdgpu::regdb::{Database, File, Layout};
 use crate::amdgpu::{cwsr, gpuvm, trap};
 use crate::analysis::trace::{Recording, report};
 use crate::backend::dump::Dump;
+use crate::backend::sim::{DEFAULT_HISTORY_BYTES, Simulator};
 use crate::cli::{Array, DEMO_CODE};
 use crate::control::{Condition, Debugger};
 use crate::model::{Address, Focus, Lanes, LoadedCode, Result, Scalar, Vector, WaveId, WaveInfo};
 use crate::server::monitor::Monitor;
 use crate::server::rsp::{self, Session};
-use crate::sim::{Argument, DEFAULT_HISTORY_BYTES, Launch, Machine, Simulator};
+use crate::sim::{Argument, Device, Launch, Runtime};
 use crate::source::view::{self, Carrier, Client, View};
 use crate::target::Inspect;
 
@@ -70,12 +71,12 @@ pub fn object(bytes: &[u8]) {
 }
 
 /// The first kernel, with a buffer for each argument.
-fn launch(object: CodeObject) -> Option<Machine> {
+fn launch(object: CodeObject) -> Option<(Device, Runtime)> {
     let kernel = object.kernels.first()?.clone();
     let count = kernel.metadata.as_ref()?.arguments.iter().filter(|argument| !argument.is_hidden()).count();
     let mut launch = Launch::new("fuzz".into(), object, kernel, [2, 1, 1], [64, 1, 1]);
-    launch.arguments = (0..count).map(|_| Argument::Buffer(1024, Box::new(std::io::empty()))).collect();
-    Machine::new(launch).ok()
+    launch.arguments = (0..count).map(|_| Argument::Buffer(1024, Vec::new().into())).collect();
+    Runtime::start(launch).ok()
 }
 
 /// One wave in a code object. Every register holds a small number, and all memory a pattern.
@@ -138,7 +139,9 @@ pub fn dwarf(bytes: &[u8]) {
 /// The demo's kernel on the simulator.
 fn debugger() -> Debugger {
     let object = CodeObject::parse(DEMO_CODE.into()).expect("the demo is a code object");
-    let simulator = Simulator::new(launch(object).expect("the demo launches"), DEFAULT_HISTORY_BYTES);
+    let (device, runtime) = launch(object).expect("the demo launches");
+    let simulator =
+        Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES).expect("its trap handler is loaded");
     Debugger::new(Box::new(simulator), 256, scratch()).expect("the simulator has waves")
 }
 

@@ -15,8 +15,8 @@ use crate::backend::debugfs::{Card, Debugfs, HaltLimit};
 use crate::backend::kfd::{Kfd, Options};
 use crate::model::{Address, Event, Lanes, Reason, Result, Scalar, Vector};
 use crate::os::{Call, Sys, record};
-use crate::sim::driver::{self, CARD, Route, Scenario, kernel};
-use crate::sim::{Argument, Launch, Machine};
+use crate::sim::driver::{self, CARD, Machine, Route, Scenario, kernel};
+use crate::sim::{Argument, Config, Launch, Runtime};
 use crate::target::{Execute, Inspect, Plan, Run};
 
 const SAMPLE: &str = "tests/fixtures/records/attach-v1.jsonl";
@@ -46,8 +46,9 @@ fn compile(gfx: &str) -> NamedTempFile {
 fn machine(code: &NamedTempFile) -> Machine {
     let (object, kernel) = object::open_kernel(code.path(), None, Some("count")).unwrap();
     let launch = Launch::new("count".into(), object, kernel, [3, 1, 1], [32, 1, 1]);
-    let arguments = vec![Argument::Buffer(8, Box::new(std::io::empty()))];
-    Machine::new(Launch { arguments, wave_slots: 8, ..launch }).unwrap()
+    let arguments = vec![Argument::Buffer(8, Vec::new().into())];
+    let config = Config { wave_slots: 8, ..Config::default() };
+    Machine::new(Runtime::start(Launch { arguments, config, ..launch }).unwrap())
 }
 
 fn attach(route: Route, sys: Sys) -> Result<Box<dyn Inspect>> {

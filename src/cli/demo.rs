@@ -1,6 +1,6 @@
 //! `wavestub demo`.
 
-use std::io::{Cursor, IsTerminal};
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::{client, serve};
 use crate::amdgpu::object::CodeObject;
 use crate::backend::sim::{DEFAULT_HISTORY_BYTES, Simulator};
-use crate::sim::{Argument, CheckKind, Launch, Machine};
+use crate::sim::{Argument, CheckKind, Launch, Runtime};
 use crate::source::view::Client;
 
 /// `scripts/build-demo` makes it from `smooth.cl`, whose text it holds.
@@ -42,11 +42,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
             (0..TILES * TILE).flat_map(|index| (5_000_000 + index).to_le_bytes()).collect();
         let bytes = samples.len() as u64;
         let mut launch = Launch::new("smooth".into(), object, kernel, [TILES, 1, 1], [TILE, 1, 1]);
-        launch.arguments = vec![
-            Argument::Buffer(bytes, Box::new(std::io::empty())),
-            Argument::Buffer(bytes, Box::new(Cursor::new(samples))),
-        ];
-        launch.checks = CheckKind::ALL.into_iter().filter(|_| args.check).collect();
-        Ok(Box::new(Simulator::new(Machine::new(launch)?, DEFAULT_HISTORY_BYTES)))
+        launch.arguments =
+            vec![Argument::Buffer(bytes, Vec::new().into()), Argument::Buffer(bytes, samples.into())];
+        launch.config.checks = CheckKind::ALL.into_iter().filter(|_| args.check).collect();
+        let (device, runtime) = Runtime::start(launch)?;
+        Ok(Box::new(Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES)?))
     })
 }

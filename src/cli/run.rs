@@ -1,6 +1,5 @@
 //! `wavestub run`.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::ensure;
@@ -29,7 +28,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.batch {
-        return batch::run(args.launch.machine(|_| {})?);
+        return batch::run(args.launch.start(|_, _| Ok(()))?);
     }
     #[cfg(feature = "fake-driver")]
     if let Some(route) = args.fake.via {
@@ -38,10 +37,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     serve::serve(args.serve, Source::Simulator, || {
         // Standard output may be the debugger's connection.
-        let machine =
-            args.launch.machine(|machine| _ = std::io::stderr().write_all(machine.printed().as_bytes()))?;
-        let waves = machine.dispatcher.groups * machine.dispatcher.group_waves;
+        let (device, runtime) = args.launch.start(|runtime, device| {
+            let _ = runtime.print(device, &mut std::io::stderr());
+            runtime.check_printf_room(device)
+        })?;
+        let waves = runtime.dispatch.end_wave().0 - 1;
         ensure!(waves < 1 << 24, "a debugger can follow fewer than 2^24 waves: lower --grid, or use --batch");
-        Ok(Box::new(Simulator::new(machine, args.history)))
+        Ok(Box::new(Simulator::new(device, runtime, args.history)?))
     })
 }

@@ -12,8 +12,7 @@ use crate::backend::debugfs::{Debugfs, HaltLimit, Launched};
 use crate::backend::kfd::{Kfd, Options};
 use crate::file::Input;
 use crate::os::{Sys, record};
-use crate::sim::Machine;
-use crate::sim::driver::{self, Route, Scenario};
+use crate::sim::driver::{self, Machine, Route, Scenario};
 use crate::target::Inspect;
 
 const VARIABLE: &str = "WAVESTUB_FAKE";
@@ -54,8 +53,8 @@ impl Args {
     pub fn open(self, route: Route, launch: LaunchArgs) -> anyhow::Result<Box<dyn Inspect>> {
         let start = move || {
             let (machine, Environment { journals, scenario, .. }) =
-                (launch.machine(|_| {})?, Environment::read()?);
-            let code = vec![machine.dispatcher.code.clone()];
+                (Machine::new(launch.start(|_, _| Ok(()))?), Environment::read()?);
+            let code = vec![machine.code().clone()];
             let host = Host::on(kernel(route, machine, scenario)?, journals)?;
             anyhow::Ok((host.recorded(self.record.as_deref())?, code))
         };
@@ -97,5 +96,5 @@ pub fn host_from_environment() -> anyhow::Result<Option<Host>> {
         return Ok(None);
     }
     let Run { launch, via } = Run::try_parse_from(run).context(VARIABLE)?;
-    Ok(Some(Host::on(kernel(via, launch.machine(|_| {})?, scenario)?, journals)?))
+    Ok(Some(Host::on(kernel(via, Machine::new(launch.start(|_, _| Ok(()))?), scenario)?, journals)?))
 }

@@ -41,7 +41,7 @@ impl Debugger {
             Some(wave) => rewind.previous(wave),
             None => rewind.now().checked_sub(1),
         };
-        let Some(moment) = moment else { return Ok(Report::HistoryStart(self.any_wave(wave)?)) };
+        let Some(moment) = moment else { return self.history_start(wave) };
         rewind.seek(moment)?;
         if !self.watches.is_empty() {
             let rewind = self.rewind()?;
@@ -56,12 +56,17 @@ impl Debugger {
         })
     }
 
+    fn history_start(&mut self, wave: Option<WaveId>) -> Result<Report> {
+        self.rewind()?.why_history_starts().inspect(|why| log::warn!("history goes back no further: {why}"));
+        Ok(Report::HistoryStart(self.any_wave(wave)?))
+    }
+
     pub(super) fn poll_reverse(&mut self, search: &mut Search) -> Result<Option<Report>> {
         let (until, pcs) = (search.cleared_from, self.breakpoints.addresses());
         let rewind = self.rewind()?;
         let Some(checkpoint) = rewind.checkpoint_before(until) else {
             rewind.seek(until)?;
-            return Ok(Some(Report::HistoryStart(self.any_wave(search.request.wave)?)));
+            return self.history_start(search.request.wave).map(Some);
         };
         rewind.seek(checkpoint)?;
         let mut last: Option<(Tick, WaveId, Stop)> = None;

@@ -1,22 +1,25 @@
-//! Instructions, decoded once.
+//! Instructions, decoded once, and the loop that runs them. Breakpoints live here, and never in memory.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::bus::Bus;
 use super::check::Traits;
-use super::exec::{Block, Op};
+use super::exec::{Block, Op, Outcome};
 use super::memory::{Memory, PAGE};
 use super::spec::Spec;
+use super::wave::Wave;
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{self, MAX_BYTES};
-use crate::model::RegionKind;
+use crate::target::Tick;
 
 pub struct Instruction {
     pub op: Op,
     /// The straight run that starts here and stays in the page. Made when a wave first comes in here.
-    pub block: OnceCell<Box<Block>>,
+    block: OnceCell<Box<Block>>,
     /// Boxed, so that a run without checks keeps more instructions in the host's cache.
     pub traits: Box<Traits>,
 }
@@ -27,67 +30,116 @@ pub type CodePage = [Option<Instruction>; PAGE / 4];
 pub struct Code {
     chip: &'static Chip,
     spec: &'static Spec,
-    lanes: u8,
-    pages: FxHashMap<u64, Box<CodePage>>,
+    /// By the page's number and the wave size.
+    pages: FxHashMap<(u64, u8), Box<CodePage>>,
+    breakpoints: BTreeSet<u64>,
+    /// The `s_trap` that waves find at a breakpoint while `armed`.
+    trap_word: u32,
+    armed: bool,
+    /// Rises whenever decoded instructions go out of date.
+    generation: u64,
 }
 
 impl Code {
-    pub fn new(chip: &'static Chip, spec: &'static Spec, lanes: u8) -> Self {
-        Self { chip, spec, lanes, pages: FxHashMap::default() }
+    pub fn new(chip: &'static Chip, spec: &'static Spec, trap_word: u32) -> Self {
+        let (pages, breakpoints) = Default::default();
+        Self { chip, spec, pages, breakpoints, trap_word, armed: true, generation: 0 }
     }
 
-    /// The instruction at `pc`; `None` if there is no such instruction, or no code there at all.
-    #[inline]
-    pub fn fetch(&mut self, pc: u64, memory: &Memory) -> Option<&Instruction> {
-        self.page(pc, memory)?[pc as usize % PAGE / 4].as_ref()
-    }
-
-    /// The page that holds `pc`, with the instruction there decoded.
-    #[inline]
-    pub fn page(&mut self, pc: u64, memory: &Memory) -> Option<&CodePage> {
-        let (number, index) = (pc / PAGE as u64, pc as usize % PAGE / 4);
-        if !pc.is_multiple_of(4) || self.pages.get(&number).is_none_or(|page| page[index].is_none()) {
-            self.decode_run(pc, memory)?;
+    /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
+    pub fn run(&mut self, wave: &mut Wave, bus: &mut Bus, end: Tick) -> Outcome {
+        while bus.tick < end {
+            let Some(page) = self.page(wave, bus.gpuvm.memory()) else { return Outcome::Unsupported };
+            let start = wave.pc - wave.pc % PAGE as u64;
+            let index = |wave: &Wave| index_in_page(start, wave.pc);
+            while let Some(Some(instruction)) = page.get(index(wave)) {
+                let budget = end - bus.tick;
+                // A wave that is about to stop goes one by one, and would make a block at each instruction.
+                let block = match instruction.block.get() {
+                    None if budget < Block::MOST_INSTRUCTIONS as u64 => None,
+                    _ => Some(instruction.block.get_or_init(|| block_at(page, index(wave)))),
+                };
+                let (went_on, outcome) = match block.filter(|block| block.suits(wave, budget)) {
+                    Some(block) => block.run(wave, bus),
+                    None => match instruction.op.execute(wave, bus) {
+                        Outcome::Next => (1, Outcome::Next),
+                        outcome => (0, outcome),
+                    },
+                };
+                bus.tick += went_on;
+                if !matches!(outcome, Outcome::Next) {
+                    bus.tick += u64::from(has_retired(&outcome));
+                    return outcome;
+                }
+                if bus.tick == end {
+                    break;
+                }
+            }
         }
-        self.pages.get(&number).map(|page| &**page)
+        Outcome::Next
+    }
+
+    /// A wave's next instruction; `None` if there is no such instruction, or no code there at all.
+    #[inline]
+    pub fn fetch(&mut self, wave: &Wave, memory: &Memory) -> Option<&Instruction> {
+        self.page(wave, memory)?[wave.pc as usize % PAGE / 4].as_ref()
+    }
+
+    /// The page that holds a wave's next instruction, with that one decoded.
+    #[inline]
+    pub fn page(&mut self, wave: &Wave, memory: &Memory) -> Option<&CodePage> {
+        let (key, index) = ((wave.pc / PAGE as u64, wave.lanes()), wave.pc as usize % PAGE / 4);
+        if !wave.pc.is_multiple_of(4) || self.pages.get(&key).is_none_or(|page| page[index].is_none()) {
+            self.decode_run(wave.pc, wave.lanes(), memory)?;
+        }
+        self.pages.get(&key).map(|page| &**page)
     }
 
     /// Decodes the instruction at `pc`, and those in its page that run straight on from it.
     #[cold]
-    fn decode_run(&mut self, mut pc: u64, memory: &Memory) -> Option<()> {
-        let (number, mut next) = (pc / PAGE as u64, Some(self.decode(pc, memory)?));
+    fn decode_run(&mut self, mut pc: u64, lanes: u8, memory: &Memory) -> Option<()> {
+        let (number, mut next) = (pc / PAGE as u64, Some(self.decode(pc, lanes, memory)?));
         while let Some(instruction) = next.take() {
-            let page = self.pages.entry(number).or_insert_with(empty_page);
+            let page = self.pages.entry((number, lanes)).or_insert_with(empty_page);
             let op = &page[pc as usize % PAGE / 4].insert(instruction).op;
             pc += op.bytes();
             if op.is_straight() && pc / PAGE as u64 == number && page[pc as usize % PAGE / 4].is_none() {
-                next = self.decode(pc, memory);
+                next = self.decode(pc, lanes, memory);
             }
         }
         Some(())
     }
 
-    fn decode(&self, pc: u64, memory: &Memory) -> Option<Instruction> {
-        let inst = isa::decode(self.chip, self.lanes, &bytes_at(pc, memory)?)?;
+    fn decode(&self, pc: u64, lanes: u8, memory: &Memory) -> Option<Instruction> {
+        let mut bytes = bytes_at(pc, memory)?;
+        if self.armed {
+            self.show_breakpoints(pc, &mut bytes);
+        }
+        let inst = isa::decode(self.chip, lanes, &bytes)?;
         Some(Instruction {
-            op: Op::new(&inst, self.chip, self.lanes),
+            op: Op::new(&inst, self.chip, lanes),
             block: OnceCell::new(),
             traits: Box::new(Traits::new(&inst, self.spec)),
         })
     }
 
-    /// The bytes and the text of whatever is at `pc`; `None` if waves cannot fetch from there.
-    pub fn disassemble(&self, pc: u64, memory: &Memory) -> Option<(Vec<u8>, String)> {
+    /// The bytes and the text of what the program has at `pc`; `None` if waves cannot fetch from there.
+    pub fn disassemble(&self, pc: u64, lanes: u8, memory: &Memory) -> Option<(Vec<u8>, String)> {
         let mut bytes = bytes_at(pc, memory)?;
-        let (size, text) = isa::disassemble(self.chip, self.lanes, &bytes);
+        let (size, text) = isa::disassemble(self.chip, lanes, &bytes);
         bytes.truncate(size);
         Some((bytes, text))
     }
 
     /// Forgets the instructions that hold any of these addresses.
     pub fn invalidate(&mut self, written: Range<u64>) {
-        for pc in (written.start.saturating_sub(MAX_BYTES as u64) & !3..written.end).step_by(4) {
-            if let Some(page) = self.pages.get_mut(&(pc / PAGE as u64)) {
+        if written.end - written.start > PAGE as u64 {
+            return self.invalidate_pages(written);
+        }
+        self.generation += 1;
+        let pcs = (written.start.saturating_sub(MAX_BYTES as u64) & !3..written.end).step_by(4);
+        for (pc, lanes) in pcs.flat_map(|pc| [(pc, 32), (pc, 64)]) {
+            if let Some(page) = self.pages.get_mut(&(pc / PAGE as u64, lanes)) {
                 let index = pc as usize % PAGE / 4;
                 if page[index].take_if(|old| pc + old.op.bytes() > written.start).is_some() {
                     page[..index].iter_mut().flatten().for_each(|earlier| drop(earlier.block.take()));
@@ -96,9 +148,59 @@ impl Code {
         }
     }
 
-    pub fn clear(&mut self) {
-        self.pages.clear();
+    /// Forgets every page that holds any of these addresses.
+    pub fn invalidate_pages(&mut self, range: Range<u64>) {
+        self.generation += 1;
+        let numbers =
+            range.start.saturating_sub(MAX_BYTES as u64) / PAGE as u64..range.end.div_ceil(PAGE as u64);
+        self.pages.retain(|(number, _), _| !numbers.contains(number));
     }
+
+    pub fn set_breakpoint(&mut self, address: u64, set: bool) {
+        let changed = if set { self.breakpoints.insert(address) } else { self.breakpoints.remove(&address) };
+        if changed && self.armed {
+            self.invalidate(address..address + 4);
+        }
+    }
+
+    /// Whether waves run into the breakpoints, or the program's own instructions.
+    #[inline]
+    pub fn arm_breakpoints(&mut self, armed: bool) {
+        if std::mem::replace(&mut self.armed, armed) != armed {
+            self.breakpoints.clone().into_iter().for_each(|address| self.invalidate(address..address + 4));
+        }
+    }
+
+    pub fn traps_at(&self, address: u64) -> bool {
+        self.armed && self.breakpoints.contains(&address)
+    }
+
+    /// Puts the breakpoints' traps into a copy of the memory at `start`.
+    pub fn show_breakpoints(&self, start: u64, bytes: &mut [u8]) {
+        for &address in
+            self.breakpoints.range(start.saturating_sub(3)..start.saturating_add(bytes.len() as u64))
+        {
+            for (at, value) in (address..).zip(self.trap_word.to_le_bytes()) {
+                bytes.get_mut(at.wrapping_sub(start) as usize).into_iter().for_each(|byte| *byte = value);
+            }
+        }
+    }
+
+    /// An empty cache with the same breakpoints, for another thread.
+    pub fn fork(&self) -> Self {
+        Self { pages: FxHashMap::default(), breakpoints: self.breakpoints.clone(), ..*self }
+    }
+
+    /// Whether a fork is still true to `original`.
+    pub fn follows(&self, original: &Self) -> bool {
+        self.generation == original.generation
+    }
+}
+
+/// Whether an instruction that ended this way has run. The caller decides for `s_trap`.
+#[inline]
+pub fn has_retired(outcome: &Outcome) -> bool {
+    !matches!(outcome, Outcome::Trap(_) | Outcome::Fault(_) | Outcome::Unsupported)
 }
 
 /// The rotation turns a misaligned PC into an index that is out of range, as is that of a PC in another page.
@@ -109,7 +211,7 @@ pub fn index_in_page(start: u64, pc: u64) -> usize {
 
 /// The block that starts at a dword of a page.
 #[cold]
-pub fn block_at(page: &CodePage, mut index: usize) -> Box<Block> {
+fn block_at(page: &CodePage, mut index: usize) -> Box<Block> {
     Box::new(Block::new(std::iter::from_fn(|| {
         let op = &page.get(index)?.as_ref()?.op;
         index += op.bytes() as usize / 4;
@@ -117,17 +219,11 @@ pub fn block_at(page: &CodePage, mut index: usize) -> Box<Block> {
     })))
 }
 
-pub fn is_code(address: u64, memory: &Memory) -> bool {
-    memory.nearest(address).is_some_and(|region| region.kind == RegionKind::Code)
-}
-
-/// Waves fetch only what they cannot write, so none of them can make a decoded instruction stale.
 fn bytes_at(pc: u64, memory: &Memory) -> Option<Vec<u8>> {
     let mut bytes = vec![0; MAX_BYTES];
     let length = memory.read(pc, &mut bytes);
     bytes.truncate(length);
-    (length > 0 && pc.is_multiple_of(4) && is_code(pc, memory) && !memory.allows(pc, 1, true))
-        .then_some(bytes)
+    (length > 0 && pc.is_multiple_of(4) && memory.is_executable(pc)).then_some(bytes)
 }
 
 #[cold]

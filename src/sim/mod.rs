@@ -1,40 +1,32 @@
-//! The simulator: a functional model of a GPU that runs one kernel, deterministically.
+//! The simulator: a deterministic, functional model of a GPU.
 //!
-//! A [`Launch`] makes a [`Machine`], which runs waves as hardware does and knows no debugger.
+//! A [`Device`] runs waves as hardware does, and knows no debugger. A driver feeds it, or the small [`Runtime`] that
+//! a [`Launch`] starts. Each group of modules here uses only itself and those before it.
+
+// One wave.
+pub mod exec;
+pub mod spec;
+pub mod wave;
+
+// What it is given.
+pub mod dispatch;
+pub mod memory;
+
+// What runs it, and what looks on.
+mod bus;
+mod check;
+mod code;
+pub mod sqtt;
+mod workgroup;
+
+// All of them together, and what feeds that.
+mod device;
+mod runtime;
 
 #[cfg(any(test, feature = "fake-driver"))]
 pub mod driver;
-pub mod exec;
-pub mod sqtt;
-pub mod wave;
 
-// Loading.
-mod dispatch;
-mod kernarg;
-mod launch;
-mod printf;
-pub mod spec;
-
-// The machine.
-mod advance;
-mod breakpoints;
-mod bus;
-mod code;
-pub mod machine;
-pub mod memory;
-mod schedule;
-pub mod state;
-pub mod trap;
-mod workgroup;
-
-// Looking at what waves will do.
-mod check;
-mod deadlock;
-pub mod observe;
-mod trial;
-
-pub use check::Kind as CheckKind;
-pub use launch::{Argument, DEFAULT_WAVE_SLOTS, Launch};
-pub use machine::Machine;
-#[cfg(any(test, feature = "fake-driver"))]
-pub use machine::Signal;
+pub use check::{Kind as CheckKind, Point};
+pub use device::{Change, Config, DEFAULT_WAVE_SLOTS, Device, ProofSchedule, State};
+pub use runtime::{Argument, Launch, Runtime};
+pub use workgroup::{DeviceEvent, StopPolicy, Trapped, Turn};

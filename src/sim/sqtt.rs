@@ -6,14 +6,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::machine::Machine;
 use super::memory::Memory;
 use super::wave::Wave;
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa;
 use crate::amdgpu::regdb::Register;
 use crate::amdgpu::sqtt::{Class, Format, Kind, LINE, PAGE, Part, Writer, same_simd};
-use crate::model::{Error, Result, Slot, WaveId};
+use crate::model::{Error, Result, Slot};
 use crate::target::{Bank, Tick};
 
 /// Stands in on the chips whose own unit is not modelled.
@@ -158,7 +157,7 @@ impl Unit {
         )))
     }
 
-    fn launched(&mut self, now: Tick, slot: Slot) {
+    pub fn launched(&mut self, now: Tick, slot: Slot) {
         if let Some((engine, time)) = self.at(now, slot) {
             engine.tokens.push(time, Kind::WaveStart, &place(slot));
             if same_simd(slot, engine.detailed) {
@@ -168,7 +167,7 @@ impl Unit {
     }
 
     /// The wave in `slot` has run the instruction at `pc`, which was the one of moment `tick`.
-    fn retired(&mut self, tick: Tick, slot: Option<Slot>, pc: u64, wave: &Wave, memory: &Memory) {
+    pub fn retired(&mut self, tick: Tick, slot: Option<Slot>, pc: u64, wave: &Wave, memory: &Memory) {
         let format = self.format;
         self.catch_up(tick);
         if let Some(slot) = slot
@@ -184,7 +183,7 @@ impl Unit {
         self.traced.end = self.traced.end.max(tick + 1);
     }
 
-    fn ended(&mut self, now: Tick, slot: Slot) {
+    pub fn ended(&mut self, now: Tick, slot: Slot) {
         if let Some((engine, time)) = self.at(now, slot) {
             engine.tokens.push(time, Kind::WaveEnd, &place(slot));
         }
@@ -253,34 +252,6 @@ impl Engine {
             // The handler has yet to say where the wave goes on.
             Class::Trap => _ = self.pcs.remove(&slot),
             _ => {}
-        }
-    }
-}
-
-impl Machine {
-    fn slot(&mut self, id: WaveId) -> Option<Slot> {
-        let (berth, index) = self.group(id).map(|(group, index)| (group.berth, index))?;
-        self.dispatcher.slot(berth, index)
-    }
-
-    pub fn trace_launch(&mut self, group: u32) {
-        for index in 0..self.dispatcher.group_waves {
-            if let Some(slot) = self.slot(self.dispatcher.id(group, index)) {
-                self.trace.launched(self.state.tick, slot);
-            }
-        }
-    }
-
-    /// The wave has just retired the instruction at `pc`.
-    pub fn trace_instruction(&mut self, id: WaveId, pc: u64) {
-        let (tick, slot) = (self.now() - 1, self.slot(id));
-        let running = self.state.running(id, &self.dispatcher);
-        self.trace.retired(tick, slot, pc, &running.resident.wave, running.bus.memory);
-    }
-
-    pub fn trace_end(&mut self, id: WaveId) {
-        if let Some(slot) = self.slot(id) {
-            self.trace.ended(self.state.tick, slot);
         }
     }
 }

@@ -23,6 +23,15 @@ pub trait Inspect {
     /// The first `limit` resident waves, by rising id, at a cost that follows `limit`.
     fn waves(&mut self, limit: usize) -> Result<Vec<WaveId>>;
 
+    /// The most lanes that any wave has, or may come to have.
+    fn max_lanes(&mut self) -> Result<u8> {
+        if self.execute().is_some() {
+            return Ok(64);
+        }
+        let waves = self.waves(usize::MAX)?;
+        Ok(waves.into_iter().filter_map(|id| Some(self.wave(id)?.lanes)).max().unwrap_or(64))
+    }
+
     /// `None` if the wave is not resident.
     fn wave(&mut self, wave: WaveId) -> Option<WaveInfo>;
 
@@ -198,6 +207,9 @@ pub trait Rewind {
 
     /// The latest moment before `tick` that `seek` reaches without replaying; `None` at the start of history.
     fn checkpoint_before(&self, tick: Tick) -> Option<Tick>;
+
+    /// Why history does not reach back to where the program began, as a clause.
+    fn why_history_starts(&self) -> Option<&'static str>;
 
     fn seek(&mut self, tick: Tick) -> Result<()>;
 

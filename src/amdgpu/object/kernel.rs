@@ -23,6 +23,11 @@ impl Kernel {
         self.metadata.iter().flat_map(|metadata| &metadata.arguments).filter(|argument| !argument.is_hidden())
     }
 
+    /// `init` for constructors, `fini` for destructors, and otherwise `normal`.
+    pub fn kind(&self) -> &str {
+        self.metadata.as_ref().and_then(|metadata| metadata.kind.as_deref()).unwrap_or("normal")
+    }
+
     /// Where its waves start.
     pub fn start(&self) -> u64 {
         let preloads = !self.descriptor.preloaded_dwords().is_empty();
@@ -100,6 +105,8 @@ pub struct KernelMetadata {
     /// The descriptor's symbol.
     #[serde(rename = ".symbol")]
     pub(super) symbol: String,
+    #[serde(rename = ".kind")]
+    kind: Option<String>,
     /// The explicit arguments, then the hidden ones.
     #[serde(rename = ".args")]
     pub arguments: Vec<Argument>,

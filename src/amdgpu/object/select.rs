@@ -36,8 +36,9 @@ fn choose_kernel(objects: &[CodeObject], name: Option<&str>) -> Result<(usize, K
             "it has no kernel: mark one `kernel` or `__global__`, and build for amdgcn-amd-amdhsa".into()
         }));
     }
-    let mut matches: Vec<_> =
-        all().filter(|(_, kernel)| name.is_none_or(|name| kernel.name == name)).collect();
+    let mut matches: Vec<_> = all()
+        .filter(|(_, kernel)| name.map_or(kernel.kind() == "normal", |name| kernel.name == name))
+        .collect();
     for fits in [is_called, is_instance_of] {
         if let (Some(name), []) = (name, &matches[..]) {
             matches = all().filter(|(_, kernel)| fits(&demangle(&kernel.name), name)).collect();

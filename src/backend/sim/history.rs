@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::model::WaveId;
-use crate::sim::state::State;
+use crate::sim::State;
 use crate::target::Tick;
 
 pub const DEFAULT_HISTORY_BYTES: u64 = 1 << 30;
@@ -14,16 +14,18 @@ pub struct History {
     /// By rising tick. The first is the start of history.
     checkpoints: Vec<Checkpoint>,
     /// Each wave ran from its tick until the next one's.
-    turns: VecDeque<(Tick, WaveId)>,
+    slices: VecDeque<(Tick, WaveId)>,
     end: Tick,
     limit: usize,
+    /// Why it starts where it does, if that is not where the run began.
+    pub why_it_starts: Option<&'static str>,
 }
 
 struct Checkpoint {
     state: State,
-    /// The user changed something at this moment, so no replay from before can make this state.
+    /// The user or the host changed something at this moment, so no replay from before can make this state.
     edited: bool,
-    /// What it holds that the next one does not. What the last holds is the machine's too.
+    /// What it holds that the next one does not. What the last holds is the device's too.
     bytes: usize,
 }
 
@@ -32,10 +34,16 @@ impl History {
         let (end, limit) = (start.tick, limit as usize);
         Self {
             checkpoints: vec![Checkpoint { state: start, edited: false, bytes: 0 }],
-            turns: VecDeque::new(),
+            slices: VecDeque::new(),
             end,
             limit,
+            why_it_starts: None,
         }
+    }
+
+    /// Forgets all that came before a state.
+    pub fn restart(&mut self, start: State, why: &'static str) {
+        *self = Self { why_it_starts: Some(why), ..Self::new(start, self.limit as u64) };
     }
 
     pub fn start(&self) -> Tick {
@@ -47,9 +55,10 @@ impl History {
     }
 
     /// `wave` has run from the end of the record until `now`.
+    #[inline]
     pub fn extend(&mut self, wave: WaveId, now: Tick) {
-        if now > self.end && self.turns.back().is_none_or(|&(_, last)| last != wave) {
-            self.turns.push_back((self.end, wave));
+        if now > self.end && self.slices.back().is_none_or(|&(_, last)| last != wave) {
+            self.slices.push_back((self.end, wave));
         }
         self.end = now;
     }
@@ -62,10 +71,11 @@ impl History {
     pub fn keep(&mut self, state: State, edited: bool) {
         let (now, at) = (state.tick, self.count_before(state.tick));
         let same = usize::from(self.checkpoints.get(at).is_some_and(|next| next.state.tick == now));
+        let edited = edited || same == 1 && self.checkpoints[at].edited;
         self.checkpoints.splice(at..at + same, [Checkpoint { state, edited, bytes: 0 }]);
         self.measure(at);
         self.measure(at.wrapping_sub(1));
-        // The machine will grow apart from this state by about as much as it did from the one before.
+        // The device will grow apart from this state by about as much as it did from the one before.
         let growth = self.checkpoints.get(at.wrapping_sub(1)).map_or(0, |before| before.bytes);
         let limit = self.limit - growth.min(self.limit / 8);
         while self.bytes() > limit && self.shrink(now) {}
@@ -73,7 +83,7 @@ impl History {
 
     pub fn discard_after(&mut self, now: Tick) {
         self.checkpoints.truncate(self.count_before(now + 1));
-        self.turns.truncate(self.turns.partition_point(|&(start, _)| start < now));
+        self.slices.truncate(self.slices.partition_point(|&(start, _)| start < now));
         self.measure(self.checkpoints.len() - 1);
         self.end = now;
     }
@@ -83,29 +93,29 @@ impl History {
         Some(&self.checkpoints[..self.count_before(tick)].last()?.state)
     }
 
-    /// The state that the user made at this moment, if any.
+    /// The state that the user or the host made at this moment, if any.
     pub fn edit_at(&self, tick: Tick) -> Option<&State> {
         let checkpoint = self.checkpoints.get(self.count_before(tick))?;
         (checkpoint.edited && checkpoint.state.tick == tick).then_some(&checkpoint.state)
     }
 
     /// The wave that ran at `tick`, which is on record, and until when a replay can follow it.
-    pub fn turn_at(&self, tick: Tick) -> (WaveId, Tick) {
-        let after = self.turns.partition_point(|&(start, _)| start <= tick);
+    pub fn slice_at(&self, tick: Tick) -> (WaveId, Tick) {
+        let after = self.slices.partition_point(|&(start, _)| start <= tick);
         let checkpoint =
             self.checkpoints.get(self.count_before(tick + 1)).map_or(self.end, |next| next.state.tick);
-        (self.turns[after - 1].1, self.end_of_turn(after - 1).min(checkpoint))
+        (self.slices[after - 1].1, self.end_of_slice(after - 1).min(checkpoint))
     }
 
     /// The moment of the last instruction that `wave` retired before `now`.
     pub fn previous(&self, wave: WaveId, now: Tick) -> Option<Tick> {
-        let begun = self.turns.partition_point(|&(start, _)| start < now);
-        let turn = self.turns.range(..begun).rposition(|&(_, ran)| ran == wave)?;
-        Some(self.end_of_turn(turn).min(now) - 1).filter(|&tick| tick >= self.start())
+        let begun = self.slices.partition_point(|&(start, _)| start < now);
+        let slice = self.slices.range(..begun).rposition(|&(_, ran)| ran == wave)?;
+        Some(self.end_of_slice(slice).min(now) - 1).filter(|&tick| tick >= self.start())
     }
 
-    fn end_of_turn(&self, turn: usize) -> Tick {
-        self.turns.get(turn + 1).map_or(self.end, |&(start, _)| start)
+    fn end_of_slice(&self, slice: usize) -> Tick {
+        self.slices.get(slice + 1).map_or(self.end, |&(start, _)| start)
     }
 
     fn count_before(&self, tick: Tick) -> usize {
@@ -120,12 +130,12 @@ impl History {
     }
 
     pub fn bytes(&self) -> usize {
-        self.turn_bytes() + self.checkpoints.iter().map(|checkpoint| checkpoint.bytes).sum::<usize>()
+        self.slice_bytes() + self.checkpoints.iter().map(|checkpoint| checkpoint.bytes).sum::<usize>()
     }
 
     /// A deque may have room for twice what it holds.
-    fn turn_bytes(&self) -> usize {
-        2 * self.turns.len() * size_of::<(Tick, WaveId)>()
+    fn slice_bytes(&self) -> usize {
+        2 * self.slices.len() * size_of::<(Tick, WaveId)>()
     }
 
     /// Drops the checkpoint that will be missed least: gaps may grow with their distance from `now`. History
@@ -138,7 +148,7 @@ impl History {
         let spare = (1..).zip(self.checkpoints.windows(3)).filter(|(_, three)| !three[1].edited);
         let thinned = spare.map(|(at, three)| (at, loss(three))).min_by(|a, b| a.1.total_cmp(&b.1));
         let can_start_later = self.checkpoints.get(1).is_some_and(|second| second.state.tick <= now);
-        let thinning_helps = self.turn_bytes() + self.checkpoints[0].bytes <= self.limit / 4 * 3;
+        let thinning_helps = self.slice_bytes() + self.checkpoints[0].bytes <= self.limit / 4 * 3;
         match thinned {
             Some((at, _)) if thinning_helps || !can_start_later => {
                 self.checkpoints.remove(at);
@@ -146,8 +156,9 @@ impl History {
             }
             _ if can_start_later => {
                 self.checkpoints.remove(0);
-                let over = self.turns.partition_point(|&(start, _)| start <= self.start()).saturating_sub(1);
-                self.turns.drain(..over);
+                self.why_it_starts = Some("what came before did not fit in --history");
+                let over = self.slices.partition_point(|&(start, _)| start <= self.start()).saturating_sub(1);
+                self.slices.drain(..over);
             }
             _ => return false,
         }

@@ -1,182 +1,138 @@
-//! Carries a debugger's plan out, and turns the machine's signals into events.
+//! Carries a debugger's plan out.
 
 use std::time::{Duration, Instant};
 
-use super::footprint::marked;
+use super::host::Host;
+use super::plan::ActivePlan;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Flag;
-use crate::model::{Event, Reason, Result, Scalar, Stop, WaveId};
-use crate::sim::machine::Signal;
-use crate::sim::observe::Attention;
-use crate::sim::trap::Trapped;
-use crate::target::{Plan, Run, Tick};
+use crate::model::{Event, Result, WaveId};
+use crate::sim::StopPolicy;
+use crate::target::Tick;
 
 const POLL_TIME: Duration = Duration::from_millis(4);
 /// Between looks at the host's clock.
-const POLL_TICKS: Tick = 1 << 12;
-/// The first search for a deadlock comes this soon after a resume. The gaps then double, up to the second figure.
-const PROOF_GAPS: [Tick; 2] = [1 << 16, 1 << 24];
+const CLOCK_TICKS: Tick = 1 << 12;
+/// The length of a poll while some waves are held. Run control counts such polls before it lets the others go, and
+/// that moment must not depend on how fast the host is.
+const HELD_POLL_TICKS: Tick = 1 << 16;
 
-/// A plan under way.
-pub struct Motion {
-    step: Option<WaveId>,
-    /// Sorted, and with the stepped wave among them. `None` if all waves run.
-    only: Option<Vec<WaveId>>,
-    pub stalled: bool,
-    next_proof: Tick,
-    proof_gap: Tick,
-}
-
-impl Motion {
-    pub fn new(plan: &Plan, now: Tick) -> Self {
-        let only = match &plan.run {
-            Run::All => None,
-            Run::Only(waves) => {
-                let mut waves: Vec<_> = waves.iter().copied().chain(plan.step).collect();
-                waves.sort_unstable();
-                Some(waves)
+impl<H: Host> Simulator<H> {
+    /// Runs for a few milliseconds, or until something happens.
+    pub(super) fn follow_plan(&mut self) -> Result<Vec<Event>> {
+        let Some(mut plan) = self.plan.take_if(|plan| !plan.stalled) else { return Ok(Vec::new()) };
+        let (started, first_tick, mut events) = (Instant::now(), self.device.now(), Vec::new());
+        let mut look_at = first_tick + CLOCK_TICKS;
+        plan.awaits_host = false;
+        self.hear_host(&mut events)?;
+        while events.is_empty() && !plan.awaits_host && (!self.device.is_idle() || self.is_in_the_past()) {
+            self.run_slices(&mut plan, &mut events);
+            if !self.host_events.is_empty() || self.device.is_idle() {
+                self.hear_host(&mut events)?;
             }
-        };
-        let proof_gap = PROOF_GAPS[0];
-        Self { step: plan.step, only, stalled: false, next_proof: now + proof_gap, proof_gap }
-    }
-
-    pub fn names(&self, wave: WaveId) -> bool {
-        self.only.as_ref().is_none_or(|only| only.binary_search(&wave).is_ok())
-    }
-}
-
-impl Simulator {
-    pub(super) fn run_slices(&mut self) -> Result<Vec<Event>> {
-        let Some(mut motion) = self.motion.take_if(|motion| !motion.stalled) else { return Ok(Vec::new()) };
-        let (started, mut events) = (Instant::now(), Vec::new());
-        let mut look_at = self.machine.now() + POLL_TICKS;
-        while events.is_empty() && !self.machine.has_ended() {
-            self.run_slice(&mut motion, &mut events)?;
-            if self.machine.now() >= look_at {
-                if started.elapsed() > POLL_TIME {
+            let now = self.device.now();
+            if now >= look_at {
+                let is_over = match plan.only {
+                    Some(_) => now >= first_tick + HELD_POLL_TICKS,
+                    None => started.elapsed() > POLL_TIME,
+                };
+                if is_over {
                     break;
                 }
-                look_at = self.machine.now() + POLL_TICKS;
+                look_at = now + CLOCK_TICKS;
             }
         }
-        if self.machine.has_ended() {
-            events.push(Event::Exited(0));
-        }
         // The first stop stops every wave.
-        let goes_on = events.iter().all(|event| matches!(event, Event::Ended(_) | Event::Stalled));
-        self.motion = goes_on.then_some(motion);
+        let goes_on =
+            events.iter().all(|event| matches!(event, Event::Ended(_) | Event::Stalled | Event::CodeChanged));
+        self.plan = goes_on.then_some(plan);
         Ok(events)
     }
 
-    /// Runs one wave for a while: the one on record, or else the stepped one or the scheduler's choice.
-    fn run_slice(&mut self, motion: &mut Motion, events: &mut Vec<Event>) -> Result<()> {
-        let recorded = self.recorded_turn();
-        let stepped = motion.step.filter(|&wave| self.machine.can_run(wave)).map(|wave| (wave, 1));
-        let turn = recorded.or(stepped).or_else(|| self.machine.next(motion.only.as_deref()));
-        let Some((wave, budget)) = turn.filter(|_| recorded.is_some() || !self.is_stuck(motion)) else {
-            events.extend(self.stall(motion));
-            return Ok(());
-        };
-        // DEBUG_EN is set only for the slice, so that no checkpoint holds it.
-        self.set_debug_en(motion.step, true);
-        let mut outcome = Ok(());
-        match recorded {
-            Some(_) if motion.names(wave) => _ = self.machine.advance(wave, budget, Attention::Alert),
-            Some(_) => _ = self.machine.advance(wave, budget, Attention::Blind),
-            None => outcome = self.machine.run_wave(wave, budget),
+    fn hear_host(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let status = self.serve()?;
+        events.extend(std::mem::take(&mut self.device.symbols.changed).then_some(Event::CodeChanged));
+        events.extend(status.map(Event::Exited));
+        Ok(())
+    }
+
+    /// Runs the wave on record, or else the stepped one, or else the scheduler's choices for a while.
+    fn run_slices(&mut self, plan: &mut ActivePlan, events: &mut Vec<Event>) {
+        let recorded = self.recorded_slice();
+        if recorded.is_none() && self.is_stuck(plan) {
+            return events.extend(self.stall(plan));
         }
-        for event in self.take_signals() {
-            match event {
-                Event::Stopped(wave, ref stop) if motion.names(wave) => {
-                    self.stops.entry(wave).or_insert_with(|| stop.clone());
-                    events.push(event);
-                }
-                Event::Ended(wave)
-                    if motion.step == Some(wave) || motion.only.is_some() && motion.names(wave) =>
-                {
-                    events.push(event);
-                }
-                _ => {}
+        let stepped = plan.step.filter(|&wave| self.device.is_resident(wave));
+        // DEBUG_EN is set only for the slices, so that no checkpoint holds it.
+        self.set_debug_en(stepped, true);
+        let (single, has_run) = match recorded {
+            Some((wave, length)) => {
+                let policy = if plan.names(wave) { StopPolicy::Live } else { StopPolicy::Replay };
+                self.device.run_wave(wave, length, policy);
+                (Some(wave), true)
             }
+            None => self.run_anew(plan),
+        };
+        let (stops, host_events) = self.take_events();
+        let watched = single.filter(|&wave| plan.only.is_some() && plan.names(wave)).or(stepped);
+        events.extend(watched.filter(|&wave| !self.device.is_resident(wave)).map(Event::Ended));
+        for (wave, stop) in stops.into_iter().filter(|(wave, _)| plan.names(*wave)) {
+            self.stops.entry(wave).or_insert_with(|| stop.clone());
+            events.push(Event::Stopped(wave, stop));
         }
-        self.set_debug_en(motion.step, false);
-        match recorded {
-            Some(_) => self.replay_edits(),
-            None => self.record(wave),
+        self.set_debug_en(stepped, false);
+        if recorded.is_some() {
+            return self.replay_changes();
         }
-        outcome
+        self.host_events.extend(host_events);
+        self.record();
+        if !has_run {
+            plan.awaits_host = plan.only.is_none() && self.host.may_intervene(&[]);
+            events.extend(if plan.awaits_host { None } else { self.stall(plan) });
+        }
+    }
+
+    /// Runs waves in the present. Returns the wave, if the plan chose a single one, and whether any could run.
+    fn run_anew(&mut self, plan: &mut ActivePlan) -> (Option<WaveId>, bool) {
+        let Self { device, history, .. } = self;
+        let mut log = |wave, now| history.iter_mut().for_each(|history| history.extend(wave, now));
+        let single = match (plan.step.filter(|&wave| device.can_run(wave)), &plan.only) {
+            (Some(wave), _) => {
+                device.run_wave(wave, 1, StopPolicy::Live);
+                Some(wave)
+            }
+            (None, Some(only)) => device.run_one_of(only, &mut plan.turn),
+            (None, None) => return (None, device.run_some(plan.proofs.next, log)),
+        };
+        single.inspect(|&wave| log(wave, device.now()));
+        (single, single.is_some())
     }
 
     fn set_debug_en(&mut self, wave: Option<WaveId>, set: bool) {
-        let wave = wave.and_then(|wave| self.machine.wave_mut(wave));
-        if let Some(wave) = wave.filter(|wave| wave.flag(Flag::DebugEn) != set) {
+        if let Some(wave) = wave.and_then(|wave| self.device.wave_mut(wave)) {
             wave.set_flag(Flag::DebugEn, set);
         }
     }
 
     /// Now and then, tries to prove that the plan's waves only spin.
-    fn is_stuck(&mut self, motion: &mut Motion) -> bool {
-        if self.machine.now() < motion.next_proof {
+    fn is_stuck(&mut self, plan: &mut ActivePlan) -> bool {
+        if !plan.proofs.is_due(self.device.now()) {
             return false;
         }
-        motion.proof_gap = PROOF_GAPS[1].min(2 * motion.proof_gap);
-        motion.next_proof = self.machine.now() + motion.proof_gap;
-        let waves = motion.only.clone().unwrap_or_else(|| self.machine.waves().collect());
-        self.machine.are_stuck(&waves)
+        let waves = plan.only.clone().unwrap_or_else(|| self.device.waves().collect());
+        self.device
+            .prove_stuck(&waves)
+            .is_some_and(|polled| plan.only.is_some() || !self.host.may_intervene(&polled))
     }
 
-    fn stall(&mut self, motion: &mut Motion) -> Option<Event> {
-        motion.stalled = true;
-        if motion.only.is_some() {
+    fn stall(&mut self, plan: &mut ActivePlan) -> Option<Event> {
+        plan.stalled = true;
+        if plan.only.is_some() {
             return Some(Event::Stalled);
         }
-        let waves: Vec<_> = self.machine.waves().collect();
-        let (wave, stop) = self.machine.deadlock(&waves)?;
+        let waves: Vec<_> = self.device.waves().collect();
+        let (wave, stop) = self.device.deadlock(&waves)?;
         self.stops.insert(wave, stop.clone());
         Some(Event::Stopped(wave, stop))
-    }
-
-    /// What has happened. One instruction can stop its wave for several reasons, such as two watchpoints.
-    pub(super) fn take_signals(&mut self) -> Vec<Event> {
-        let mut events = Vec::new();
-        for signal in std::mem::take(&mut self.machine.signals) {
-            let (wave, stop) = match signal {
-                Signal::Ended(wave) => {
-                    events.push(Event::Ended(wave));
-                    continue;
-                }
-                Signal::Trapped(trapped) => (trapped.wave, self.accept(*trapped)),
-                Signal::Watched(wave, _, stop) | Signal::Held(wave, stop) => (wave, *stop),
-            };
-            let event = Event::Stopped(wave, stop);
-            if !events.contains(&event) {
-                events.push(event);
-            }
-        }
-        events
-    }
-
-    /// Reads why the handler stopped a wave, as for a real GPU, and makes the wave ready to go on.
-    fn accept(&mut self, Trapped { wave: id, fault, planted, ttmps }: Trapped) -> Stop {
-        let (now, abi) = (self.machine.now(), &self.machine.dispatcher.abi);
-        let resident = self.machine.state.running(id, &self.machine.dispatcher).resident;
-        let wave = &mut resident.wave;
-        let stopped = marked(wave);
-        let stop = if planted { abi.accept(wave) } else { abi.reason(wave) };
-        abi.run(wave);
-        (0..).zip(ttmps).for_each(|(number, value)| wave.set_scalar(Scalar::Ttmp(number), value));
-        self.footprints.record((id, resident.retired), now, stopped, wave);
-        let after_s_trap = Some(wave.pc.wrapping_sub(4));
-        match stop {
-            None => Reason::Step.into(),
-            Some(stop) => match stop.reason {
-                Reason::Breakpoint if !planted => {
-                    Stop { detail: "trap id 1".into(), instruction: after_s_trap, ..Reason::DebugTrap.into() }
-                }
-                Reason::Assert | Reason::DebugTrap => Stop { instruction: after_s_trap, ..stop },
-                _ => fault.unwrap_or(stop),
-            },
-        }
     }
 }

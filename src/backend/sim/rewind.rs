@@ -1,63 +1,61 @@
-//! Moving through history: restore a checkpoint, and replay the recorded turns from there.
+//! Moving through history: restore a checkpoint, and replay the recorded slices from there.
 
 use super::history::History;
+use super::host::Host;
 use super::simulator::Simulator;
-use crate::model::{Error, Event, Reason, Result, Stop, WaveId};
-use crate::sim::observe::Attention;
+use crate::model::{Error, Reason, Result, Stop, WaveId};
+use crate::sim::StopPolicy;
+use crate::sim::memory::HostAccess;
 use crate::target::{Rewind, Tick};
 
 /// One step back is seldom the last, so a long replay leaves a checkpoint this close to where it ends.
 const NEAR: Tick = 1 << 14;
 
-impl Simulator {
-    /// Adds what `wave` has just run to history.
-    pub(super) fn record(&mut self, wave: WaveId) {
-        if let Some(history) = &mut self.history {
-            history.extend(wave, self.machine.now());
-            if history.wants_checkpoint() {
-                history.keep(self.machine.checkpoint(), false);
-            }
+impl<H: Host> Simulator<H> {
+    /// To be called after waves have run in the present.
+    pub(super) fn record(&mut self) {
+        self.keep_changes();
+        if let Some(history) = self.history.as_mut().filter(|history| history.wants_checkpoint()) {
+            history.keep(self.device.checkpoint(), false);
         }
     }
 
-    pub(super) fn keep_edits(&mut self) {
-        if let Some(history) = self.history.as_mut().filter(|_| std::mem::take(&mut self.edited)) {
-            history.keep(self.machine.checkpoint(), true);
+    /// To be called after a move through the past. If the user or the host changed something when the run first came
+    /// here, it does so again.
+    pub(super) fn replay_changes(&mut self) {
+        if let Some(state) = self.history.as_ref().and_then(|history| history.edit_at(self.device.now())) {
+            self.device.restore(state);
         }
-    }
-
-    /// If the user changed something when the run first came here, does so again.
-    pub(super) fn replay_edits(&mut self) {
-        if let Some(state) = self.history.as_ref().and_then(|history| history.edit_at(self.machine.now())) {
-            self.machine.restore(state);
+        self.device.take_change();
+        if !self.is_in_the_past() {
+            self.device.set_host_access(HostAccess::Cached);
         }
     }
 
     /// In the past, the wave that ran next and for how many instructions.
-    pub(super) fn recorded_turn(&self) -> Option<(WaveId, u64)> {
-        let now = self.machine.now();
-        let (wave, until) = self.history.as_ref().filter(|history| now < history.end())?.turn_at(now);
+    pub(super) fn recorded_slice(&self) -> Option<(WaveId, u64)> {
+        let now = self.device.now();
+        let (wave, until) = self.history.as_ref().filter(|history| now < history.end())?.slice_at(now);
         Some((wave, until - now))
     }
 
-    /// Follows the record to `until`, or to the first stop that `attention` asks for.
-    fn replay(&mut self, until: Tick, attention: Attention) -> Result<Option<(WaveId, Stop)>> {
-        self.keep_edits();
+    /// Follows the record to `until`, or to the first stop that `policy` asks for.
+    fn replay(&mut self, until: Tick, policy: StopPolicy) -> Result<Option<(WaveId, Stop)>> {
+        self.keep_changes();
         self.stops.clear();
-        while let Some((wave, length)) = self.recorded_turn().filter(|_| self.machine.now() < until) {
-            let start = self.machine.now();
-            self.machine.advance(wave, length.min(until - start), attention);
-            for event in self.take_signals() {
-                if let Event::Stopped(wave, stop @ Stop { reason: Reason::Breakpoint | Reason::Watch, .. }) =
-                    event
-                {
-                    return Ok(Some((wave, stop)));
-                }
+        while let Some((wave, length)) = self.recorded_slice().filter(|_| self.device.now() < until) {
+            let start = self.device.now();
+            self.device.run_wave(wave, length.min(until - start), policy);
+            let mut stops = self.take_events().0.into_iter();
+            if let Some(stop) =
+                stops.find(|(_, stop)| matches!(stop.reason, Reason::Breakpoint | Reason::Watch))
+            {
+                return Ok(Some(stop));
             }
-            if self.machine.now() == start {
+            if self.device.now() == start {
                 return Err(Error::Refused(format!("the replay has left the record at instruction {start}")));
             }
-            self.replay_edits();
+            self.replay_changes();
         }
         Ok(None)
     }
@@ -67,30 +65,35 @@ impl Simulator {
     }
 }
 
-impl Rewind for Simulator {
+impl<H: Host> Rewind for Simulator<H> {
     fn now(&self) -> Tick {
-        self.machine.now()
+        self.device.now()
     }
 
     fn checkpoint_before(&self, tick: Tick) -> Option<Tick> {
         self.history().before(tick).map(|state| state.tick)
     }
 
+    fn why_history_starts(&self) -> Option<&'static str> {
+        self.history().why_it_starts
+    }
+
     fn seek(&mut self, tick: Tick) -> Result<()> {
-        self.keep_edits();
+        self.keep_changes();
         let now = self.now();
         let history = self.history.as_ref().filter(|history| tick <= history.end());
         let checkpoint = history.and_then(|history| history.before(tick + 1));
         let checkpoint = checkpoint.ok_or_else(|| Error::Refused("that moment is not on record".into()))?;
         if !(checkpoint.tick..=tick).contains(&now) {
-            self.machine.restore(checkpoint);
+            self.device.restore(checkpoint);
+            self.replay_changes();
         }
-        self.machine.checker.iter_mut().for_each(|checker| checker.rearm());
+        self.device.checker.iter_mut().for_each(|checker| checker.rearm());
         if tick < now && tick - self.now() > 4 * NEAR {
-            self.replay(tick - NEAR, Attention::Blind)?;
-            self.history.iter_mut().for_each(|history| history.keep(self.machine.checkpoint(), false));
+            self.replay(tick - NEAR, StopPolicy::Replay)?;
+            self.history.iter_mut().for_each(|history| history.keep(self.device.checkpoint(), false));
         }
-        self.replay(tick, Attention::Blind).map(drop)
+        self.replay(tick, StopPolicy::Replay).map(drop)
     }
 
     fn previous(&self, wave: WaveId) -> Option<Tick> {
@@ -98,6 +101,6 @@ impl Rewind for Simulator {
     }
 
     fn scan(&mut self, until: Tick, pcs: &[u64]) -> Result<Option<(WaveId, Stop)>> {
-        self.replay(until, Attention::Scan(pcs))
+        self.replay(until, StopPolicy::Search(pcs))
     }
 }

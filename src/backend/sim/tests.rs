@@ -13,11 +13,13 @@ use crate::amdgpu::object::CodeObject;
 use crate::model::{
     Address, Event, HwReg, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind, WaveId,
 };
-use crate::sim::{Argument, CheckKind, Launch, Machine, memory};
+use crate::sim::{Argument, CheckKind, Config, Launch, Runtime, StopPolicy, memory};
 use crate::target::{Execute, Inspect, Plan, Rewind, Run};
 
 const TARGETS: [(&str, &str); 4] =
     [("gfx900", "-O2"), ("gfx942", "-O1"), ("gfx1030", "-O0"), ("gfx1201", "-O2")];
+type Simulator = super::Simulator<Runtime>;
+
 const ALL: Plan = Plan { step: None, run: Run::All };
 
 static BUILDS: LazyLock<[Arc<[u8]>; TARGETS.len()]> = LazyLock::new(|| {
@@ -46,19 +48,24 @@ fn launch(build: usize, name: &str, [groups, items]: [u32; 2], arguments: Vec<Ar
 }
 
 fn zeros(bytes: u64) -> Argument {
-    Argument::Buffer(bytes, Box::new(std::io::empty()))
+    Argument::Buffer(bytes, Vec::new().into())
 }
 
 fn number(value: u32) -> Argument {
     Argument::Integer(value.to_le_bytes().into())
 }
 
+fn start(launch: Launch, history_bytes: u64) -> Simulator {
+    let (device, runtime) = Runtime::start(launch).unwrap();
+    Simulator::new(device, runtime, history_bytes).unwrap()
+}
+
 /// Three workgroups, of which two are resident at once, with the checks keeping their records.
 fn mixed(build: usize) -> Simulator {
     let launch = launch(build, "mixed", [3, 128], vec![zeros(3 * 512), zeros(4)]);
     let wave_slots = 256 / u32::from(launch.kernel.descriptor.lanes());
-    let launch = Launch { wave_slots, checks: CheckKind::ALL.into_iter().collect(), ..launch };
-    Simulator::new(Machine::new(launch).unwrap(), DEFAULT_HISTORY_BYTES)
+    let config = Config { wave_slots, checks: CheckKind::ALL.into_iter().collect(), jobs: 1 };
+    start(Launch { config, ..launch }, DEFAULT_HISTORY_BYTES)
 }
 
 fn go(simulator: &mut Simulator, plan: &Plan) -> Vec<Event> {
@@ -117,7 +124,7 @@ fn hits(simulator: &mut Simulator, pc: u64) -> Vec<(WaveId, u64)> {
 /// The PC of the instruction of a moment.
 fn pc_at(simulator: &mut Simulator, tick: u64) -> u64 {
     simulator.seek(tick).unwrap();
-    let (wave, _) = simulator.recorded_turn().unwrap();
+    let (wave, _) = simulator.recorded_slice().unwrap();
     simulator.scalar(wave, Scalar::Pc).unwrap().unwrap()
 }
 
@@ -136,7 +143,7 @@ proptest! {
             let waves = simulator.waves(usize::MAX).unwrap();
             let wave = *choice.get(&waves);
             for _ in 0..steps {
-                if simulator.machine.can_run(wave) {
+                if simulator.device.can_run(wave) {
                     let before = simulator.now();
                     step(simulator, wave);
                     prop_assert_eq!((simulator.now(), simulator.previous(wave)), (before + 1, Some(before)));
@@ -218,7 +225,7 @@ fn a_step_into_a_barrier_ends_when_it_opens() {
 #[test]
 fn a_wave_that_spins_for_a_held_one_stalls() {
     let launch = launch(0, "relay", [2, 64], vec![zeros(8), number(2)]);
-    let simulator = &mut Simulator::new(Machine::new(launch).unwrap(), 0);
+    let simulator = &mut start(launch, 0);
     assert_eq!(go(simulator, &Plan { step: None, run: Run::Only(vec![WaveId(1)]) }), [Event::Stalled]);
     assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
 }
@@ -274,13 +281,13 @@ fn history_thins_out_under_its_limit() {
     const LIMIT: u64 = 5 * PAGES as u64 * memory::PAGE as u64;
     let words = PAGES * 1024;
     let churn = launch(3, "churn", [1, 1], vec![zeros(4 * u64::from(words)), number(words), number(40)]);
-    let simulator = &mut Simulator::new(Machine::new(churn).unwrap(), LIMIT);
+    let simulator = &mut start(churn, LIMIT);
     let mut seen = Vec::new();
     // Checkpoints come far more often here than they would by themselves.
-    while !simulator.machine.has_ended() {
-        simulator.machine.run_wave(WaveId(1), 1000).unwrap();
-        simulator.record(WaveId(1));
-        let state = simulator.machine.checkpoint();
+    while !simulator.device.is_idle() {
+        simulator.device.run_wave(WaveId(1), 1000, StopPolicy::Live);
+        simulator.history.as_mut().unwrap().extend(WaveId(1), simulator.device.now());
+        let state = simulator.device.checkpoint();
         simulator.history.as_mut().unwrap().keep(state, false);
         assert!(simulator.history.as_ref().unwrap().bytes() as u64 <= LIMIT);
         let data = buffer(simulator, 0).start;

@@ -29,7 +29,7 @@ impl Given {
             "f32" => Argument::Float(float::<f32>(value)?.to_le_bytes().into()),
             "f64" => Argument::Float(float::<f64>(value)?.to_le_bytes().into()),
             "hex" => Argument::Bytes(hex::decode(value).ok().context("write two hex digits for each byte")?),
-            "zeros" => Argument::Buffer(parse_bytes(value)?, Box::new(std::io::empty())),
+            "zeros" => Argument::Buffer(parse_bytes(value)?, Vec::new().into()),
             "local" => Argument::Local(parse_bytes(value)?.try_into().unwrap_or(u32::MAX)),
             "file" => {
                 let (path, member) = split_member(value);
@@ -47,13 +47,13 @@ impl Given {
     pub fn scratch(bytes: u64) -> Self {
         let argument = match bytes {
             0 => Argument::Integer(vec![0; 8]),
-            _ => Argument::Buffer(bytes, Box::new(std::io::empty())),
+            _ => Argument::Buffer(bytes, Vec::new().into()),
         };
         Self { argument, path: None, array: None }
     }
 
     fn of_file(path: &Path, buffer: Buffer) -> Self {
-        let argument = Argument::Buffer(buffer.data().len(), Box::new(buffer.data().reader()));
+        let argument = Argument::Buffer(buffer.data().len(), buffer.data().clone());
         let array = if let Buffer::Array(array) = buffer { Some(array) } else { None };
         Self { argument, path: Some(path.into()), array }
     }

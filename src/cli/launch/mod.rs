@@ -7,13 +7,14 @@ mod save;
 mod size;
 mod triton;
 
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::amdgpu::object::{self, CodeObject, Kernel};
-use crate::sim::{CheckKind, DEFAULT_WAVE_SLOTS, Launch, Machine};
+use crate::sim::{CheckKind, Config, DEFAULT_WAVE_SLOTS, Device, Launch, Runtime};
 use argument::Given;
 use save::Save;
 pub use size::parse_bytes;
@@ -53,11 +54,17 @@ pub struct LaunchArgs {
     /// Waves resident at once
     #[arg(long, value_name = "N", default_value_t = DEFAULT_WAVE_SLOTS)]
     wave_slots: u32,
+    /// Host threads that run workgroups. It changes no result [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZero<u8>>,
 }
 
 impl LaunchArgs {
     /// The kernel, launched. When it ends, `on_end` is called and the buffers are saved.
-    pub fn machine(&self, on_end: fn(&Machine)) -> anyhow::Result<Machine> {
+    pub fn start(
+        &self,
+        on_end: fn(&Runtime, &Device) -> crate::model::Result<()>,
+    ) -> anyhow::Result<(Device, Runtime)> {
         let path = &self.code_object;
         let (object, kernel) = object::open_kernel(path, self.gfx.as_deref(), self.kernel.as_deref())?;
         let triton = Triton::beside(path, &object, &kernel)?;
@@ -70,21 +77,24 @@ impl LaunchArgs {
         };
         // OpenCL, whose metadata alone names types, gets all its dynamic LDS through `local:` arguments.
         let guards_lds = lds.is_none() && kernel.parameters().all(|parameter| parameter.type_name.is_none());
-        let mut machine = Machine::new(Launch {
+        let jobs = self
+            .jobs
+            .map(NonZero::<usize>::from)
+            .or(std::thread::available_parallelism().ok())
+            .map_or(1, NonZero::get);
+        let checks = self.check.iter().flatten().copied().collect();
+        let (device, mut runtime) = Runtime::start(Launch {
             arguments: given.into_iter().map(|given| given.argument).collect(),
             dynamic_lds: lds.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             guards_lds,
-            wave_slots: self.wave_slots,
-            checks: self.check.iter().flatten().copied().collect(),
+            config: Config { wave_slots: self.wave_slots, checks, jobs },
             ..Launch::new(name, object, kernel, self.grid, block)
         })?;
-        machine.on_end = Some(Box::new(move |machine| {
-            on_end(machine);
+        runtime.on_end = Some(Box::new(move |runtime, device| {
             // One that fails must not cost the others.
-            let written = Vec::from_iter(saves.iter().map(|save| save.write(machine.memory())));
-            written.into_iter().collect()
+            saves.iter().map(|save| save.write(device.memory())).fold(on_end(runtime, device), Result::and)
         }));
-        Ok(machine)
+        Ok((device, runtime))
     }
 
     /// Every `--arg`, checked against the type that the kernel reads, and then those that Triton adds.

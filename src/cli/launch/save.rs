@@ -11,7 +11,7 @@ use super::npy;
 use crate::file::Output;
 use crate::model::RegionKind;
 use crate::sim::Argument;
-use crate::sim::memory::{Memory, PAGE};
+use crate::sim::memory::Memory;
 
 pub struct Save {
     index: u32,
@@ -73,10 +73,17 @@ impl Save {
 
     fn copy(&self, memory: &Memory, out: &mut dyn Write) -> std::io::Result<()> {
         out.write_all(&self.header)?;
+        let mut chunk = vec![0; 1 << 18];
         for region in memory.regions().filter(|region| region.kind == RegionKind::Argument(self.index)) {
-            for address in region.range.clone().step_by(PAGE) {
-                let length = PAGE.min((region.range.end - address) as usize);
-                out.write_all(&memory.page(address).expect("a region is mapped")[..length])?;
+            for address in region.range.clone().step_by(chunk.len()) {
+                let length = chunk.len().min((region.range.end - address) as usize);
+                let read = memory.read(address, &mut chunk[..length]);
+                if read < length {
+                    return Err(memory
+                        .why_absent(address + read as u64)
+                        .unwrap_or(std::io::ErrorKind::UnexpectedEof.into()));
+                }
+                out.write_all(&chunk[..length])?;
             }
         }
         Ok(())

@@ -11,10 +11,7 @@ use crate::target::Inspect;
 pub fn describe(gpu: &mut dyn Inspect, client: Client) -> Result<String> {
     let chip = gpu.chip();
     // A description serves all threads. Only if every wave is known to be wave32 can it be narrow.
-    let waves = gpu.all_waves()?;
-    let more_may_come = gpu.execute().is_some_and(|execute| execute.rewind().is_none());
-    let narrow = !more_may_come && !waves.is_empty() && waves.iter().all(|wave| wave.lanes == 32);
-    let lanes = if narrow { 32 } else { 64 };
+    let lanes = gpu.max_lanes()?;
 
     let mut entries = Vec::new();
     for (number, register) in Register::all() {

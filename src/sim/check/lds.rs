@@ -7,17 +7,23 @@
 use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use super::super::bus::Touch;
+use super::super::bus::AccessSummary;
 use super::super::exec::{Access, Direction};
 use super::super::wave::Wave;
-use super::super::workgroup::Resident;
-use super::{Class, Finding, Site};
+use super::site::Site;
 use crate::amdgpu::isa::{Inst, Place, Role};
 use crate::model::{Vector, lanes_in};
 
 const MAX_READS_ASIDE: usize = 1024;
+
+pub enum Flaw {
+    /// With the other wave's access.
+    Race(AccessSummary, Stamp),
+    /// With the bytes that the first lane reads.
+    Uninitialised(AccessSummary, u32),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
@@ -44,8 +50,8 @@ pub struct Stamp {
 impl Stamp {
     const NONE: Self = Self { epoch: 0, pc: 0, index: 0, lane: 0, usage: Use::Read };
 
-    fn new(site: &Site, resident: &Resident, usage: Use) -> Self {
-        let epoch = (resident.signals as u32).wrapping_add(1);
+    fn new(site: &Site, usage: Use) -> Self {
+        let epoch = (site.signals as u32).wrapping_add(1);
         Self { epoch, pc: site.pc as u32, index: site.index, lane: 0, usage }
     }
 
@@ -122,7 +128,7 @@ struct Bases {
 }
 
 impl Bases {
-    fn new(lanes: u64, given: &[u32]) -> Rc<Self> {
+    fn new(lanes: u64, given: &[u32]) -> Arc<Self> {
         let bounds = |(low, high): (u32, u32), address: u32| (low.min(address), high.max(address));
         // The usual case is a run of lanes, which the host does with vectors.
         let (lowest, highest) = if lanes & lanes.wrapping_add(1) == 0 {
@@ -132,7 +138,7 @@ impl Bases {
         };
         let mut addresses = [0; 64];
         addresses[..given.len()].copy_from_slice(given);
-        Rc::new(Self { lanes, addresses, lowest, highest })
+        Arc::new(Self { lanes, addresses, lowest, highest })
     }
 }
 
@@ -141,7 +147,7 @@ impl Bases {
 struct Span {
     stamp: Stamp,
     bytes: u32,
-    bases: Rc<Bases>,
+    bases: Arc<Bases>,
     /// Each lane accesses its address plus each of these. They are equal unless the instruction has two.
     distances: [u32; 2],
     /// From its lowest byte to its highest.
@@ -151,7 +157,7 @@ struct Span {
 impl Span {
     /// `None` if no lane is active, or one leaves the `size` bytes of LDS.
     #[inline]
-    fn new(stamp: Stamp, bases: Rc<Bases>, (distances, bytes): ([u32; 2], u32), size: u32) -> Option<Self> {
+    fn new(stamp: Stamp, bases: Arc<Bases>, (distances, bytes): ([u32; 2], u32), size: u32) -> Option<Self> {
         let end = bases.highest.checked_add(distances[0].max(distances[1]) + bytes);
         let end = end.filter(|&end| bases.lanes != 0 && end <= size)?;
         let reach = bases.lowest + distances[0].min(distances[1])..end;
@@ -230,7 +236,7 @@ pub struct Shadow {
     /// How many dwords at the start are wholly written.
     filled: usize,
     /// What reads last took their addresses from, by the VGPR's number.
-    recent: [Option<Rc<Bases>>; 8],
+    recent: [Option<Arc<Bases>>; 8],
 }
 
 impl Shadow {
@@ -248,29 +254,26 @@ impl Shadow {
 
     /// Records a DS read if it is plainly sound. If not, it is for `access` to look closer.
     #[inline]
-    pub fn skim(&mut self, site: &Site, resident: &Resident) -> bool {
-        let span = site.instruction.traits.pattern.as_ref().and_then(|pattern| {
-            let (stamp, wave) = (Stamp::new(site, resident, Use::Read), &resident.wave);
-            let (&shape, size) = (pattern.shape.get()?, site.dispatcher.lds_bytes);
+    pub fn skim(&mut self, site: &Site, pattern: &Pattern, wave: &Wave) -> bool {
+        let span = pattern.shape.get().and_then(|&shape| {
+            let (stamp, size) = (Stamp::new(site, Use::Read), site.dispatch.registers.lds_bytes);
             let (lanes, given) = (wave.exec(), wave.vector(Vector::Vgpr(pattern.address))?);
             let recent = &mut self.recent[usize::from(pattern.address % 8)];
             recent.take_if(|old| old.lanes != lanes || !old.addresses.starts_with(given));
             Span::new(stamp, recent.get_or_insert_with(|| Bases::new(lanes, given)).clone(), shape, size)
         });
-        span.is_some_and(|span| self.unwritten(&span) == 0 && self.put_aside(span, resident.waits as u32))
+        span.is_some_and(|span| self.unwritten(&span) == 0 && self.put_aside(span, site.waits as u32))
     }
 
     /// Records an access, and returns its race and its read of what nothing wrote.
-    pub fn access(&mut self, access: &Access, site: &Site, resident: &Resident) -> [Option<Finding>; 2] {
+    pub fn access(&mut self, access: &Access, site: &Site, compares: bool) -> [Option<Flaw>; 2] {
         let usage = match access.direction {
             Direction::Read => Use::Read,
             Direction::Write => Use::Write,
-            Direction::Atomic if site.instruction.traits.class == Class::CompareAndSwap => {
-                Use::CompareAndSwap
-            }
+            Direction::Atomic if compares => Use::CompareAndSwap,
             Direction::Atomic => Use::Atomic,
         };
-        let (stamp, size) = (Stamp::new(site, resident, usage), site.dispatcher.lds_bytes);
+        let (stamp, size) = (Stamp::new(site, usage), site.dispatch.registers.lds_bytes);
         let within =
             access.lanes_where(access.lanes, |address| address + u64::from(access.bytes) <= size.into());
         let addresses = access.addresses.map(|address| address as u32);
@@ -279,15 +282,16 @@ impl Shadow {
             return [None, None];
         };
         let unwritten = if usage == Use::Write { 0 } else { self.unwritten(&span) };
-        let waits = resident.waits as u32;
+        let waits = site.waits as u32;
         let race = match usage {
             Use::Read if self.put_aside(span.clone(), waits) => None,
             Use::Read => self.cells.add(&span, waits),
             _ => self.write(&span, waits),
         };
         [
-            race.map(|(lanes, rival)| Finding::Race(Touch::of(access, lanes), rival)),
-            (unwritten != 0).then(|| self.first_unwritten(Touch::of(access, unwritten), access.bytes)),
+            race.map(|(lanes, rival)| Flaw::Race(AccessSummary::of(access, lanes), rival)),
+            (unwritten != 0)
+                .then(|| self.first_unwritten(AccessSummary::of(access, unwritten), access.bytes)),
         ]
     }
 
@@ -317,11 +321,11 @@ impl Shadow {
     }
 
     /// A wide read may start with bytes that were written.
-    fn first_unwritten(&self, touch: Touch, bytes: u32) -> Finding {
+    fn first_unwritten(&self, touch: AccessSummary, bytes: u32) -> Flaw {
         let (start, end) = (touch.offset as u32, touch.offset as u32 + bytes);
         let first = dwords(start..end).find(|&part| self.is_unwritten(part));
         let start = first.map_or(start, |(dword, _)| start.max(4 * dword as u32));
-        Finding::Uninitialised(Touch { offset: start.into(), ..touch }, end - start)
+        Flaw::Uninitialised(AccessSummary { offset: start.into(), ..touch }, end - start)
     }
 
     /// Returns false if the read has to be compared with writes now.

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::super::exec::Segment;
 use super::super::spec::Spec;
-use super::Site;
+use super::site::Site;
 use crate::amdgpu::isa::{Counters, Encoding, Inst, Operand, Place, Role, Special};
 use crate::model::{Scalar, Vector};
 

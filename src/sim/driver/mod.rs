@@ -5,7 +5,9 @@
 mod debugfs;
 mod front;
 mod kfd;
+mod machine;
 mod scenario;
 
 pub use front::{CARD, PID};
+pub use machine::Machine;
 pub use scenario::{Route, Scenario, kernel};

@@ -10,7 +10,7 @@ use super::sq::{self, Sq};
 use super::vm::{PageTables, Physical, Shape};
 use crate::model::{Address, Error, RegionKind, Result, Scalar};
 use crate::os::{Errno, Fd, SysResult};
-use crate::sim::Machine;
+use crate::sim::driver::machine::Machine;
 
 pub const FB_OFFSET: u32 = 0x4f0;
 /// This GPU's place in its XGMI hive, and the size of each place, in units of 16 MiB.
@@ -94,12 +94,12 @@ pub struct Amdgpu {
 
 impl Amdgpu {
     pub fn new(machine: Machine, setup: Setup) -> Result<Self> {
-        let chip = machine.dispatcher.chip;
+        let chip = machine.chip();
         let asic = Asic::of(chip)
             .ok_or_else(|| Error::Input(format!("--via needs gfx9 to gfx12, not {}", chip.name)))?;
         let asic = if setup.small { Asic { engines: 1, arrays: 1, compute_units: 2, ..asic } } else { asic };
         let slots = asic.xccs * asic.engines * asic.arrays * asic.units() * 4 * asic.slots;
-        if machine.dispatcher.berths * machine.dispatcher.group_waves > slots {
+        if machine.dispatch().max_resident_groups * machine.dispatch().group_waves > slots {
             return Err(Error::Input(format!("this GPU has {slots} wave slots; lower --wave-slots")));
         }
         let usual = if asic.is_gfx9() && asic.gc >= [9, 4, 1] { Shape::Further } else { Shape::Usual };
@@ -108,7 +108,7 @@ impl Amdgpu {
         let shape = setup.tables.unwrap_or(usual);
         let mut tables = PageTables::new(shape, asic.is_gfx12(), vram_base);
         let mut original_code = Vec::new();
-        for region in machine.memory().regions() {
+        for region in machine.regions() {
             tables.map(region.range.clone(), shape == Shape::System || region.kind == RegionKind::Data);
             if region.kind == RegionKind::Code {
                 let mut bytes = vec![0; (region.range.end - region.range.start) as usize];
@@ -159,7 +159,7 @@ impl Amdgpu {
 
     pub(super) fn run(&mut self, instructions: u64) -> bool {
         let ran = !self.evicted && self.sq.run(instructions);
-        if ran && self.stale_code && self.sq.machine.dispatcher.chip.wave32 {
+        if ran && self.stale_code && self.sq.machine.chip().wave32 {
             self.offend("waves that ran with a stale instruction cache");
         }
         ran

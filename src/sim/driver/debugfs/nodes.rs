@@ -144,7 +144,7 @@ impl Driver for Amdgpu {
 
     fn process(&mut self, call: &ProcessCall) -> SysResult<Reply> {
         match call {
-            ProcessCall::Wait { pid: PID, .. } if self.sq.machine.has_ended() => {
+            ProcessCall::Wait { pid: PID, .. } if self.sq.machine.is_idle() => {
                 Ok(Reply { value: PID.into(), bytes: vec![0; 4] })
             }
             ProcessCall::Wait { pid: PID, .. } => Ok(Reply::default()),
@@ -198,7 +198,7 @@ impl Driver for Amdgpu {
         }
         // The program goes on without us, and may save its results.
         let end = self.sq.machine.now() + LAST_INSTRUCTIONS;
-        while self.sq.machine.on_end.is_some() && self.sq.machine.now() < end && self.run(100) {}
+        while self.sq.machine.runtime.on_end.is_some() && self.sq.machine.now() < end && self.run(100) {}
         left.append(&mut self.offences);
         left
     }

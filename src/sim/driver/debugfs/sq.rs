@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::asic::{Asic, Indirect};
 use crate::amdgpu::chip::Flag;
 use crate::model::{HwReg, Scalar, Vector, WaveId};
-use crate::sim::{Machine, Signal};
+use crate::sim::DeviceEvent;
+use crate::sim::driver::machine::Machine;
 
 const NOBODY: u32 = 0xBEBE_BEEF;
 const DEBUG_STS_LOCAL: u32 = 8;
@@ -57,18 +58,18 @@ impl Sq {
 
     /// Frees the slots of the waves that have ended, and gives slots to new ones.
     fn seat(&mut self) {
-        self.machine.signals.clear();
+        self.machine.events.clear();
         self.slots.retain(|_, occupant| self.machine.is_resident(occupant.id));
         let new: Vec<WaveId> = self.machine.waves().filter(|&id| id > self.seated).collect();
         for id in new {
-            let berth = self.machine.group(id).map_or(0, |(group, _)| group.berth);
+            let place = self.machine.group(id).map_or(0, |(group, _)| group.slot);
             // A workgroup shares one CU or WGP, as long as that has room.
             let units = self.asic.xccs * self.asic.engines * self.asic.arrays * self.asic.units();
-            let free = (berth..berth + units)
+            let free = (place..place + units)
                 .flat_map(|unit| self.slots_of(unit % units))
                 .find(|slot| !self.slots.contains_key(slot))
                 .expect("--wave-slots fits the chip");
-            let vmid = VMIDS[usize::from(self.two_processes && berth % 2 == 1)];
+            let vmid = VMIDS[usize::from(self.two_processes && place % 2 == 1)];
             self.slots.insert(free, Occupant { id, vmid, swallows: 0 });
             self.seated = id;
         }
@@ -104,7 +105,7 @@ impl Sq {
             log::error!("{error}");
         }
         let trapped =
-            self.machine.signals.iter().any(|it| matches!(it, Signal::Trapped(it) if it.wave == id));
+            self.machine.events.iter().any(|it| matches!(it, DeviceEvent::Trapped(it) if it.wave == id));
         if trapped || !was_halted && self.is_halted(id) {
             self.halted_by_others.insert(id);
         }
@@ -141,7 +142,7 @@ impl Sq {
 
     fn try_read(&mut self, slot: Slot, lane: u32, index: u32) -> Option<u32> {
         let &Occupant { id, vmid, .. } = self.slots.get(&slot)?;
-        let lds_bytes = self.machine.dispatcher.lds_allocation();
+        let lds_bytes = self.machine.dispatch().lds_allocation();
         let (group, member) = self.machine.group(id)?;
         let (group, asic) = (group.clone(), &self.asic);
         let resident = group.resident(member)?;

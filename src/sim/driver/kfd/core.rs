@@ -12,7 +12,7 @@ impl Amdkfd {
     /// Writes `gpucore.PID`, `core.PID`, and the two as `roccoremerge` joins them.
     pub(super) fn write_cores(&self, folder: &Path) -> io::Result<()> {
         let (mut device, mut host) = (Vec::new(), Vec::new());
-        for region in self.machine.memory().regions() {
+        for region in self.machine.regions() {
             let mut bytes = vec![0; (region.range.end - region.range.start) as usize];
             self.machine.memory().read(region.range.start, &mut bytes);
             device.push((region.range.start, bytes));

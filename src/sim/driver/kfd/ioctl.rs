@@ -314,7 +314,7 @@ impl Amdkfd {
 
     pub(super) fn queue_entries(&self) -> Vec<Vec<u8>> {
         let sdma = (0..SDMA_QUEUES).map(|id| entry(&[0; 5], &[id, GPU_ID, 4096, 1, 0, 0]));
-        let ring = self.machine.dispatcher.packet;
+        let ring = self.machine.dispatch().registers.packet.map_or(0, |packet| packet.address);
         let addresses =
             [self.queue.exceptions, ring, process::READ_POINTER - 72, process::READ_POINTER, self.area.base];
         let compute = entry(&addresses, &[QUEUE_ID, GPU_ID, 4096, 2, self.area.bytes as u32, 0]);
@@ -324,7 +324,7 @@ impl Amdkfd {
     pub(super) fn device_entry(&self) -> Vec<u8> {
         let apertures =
             [0, 1 << 48, (1 << 48) + 0xffff_ffff, 2 << 48, (2 << 48) + 0xffff_ffff, 0x1_0000, (1 << 47) - 1];
-        let (version, asic) = (asic::target_version(self.machine.dispatcher.chip), self.asic);
+        let (version, asic) = (asic::target_version(self.machine.chip()), self.asic);
         let identity = [GPU_ID, 0x300, 0x1002, 0x687f, 0xc1, 0x1002, 0xb36, 469, version];
         let shape = [256, 10, 2 * save::ENGINES, 2, asic.xccs, asic.capability(), asic.debug_prop];
         entry(&apertures, &[&identity[..], &shape].concat())

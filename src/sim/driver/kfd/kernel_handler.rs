@@ -13,9 +13,10 @@ use crate::amdgpu::process::ProcessMemory;
 use crate::amdgpu::trap::Registers;
 use crate::model::{Address, HwReg, Lanes, RegionKind, Result, Scalar, Space, WaveId};
 use crate::os::headers::kernel_source;
+use crate::sim::driver::Machine;
 use crate::sim::exec::{self, Op, Outcome};
 use crate::sim::wave::Wave;
-use crate::sim::{Argument, Launch, Machine};
+use crate::sim::{Argument, Launch, Runtime};
 
 const ITEMS: u32 = 128;
 const ROUNDS: u32 = 9;
@@ -49,14 +50,14 @@ fn churning(target: &str, lanes: u8) -> Amdkfd {
     let (object, kernel) = crate::amdgpu::object::open_kernel(output.path(), None, Some("churn")).unwrap();
     let mut launch = Launch::new("churn".into(), object, kernel, [1; 3], [ITEMS, 1, 1]);
     launch.arguments = vec![
-        Argument::Buffer(4 * u64::from(ITEMS), Box::new(std::io::empty())),
+        Argument::Buffer(4 * u64::from(ITEMS), Vec::new().into()),
         Argument::Integer(ROUNDS.to_le_bytes().into()),
     ];
-    let mut machine = Machine::new(launch).unwrap();
+    let mut machine = Machine::new(Runtime::start(launch).unwrap());
     let waves: Vec<_> = machine.waves().collect();
     let is_early = |machine: &mut Machine, wave| {
         let pc = machine.wave(wave).unwrap().pc;
-        machine.can_run(wave) && machine.disassemble(pc).unwrap().1 != "s_setprio 3"
+        machine.can_run(wave) && machine.disassemble(wave, pc).unwrap().1 != "s_setprio 3"
     };
     while let Some(&wave) = waves.iter().find(|&&wave| is_early(&mut machine, wave)) {
         machine.run_wave(wave, 1).unwrap();
@@ -310,7 +311,7 @@ fn finishes_after_a_restore(mut preemption: Preemption) {
         *machine.wave_mut(place.0).unwrap() = wave;
     }
     machine.run(1_000_000).unwrap();
-    assert!(machine.has_ended());
+    assert!(machine.is_idle());
     let out = machine.memory().regions().find(|region| region.kind == RegionKind::Argument(0)).unwrap();
     let mut found = [0u32; ITEMS as usize];
     machine.memory().read(out.range.start, bytemuck::cast_slice_mut(&mut found));

@@ -23,8 +23,9 @@ use super::front::{Driver, PID};
 use crate::amdgpu::chip::Flag;
 use crate::model::{Address, Result, Scalar, Space, WaveId};
 use crate::os::{Errno, Fd, Pointee, ProcessCall, Reply, SysResult};
+use crate::sim::DeviceEvent;
+use crate::sim::driver::machine::Machine;
 use crate::sim::wave::Wave;
-use crate::sim::{Machine, Signal};
 
 const GPU_ID: u32 = 0x1d0c;
 /// How many instructions the GPU runs during a system call.
@@ -91,8 +92,8 @@ struct Queue {
 impl Amdkfd {
     /// A process whose kernel has been dispatched. Launching it instead takes it back to its start.
     pub fn new(mut machine: Machine, setup: Setup) -> Result<Self> {
-        let asic = Asic::of(machine.dispatcher.chip)?;
-        let mut process = Process::new(&machine.dispatcher.code, setup.r_version.unwrap_or(11));
+        let asic = Asic::of(machine.chip())?;
+        let mut process = Process::new(machine.code(), setup.r_version.unwrap_or(11));
         let area = SaveArea::new(asic, &mut machine, &mut process.memory);
         let mut driver = Self {
             setup,
@@ -141,7 +142,7 @@ impl Amdkfd {
                 self.process.stage = Stage::Dispatched;
             }
             // Destroying a queue waits until it is resumed.
-            Stage::Dispatched if self.machine.has_ended() && !self.queue.suspended => {
+            Stage::Dispatched if self.machine.is_idle() && !self.queue.suspended => {
                 self.queue = Default::default();
                 self.process.finish();
             }
@@ -164,15 +165,15 @@ impl Amdkfd {
     }
 
     fn take_interrupts(&mut self) {
-        while !self.machine.signals.is_empty() {
-            for signal in std::mem::take(&mut self.machine.signals) {
+        while !self.machine.events.is_empty() {
+            for signal in std::mem::take(&mut self.machine.events) {
                 match signal {
-                    Signal::Trapped(trapped) => {
+                    DeviceEvent::Trapped(trapped) => {
                         let address = trapped.fault.as_ref().and_then(|fault| fault.address);
                         self.interrupt(trapped.wave, address);
                     }
-                    Signal::Watched(wave, index, _) => self.hit_watch(wave, index),
-                    Signal::Held(..) | Signal::Ended(_) => {}
+                    DeviceEvent::Watched(wave, index, _) => self.hit_watch(wave, index),
+                    _ => {}
                 }
             }
         }
@@ -180,9 +181,9 @@ impl Amdkfd {
 
     /// Tells the debugger what ROCr's handler would, or the runtime if there is no debugger.
     fn interrupt(&mut self, wave: WaveId, address: Option<Address>) {
-        let abi = self.machine.dispatcher.abi.clone();
+        let abi = self.machine.abi().clone();
         let Some(pc) = self.machine.wave(wave).and_then(|wave| abi.pc(wave)) else { return };
-        let size = self.machine.disassemble(pc).map_or(0, |(bytes, _)| bytes.len() as u64);
+        let size = self.machine.disassemble(wave, pc).map_or(0, |(bytes, _)| bytes.len() as u64);
         let Some(wave) = self.machine.wave_mut(wave) else { return };
         // Before version 10, ROCr's handler for gfx94x leaves whatever was in this bit.
         if self.setup.r_version == Some(9) && self.asic.xccs > 1 {
@@ -225,7 +226,7 @@ impl Amdkfd {
         }
         // A stepping wave has trapped already.
         if self.asic.raise_watch(wave, number) && !wave.flag(Flag::Halt) {
-            self.machine.trap(id, 0, None);
+            self.machine.trap(id);
         }
     }
 
@@ -251,11 +252,11 @@ impl Amdkfd {
 
     /// `SINGLE_STEP_MISSED_WORKAROUND` of the kernel's handler.
     fn mistake_saves_for_steps(&mut self) {
-        if self.machine.dispatcher.chip.flag(Flag::TrapAfterInst).is_none() {
+        if self.machine.chip().flag(Flag::TrapAfterInst).is_none() {
             let stepping = self.waves_where(|wave| wave.flag(Flag::DebugEn) && !wave.flag(Flag::Halt));
             for wave in stepping {
                 save::leave_barrier(self.asic, &mut self.machine, wave);
-                self.machine.trap(wave, 0, None);
+                self.machine.trap(wave);
             }
             self.take_interrupts();
         }
@@ -307,7 +308,7 @@ impl Driver for Amdkfd {
         let node = "/sys/class/kfd/kfd/topology/nodes";
         let gpu = format!(
             "simd_count 256\ngfx_target_version {}\nfw_version 469\ncapability {}\n",
-            asic::target_version(self.machine.dispatcher.chip),
+            asic::target_version(self.machine.chip()),
             self.asic.capability()
         );
         let threads = process::THREADS.map(|tid| (format!("/proc/{PID}/task/{tid}/comm"), "rocm".into()));
@@ -342,8 +343,7 @@ impl Driver for Amdkfd {
         match (self.nodes[&fd], offset) {
             (Node::Memory, Some(address)) => self.read_memory(address, length),
             (Node::CodeObject, Some(offset)) => {
-                let program =
-                    [&[0; process::CODE_OFFSET][..], &self.machine.dispatcher.code.elf, b"more"].concat();
+                let program = [&[0; process::CODE_OFFSET][..], &self.machine.code().elf, b"more"].concat();
                 Ok(program.into_iter().skip(offset as usize).take(length).collect())
             }
             (Node::Pipe, None) => {
@@ -382,7 +382,7 @@ impl Driver for Amdkfd {
     fn process(&mut self, call: &ProcessCall) -> SysResult<Reply> {
         if matches!(call, ProcessCall::Spawn { .. }) {
             self.queue = Queue::default();
-            return Ok(self.process.spawn(&self.machine.dispatcher.code));
+            return Ok(self.process.spawn(self.machine.code()));
         }
         self.process.call(call)
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use super::asic::{Asic, Kind};
 use super::process::{self, HostMemory};
 use crate::amdgpu::chip::Flag;
-use crate::model::{Address, HwReg, RegionKind, Scalar, Space, Vector, WaveId};
-use crate::sim::Machine;
+use crate::model::{Address, HwReg, Region, RegionKind, Scalar, Space, Vector, WaveId};
+use crate::sim::driver::machine::Machine;
+use crate::sim::memory::{Backing, Mapping};
 use crate::sim::wave::Wave;
 
 pub const ENGINES: u32 = 4;
@@ -20,7 +21,7 @@ pub struct SaveArea {
     pub base: u64,
     /// The size of one XCC's area.
     pub bytes: usize,
-    berths_per_xcc: u32,
+    groups_per_xcc: u32,
     slots_per_engine: u32,
     /// Each saved wave's address, and whether the LDS follows it.
     pub places: Vec<(WaveId, u64, bool)>,
@@ -32,34 +33,37 @@ pub struct SaveArea {
 impl SaveArea {
     pub fn new(asic: &'static Asic, machine: &mut Machine, memory: &mut HostMemory) -> Self {
         // Waves may run in the debugger's memory, which follows the areas.
-        let debugger =
-            machine.state.memory.map_constant("debugger memory", RegionKind::Code, &[0; DEBUG_BYTES]);
-        let launch = &machine.dispatcher;
-        let berths_per_xcc = launch.berths.div_ceil(asic.xccs).next_multiple_of(ENGINES);
-        let slots = berths_per_xcc * launch.group_waves;
+        let debugger = machine.regions().last().map_or(0, |last| last.range.start) + (1 << 36);
+        let (range, kind) = (debugger..debugger + DEBUG_BYTES as u64, RegionKind::Code);
+        let region = Region { name: "debugger memory".into(), range, kind };
+        let mapping = Mapping { region, writable: false, executable: true, backing: Backing::Zeros };
+        machine.map(mapping).expect("nothing follows the last region");
+        let launch = machine.dispatch();
+        let groups_per_xcc = launch.max_resident_groups.div_ceil(asic.xccs).next_multiple_of(ENGINES);
+        let slots = groups_per_xcc * launch.group_waves;
         let slots_per_engine = slots.div_ceil(ENGINES).min(512);
-        let info = launch.wave_info(WaveId(1));
+        let info = launch.wave_info(launch.first_wave);
         let wave_bytes = usize::from(info.vgprs + info.agprs) * 4 * usize::from(info.lanes) + 1024;
         let group_bytes = wave_bytes * launch.group_waves as usize + info.lds_bytes as usize + 2048;
-        let bytes = (STACK_BYTES + group_bytes * berths_per_xcc as usize).next_multiple_of(4096);
+        let bytes = (STACK_BYTES + group_bytes * groups_per_xcc as usize).next_multiple_of(4096);
         let all = bytes * asic.xccs as usize;
-        let base = debugger.expect("a launch leaves room for a mapping") - all as u64;
+        let base = debugger - all as u64;
         memory.map(base, vec![0; all], asic.device_save_area);
         memory.write(base + 16, bytemuck::bytes_of(&[all as u32, DEBUG_BYTES as u32]));
 
-        let size = launch.wave_scratch_bytes as u32;
+        let size = launch.registers.scratch.wave_bytes as u32;
         let tmpring = if asic.fine_tmpring {
             (size / 256) << 12 | slots_per_engine
         } else {
             (size / 1024) << 12 | (slots_per_engine * ENGINES)
         };
         memory.write(process::READ_POINTER + 12, &tmpring.to_le_bytes());
-        memory.write(process::READ_POINTER + 32, &launch.scratch.start.to_le_bytes());
+        memory.write(process::READ_POINTER + 32, &launch.registers.scratch.base.to_le_bytes());
         Self {
             asic,
             base,
             bytes,
-            berths_per_xcc,
+            groups_per_xcc,
             slots_per_engine,
             places: Vec::new(),
             saves: 0,
@@ -73,7 +77,7 @@ impl SaveArea {
 
     pub fn save(&mut self, machine: &mut Machine, memory: &mut HostMemory) {
         let waves: Vec<_> = machine.waves().collect();
-        let group_of = |wave: &WaveId| machine.dispatcher.locate(*wave).0;
+        let group_of = |wave: &WaveId| machine.dispatch().locate(*wave).0;
         let mut groups: Vec<Vec<_>> =
             waves.chunk_by(|a, b| group_of(a) == group_of(b)).map(Vec::from).collect();
         // No wave can count on its place.
@@ -87,8 +91,8 @@ impl SaveArea {
             let base = self.base + u64::from(xcc) * self.bytes as u64;
             let (mut top, mut stack) = (base + STACK_BYTES as u64, Vec::new());
             for group in &groups {
-                let berth = machine.group(group[0]).expect("it is resident").0.berth;
-                if berth / self.berths_per_xcc == xcc {
+                let place = machine.group(group[0]).expect("it is resident").0.slot;
+                if place / self.groups_per_xcc == xcc {
                     self.save_group(group, machine, memory, &mut top, &mut stack);
                 }
             }
@@ -112,7 +116,7 @@ impl SaveArea {
         stack: &mut Vec<u32>,
     ) {
         let (group_waves, has_scratch) =
-            (machine.dispatcher.group_waves, machine.dispatcher.private_bytes > 0);
+            (machine.dispatch().group_waves, machine.dispatch().registers.scratch.lane_bytes > 0);
         let kind = self.asic.kind;
         let mut state = 0;
         for (position, &id) in waves.iter().enumerate() {
@@ -140,7 +144,7 @@ impl SaveArea {
             self.places.push((id, *top, first));
             *top += bytes.len() as u64 + if kind.is_rdna() { 0 } else { 64 };
 
-            let slot = group.berth % self.berths_per_xcc * group_waves + index;
+            let slot = group.slot % self.groups_per_xcc * group_waves + index;
             let (se, slot) = (slot / self.slots_per_engine, slot % self.slots_per_engine);
             let [first, last, scratch] = [first, last, has_scratch && se < ENGINES].map(u32::from);
             let (se, lds) = (se % ENGINES, lds_blocks as u32);
@@ -229,7 +233,7 @@ impl SaveArea {
 /// Nothing restores a wait: a wave runs its barrier again. Only gfx12's separate signal is kept.
 pub fn leave_barrier(asic: &Asic, machine: &mut Machine, id: WaveId) {
     if machine.info(id).is_some_and(|info| info.in_barrier) {
-        let resident = machine.state.running(id, &machine.dispatcher).resident;
+        let resident = machine.resident_mut(id).expect("it is in a barrier");
         (resident.wave.pc, resident.waits) = (resident.wave.pc - 4, resident.waits - 1);
         resident.signals -= u64::from(asic.kind != Kind::Rdna4);
     }

@@ -1,44 +1,65 @@
-//! Looks ahead at what one wave would do if it ran alone and passed every barrier. The machine does not change.
+//! What one wave would do if it ran alone and passed every barrier. The device does not change.
 
-use super::bus::Bus;
-use super::exec::{Access, Direction, Outcome, Segment, swizzle};
-use super::machine::Machine;
-use super::memory::Memory;
-use super::wave::Wave;
-use crate::model::{WaveId, lanes_in};
+use std::ops::Range;
 
-pub struct Trial<'a> {
-    machine: &'a mut Machine,
+use super::group::Workgroup;
+use crate::model::lanes_in;
+use crate::sim::bus::{Bus, Gpuvm};
+use crate::sim::code::Code;
+use crate::sim::dispatch::Dispatch;
+use crate::sim::exec::{Access, Direction, Memory as _, Outcome, Segment, swizzle};
+use crate::sim::memory::{Memory, Overlay};
+use crate::sim::wave::Wave;
+use crate::target::Tick;
+
+pub struct Lookahead<'a> {
     pub wave: Wave,
     /// Those of the instruction that ran last.
     pub accesses: Vec<Access>,
     pub clock_read: bool,
-    memory: Memory,
+    dispatch: &'a Dispatch,
+    memory: &'a Memory,
+    code: &'a mut Code,
+    overlay: Overlay,
     lds: Vec<u8>,
-    scratch_base: u64,
+    scratch: Range<u64>,
+    now: Tick,
 }
 
-impl<'a> Trial<'a> {
-    /// `None` if the wave is not resident.
-    pub fn new(machine: &'a mut Machine, id: WaveId) -> Option<Self> {
-        machine.plant(false);
-        let (group, index) = machine.group(id)?;
-        let (wave, lds, berth) = (group.resident(index)?.wave.clone(), group.lds.clone(), group.berth);
-        let (memory, scratch_base) =
-            (machine.memory().clone(), machine.dispatcher.scratch_base(berth, index));
-        Some(Self { machine, wave, accesses: Vec::new(), clock_read: false, memory, lds, scratch_base })
+impl<'a> Lookahead<'a> {
+    /// `None` if the wave has ended.
+    pub fn new(
+        group: &'a Workgroup,
+        index: u32,
+        memory: &'a Memory,
+        code: &'a mut Code,
+        now: Tick,
+    ) -> Option<Self> {
+        code.arm_breakpoints(false);
+        Some(Self {
+            wave: group.resident(index)?.wave.clone(),
+            accesses: Vec::new(),
+            clock_read: false,
+            dispatch: &group.dispatch,
+            memory,
+            code,
+            overlay: Overlay::default(),
+            lds: group.lds.clone(),
+            scratch: group.dispatch.wave_scratch(group.slot, index),
+            now,
+        })
     }
 
     /// Runs an instruction. Shows `changed` each byte that it changes: its segment, its address there (in GPUVM,
     /// for scratch), its old value and its new one.
     pub fn step(&mut self, mut changed: impl FnMut(Segment, u64, u8, u8)) -> Outcome {
-        let Machine { code, dispatcher, state, .. } = &mut *self.machine;
-        let Some(instruction) = code.fetch(self.wave.pc, &self.memory) else { return Outcome::Unsupported };
+        let Some(instruction) = self.code.fetch(&self.wave, self.memory) else { return Outcome::Unsupported };
         self.accesses.clear();
         if instruction.op.accesses_memory() {
             instruction.op.accesses(&self.wave, &mut |access| self.accesses.push(access.clone()));
         }
-        let mut bus = Bus::new(dispatcher, self.scratch_base, &mut self.memory, &mut self.lds, state.tick);
+        let gpuvm = Gpuvm::Overlaid(self.memory, &mut self.overlay);
+        let mut bus = Bus::new(self.dispatch, self.scratch.clone(), gpuvm, &mut self.lds, self.now);
         let stores = self.accesses.iter().filter(|access| access.direction != Direction::Read);
         let places = stores.flat_map(|access| bytes_of(access, self.wave.lanes()));
         let before: Vec<_> = places.map(|(segment, at)| (segment, at, byte(&bus, segment, at))).collect();
@@ -69,10 +90,9 @@ fn bytes_of(access: &Access, lanes: u8) -> impl Iterator<Item = (Segment, u64)> 
 }
 
 fn byte(bus: &Bus, segment: Segment, address: u64) -> u8 {
-    let mut byte = [0];
-    match segment {
-        Segment::Lds => byte[0] = bus.lds.get(address as usize).copied().unwrap_or(0),
-        _ => _ = bus.memory.read(address, &mut byte),
-    }
-    byte[0]
+    let byte = match segment {
+        Segment::Lds => bus.lds.get(address as usize),
+        _ => bus.readable(crate::model::canonical(address), 1).and_then(<[u8]>::first),
+    };
+    byte.copied().unwrap_or(0)
 }

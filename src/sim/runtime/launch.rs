@@ -1,18 +1,17 @@
 //! What to run, and whether it can be run.
 
-use std::io::Read;
+use std::sync::Arc;
 
-use super::check::Checks;
 use crate::amdgpu::object::{CodeObject, Kernel};
+use crate::file::Contents;
 use crate::model::{Error, Result};
-
-pub const DEFAULT_WAVE_SLOTS: u32 = 2560;
-const MAX_WORKGROUP_SIZE: u32 = 1024;
+use crate::sim::device::Config;
+use crate::sim::spec::MAX_WORKGROUP_SIZE;
 
 pub struct Launch {
     /// What to call the code object.
     pub name: String,
-    pub object: CodeObject,
+    pub object: Arc<CodeObject>,
     pub kernel: Kernel,
     /// Workgroups, and work-items in each.
     pub grid: [u32; 3],
@@ -21,8 +20,7 @@ pub struct Launch {
     pub dynamic_lds: u32,
     /// Whether the kernel may have dynamic LDS of which the user said nothing. A store beyond its LDS then faults.
     pub guards_lds: bool,
-    pub wave_slots: u32,
-    pub checks: Checks,
+    pub config: Config,
 }
 
 /// One explicit argument of a kernel.
@@ -31,28 +29,23 @@ pub enum Argument {
     Integer(Vec<u8>),
     Float(Vec<u8>),
     Bytes(Vec<u8>),
-    /// A pointer to a new buffer of this size, which starts with what the reader gives and goes on with zeros.
-    Buffer(u64, Box<dyn Read>),
+    /// A pointer to a new buffer of this size, which starts with these contents and goes on with zeros.
+    Buffer(u64, Contents),
     /// A pointer to this many bytes of LDS.
     Local(u32),
 }
 
 impl Launch {
-    /// With no dynamic LDS, no checks and the default number of wave slots.
-    pub fn new(name: String, object: CodeObject, kernel: Kernel, grid: [u32; 3], block: [u32; 3]) -> Self {
-        let (arguments, wave_slots, checks) = (Vec::new(), DEFAULT_WAVE_SLOTS, Checks::default());
-        Self {
-            name,
-            object,
-            kernel,
-            grid,
-            block,
-            arguments,
-            dynamic_lds: 0,
-            guards_lds: false,
-            wave_slots,
-            checks,
-        }
+    /// With no dynamic LDS, on the default device.
+    pub fn new(
+        name: String,
+        object: impl Into<Arc<CodeObject>>,
+        kernel: Kernel,
+        grid: [u32; 3],
+        block: [u32; 3],
+    ) -> Self {
+        let (object, arguments, config) = (object.into(), Vec::new(), Config::default());
+        Self { name, object, kernel, grid, block, arguments, dynamic_lds: 0, guards_lds: false, config }
     }
 
     /// The waves in a workgroup and the workgroups in the grid, if the kernel and the simulator allow that shape.
@@ -80,7 +73,7 @@ impl Launch {
             return refuse("a dispatch has fewer than 2^32 work-items along each axis: lower --grid".into());
         }
         let waves = (items as u32).div_ceil(self.kernel.descriptor.lanes().into());
-        if waves > self.wave_slots {
+        if waves > self.config.wave_slots {
             return refuse(format!("a workgroup has {waves} waves: raise --wave-slots to at least that"));
         }
         if groups * u128::from(waves) >= u32::MAX.into() {

@@ -1,28 +1,36 @@
 //! A resident workgroup: its waves, its LDS and its barrier.
 
-use super::check::{GroupRecord, WaveRecord};
-use super::dispatch::Dispatcher;
-use super::wave::Wave;
+use std::sync::Arc;
+
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::trap::{Registers, RegistersMut};
-use crate::model::Scalar;
+use crate::model::{Scalar, WaveId};
+use crate::sim::bus::{Bus, Gpuvm};
+use crate::sim::check::{GroupRecord, WaveRecord};
+use crate::sim::dispatch::Dispatch;
+use crate::sim::wave::Wave;
+use crate::target::Tick;
 
 #[derive(Clone)]
 pub struct Workgroup {
+    pub dispatch: Arc<Dispatch>,
+    /// In the order of launch.
+    pub number: u32,
     /// By index. A wave that has ended leaves `None`.
     pub waves: Vec<Option<Resident>>,
     pub lds: Vec<u8>,
-    pub berth: u32,
+    /// Which of the dispatch's resident workgroups it is. That decides where its waves sit, and their scratch.
+    pub slot: u32,
     /// How many times the barrier has opened.
     pub openings: u64,
     pub record: GroupRecord,
 }
 
-/// A wave, and what the machine knows of it beyond its registers.
+/// A wave, and what the device knows of it beyond its registers.
 #[derive(Clone)]
 pub struct Resident {
     pub wave: Wave,
-    /// Instructions of the program, so not those of the trap handler.
+    /// Instructions that took a tick.
     pub retired: u64,
     /// How many times it has signalled the barrier, and how many times it has begun to wait for it.
     /// `s_barrier` does both.
@@ -31,23 +39,61 @@ pub struct Resident {
     pub record: WaveRecord,
 }
 
+/// A wave that is about to run, and what it can reach.
+pub struct Running<'a> {
+    pub id: WaveId,
+    pub dispatch: &'a Dispatch,
+    pub resident: &'a mut Resident,
+    pub bus: Bus<'a>,
+    pub record: &'a mut GroupRecord,
+}
+
 impl Workgroup {
-    pub fn new(dispatcher: &Dispatcher, group: u32, berth: u32) -> Self {
+    pub fn new(dispatch: &Arc<Dispatch>, number: u32, slot: u32) -> Self {
         let resident = |index| {
-            let wave = dispatcher.wave(group, berth, index);
+            let wave = dispatch.wave(number, slot, index);
             Some(Resident { wave, retired: 0, signals: 0, waits: 0, record: WaveRecord::default() })
         };
         Self {
-            waves: (0..dispatcher.group_waves).map(resident).collect(),
-            lds: vec![0; dispatcher.lds_allocation() as usize],
-            berth,
+            dispatch: dispatch.clone(),
+            number,
+            waves: (0..dispatch.waves_in(number)).map(resident).collect(),
+            lds: vec![0; dispatch.lds_allocation() as usize],
+            slot,
             openings: 0,
             record: GroupRecord::default(),
         }
     }
 
+    #[inline]
+    pub fn wave_id(&self, index: u32) -> WaveId {
+        self.dispatch.wave_id(self.number, index)
+    }
+
+    #[inline]
     pub fn resident(&self, index: u32) -> Option<&Resident> {
-        self.waves[index as usize].as_ref()
+        self.waves.get(index as usize)?.as_ref()
+    }
+
+    #[inline]
+    pub fn resident_mut(&mut self, index: u32) -> Option<&mut Resident> {
+        self.waves.get_mut(index as usize)?.as_mut()
+    }
+
+    #[inline]
+    pub fn running<'a>(&'a mut self, index: u32, gpuvm: Gpuvm<'a>, now: Tick) -> Running<'a> {
+        let (id, dispatch) = (self.wave_id(index), &*self.dispatch);
+        Running {
+            id,
+            dispatch,
+            resident: self.waves[index as usize].as_mut().expect("only resident waves run"),
+            bus: Bus::new(dispatch, dispatch.wave_scratch(self.slot, index), gpuvm, &mut self.lds, now),
+            record: &mut self.record,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.waves.iter().rev().all(Option::is_none)
     }
 
     /// The waves that have not ended, each with its index.
@@ -59,9 +105,12 @@ impl Workgroup {
         resident.waits > self.openings
     }
 
+    /// HALT does not hold a wave while it is in the trap handler.
+    #[inline]
     pub fn can_run(&self, index: u32) -> bool {
-        self.resident(index)
-            .is_some_and(|resident| !self.in_barrier(resident) && !resident.wave.flag(Flag::Halt))
+        self.resident(index).is_some_and(|resident @ Resident { wave, .. }| {
+            !self.in_barrier(resident) && (!wave.flag(Flag::Halt) || wave.flag(Flag::Priv))
+        })
     }
 
     /// A wave's register. IN_BARRIER is filled in here, which is cheaper than keeping it up to date.
@@ -80,6 +129,10 @@ impl Workgroup {
     /// one bit for each index.
     pub fn open_barrier(&mut self) -> u64 {
         let before = self.openings;
+        // Waves arrive in rising order, so the last one mostly settles this.
+        if self.waves.iter().rev().flatten().any(|resident| resident.signals <= before) {
+            return 0;
+        }
         self.openings = self.residents().map(|(_, resident)| resident.signals).min().unwrap_or(before);
         let released = self.residents().filter(|(_, one)| one.waits > before && one.waits <= self.openings);
         released.fold(0, |mask, (index, _)| mask | 1 << index)

@@ -1,24 +1,25 @@
 //! The simulated chip's own registers, which are those of its thread trace unit.
 
+use super::host::Host;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::regdb::Register;
 use crate::model::{Address, Result};
 use crate::sim::sqtt::OWN_BUFFERS;
-use crate::target::{Bank, Device, Execute};
+use crate::target::{Bank, Device};
 
-impl Device for Simulator {
+impl<H: Host> Device for Simulator<H> {
     fn shader_engines(&self) -> u8 {
-        self.machine.trace.engines.len() as u8
+        self.device.trace.engines.len() as u8
     }
 
     fn read_register(&mut self, bank: Bank, register: &Register) -> Result<u32> {
-        self.machine.trace.read_register(self.machine.now(), bank, register)
+        self.device.trace.read_register(self.device.now(), bank, register)
     }
 
     fn write_register(&mut self, bank: Bank, register: &Register, value: u32) -> Result<()> {
-        let flushed = self.machine.trace.write_register(self.machine.now(), bank, register, value)?;
-        flushed.iter().try_for_each(|(address, lines)| self.write(Address::global(*address), lines))
+        let flushed = self.device.trace.write_register(self.device.now(), bank, register, value)?;
+        flushed.iter().try_for_each(|(address, lines)| self.write_memory(Address::global(*address), lines))
     }
 
     /// There is one set of buffers, so each call ends the life of the last.
@@ -27,6 +28,6 @@ impl Device for Simulator {
     }
 
     fn trace_unit(&self) -> Option<&'static Chip> {
-        Some(self.machine.trace.chip)
+        Some(self.device.trace.chip)
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{HwReg, Scalar};
-use crate::sim::state::Point;
+use crate::sim::Point;
 use crate::sim::wave::Wave;
 use crate::target::Tick;
 
@@ -14,10 +14,10 @@ use crate::target::Tick;
 const LIMIT: usize = 1 << 13;
 
 /// When a stop happened, and the bits that it flipped in each register.
-type Footprint = (Tick, Box<[(Scalar, u64)]>);
+type Marks = (Tick, Box<[(Scalar, u64)]>);
 
 #[derive(Default)]
-pub struct Footprints(BTreeMap<Point, Footprint>);
+pub struct TrapMarks(BTreeMap<Point, Marks>);
 
 /// The values of the registers that a trap can mark.
 pub fn marked(wave: &Wave) -> Vec<(Scalar, u64)> {
@@ -26,7 +26,7 @@ pub fn marked(wave: &Wave) -> Vec<(Scalar, u64)> {
     registers.map(|register| (register, wave.scalar(register))).collect()
 }
 
-impl Footprints {
+impl TrapMarks {
     /// `stopped` is what `marked` gave before the marks were taken off `wave`.
     pub fn record(&mut self, point: Point, now: Tick, stopped: Vec<(Scalar, u64)>, wave: &Wave) {
         if self.0.len() == LIMIT {

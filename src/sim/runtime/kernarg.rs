@@ -1,9 +1,7 @@
 //! The kernel's arguments: their buffers, and the kernarg segment with the hidden ones that a runtime adds.
 
-use std::io::Read;
-
 use super::launch::{Argument, Launch};
-use super::memory::Memory;
+use super::loader::Loader;
 use super::printf;
 use crate::amdgpu::object::{self, Kernel, demangle};
 use crate::model::{Error, PRIVATE_APERTURE, RegionKind, Result, SHARED_APERTURE, printable};
@@ -22,7 +20,7 @@ pub struct Kernarg {
 
 impl Kernarg {
     /// Takes the launch's arguments and maps their buffers.
-    pub fn new(launch: &mut Launch, queue: u64, memory: &mut Memory) -> Result<Self> {
+    pub fn new(launch: &mut Launch, queue: u64, memory: &mut Loader) -> Result<Self> {
         let (hidden, parameters) = parameters(&launch.kernel, &launch.arguments)?;
         let descriptor = launch.kernel.descriptor;
         let declared = launch.kernel.metadata.as_ref().map_or(0, |metadata| metadata.kernarg_segment_size);
@@ -72,7 +70,7 @@ impl Kernarg {
         index: u32,
         parameter: &object::Argument,
         argument: Argument,
-        memory: &mut Memory,
+        memory: &mut Loader,
     ) -> Result<Vec<u8>> {
         let name = match &parameter.name {
             Some(name) => format!("argument {index} ({})", printable(name)),
@@ -85,10 +83,7 @@ impl Kernarg {
         Ok(match argument {
             Argument::Integer(bytes) | Argument::Float(bytes) | Argument::Bytes(bytes) => bytes,
             Argument::Buffer(size, contents) => {
-                let address = memory.map(&name, RegionKind::Argument(index), size)?;
-                fill(memory, address, contents.take(size))
-                    .map_err(|error| Error::Input(format!("cannot read {name}: {error}")))?;
-                address.to_le_bytes().into()
+                memory.map_contents(&name, RegionKind::Argument(index), size, contents)?.to_le_bytes().into()
             }
             Argument::Local(size) => {
                 let start =
@@ -169,17 +164,5 @@ fn spelling(parameter: &object::Argument) -> String {
         (_, Some(class)) => format!("{class}{bits}:VALUE"),
         _ if matches!(bits, 16 | 32 | 64) => format!("i{bits}|u{bits}|f{bits}:VALUE"),
         _ => format!("hex:<{} bytes>", parameter.size),
-    }
-}
-
-fn fill(memory: &mut Memory, mut address: u64, mut contents: impl Read) -> std::io::Result<()> {
-    let mut chunk = vec![0; 1 << 16];
-    loop {
-        let length = contents.read(&mut chunk)?;
-        if length == 0 {
-            return Ok(());
-        }
-        memory.write(address, &chunk[..length]);
-        address += length as u64;
     }
 }

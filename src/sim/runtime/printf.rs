@@ -1,38 +1,59 @@
 //! OpenCL's `printf`, and HIP's with `-mprintf-kind=buffered`. The kernel leaves records in a buffer, and the runtime
 //! formats them afterwards. LLVM's AMDGPUPrintfRuntimeBinding.cpp and AMDGPUEmitPrintf.cpp lay the records out.
 
+use std::io::{self, Write};
+
 use fish_printf::{Arg, ToArg};
 
-use super::machine::Machine;
-use super::memory::Memory;
-use crate::model::{RegionKind, Result};
+use super::loader::Loader;
+use crate::model::{Error, RegionKind, Result};
+use crate::sim::memory::Memory;
 
 /// The buffer starts with how much of it is used and how much there is, each in 32 bits.
 const HEADER_BYTES: u64 = 8;
-const CAPACITY: u32 = 4 << 20;
 /// How each of HIP's formats starts. OpenCL's ids start at 1.
 const HIP_FORMAT: &str = "0:0:";
+/// Only the pages in use cost memory.
+const CAPACITY: u32 = 1 << 30;
+/// A refused record leaves no mark, so a buffer with less room than this counts as full.
+const LARGEST_RECORD: u64 = 1 << 20;
 /// A conversion with a longer number than this, as its width or precision, is printed as it stands.
 const MAX_DIGITS: usize = 3;
 
-pub fn map_buffer(memory: &mut Memory) -> Result<u64> {
-    let address = memory.map("the printf buffer", RegionKind::Data, HEADER_BYTES + u64::from(CAPACITY))?;
-    memory.write(address + 4, &CAPACITY.to_le_bytes());
+pub fn map_buffer(loader: &mut Loader) -> Result<u64> {
+    let address = loader.map("the printf buffer", RegionKind::Data, HEADER_BYTES + u64::from(CAPACITY))?;
+    loader.write(address + 4, &CAPACITY.to_le_bytes())?;
     Ok(address)
 }
 
-impl Machine {
-    /// What the kernel has printed so far.
-    pub fn printed(&self) -> String {
-        let Some(buffer) = self.dispatcher.printf_buffer else { return String::new() };
-        let mut used = [0; 4];
-        self.memory().read(buffer, &mut used);
-        let mut records = vec![0; u32::from_le_bytes(used).min(CAPACITY) as usize];
-        self.memory().read(buffer + HEADER_BYTES, &mut records);
-        let (mut text, mut rest) = (String::new(), &records[..]);
-        while print_record(&self.dispatcher.object.printf, &mut rest, &mut text).is_some() {}
-        text
+/// How much of the buffer at this address is in use, with its header.
+pub fn used_bytes(memory: &Memory, buffer: u64) -> u64 {
+    let mut used = [0; 4];
+    memory.read(buffer, &mut used);
+    HEADER_BYTES + u64::from(u32::from_le_bytes(used).min(CAPACITY))
+}
+
+/// Fails if the buffer may have been too full for a line.
+pub fn check_room(memory: &Memory, buffer: u64) -> Result<()> {
+    if used_bytes(memory, buffer) + LARGEST_RECORD > CAPACITY.into() {
+        return Err(Error::Input(
+            "the kernel filled its printf buffer of 1 GiB, and lines are lost: print less".into(),
+        ));
     }
+    Ok(())
+}
+
+/// Writes what a kernel has printed so far.
+pub fn print(memory: &Memory, buffer: u64, formats: &[String], out: &mut dyn Write) -> io::Result<()> {
+    let mut records = vec![0; (used_bytes(memory, buffer) - HEADER_BYTES) as usize];
+    memory.read(buffer + HEADER_BYTES, &mut records);
+    let (mut text, mut rest) = (String::new(), &records[..]);
+    while print_record(formats, &mut rest, &mut text).is_some() {
+        if text.len() >= 1 << 16 {
+            out.write_all(std::mem::take(&mut text).as_bytes())?;
+        }
+    }
+    out.write_all(text.as_bytes())
 }
 
 /// Takes a record off `records` and prints it. `None` at their end, or at one that makes no sense.

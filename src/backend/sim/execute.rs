@@ -1,0 +1,89 @@
+//! The simulator's side of `Execute`.
+
+use super::host::Host;
+use super::plan::ActivePlan;
+use super::simulator::Simulator;
+use crate::amdgpu::trap::BREAKPOINT;
+use crate::model::{Address, Error, Event, Lanes, Result, Scalar, Vector, Watch, WaveId, lanes_in};
+use crate::target::{Execute, Plan, Rewind, Wake};
+
+impl<H: Host> Execute for Simulator<H> {
+    fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
+        let shown = self.shown_scalar(wave, register)?;
+        let changed = value ^ shown.ok_or_else(|| Error::Refused(format!("this GPU has no {register}")))?;
+        if changed != 0 {
+            self.edit()?;
+            let point = self.point(wave)?;
+            self.marks.unflip(point, register, changed);
+            if let Some(wave) = self.device.wave_mut(wave) {
+                wave.set_scalar(register, wave.scalar(register) & !changed | value & changed);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_vector(&mut self, wave: WaveId, register: Vector, lanes: &Lanes) -> Result<()> {
+        let old = self.shown_vector(wave, register)?;
+        if old.known == 0 {
+            return Err(Error::Refused(format!("the kernel does not allocate {register}")));
+        }
+        for lane in lanes_in(lanes.known & old.known).filter(|&lane| lanes.get(lane) != old.get(lane)) {
+            self.edit()?;
+            if let Some(values) = self.device.wave_mut(wave).and_then(|wave| wave.vector_mut(register)) {
+                values[usize::from(lane)] = lanes.values[usize::from(lane)];
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
+        self.write_memory(address, bytes)
+    }
+
+    fn breakpoint_word(&self) -> Result<u32> {
+        Ok(self.device.abi().s_trap(BREAKPOINT))
+    }
+
+    fn patch(&mut self, address: u64, word: u32) -> Result<()> {
+        self.device.set_breakpoint(address, word == self.breakpoint_word()?)
+    }
+
+    fn set_watches(&mut self, watches: &[Watch]) -> Result<()> {
+        self.device.watches = watches.to_vec();
+        Ok(())
+    }
+
+    fn resume(&mut self, plan: &Plan) -> Result<()> {
+        self.keep_changes();
+        let plan = ActivePlan::new(plan, self.device.now());
+        self.stops.retain(|&wave, _| !plan.names(wave));
+        self.plan = Some(plan);
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        self.follow_plan()
+    }
+
+    fn halt(&mut self) -> Result<Vec<Event>> {
+        self.plan = None;
+        self.device.write_back();
+        Ok(Vec::new())
+    }
+
+    fn wake(&self) -> Wake<'_> {
+        match &self.plan {
+            Some(plan) if !plan.stalled && self.device.is_idle() => self.host.wake(),
+            Some(plan) if !plan.stalled && !plan.awaits_host => Wake::Now,
+            _ => Wake::Soon,
+        }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.halt().map(drop)
+    }
+
+    fn rewind(&mut self) -> Option<&mut dyn Rewind> {
+        self.history.is_some().then_some(self)
+    }
+}

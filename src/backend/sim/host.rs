@@ -1,0 +1,53 @@
+//! Whatever feeds the device: `run`'s runtime, or the driver under a whole program.
+
+use crate::model::{Region, Result};
+use crate::sim::{Device, DeviceEvent, Runtime};
+use crate::target::Wake;
+
+pub trait Host {
+    /// Maps, submits and answers events. It is called at each poll and after each event, but never in the past.
+    /// Returns the exit status once the program has ended.
+    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>>;
+
+    /// Whether the host could still free waves that spin on these addresses. If so, they are in no deadlock.
+    fn may_intervene(&mut self, _polled: &[u64]) -> bool {
+        false
+    }
+
+    /// When to poll again while the device is idle.
+    fn wake(&self) -> Wake<'_> {
+        Wake::Soon
+    }
+
+    /// The memory that is worth showing and saving.
+    fn regions(&self, device: &Device) -> Vec<Region> {
+        device.memory().regions().cloned().collect()
+    }
+
+    /// The most lanes that a wave will ever have.
+    fn max_lanes(&self) -> u8 {
+        64
+    }
+}
+
+impl Host for Runtime {
+    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>> {
+        self.observe(device, events)?;
+        Ok(device.is_idle().then_some(0))
+    }
+
+    fn wake(&self) -> Wake<'_> {
+        Wake::Now
+    }
+
+    fn regions(&self, device: &Device) -> Vec<Region> {
+        // Scratch is read lane by lane.
+        let mut regions = Runtime::regions(self, device);
+        regions.retain(|region| region.range.start != self.dispatch.registers.scratch.base);
+        regions
+    }
+
+    fn max_lanes(&self) -> u8 {
+        self.max_lanes
+    }
+}

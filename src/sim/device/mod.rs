@@ -1,0 +1,17 @@
+//! The GPU as a whole: its queues, its tables of dispatches and workgroups, and the order in which they run.
+
+mod access;
+mod deadlock;
+mod findings;
+mod gpu;
+mod parallel;
+mod run;
+mod schedule;
+mod state;
+mod symbols;
+#[cfg(test)]
+mod tests;
+
+pub use deadlock::ProofSchedule;
+pub use gpu::{Change, Config, DEFAULT_WAVE_SLOTS, Device};
+pub use state::State;

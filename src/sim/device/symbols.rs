@@ -1,0 +1,51 @@
+//! The code objects whose segments a loader has put into GPUVM. They only serve to name addresses.
+
+use std::sync::Arc;
+
+use crate::amdgpu::object::CodeObject;
+use crate::model::LoadedCode;
+
+#[derive(Default)]
+pub struct Symbols {
+    /// By rising load bias.
+    loaded: Vec<(LoadedCode, Arc<CodeObject>)>,
+    /// Whether any has come or gone since this was last cleared.
+    pub changed: bool,
+}
+
+impl Symbols {
+    pub fn insert(&mut self, name: String, load_bias: u64, object: Arc<CodeObject>) {
+        self.remove(load_bias);
+        let at = self.loaded.partition_point(|(code, _)| code.load_bias < load_bias);
+        self.loaded.insert(at, (LoadedCode { name, load_bias, elf: object.elf.clone() }, object));
+    }
+
+    pub fn remove(&mut self, load_bias: u64) {
+        self.loaded.retain(|(code, _)| code.load_bias != load_bias);
+        self.changed = true;
+    }
+
+    pub fn code_objects(&self) -> impl Iterator<Item = &LoadedCode> {
+        self.loaded.iter().map(|(code, _)| code)
+    }
+
+    /// The code object that may hold an address, and the address within it.
+    fn find(&self, address: u64) -> Option<(&CodeObject, u64)> {
+        let (code, object) = self.loaded.iter().rfind(|(code, _)| code.load_bias <= address)?;
+        Some((object, address - code.load_bias))
+    }
+
+    pub fn kernel_name(&self, entry: u64) -> Option<&str> {
+        let (object, address) = self.find(entry)?;
+        Some(&object.kernel_at(address)?.name)
+    }
+
+    /// The source line and the function of an instruction, as far as they are known, and its address.
+    pub fn describe(&self, pc: u64) -> String {
+        let place = self.find(pc).map(|(object, address)| object.symbolize(address).to_string());
+        match place.filter(|place| !place.is_empty()) {
+            Some(place) => format!("{place}, pc {pc:#x}"),
+            None => format!("pc {pc:#x}"),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! From a packet to waves. A command processor sets registers, and the SPI launches waves from those.
+
+pub mod aql;
+mod registers;
+mod spi;
+
+#[allow(unused_imports, reason = "the driver for whole programs uses it")]
+pub use registers::Packet;
+pub use registers::{ComputeRegisters, Queue, QueueId, Scratch, TrapHandler};
+pub use spi::{Dispatch, Placement};

@@ -1,0 +1,10 @@
+//! What `run` does in ROCr's place: it loads a code object, lays out arguments, submits packets, and prints.
+
+mod kernarg;
+mod launch;
+mod loader;
+mod printf;
+mod submit;
+
+pub use launch::{Argument, Launch};
+pub use submit::Runtime;

@@ -1,0 +1,36 @@
+//! What the device tells whoever drives it.
+
+use crate::model::{Scalar, Stop, WaveId};
+use crate::sim::dispatch::QueueId;
+
+#[allow(dead_code, reason = "the driver for whole programs reads the rest")]
+pub enum DeviceEvent {
+    /// Its stores have reached the host.
+    DispatchComplete { queue: QueueId, dispatch: u64 },
+    /// No dispatch is running or waiting any more.
+    Idle,
+    /// `s_sendmsg sendmsg(MSG_INTERRUPT)`.
+    Interrupt { queue: QueueId, wave: WaveId, m0: u32, in_handler: bool },
+    /// It comes before whatever the trap handler then does.
+    Trapped(Box<Trapped>),
+    /// The wave's instruction accesses the memory of the watch with this index.
+    Watched(WaveId, usize, Box<Stop>),
+    /// A check or a search kept the wave from running its next instruction.
+    Held(WaveId, Box<Stop>),
+}
+
+#[allow(dead_code, reason = "the driver for whole programs reads the rest")]
+pub struct Trapped {
+    pub queue: QueueId,
+    pub wave: WaveId,
+    /// The operand of an `s_trap`, or else 0.
+    pub id: u8,
+    /// That of the `s_trap` or the faulting instruction. After a step or a float exception, that of the next.
+    pub pc: u64,
+    /// What the simulator knows of a fault, which is more than the wave's registers tell.
+    pub fault: Option<Stop>,
+    /// Whether it ran into a breakpoint of `Device::set_breakpoint`.
+    pub planted: bool,
+    /// As they were before the trap.
+    pub ttmps: [u64; Scalar::TTMPS as usize],
+}

@@ -1,0 +1,15 @@
+//! One workgroup, and how its waves run. Nothing here knows of any other workgroup.
+
+mod event;
+mod group;
+mod lookahead;
+mod observe;
+mod runner;
+mod turn;
+
+pub use event::{DeviceEvent, Trapped};
+pub use group::{Resident, Workgroup};
+pub use lookahead::Lookahead;
+pub use observe::{Observers, StopPolicy};
+pub use runner::Runner;
+pub use turn::Turn;
