@@ -76,6 +76,8 @@ enum Command {
     Regs(regs::Args),
     /// Decode an SQ thread trace
     Trace(trace::Args),
+    /// Serve an editor over the Debug Adapter Protocol, on standard input and output
+    Dap,
     /// Print our script for gdb or lldb, to load it by hand or from an editor
     Script {
         #[arg(value_parser = ["gdb", "lldb"])]
@@ -136,6 +138,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Disasm(args) => return disasm::run(args),
         Command::Regs(args) => return regs::run(args),
         Command::Trace(args) => return trace::run(args),
+        Command::Dap => crate::server::dap::serve(client::script(Client::Gdb).1)?,
         Command::Script { client } => {
             page.extend(client::script(if client == "gdb" { Client::Gdb } else { Client::Lldb }).1.bytes());
         }

@@ -4,6 +4,7 @@
 //! recorded, replayed, counted or sabotaged by one small wrapper, and a simulated driver can stand below.
 
 mod call;
+pub mod child;
 mod error;
 #[cfg(test)]
 pub mod headers;

@@ -1,4 +1,5 @@
-//! What clients talk to: the remote protocol and the monitor commands.
+//! What clients talk to: the remote protocol, the monitor commands and the debug adapter.
 
+pub mod dap;
 pub mod monitor;
 pub mod rsp;
