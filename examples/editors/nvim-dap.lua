@@ -1,17 +1,20 @@
+-- wavestub for nvim-dap. Start with :DapContinue; :lua require("dap").step_back() steps back.
 local dap = require("dap")
 
-dap.adapters.lldb = { type = "executable", command = "lldb-dap-19" }
+dap.adapters.wavestub = { type = "executable", command = "wavestub", args = { "dap" } }
 
-local waves = {
-  name = "GPU waves",
-  type = "lldb",
-  request = "attach",
-  stopOnEntry = true,
-  ["gdb-remote-hostname"] = "127.0.0.1",
-  ["gdb-remote-port"] = 2345,
+-- Neovim takes .cl for Lisp, and some versions do not know .hip.
+vim.filetype.add({ extension = { cl = "opencl", hip = "cpp" } })
+
+local function ask_for_command()
+  return require("dap.utils").splitstr(vim.fn.input("wavestub ", "exec -- ./", "file"))
+end
+
+local configurations = {
+  { name = "wavestub: launch", type = "wavestub", request = "launch", command = ask_for_command },
+  { name = "wavestub: attach", type = "wavestub", request = "attach", target = "127.0.0.1:2345" },
 }
 
-for _, language in ipairs({ "opencl", "cpp", "cuda" }) do
-  dap.configurations[language] = dap.configurations[language] or {}
-  table.insert(dap.configurations[language], waves)
+for _, filetype in ipairs({ "opencl", "c", "cpp", "cuda", "python", "glsl", "asm" }) do
+  dap.configurations[filetype] = vim.list_extend(dap.configurations[filetype] or {}, configurations)
 end

@@ -1,6 +1,7 @@
 //! The tests that drive the built binary, one module for each area.
 
 mod common;
+mod dap;
 mod debugging;
 mod disasm;
 mod dumps;

@@ -203,6 +203,8 @@ impl Adapter {
 
     /// Makes the panes show what a console command has done.
     fn follow_console(&mut self) -> Result<()> {
+        // This makes gdb read the thread list again, which `monitor waves --show` changes.
+        self.session()?.gdb.command("-thread-list-ids")?;
         let has_moved = self.take_notices_and_tell_moves()?;
         let Some(session) = self.session.as_mut().filter(|session| !has_moved && !session.is_running) else { return Ok(()) };
         let (before, now) = (session.threads.stopped, session.threads.current(&mut session.gdb)?);
@@ -231,6 +233,7 @@ impl Adapter {
 
     /// Passes on what gdb has said unasked. Returns whether the target has stopped anew.
     fn take_notices_and_tell_moves(&mut self) -> Result<bool> {
+        self.session.iter_mut().filter(|session| session.is_running).for_each(|session| session.gdb.check_still_running());
         let mut stop = None;
         while let Some(session) = &mut self.session {
             let Some(notice) = session.gdb.notice()? else { break };

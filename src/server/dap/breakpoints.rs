@@ -190,7 +190,8 @@ fn printf_arguments(message: &str) -> String {
         rest.split_once('{').and_then(|(before, inside)| Some((before, inside.split_once('}')?)))
     {
         format += &(before.replace('%', "%%") + "%s");
-        arguments += &format!(" {}", quote(&format!("$_as_string({expression})")));
+        // gdb 13 prints a string that is not in the target's memory only from a convenience variable.
+        arguments += &format!(" {}", quote(&format!("($_log{} = $_as_string({expression}))", rest.len())));
         rest = after;
     }
     quote(&(format + &rest.replace('%', "%%") + "\n")) + &arguments

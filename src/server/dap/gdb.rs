@@ -40,6 +40,8 @@ pub struct Gdb {
     child: Child,
     records: mpsc::Receiver<Record>,
     notices: VecDeque<Notice>,
+    /// The last that gdb gave unasked.
+    warning: Option<String>,
     token: u64,
     editor: Editor,
 }
@@ -62,7 +64,7 @@ impl Gdb {
             drop(sender);
             waker.wake();
         });
-        let mut gdb = Self { child, records, notices: VecDeque::new(), token: 0, editor: editor.clone() };
+        let mut gdb = Self { child, records, notices: VecDeque::new(), warning: None, token: 0, editor: editor.clone() };
         gdb.prepare(script).map_err(|error| Error::System(format!("this gdb will not do: {error}; {remedy}")))?;
         Ok(gdb)
     }
@@ -150,8 +152,28 @@ impl Gdb {
                 log::trace!(target: "wavestub::dap", "from gdb: {class} {fields}");
                 self.notices.push_back(Notice { class, fields });
             }
+            Record::Log(text) => {
+                self.warning = Some(text.trim().into());
+                self.show(Record::Log(text));
+            }
             record => self.show(record),
         }
+    }
+
+    /// Call while the target runs. An error, as in a log point, ends the run with no notice but its text, and this
+    /// makes an `error` of it.
+    pub fn check_still_running(&mut self) {
+        self.take_unasked();
+        if let Some(text) = self.warning.take()
+            && self.command("-stack-info-depth 1").is_ok()
+            && self.stop_notice().is_none()
+        {
+            self.notices.push_back(Notice { class: "error".into(), fields: serde_json::json!({ "msg": text }) });
+        }
+    }
+
+    fn stop_notice(&self) -> Option<usize> {
+        self.notices.iter().position(|notice| ["stopped", "error"].contains(&&*notice.class))
     }
 
     fn show(&self, record: Record) {
@@ -178,7 +200,7 @@ impl Gdb {
     pub fn interrupt(&mut self) -> Result<bool> {
         self.command("-exec-interrupt")?;
         loop {
-            if let Some(place) = self.notices.iter().position(|notice| ["stopped", "error"].contains(&&*notice.class)) {
+            if let Some(place) = self.stop_notice() {
                 let is_ours = self.notices[place].fields.text("signal-name") == "SIGINT";
                 return Ok(is_ours && self.notices.remove(place).is_some());
             }

@@ -104,7 +104,7 @@ impl Stub {
         let mut said = String::new();
         loop {
             match self.log.recv_timeout(TICK) {
-                Ok(line) if let Some(address) = line.strip_prefix("listening on ") => {
+                Ok(ref line) if let Some(address) = line.strip_prefix("listening on ") => {
                     if !said.is_empty() {
                         editor.output(OutputEventCategory::Stderr, said);
                     }

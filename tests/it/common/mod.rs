@@ -2,6 +2,7 @@
 
 mod clients;
 mod compiler;
+mod editor;
 mod paths;
 mod process;
 pub mod remote;
@@ -9,6 +10,7 @@ mod stub;
 
 pub use clients::*;
 pub use compiler::*;
+pub use editor::*;
 pub use paths::*;
 pub use process::*;
 pub use stub::*;

@@ -1,0 +1,1 @@
+kernel void hello(void) { printf("hello %d\n", 42); }
