@@ -245,3 +245,13 @@ pub fn register_file(bytes: &[u8]) {
         }
     }
 }
+
+/// What an editor sends.
+pub fn dap(mut bytes: &[u8]) {
+    while let Ok(Some(_)) = crate::server::dap::read_message(&mut bytes) {}
+}
+
+/// A line from gdb.
+pub fn mi(bytes: &[u8]) {
+    crate::server::dap::Record::parse(bytes);
+}

@@ -8,6 +8,7 @@ mod common;
 mod debugger;
 mod disasm;
 mod dumps;
+mod editor;
 mod history;
 mod live;
 mod report;
@@ -19,6 +20,7 @@ type Area = (&'static str, fn(&mut Report));
 
 const AREAS: &[Area] = &[
     ("debugger", debugger::figures),
+    ("editor", editor::figures),
     ("history", history::figures),
     ("dumps", dumps::figures),
     ("disasm", disasm::figures),

@@ -156,7 +156,9 @@ def lane_apply(argument: str) -> None:
     """Run a command in several lanes: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND."""
     with lanes(argument) as (numbers, line):
         if line in ("", argument):
-            raise gdb.GdbError("Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND")
+            raise gdb.GdbError(
+                "Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND"
+            )
         for number in numbers:
             focus(number)
             print(f"Lane {number}:")

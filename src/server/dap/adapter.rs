@@ -3,10 +3,13 @@
 use std::os::unix::process::ExitStatusExt;
 
 use dap_types::events::{
-    BreakpointEventBody, CapabilitiesEventBody, ContinuedEventBody, Event, ExitedEventBody, InvalidatedEventBody,
+    BreakpointEventBody, CapabilitiesEventBody, ContinuedEventBody, Event, ExitedEventBody,
+    InvalidatedEventBody,
 };
 use dap_types::requests::{DisconnectArguments, EvaluateArguments, InitializeArguments};
-use dap_types::types::{Breakpoint, BreakpointEventReason, Capabilities, EvaluateArgumentsContext, InvalidatedAreas};
+use dap_types::types::{
+    Breakpoint, BreakpointEventReason, Capabilities, EvaluateArgumentsContext, InvalidatedAreas,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,7 +34,11 @@ impl Configuration {
         let origin = match (attaches, &arguments["target"]) {
             (false, _) => Origin::Launch(Deserialize::deserialize(arguments).map_err(bad)?),
             (true, Value::String(address)) => Origin::Attach(address.clone()),
-            (true, _) => return Err(Error::Input(r#"give `target`, the stub's address, such as "127.0.0.1:2345""#.into())),
+            (true, _) => {
+                return Err(Error::Input(
+                    r#"give `target`, the stub's address, such as "127.0.0.1:2345""#.into(),
+                ));
+            }
         };
         Ok(Self { origin, stops_on_entry: arguments["stopOnEntry"].as_bool().unwrap_or(attaches) })
     }
@@ -92,16 +99,26 @@ impl Adapter {
     fn answer(&mut self, request: &Request) -> Result<Value> {
         match request.command.as_str() {
             "initialize" => return self.initialize(request.arguments()?),
-            "launch" | "attach" if self.session.is_some() => return Err(Error::Refused("a session has begun already".into())),
-            "launch" | "attach" => self.start(Configuration::parse(&request.arguments()?, request.command == "attach")?)?,
+            "launch" | "attach" if self.session.is_some() => {
+                return Err(Error::Refused("a session has begun already".into()));
+            }
+            "launch" | "attach" => {
+                self.start(Configuration::parse(&request.arguments()?, request.command == "attach")?)?
+            }
             "restart" => self.restart(&request.arguments::<Value>()?["arguments"])?,
             "configurationDone" | "setExceptionBreakpoints" | "terminate" => {}
             "disconnect" => self.disconnect(request.arguments()?),
-            "threads" => return Ok(json!({ "threads": self.session.as_mut().map(Session::thread_list).unwrap_or_default() })),
+            "threads" => {
+                return Ok(
+                    json!({ "threads": self.session.as_mut().map(Session::thread_list).unwrap_or_default() }),
+                );
+            }
             "evaluate" if let Some(typed) = typed_in_console(request) => return self.console(typed),
             _ if let Some((group, wanted)) = requests::breakpoints(request)? => {
                 let breakpoints = match &mut self.session {
-                    Some(session) => session.while_stopped(|gdb| self.breakpoints.replace(group, wanted, Some(gdb)))?,
+                    Some(session) => {
+                        session.while_stopped(|gdb| self.breakpoints.replace(group, wanted, Some(gdb)))?
+                    }
                     None => self.breakpoints.replace(group, wanted, None),
                 };
                 return Ok(json!({ "breakpoints": breakpoints }));
@@ -139,7 +156,8 @@ impl Adapter {
     fn start(&mut self, configuration: Configuration) -> Result<()> {
         let session = self.session.insert(Session::start(&configuration.origin, &self.editor, self.script)?);
         self.configuration = Some(configuration);
-        let capabilities = Capabilities { supports_step_back: Some(session.target.history), ..Default::default() };
+        let capabilities =
+            Capabilities { supports_step_back: Some(session.target.history), ..Default::default() };
         self.editor.event(Event::Capabilities(CapabilitiesEventBody { capabilities }));
         self.breakpoints.insert_all(&mut session.gdb).into_iter().for_each(|state| self.announce(state));
         Ok(())
@@ -156,14 +174,18 @@ impl Adapter {
 
     /// Once there is a session and the editor has configured it, reports the first stop or runs.
     fn begin(&mut self) -> Result<()> {
-        let (Some(session), Some(configuration), true) = (&mut self.session, &self.configuration, self.is_configured) else {
+        let (Some(session), Some(configuration), true) =
+            (&mut self.session, &self.configuration, self.is_configured)
+        else {
             return Ok(());
         };
         if !session.target.runs {
             let verdict = session.gdb.console("monitor triage")?;
             session.report(|_| stop::because("exception", Some(verdict.trim().into())))
         } else if configuration.stops_on_entry {
-            session.report(|fault| fault.map_or(stop::because("entry", None), |fault| stop::because("exception", Some(fault))))
+            session.report(|fault| {
+                fault.map_or(stop::because("entry", None), |fault| stop::because("exception", Some(fault)))
+            })
         } else {
             session.resume(None, "-exec-continue")?;
             self.editor.event(continued(session));
@@ -193,9 +215,13 @@ impl Adapter {
         let outcome = session.gdb.console(&typed.expression);
         session.threads.forget_selection();
         match outcome {
-            Err(Error::Refused(why)) if why.starts_with("Undefined command") || why.starts_with("Ambiguous command") => {
+            Err(Error::Refused(why))
+                if why.starts_with("Undefined command") || why.starts_with("Ambiguous command") =>
+            {
                 let value = session.variables_of_frame(typed.frame_id)?.evaluate(&typed.expression);
-                value.map(requests::evaluated).map_err(|error| Error::Refused(format!("{why} As an expression: {error}")))
+                value
+                    .map(requests::evaluated)
+                    .map_err(|error| Error::Refused(format!("{why} As an expression: {error}")))
             }
             outcome => Ok(json!({ "result": outcome?.trim_end(), "variablesReference": 0 })),
         }
@@ -206,12 +232,16 @@ impl Adapter {
         // This makes gdb read the thread list again, which `monitor waves --show` changes.
         self.session()?.gdb.command("-thread-list-ids")?;
         let has_moved = self.take_notices_and_tell_moves()?;
-        let Some(session) = self.session.as_mut().filter(|session| !has_moved && !session.is_running) else { return Ok(()) };
+        let Some(session) = self.session.as_mut().filter(|session| !has_moved && !session.is_running) else {
+            return Ok(());
+        };
         let (before, now) = (session.threads.stopped, session.threads.current(&mut session.gdb)?);
         // A stop is the only event that moves an editor to another thread, and the only one that all editors obey.
         if before.is_none_or(|before| before.thread_id() != now.thread_id()) || !self.can_invalidate {
             let exception = session.exception.clone();
-            return session.report(|_| stop::because(if exception.is_some() { "exception" } else { "pause" }, exception));
+            return session.report(|_| {
+                stop::because(if exception.is_some() { "exception" } else { "pause" }, exception)
+            });
         }
         self.invalidate(InvalidatedAreas::All);
         Ok(())
@@ -219,12 +249,18 @@ impl Adapter {
 
     fn invalidate(&self, area: InvalidatedAreas) {
         if self.can_invalidate {
-            self.editor.event(Event::Invalidated(InvalidatedEventBody { areas: Some(vec![area]), ..Default::default() }));
+            self.editor.event(Event::Invalidated(InvalidatedEventBody {
+                areas: Some(vec![area]),
+                ..Default::default()
+            }));
         }
     }
 
     fn announce(&self, breakpoint: Breakpoint) {
-        self.editor.event(Event::Breakpoint(BreakpointEventBody { reason: BreakpointEventReason::Changed, breakpoint }));
+        self.editor.event(Event::Breakpoint(BreakpointEventBody {
+            reason: BreakpointEventReason::Changed,
+            breakpoint,
+        }));
     }
 
     fn take_notices(&mut self) -> Result<()> {
@@ -233,7 +269,10 @@ impl Adapter {
 
     /// Passes on what gdb has said unasked. Returns whether the target has stopped anew.
     fn take_notices_and_tell_moves(&mut self) -> Result<bool> {
-        self.session.iter_mut().filter(|session| session.is_running).for_each(|session| session.gdb.check_still_running());
+        self.session
+            .iter_mut()
+            .filter(|session| session.is_running)
+            .for_each(|session| session.gdb.check_still_running());
         let mut stop = None;
         while let Some(session) = &mut self.session {
             let Some(notice) = session.gdb.notice()? else { break };
@@ -244,13 +283,21 @@ impl Adapter {
                     self.editor.event(continued(session));
                 }
                 "stopped" | "error" => stop = Some(notice),
-                "thread-group-exited" => session.exit_code = notice.fields["exit-code"].as_str().map(String::from),
-                "breakpoint-modified" => self.breakpoints.update(&notice.fields["bkpt"]).into_iter().for_each(|state| self.announce(state)),
+                "thread-group-exited" => {
+                    session.exit_code = notice.fields["exit-code"].as_str().map(String::from)
+                }
+                "breakpoint-modified" => self
+                    .breakpoints
+                    .update(&notice.fields["bkpt"])
+                    .into_iter()
+                    .for_each(|state| self.announce(state)),
                 _ => {}
             }
         }
         let Some(session) = &mut self.session else { return Ok(false) };
-        if session.threads.is_empty() || session.stub.as_ref().is_some_and(|stub| stub.has_ended()) && !session.is_running {
+        if session.threads.is_empty()
+            || session.stub.as_ref().is_some_and(|stub| stub.has_ended()) && !session.is_running
+        {
             self.end();
             return Ok(true);
         }

@@ -18,7 +18,10 @@ pub enum Group {
 
 #[derive(Clone, PartialEq)]
 pub enum Location {
-    Line { path: String, line: i64 },
+    Line {
+        path: String,
+        line: i64,
+    },
     Function(String),
     Instruction(u64),
     /// An expression, and the option of `-break-watch` for the kind of access.
@@ -61,7 +64,12 @@ pub struct Breakpoints {
 
 impl Breakpoints {
     /// Those that stay as they were keep their ids and hit counts.
-    pub fn replace(&mut self, group: Group, wanted: Vec<Wanted>, mut gdb: Option<&mut Gdb>) -> Vec<Breakpoint> {
+    pub fn replace(
+        &mut self,
+        group: Group,
+        wanted: Vec<Wanted>,
+        mut gdb: Option<&mut Gdb>,
+    ) -> Vec<Breakpoint> {
         let mut old = Vec::from_iter(self.entries.extract_if(.., |entry| entry.group == group));
         let kept = wanted.iter().map(|wanted| {
             let place = old.iter().position(|entry| entry.wanted == *wanted && entry.number.is_some());
@@ -117,7 +125,8 @@ impl Entry {
             if let Some(number) = self.number.take() {
                 let _ = gdb.command(&format!("-break-delete {number}"));
             }
-            self.state = Breakpoint { id: self.state.id, message: Some(error.to_string()), ..Default::default() };
+            self.state =
+                Breakpoint { id: self.state.id, message: Some(error.to_string()), ..Default::default() };
         }
     }
 
@@ -131,15 +140,19 @@ impl Entry {
             Location::Instruction(address) => format!("*{address:#x}"),
             Location::Data(expression, _) => quote(expression),
         };
-        let options = condition.as_ref().map_or("-f".into(), |condition| format!("-f -c {}", quote(condition)));
+        let options =
+            condition.as_ref().map_or("-f".into(), |condition| format!("-f -c {}", quote(condition)));
         let reply = gdb.command(&match (&self.wanted.location, given(&self.wanted.message)) {
             (Location::Data(_, access), _) => format!("-break-watch {access} -- {place}"),
-            (_, Some(message)) => format!("-dprintf-insert {options} {place} -- {}", printf_arguments(&message)),
+            (_, Some(message)) => {
+                format!("-dprintf-insert {options} {place} -- {}", printf_arguments(&message))
+            }
             (_, None) => format!("-break-insert {options} {place}"),
         })?;
         // The one field is `bkpt`, or is named after the kind of watchpoint.
         let described = reply.as_object().and_then(|fields| fields.values().next()).unwrap_or(&Value::Null);
-        let number = described.number("number").ok_or_else(|| Error::Refused("gdb set no breakpoint".into()))?;
+        let number =
+            described.number("number").ok_or_else(|| Error::Refused("gdb set no breakpoint".into()))?;
         self.number = Some(number);
         self.resolve(described);
         if let (Location::Data(..), Some(condition)) = (&self.wanted.location, condition) {

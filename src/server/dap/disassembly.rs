@@ -28,11 +28,14 @@ pub fn disassemble(gdb: &mut Gdb, arguments: DisassembleArguments) -> Result<Vec
     let address = memory::address(&arguments.memory_reference, arguments.offset)?;
     let (first, count) = (arguments.instruction_offset.unwrap_or(0), arguments.instruction_count);
     if !(0..=MAX_INSTRUCTIONS).contains(&count) || first.unsigned_abs() > MAX_INSTRUCTIONS as u64 * 100 {
-        return Err(Error::Input(format!("at most {MAX_INSTRUCTIONS} instructions are disassembled at once")));
+        return Err(Error::Input(format!(
+            "at most {MAX_INSTRUCTIONS} instructions are disassembled at once"
+        )));
     }
     let end = address.saturating_add((first + count).max(1) as u64 * LONGEST);
     let ranges = [format!("-a {address:#x}"), format!("-s {address:#x} -e {end:#x}")];
-    let reply = ranges.iter().find_map(|range| gdb.command(&format!("-data-disassemble {range} -- {MODE}")).ok());
+    let reply =
+        ranges.iter().find_map(|range| gdb.command(&format!("-data-disassemble {range} -- {MODE}")).ok());
     let known = instructions(&reply.unwrap_or_default());
     let here = known.partition_point(|(at, _)| *at < address) as i64;
     let row = |index: i64| {
@@ -40,7 +43,10 @@ pub fn disassemble(gdb: &mut Gdb, arguments: DisassembleArguments) -> Result<Vec
         match known.get(nearest as usize) {
             Some((_, instruction)) if nearest == index => instruction.clone(),
             other => DisassembledInstruction {
-                address: format!("{:#x}", other.map_or(address, |(at, _)| *at).wrapping_add_signed((index - nearest) * 4)),
+                address: format!(
+                    "{:#x}",
+                    other.map_or(address, |(at, _)| *at).wrapping_add_signed((index - nearest) * 4)
+                ),
                 instruction: "??".into(),
                 ..Default::default()
             },
@@ -53,7 +59,11 @@ pub fn disassemble(gdb: &mut Gdb, arguments: DisassembleArguments) -> Result<Vec
 fn instructions(reply: &Value) -> Vec<(u64, DisassembledInstruction)> {
     let mut known = Vec::new();
     for line in reply.list("asm_insns") {
-        let rows = if line["line_asm_insn"].is_null() { std::slice::from_ref(line) } else { line.list("line_asm_insn") };
+        let rows = if line["line_asm_insn"].is_null() {
+            std::slice::from_ref(line)
+        } else {
+            line.list("line_asm_insn")
+        };
         known.extend(rows.iter().filter_map(|row| {
             let address = row.number("address")?;
             let instruction = DisassembledInstruction {

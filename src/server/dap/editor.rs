@@ -148,7 +148,9 @@ pub fn read_message(input: &mut impl BufRead) -> Result<Option<Vec<u8>>> {
         header.read_line(&mut line).map_err(|error| malformed(&error.to_string()))?;
         match line.split_once(':') {
             _ if header.limit() == MAX_HEADER_BYTES => return Ok(None),
-            Some((name, value)) if name.eq_ignore_ascii_case("Content-Length") => length = value.trim().parse().ok(),
+            Some((name, value)) if name.eq_ignore_ascii_case("Content-Length") => {
+                length = value.trim().parse().ok()
+            }
             Some(_) => {}
             None => break,
         }

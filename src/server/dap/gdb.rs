@@ -64,8 +64,16 @@ impl Gdb {
             drop(sender);
             waker.wake();
         });
-        let mut gdb = Self { child, records, notices: VecDeque::new(), warning: None, token: 0, editor: editor.clone() };
-        gdb.prepare(script).map_err(|error| Error::System(format!("this gdb will not do: {error}; {remedy}")))?;
+        let mut gdb = Self {
+            child,
+            records,
+            notices: VecDeque::new(),
+            warning: None,
+            token: 0,
+            editor: editor.clone(),
+        };
+        gdb.prepare(script)
+            .map_err(|error| Error::System(format!("this gdb will not do: {error}; {remedy}")))?;
         Ok(gdb)
     }
 
@@ -81,7 +89,10 @@ impl Gdb {
     /// Runs an MI command, and returns the fields of its result.
     pub fn command(&mut self, command: &str) -> Result<Value> {
         let (fields, printed) = self.exchange(command)?;
-        printed.into_iter().filter(|record| !matches!(record, Record::Console(_))).for_each(|record| self.show(record));
+        printed
+            .into_iter()
+            .filter(|record| !matches!(record, Record::Console(_)))
+            .for_each(|record| self.show(record));
         Ok(fields)
     }
 
@@ -96,10 +107,10 @@ impl Gdb {
     }
 
     /// Asks the stub, through the gdb script, about the target or the selected wave.
-    pub fn query(&mut self, name: &str) -> Result<Value> {
-        let query = serde_json::json!({ "query": name });
+    pub fn query(&mut self, query: Value) -> Result<Value> {
         let reply = self.command(&format!("-wavestub-query {}", quote(&query.to_string())))?;
-        serde_json::from_str(reply.text("json")).map_err(|error| Error::Refused(format!("bad reply from the stub: {error}")))
+        serde_json::from_str(reply.text("json"))
+            .map_err(|error| Error::Refused(format!("bad reply from the stub: {error}")))
     }
 
     fn exchange(&mut self, command: &str) -> Result<(Value, Vec<Record>)> {
@@ -168,7 +179,8 @@ impl Gdb {
             && self.command("-stack-info-depth 1").is_ok()
             && self.stop_notice().is_none()
         {
-            self.notices.push_back(Notice { class: "error".into(), fields: serde_json::json!({ "msg": text }) });
+            self.notices
+                .push_back(Notice { class: "error".into(), fields: serde_json::json!({ "msg": text }) });
         }
     }
 

@@ -21,7 +21,8 @@ impl<T: Clone> Handles<T> {
     }
 
     pub fn get(&self, handle: i64) -> Result<T> {
-        let item = usize::try_from(handle.saturating_sub(self.first)).ok().and_then(|index| self.items.get(index));
+        let item =
+            usize::try_from(handle.saturating_sub(self.first)).ok().and_then(|index| self.items.get(index));
         item.cloned().ok_or_else(|| Error::Refused(format!("reference {handle} is not of this stop")))
     }
 

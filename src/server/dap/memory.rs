@@ -17,14 +17,16 @@ pub fn address(reference: &str, offset: Option<i64>) -> Result<u64> {
 }
 
 pub fn read(gdb: &mut Gdb, arguments: ReadMemoryArguments) -> Result<ReadMemoryResponse> {
-    let (start, count) = (address(&arguments.memory_reference, arguments.offset)?, arguments.count.clamp(0, MAX_READ_BYTES));
+    let (start, count) =
+        (address(&arguments.memory_reference, arguments.offset)?, arguments.count.clamp(0, MAX_READ_BYTES));
     let reply = match gdb.command(&format!("-data-read-memory-bytes {start:#x} {count}")) {
         Err(Error::Refused(_)) => Default::default(),
         outcome => outcome?,
     };
     let block = reply.list("memory").first().filter(|block| block.number("begin") == Some(start));
     let bytes = block.and_then(|block| hex::decode(block.text("contents")).ok()).unwrap_or_default();
-    let next = reply.list("memory").iter().filter_map(|block| block.number("begin")).find(|&begin| begin > start);
+    let next =
+        reply.list("memory").iter().filter_map(|block| block.number("begin")).find(|&begin| begin > start);
     Ok(ReadMemoryResponse {
         address: format!("{start:#x}"),
         unreadable_bytes: Some(next.map_or(count, |next| (next - start) as i64) - bytes.len() as i64),
@@ -34,7 +36,9 @@ pub fn read(gdb: &mut Gdb, arguments: ReadMemoryArguments) -> Result<ReadMemoryR
 
 pub fn write(gdb: &mut Gdb, arguments: WriteMemoryArguments) -> Result<WriteMemoryResponse> {
     let start = address(&arguments.memory_reference, arguments.offset)?;
-    let bytes = BASE64_STANDARD.decode(arguments.data).map_err(|error| Error::Input(format!("`data` is not base64: {error}")))?;
+    let bytes = BASE64_STANDARD
+        .decode(arguments.data)
+        .map_err(|error| Error::Input(format!("`data` is not base64: {error}")))?;
     if !bytes.is_empty() {
         gdb.command(&format!("-data-write-memory-bytes {start:#x} {}", hex::encode(&bytes)))?;
     }

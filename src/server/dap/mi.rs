@@ -9,9 +9,16 @@ const MAX_DEPTH: usize = 32;
 #[derive(Debug, PartialEq)]
 pub enum Record {
     /// `^`: the end of the command with this token.
-    Result { token: Option<u64>, class: String, fields: Value },
+    Result {
+        token: Option<u64>,
+        class: String,
+        fields: Value,
+    },
     /// `*`, `+` or `=`.
-    Async { class: String, fields: Value },
+    Async {
+        class: String,
+        fields: Value,
+    },
     /// `~`: what a command prints.
     Console(String),
     /// `@`, or a line that is not MI, such as the output of `shell`.
@@ -108,7 +115,9 @@ impl Cursor<'_> {
                     let rest = self.0.split_off(..2)?;
                     u8::from_str_radix(str::from_utf8(&[first, rest[0], rest[1]]).ok()?, 8).ok()?
                 }
-                (true, letter) if let Some(place) = b"abtnvfr".iter().position(|&each| each == letter) => 7 + place as u8,
+                (true, letter) if let Some(place) = b"abtnvfr".iter().position(|&each| each == letter) => {
+                    7 + place as u8
+                }
                 (true, b'e') => 0x1b,
                 (_, byte) => byte,
             });

@@ -43,27 +43,40 @@ pub fn breakpoints(request: &Request) -> Result<Option<(Group, Vec<Wanted>)>> {
     Ok(Some(match request.command.as_str() {
         "setBreakpoints" => {
             let SetBreakpointsArguments { source, breakpoints, .. } = request.arguments()?;
-            let path = source.path.or(source.name).ok_or_else(|| Error::Input("the source has no path".into()))?;
+            let path =
+                source.path.or(source.name).ok_or_else(|| Error::Input("the source has no path".into()))?;
             let each = breakpoints.into_iter().flatten().map(|each| Wanted {
                 message: each.log_message,
-                ..wanted(Location::Line { path: path.clone(), line: each.line }, each.condition, each.hit_condition)
+                ..wanted(
+                    Location::Line { path: path.clone(), line: each.line },
+                    each.condition,
+                    each.hit_condition,
+                )
             });
             (Group::Source(path.clone()), each.collect())
         }
         "setFunctionBreakpoints" => {
             let all = request.arguments::<SetFunctionBreakpointsArguments>()?.breakpoints.into_iter();
-            (Group::Functions, all.map(|each| wanted(Location::Function(each.name), each.condition, each.hit_condition)).collect())
+            (
+                Group::Functions,
+                all.map(|each| wanted(Location::Function(each.name), each.condition, each.hit_condition))
+                    .collect(),
+            )
         }
         "setInstructionBreakpoints" => {
-            let all = request.arguments::<SetInstructionBreakpointsArguments>()?.breakpoints.into_iter().map(|each| {
-                let address = memory::address(&each.instruction_reference, each.offset)?;
-                Ok(wanted(Location::Instruction(address), each.condition, each.hit_condition))
-            });
+            let all = request.arguments::<SetInstructionBreakpointsArguments>()?.breakpoints.into_iter().map(
+                |each| {
+                    let address = memory::address(&each.instruction_reference, each.offset)?;
+                    Ok(wanted(Location::Instruction(address), each.condition, each.hit_condition))
+                },
+            );
             (Group::Instructions, all.collect::<Result<_>>()?)
         }
         "setDataBreakpoints" => {
             let all = request.arguments::<SetDataBreakpointsArguments>()?.breakpoints.into_iter();
-            let all = all.map(|each| wanted(Location::data(each.data_id, each.access_type), each.condition, each.hit_condition));
+            let all = all.map(|each| {
+                wanted(Location::data(each.data_id, each.access_type), each.condition, each.hit_condition)
+            });
             (Group::Data, all.collect())
         }
         _ => return Ok(None),
@@ -81,7 +94,10 @@ pub fn answer(request: &Request, session: &mut Session) -> Result<Value> {
         "pause" if session.is_running => session.gdb.command("-exec-interrupt").map(|_| Value::Null)?,
         "pause" => Value::Null,
         "exceptionInfo" => {
-            let text = session.exception.as_ref().ok_or_else(|| Error::Refused("this stop is no exception".into()))?;
+            let text = session
+                .exception
+                .as_ref()
+                .ok_or_else(|| Error::Refused("this stop is no exception".into()))?;
             json!({ "exceptionId": text.split([':', '\n']).next(), "description": text, "breakMode": "always" })
         }
         "stackTrace" => {
@@ -106,11 +122,15 @@ pub fn answer(request: &Request, session: &mut Session) -> Result<Value> {
             evaluated(session.variables_of_frame(frame_id)?.evaluate(&expression)?)
         }
         "dataBreakpointInfo" => match watchable(session, request.arguments()?) {
-            Ok((expression, id)) => json!({ "dataId": id, "description": expression, "accessTypes": ["write", "read", "readWrite"] }),
+            Ok((expression, id)) => {
+                json!({ "dataId": id, "description": expression, "accessTypes": ["write", "read", "readWrite"] })
+            }
             Err(why) => json!({ "dataId": null, "description": why.to_string() }),
         },
         "completions" => completions(session, request.arguments()?)?,
-        "disassemble" => json!({ "instructions": disassembly::disassemble(session.stopped_gdb()?, request.arguments()?)? }),
+        "disassemble" => {
+            json!({ "instructions": disassembly::disassemble(session.stopped_gdb()?, request.arguments()?)? })
+        }
         "readMemory" => json!(memory::read(session.stopped_gdb()?, request.arguments()?)?),
         "writeMemory" => {
             session.threads.forget_selection();
@@ -146,7 +166,9 @@ fn variables(session: &mut Session, arguments: VariablesArguments) -> Result<Vec
     let start = arguments.start.unwrap_or(0).max(0) as u64;
     let count = arguments.count.filter(|&count| count > 0).map(|count| count as u64);
     match arguments.filter {
-        Some(VariablesArgumentsFilter::Named) => Ok(variables.children(&node, None)?.into_iter().filter(|child| !is_element(child)).collect()),
+        Some(VariablesArgumentsFilter::Named) => {
+            Ok(variables.children(&node, None)?.into_iter().filter(|child| !is_element(child)).collect())
+        }
         None if count.is_none() => variables.children(&node, None),
         _ => variables.children(&node, Some(start..start.saturating_add(count.unwrap_or(u64::MAX)))),
     }

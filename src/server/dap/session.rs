@@ -61,7 +61,9 @@ impl Session {
                 (Some(stub), address)
             }
             // gdb would run what follows a bar as a shell command, and open any other word as a serial port.
-            Origin::Attach(address) if address.trim_start().starts_with('|') || address.contains(char::is_control) => {
+            Origin::Attach(address)
+                if address.trim_start().starts_with('|') || address.contains(char::is_control) =>
+            {
                 return Err(Error::Input("`target` must be HOST:PORT or the path of a Unix socket".into()));
             }
             Origin::Attach(address) => (None, address.clone()),
@@ -69,7 +71,7 @@ impl Session {
         gdb.command("-gdb-set tcp auto-retry off")?;
         gdb.console(&format!("target remote {address}"))
             .map_err(|error| Error::System(format!("cannot connect to the stub: {error}")))?;
-        let target = Target::deserialize(gdb.query("target")?)
+        let target = Target::deserialize(gdb.query(serde_json::json!({"query": "target"}))?)
             .map_err(|_| Error::Refused(format!("{address} is not this version of wavestub")))?;
         let mut session = Self {
             gdb,
@@ -94,7 +96,11 @@ impl Session {
 
     /// gdb, unless the target runs: it then answers nothing about threads or memory.
     pub fn stopped_gdb(&mut self) -> Result<&mut Gdb> {
-        if self.is_running { Err(Error::Refused("the target is running: pause it first".into())) } else { Ok(&mut self.gdb) }
+        if self.is_running {
+            Err(Error::Refused("the target is running: pause it first".into()))
+        } else {
+            Ok(&mut self.gdb)
+        }
     }
 
     pub fn select(&mut self, place: Place) -> Result<Place> {
@@ -191,6 +197,9 @@ impl Session {
     pub fn variables_of_node(&mut self, reference: i64) -> Result<(Variables<'_>, Node)> {
         let (place, node) = self.nodes.get(reference)?;
         self.select(place)?;
-        Ok((Variables { gdb: &mut self.gdb, threads: &mut self.threads, nodes: &mut self.nodes, place }, node))
+        Ok((
+            Variables { gdb: &mut self.gdb, threads: &mut self.threads, nodes: &mut self.nodes, place },
+            node,
+        ))
     }
 }

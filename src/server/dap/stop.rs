@@ -25,21 +25,26 @@ pub fn is_exception(stop: &StoppedEventBody) -> bool {
 
 /// `fields` are those of gdb's `*stopped`. `fault` is why the wave stopped, in the stub's words.
 pub fn translate(fields: &Value, fault: Option<String>, breakpoints: &Breakpoints) -> StoppedEventBody {
-    let watch = ["wpt", "hw-rwpt", "hw-awpt"].into_iter().map(|kind| &fields[kind]).find(|watch| watch.is_object());
-    let hit = watch.map_or(fields.number("bkptno"), |watch| watch.number("number")).and_then(|number| breakpoints.find(number));
+    let watch =
+        ["wpt", "hw-rwpt", "hw-awpt"].into_iter().map(|kind| &fields[kind]).find(|watch| watch.is_object());
+    let hit = watch
+        .map_or(fields.number("bkptno"), |watch| watch.number("number"))
+        .and_then(|number| breakpoints.find(number));
     let signal = fields.text("signal-name");
     let stop = match (fields.text("reason"), hit.map(|(_, group)| group)) {
         _ if watch.is_some() => because("data breakpoint", Some(change(&fields["value"]))),
         ("breakpoint-hit", Some(Group::Functions)) => because("function breakpoint", None),
         ("breakpoint-hit", Some(Group::Instructions)) => because("instruction breakpoint", None),
         ("breakpoint-hit", _) => because("breakpoint", None),
-        ("no-history", _) => because("step", Some("History ends here".into())),
+        // gdb 13 gives no reason there.
+        ("no-history" | "", _) => because("step", Some("History ends here".into())),
         // Signal 0 is another thread standing in for a wave that was stepped off its end.
         ("signal-received", _) if signal == "0" => because("step", Some("The wave has ended".into())),
         ("signal-received", _) if signal == "SIGINT" => because("pause", None),
-        ("signal-received", _) => {
-            because("exception", fault.or_else(|| Some(format!("{signal}, {}", fields.text("signal-meaning")))))
-        }
+        ("signal-received", _) => because(
+            "exception",
+            fault.or_else(|| Some(format!("{signal}, {}", fields.text("signal-meaning")))),
+        ),
         _ => because("step", None),
     };
     StoppedEventBody { hit_breakpoint_ids: hit.map(|(id, _)| vec![id]), ..stop }

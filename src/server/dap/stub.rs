@@ -33,13 +33,18 @@ pub struct Launch {
 impl Launch {
     fn to_command(&self) -> Result<Command> {
         let Some((name, rest)) = self.command.split_first() else {
-            return Err(Error::Input(r#"`command` is empty: give a serving command's words, such as ["demo"]"#.into()));
+            return Err(Error::Input(
+                r#"`command` is empty: give a serving command's words, such as ["demo"]"#.into(),
+            ));
         };
         let flags = || rest.iter().take_while(|&word| word != "--").filter_map(|word| word.split('=').next());
-        if let Some(flag) = flags().find(|flag| ["--gdb", "--lldb", "--stdio", "--listen", "--batch"].contains(flag)) {
+        if let Some(flag) =
+            flags().find(|flag| ["--gdb", "--lldb", "--stdio", "--listen", "--batch"].contains(flag))
+        {
             return Err(Error::Input(format!("remove {flag} from `command`: the editor is the client")));
         }
-        let program = std::env::current_exe().map_err(|error| Error::System(format!("cannot find wavestub: {error}")))?;
+        let program = std::env::current_exe()
+            .map_err(|error| Error::System(format!("cannot find wavestub: {error}")))?;
         let mut command = Command::new(program);
         command.args([name, "--listen=127.0.0.1:0"]);
         if !flags().any(|flag| flag == "--thread-limit") {
@@ -74,12 +79,16 @@ impl Stub {
     /// Waits until it listens. If it ends first, its words are the error.
     pub fn start(launch: &Launch, editor: &Editor) -> Result<Self> {
         let mut command = launch.to_command()?;
-        let mut child = child::spawn_tied(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
-            .map_err(|error| Error::System(format!("cannot start wavestub: {error}")))?;
+        let mut child =
+            child::spawn_tied(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+                .map_err(|error| Error::System(format!("cannot start wavestub: {error}")))?;
         let (sender, log) = mpsc::channel();
-        let (stdout, stderr) = (child.stdout.take().expect("it is piped"), child.stderr.take().expect("it is piped"));
+        let (stdout, stderr) =
+            (child.stdout.take().expect("it is piped"), child.stderr.take().expect("it is piped"));
         let to = editor.clone();
-        let relay = std::thread::spawn(move || lines(stdout).for_each(|line| to.output(OutputEventCategory::Stdout, line)));
+        let relay = std::thread::spawn(move || {
+            lines(stdout).for_each(|line| to.output(OutputEventCategory::Stdout, line))
+        });
         let to = editor.clone();
         std::thread::spawn(move || {
             let mut listens = false;
@@ -112,7 +121,9 @@ impl Stub {
                 }
                 Ok(line) => said += &line,
                 Err(RecvTimeoutError::Timeout) if !editor.wants_end() => {}
-                Err(RecvTimeoutError::Timeout) => return Err(Error::Refused("the launch was cancelled".into())),
+                Err(RecvTimeoutError::Timeout) => {
+                    return Err(Error::Refused("the launch was cancelled".into()));
+                }
                 Err(RecvTimeoutError::Disconnected) => {
                     let advice = "`command` must be a serving command: demo, run, exec, dump or attach";
                     let is_serving = !said.contains("'--listen") && !said.trim().is_empty();

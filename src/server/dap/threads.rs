@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use dap_types::types::Thread;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::gdb::{Gdb, Notice};
 use super::mi::Fields;
@@ -29,7 +30,8 @@ impl Place {
     pub fn of_thread(id: i64) -> Result<Self> {
         let thread = u64::try_from(id / IDS_PER_THREAD).ok().filter(|&thread| thread > 0);
         let lane = u8::try_from(id % IDS_PER_THREAD).ok();
-        let (thread, lane) = thread.zip(lane).ok_or_else(|| Error::Input(format!("there is no thread {id}")))?;
+        let (thread, lane) =
+            thread.zip(lane).ok_or_else(|| Error::Input(format!("there is no thread {id}")))?;
         Ok(Self { thread, lane: lane.checked_sub(1), frame: 0 })
     }
 
@@ -42,19 +44,23 @@ impl Place {
 #[derive(Deserialize)]
 pub struct Wave {
     pub lanes: u8,
-    /// `None` if EXEC is unknown.
-    active: Option<Vec<u8>>,
     pub stop: Option<String>,
+    #[serde(skip)]
+    inactive: Vec<u8>,
 }
 
 impl Wave {
     /// `None` in a host thread.
     pub fn selected(gdb: &mut Gdb) -> Result<Option<Self>> {
-        Ok(Self::deserialize(gdb.query("wave")?).ok())
+        let Ok(wave) = Self::deserialize(gdb.query(json!({"query": "wave"}))?) else { return Ok(None) };
+        let listed = gdb.query(json!({"query": "lanes", "select": "all -inactive"}))?;
+        let inactive =
+            listed.list("lanes").iter().filter_map(|lane| Some(lane["lane"].as_u64()? as u8)).collect();
+        Ok(Some(Self { inactive, ..wave }))
     }
 
     pub fn is_inactive(&self, lane: u8) -> bool {
-        self.active.as_ref().is_some_and(|active| !active.contains(&lane))
+        self.inactive.contains(&lane)
     }
 }
 
@@ -84,8 +90,10 @@ impl Threads {
     /// Asks gdb what it has selected, after something else may have changed that.
     pub fn current(&mut self, gdb: &mut Gdb) -> Result<Place> {
         self.selected = None;
-        let thread = gdb.evaluate("$_gthread")?.parse().map_err(|_| Error::Refused("no thread is selected".into()))?;
-        let frame = gdb.command("-stack-info-frame").ok().and_then(|info| info["frame"].number("level")).unwrap_or(0);
+        let thread =
+            gdb.evaluate("$_gthread")?.parse().map_err(|_| Error::Refused("no thread is selected".into()))?;
+        let frame =
+            gdb.command("-stack-info-frame").ok().and_then(|info| info["frame"].number("level")).unwrap_or(0);
         Ok(*self.selected.insert(Place { thread, lane: focused_lane(gdb), frame }))
     }
 

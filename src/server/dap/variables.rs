@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use dap_types::types::{Scope, ScopePresentationhint, Variable};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::gdb::Gdb;
 use super::handles::Handles;
@@ -47,7 +47,11 @@ impl Variables<'_> {
             let is_locals = matches!(node, Node::Locals);
             Scope {
                 name: name.into(),
-                presentation_hint: Some(if is_locals { ScopePresentationhint::Locals } else { ScopePresentationhint::Registers }),
+                presentation_hint: Some(if is_locals {
+                    ScopePresentationhint::Locals
+                } else {
+                    ScopePresentationhint::Registers
+                }),
                 expensive: !is_locals,
                 variables_reference: self.nodes.add((self.place, node)),
                 ..Default::default()
@@ -82,7 +86,8 @@ impl Variables<'_> {
 
     fn child(&mut self, node: &Node, name: &str) -> Result<Variable> {
         let index = name.trim_start_matches('[').trim_end_matches(']').parse::<u64>().ok();
-        let mut children = self.children(node, index.map(|index| index..index.saturating_add(1)))?.into_iter();
+        let mut children =
+            self.children(node, index.map(|index| index..index.saturating_add(1)))?.into_iter();
         let child = children.find(|child| index.is_some() || child.name == name);
         child.ok_or_else(|| Error::Input(format!("there is no variable `{name}` here")))
     }
@@ -97,8 +102,11 @@ impl Variables<'_> {
     pub fn assign(&mut self, node: &Node, name: &str, value: &str) -> Result<Variable> {
         let target = self.expression_of(node, name)?;
         // A vector register takes a float's bits, not its integer part.
-        let is_float = |this: &mut Self| this.with_object(value, |_, object| Ok(["float", "double"].contains(&object.text("type"))));
-        let target = if target.starts_with('$') && is_float(self)? { target.replace(".u[", ".f[") } else { target };
+        let is_float = |this: &mut Self| {
+            this.with_object(value, |_, object| Ok(["float", "double"].contains(&object.text("type"))))
+        };
+        let target =
+            if target.starts_with('$') && is_float(self)? { target.replace(".u[", ".f[") } else { target };
         let assigned = self.gdb.evaluate(&format!("({target}) = ({value})"))?;
         self.threads.forget_selection();
         self.threads.select(self.gdb, self.place)?;
@@ -110,15 +118,23 @@ impl Variables<'_> {
         let pointer = format!("&({expression})");
         let address = leading_address(&self.gdb.evaluate(&pointer)?);
         let address = address.ok_or_else(|| Error::Refused(format!("`{expression}` is not in memory")))?;
-        let typed = self.with_object(&pointer, |_, object| Ok(format!("*({}) {address}", object.text("type"))))?;
+        let typed =
+            self.with_object(&pointer, |_, object| Ok(format!("*({}) {address}", object.text("type"))))?;
         // An unnamed type cannot be spelled.
         if self.gdb.evaluate(&format!("sizeof({typed})")).is_ok() {
             return Ok(typed);
         }
-        Ok(format!("*(unsigned char (*)[{}]) {address}", self.gdb.evaluate(&format!("sizeof({expression})"))?))
+        Ok(format!(
+            "*(unsigned char (*)[{}]) {address}",
+            self.gdb.evaluate(&format!("sizeof({expression})"))?
+        ))
     }
 
-    fn with_object<T>(&mut self, expression: &str, look: impl FnOnce(&mut Self, &Value) -> Result<T>) -> Result<T> {
+    fn with_object<T>(
+        &mut self,
+        expression: &str,
+        look: impl FnOnce(&mut Self, &Value) -> Result<T>,
+    ) -> Result<T> {
         let object = self.gdb.command(&format!("-var-create - * {}", quote(expression)))?;
         let outcome = look(self, &object);
         self.gdb.command(&format!("-var-delete {}", object.text("name")))?;
@@ -183,7 +199,8 @@ impl Variables<'_> {
     }
 
     fn add_members(&mut self, object: &Value, range: Range<u64>, members: &mut Vec<Variable>) -> Result<()> {
-        let (parent, end) = (quote(object.text("name")), range.end.min(range.start.saturating_add(MAX_CHILDREN)));
+        let (parent, end) =
+            (quote(object.text("name")), range.end.min(range.start.saturating_add(MAX_CHILDREN)));
         let listed = self.gdb.command(&format!("-var-list-children {parent} {} {end}", range.start))?;
         for child in listed.list("children") {
             let name = child.text("exp");
@@ -192,10 +209,15 @@ impl Variables<'_> {
                 self.add_members(child, 0..MAX_CHILDREN, members)?;
                 continue;
             }
-            let path = self.gdb.command(&format!("-var-info-path-expression {}", quote(child.text("name"))))?;
+            let path =
+                self.gdb.command(&format!("-var-info-path-expression {}", quote(child.text("name"))))?;
             let expression = path.text("path_expr");
             let value = self.value_or_error(expression)?;
-            let name = if name.starts_with(|c: char| c.is_ascii_digit()) { format!("[{name}]") } else { name.into() };
+            let name = if name.starts_with(|c: char| c.is_ascii_digit()) {
+                format!("[{name}]")
+            } else {
+                name.into()
+            };
             members.push(self.variable(&name, expression, value, child));
         }
         Ok(())
@@ -221,7 +243,11 @@ impl Variables<'_> {
             }
             let selected = self.threads.select(self.gdb, Place { lane: Some(lane), ..self.place });
             let value = selected.and_then(|_| self.value_or_error(expression))?;
-            Ok(value.split_once(": ").filter(|(head, _)| head.starts_with("@0x")).map_or(&*value, |(_, value)| value).into())
+            Ok(value
+                .split_once(": ")
+                .filter(|(head, _)| head.starts_with("@0x"))
+                .map_or(&*value, |(_, value)| value)
+                .into())
         };
         let values = (0..wave.lanes).map(value_in).collect::<Result<Vec<String>>>();
         self.threads.select(self.gdb, self.place)?;
@@ -232,7 +258,10 @@ impl Variables<'_> {
         let values = (0..self.wave()?.lanes).map(|lane| self.word(register, lane)).collect::<Result<_>>()?;
         let row = |(lanes, value): (u64, String)| {
             let lane = lanes_in(lanes).next().filter(|_| lanes.is_power_of_two());
-            Variable { evaluate_name: lane.map(|lane| format!("${register}.u[{lane}]")), ..lane_row(lanes, value) }
+            Variable {
+                evaluate_name: lane.map(|lane| format!("${register}.u[{lane}]")),
+                ..lane_row(lanes, value)
+            }
         };
         Ok(fold(values).into_iter().map(row).collect())
     }
@@ -240,7 +269,9 @@ impl Variables<'_> {
     /// One lane of a vector register. Nothing says which type it holds.
     fn word(&mut self, register: &str, lane: u8) -> Result<String> {
         let text = self.value_or_error(&format!("${register}.u[{lane}]"))?;
-        Ok(text.parse().map_or(text, |bits: u32| format!("{bits:#x} (i32 {}, f32 {:?})", bits as i32, f32::from_bits(bits))))
+        Ok(text.parse().map_or(text, |bits: u32| {
+            format!("{bits:#x} (i32 {}, f32 {:?})", bits as i32, f32::from_bits(bits))
+        }))
     }
 
     fn register(&mut self, name: &str, node: Node) -> Variable {
@@ -248,18 +279,18 @@ impl Variables<'_> {
         Variable { name: name.into(), variables_reference, ..Default::default() }
     }
 
-    /// Those that the target holds. A wave's follow the x86-64 carrier's, which are a host thread's own.
+    /// Those that the target holds: a wave's own, or the general ones of a host thread.
     fn registers(&mut self, vector: bool) -> Result<Vec<Variable>> {
-        let listed = self.gdb.command("-data-list-register-names")?;
-        let names = Vec::from_iter(listed.list("register-names").iter().filter_map(Value::as_str));
-        let after = |last: &str| names.iter().position(|&name| name == last).map_or(0, |index| index + 1);
         let names = match self.place.lane {
-            Some(_) => [&["pc"], &names[after("_lane")..]].concat(),
-            None => names[..after("eflags")].to_vec(),
+            Some(_) => self
+                .gdb
+                .query(json!({"query": "registers", "select": if vector { "vector" } else { "scalar" }}))?,
+            None => self.gdb.command("-data-list-register-names")?["register-names"].take(),
         };
-        let is_carrier = |name: &str| self.place.lane.is_some() && is_x86_part(name);
         let mut registers = Vec::new();
-        for name in Vec::from_iter(names.into_iter().filter(|name| is_vector_register(name) == vector && !is_carrier(name))) {
+        for name in
+            names.as_array().into_iter().flatten().filter_map(Value::as_str).take_while(|&name| name != "cs")
+        {
             let register = match self.place.lane.filter(|_| vector) {
                 Some(lane) => Variable {
                     value: self.word(name, lane)?,
@@ -269,10 +300,15 @@ impl Variables<'_> {
                 None => {
                     let text = self.value_or_error(&format!("${name}"))?;
                     let value = text.parse().map_or(text, |number: u64| format!("{number:#x}"));
-                    Variable { name: name.into(), value, evaluate_name: Some(format!("${name}")), ..Default::default() }
+                    Variable {
+                        name: name.into(),
+                        value,
+                        evaluate_name: Some(format!("${name}")),
+                        ..Default::default()
+                    }
                 }
             };
-            registers.extend((!register.value.starts_with('<')).then_some(register));
+            registers.push(register);
         }
         Ok(registers)
     }
@@ -282,18 +318,11 @@ fn is_vector_register(name: &str) -> bool {
     name.strip_prefix(['v', 'a']).is_some_and(|number| number.parse::<u8>().is_ok())
 }
 
-/// gdb lists the parts of the carrier's registers, such as `al` and `r8d`, after the target's own.
-fn is_x86_part(name: &str) -> bool {
-    const PARTS: [&str; 28] = [
-        "al", "bl", "cl", "dl", "sil", "dil", "bpl", "spl", "ah", "bh", "ch", "dh", "ax", "bx", "cx", "dx", "si", "di",
-        "bp", "eax", "ebx", "ecx", "edx", "esi", "edi", "ebp", "esp", "",
-    ];
-    PARTS.contains(&name) || name.strip_prefix('r').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-}
-
 /// Whether it may assign, or call a function. Expanding it would then do so again in every lane.
 fn may_have_effects(expression: &str) -> bool {
-    let plain = ["==", "!=", " <= ", " >= ", "sizeof"].iter().fold(expression.to_owned(), |text, word| text.replace(word, "+ "));
+    let plain = ["==", "!=", " <= ", " >= ", "sizeof"]
+        .iter()
+        .fold(expression.to_owned(), |text, word| text.replace(word, "+ "));
     let is_call = |(at, _)| plain[..at].trim_end().ends_with(|c: char| c.is_alphanumeric() || c == '_');
     ["=", "++", "--"].iter().any(|operator| plain.contains(operator)) || plain.match_indices('(').any(is_call)
 }

@@ -30,11 +30,13 @@ impl Editor {
     pub fn with(command: &mut Command) -> Self {
         let log = Capture::new();
         let mut adapter = spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.stream()));
-        let (mut input, (sender, messages)) = (BufReader::new(adapter.stdout.take().unwrap()), mpsc::channel());
+        let (mut input, (sender, messages)) =
+            (BufReader::new(adapter.stdout.take().unwrap()), mpsc::channel());
         std::thread::spawn(move || {
             let mut header = String::new();
             while input.read_line(&mut header).unwrap() + input.read_line(&mut header).unwrap() > 0 {
-                let mut body = vec![0; header.trim().strip_prefix("Content-Length: ").unwrap().parse().unwrap()];
+                let mut body =
+                    vec![0; header.trim().strip_prefix("Content-Length: ").unwrap().parse().unwrap()];
                 input.read_exact(&mut body).unwrap();
                 let _ = sender.send(serde_json::from_slice(&body).unwrap());
                 header.clear();
@@ -64,7 +66,8 @@ impl Editor {
 
     pub fn send(&mut self, command: &str, arguments: Value) {
         self.sent += 1;
-        let body = json!({"seq": self.sent, "type": "request", "command": command, "arguments": arguments}).to_string();
+        let body = json!({"seq": self.sent, "type": "request", "command": command, "arguments": arguments})
+            .to_string();
         self.write(&format!("Content-Length: {}\r\n\r\n{body}", body.len()));
     }
 
@@ -102,7 +105,11 @@ impl Editor {
             if let Some(place) = self.events.iter().position(|event| event["event"] == kind) {
                 return self.events.drain(..=place).next_back().unwrap()["body"].clone();
             }
-            assert!(self.events.iter().all(|event| event["event"] != "terminated"), "no {kind}:\n{}", self.output);
+            assert!(
+                self.events.iter().all(|event| event["event"] != "terminated"),
+                "no {kind}:\n{}",
+                self.output
+            );
             self.receive(kind);
         }
     }

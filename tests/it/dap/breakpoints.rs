@@ -8,7 +8,8 @@ use crate::common::Editor;
 #[test]
 fn a_condition_stops_in_the_lane_that_meets_it() {
     let project = Project::new();
-    let mut editor = project.launch("fill", 2, json!([{"line": 20, "condition": "(float) pair.high == 138.0"}]));
+    let mut editor =
+        project.launch("fill", 2, json!([{"line": 20, "condition": "(float) pair.high == 138.0"}]));
     let stop = editor.event("stopped");
     assert_eq!((&stop["reason"], &stop["hitBreakpointIds"]), (&json!("breakpoint"), &json!([1])));
     assert_eq!(stop["threadId"], thread_named(&mut editor, "(1,0,0)/0 lane 5"));
@@ -39,7 +40,8 @@ fn a_hit_count_counts_waves() {
 #[test]
 fn a_log_point_prints_each_lane() {
     let project = Project::new();
-    let point = json!([{"line": 20, "logMessage": "100% \"of\" {i} is {pair.high}\\", "condition": "i >= 21"}]);
+    let point =
+        json!([{"line": 20, "logMessage": "100% \"of\" {i} is {pair.high}\\", "condition": "i >= 21"}]);
     let mut editor = project.launch("fill", 1, point);
     editor.event("terminated");
     let lines = Vec::from_iter(editor.output.lines().filter(|line| line.starts_with("100%")));
@@ -62,7 +64,10 @@ fn function_and_instruction_breakpoints() {
     let pc = editor.frame(&thread)["instructionPointerReference"].clone();
     editor.ask("setFunctionBreakpoints", json!({"breakpoints": [{"name": "twice"}]}));
     let stop = editor.go("continue", &thread);
-    assert_eq!((&stop["reason"], &editor.frame(&stop["threadId"])["name"]), (&json!("function breakpoint"), &json!("twice")));
+    assert_eq!(
+        (&stop["reason"], &editor.frame(&stop["threadId"])["name"]),
+        (&json!("function breakpoint"), &json!("twice"))
+    );
     editor.ask("setFunctionBreakpoints", json!({"breakpoints": []}));
     let back = editor.go("stepOut", &stop["threadId"]);
     assert_eq!(editor.frame(&back["threadId"])["name"], "fill");
@@ -93,14 +98,21 @@ fn the_demo_s_fault_leads_back_to_the_writer() {
     let stop = editor.event("stopped");
     let thread = &stop["threadId"];
     let exception = editor.ask("exceptionInfo", json!({"threadId": thread}));
-    assert_eq!((&stop["reason"], &exception["exceptionId"]), (&json!("exception"), &json!("memory violation")));
+    assert_eq!(
+        (&stop["reason"], &exception["exceptionId"]),
+        (&json!("exception"), &json!("memory violation"))
+    );
     assert!(stop["text"].as_str().unwrap().contains("lane 0 writes"), "{stop}");
     assert!(std::fs::exists(editor.frame(thread)["source"]["path"].as_str().unwrap()).unwrap());
 
     let tile = editor.evaluate(thread, "watch", "tile");
     let slots = named(&editor.children(&tile), "slots");
-    let info = editor.ask("dataBreakpointInfo", json!({"variablesReference": slots["variablesReference"], "name": "[0]"}));
-    editor.ask("setDataBreakpoints", json!({"breakpoints": [{"dataId": info["dataId"], "accessType": "write"}]}));
+    let info = editor
+        .ask("dataBreakpointInfo", json!({"variablesReference": slots["variablesReference"], "name": "[0]"}));
+    editor.ask(
+        "setDataBreakpoints",
+        json!({"breakpoints": [{"dataId": info["dataId"], "accessType": "write"}]}),
+    );
     let stop = editor.go("reverseContinue", thread);
     assert_eq!(stop["reason"], "data breakpoint");
     assert_eq!(stop["threadId"], thread_named(&mut editor, "(0,0,0)/1 lane 31"));

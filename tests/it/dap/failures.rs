@@ -11,14 +11,20 @@ use crate::common::{Editor, WAVESTUB, poll, run, wait};
 /// The ids of the adapter's gdb and stub.
 fn children(editor: &Editor) -> [String; 2] {
     let parent = editor.adapter.id().to_string();
-    ["gdb", "wavestub"].map(|name| run(Command::new("pgrep").args(["-P", &parent, "-x", name])).stdout.trim().into())
+    ["gdb", "wavestub"]
+        .map(|name| run(Command::new("pgrep").args(["-P", &parent, "-x", name])).stdout.trim().into())
 }
 
 #[track_caller]
 fn assert_all_end(processes: [String; 2]) {
     for process in processes {
-        let is_running = || std::fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
-        assert!(!process.is_empty() && poll(|| (!is_running()).then_some(())).is_some(), "`{process}` is left");
+        let is_running = || {
+            std::fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
+        };
+        assert!(
+            !process.is_empty() && poll(|| (!is_running()).then_some(())).is_some(),
+            "`{process}` is left"
+        );
     }
 }
 
@@ -29,7 +35,10 @@ fn signal(name: &str, process: &str) {
 #[test]
 fn a_missing_gdb_and_one_without_xml() {
     let folder = tempfile::tempdir().unwrap();
-    let launch = || Editor::with(Command::new(WAVESTUB).arg("dap").env("PATH", folder.path())).refusal("launch", json!({"command": ["demo"]}));
+    let launch = || {
+        Editor::with(Command::new(WAVESTUB).arg("dap").env("PATH", folder.path()))
+            .refusal("launch", json!({"command": ["demo"]}))
+    };
     assert!(launch().contains("cannot start gdb"));
     let answers = "#!/bin/sh\nread line; echo '~\"--without-expat\"'; echo '1^done'; read line\n";
     std::fs::write(folder.path().join("answers"), answers).unwrap();

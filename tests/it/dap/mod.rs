@@ -29,7 +29,13 @@ impl Project {
     fn build(&self, edit: impl Fn(&str) -> String) {
         let text = std::fs::read_to_string(repository("tests/it/dap/kernel.hip")).unwrap();
         std::fs::write(&self.source, edit(&text)).unwrap();
-        compile_with("clang-19", &self.source, "gfx1100", &["-g", "-O0"], &self.folder.path().join("kernel.hsaco"));
+        compile_with(
+            "clang-19",
+            &self.source,
+            "gfx1100",
+            &["-g", "-O0"],
+            &self.folder.path().join("kernel.hsaco"),
+        );
     }
 
     /// Launches a kernel on this many workgroups of two waves, with these line breakpoints.
@@ -57,7 +63,11 @@ impl Project {
 
 #[track_caller]
 fn named(items: &[Value], name: &str) -> Value {
-    items.iter().find(|item| item["name"] == name).unwrap_or_else(|| panic!("no {name} in {items:#?}")).clone()
+    items
+        .iter()
+        .find(|item| item["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {items:#?}"))
+        .clone()
 }
 
 #[track_caller]

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use super::{Project, named, thread_named};
 
 fn rows(variables: &[Value]) -> Vec<String> {
-    variables.iter().map(|row| format!("{}: {}", row["name"].as_str().unwrap(), row["value"].as_str().unwrap())).collect()
+    variables
+        .iter()
+        .map(|row| format!("{}: {}", row["name"].as_str().unwrap(), row["value"].as_str().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -38,14 +41,28 @@ fn a_variable_and_a_vector_register_expand_into_folded_lanes() {
     assert_eq!(rows(&editor.children(&eighth)), expected);
     assert_eq!(editor.evaluate(&thread, "hover", "i")["result"], "0");
 
-    let names = Vec::from_iter(editor.children(&scopes[1]).into_iter().map(|register| register["name"].clone()));
-    assert!(names.contains(&json!("s0")) && ["rax", "eax", "r8d", "xmm0", "v0"].iter().all(|name| !names.contains(&json!(name))));
+    let names =
+        Vec::from_iter(editor.children(&scopes[1]).into_iter().map(|register| register["name"].clone()));
+    assert!(
+        names.contains(&json!("s0"))
+            && ["rax", "eax", "r8d", "xmm0", "v0"].iter().all(|name| !names.contains(&json!(name)))
+    );
     assert_eq!(named(&editor.children(&scopes[1]), "exec")["value"], "0xffffff");
 
-    editor.evaluate(&thread, "repl", "python for lane in range(32): gdb.execute(f'set $v1.u[{lane}] = {lane // 31}')");
+    editor.evaluate(
+        &thread,
+        "repl",
+        "python for lane in range(32): gdb.execute(f'set $v1.u[{lane}] = {lane // 31}')",
+    );
     let v1 = named(&editor.children(&scopes[2]), "v1");
-    assert_eq!(rows(&editor.children(&v1)), ["lanes 0-30: 0x0 (i32 0, f32 0.0)", "lane 31: 0x1 (i32 1, f32 1e-45)"]);
-    editor.ask("setVariable", json!({"variablesReference": v1["variablesReference"], "name": "lane 31", "value": "1.5"}));
+    assert_eq!(
+        rows(&editor.children(&v1)),
+        ["lanes 0-30: 0x0 (i32 0, f32 0.0)", "lane 31: 0x1 (i32 1, f32 1e-45)"]
+    );
+    editor.ask(
+        "setVariable",
+        json!({"variablesReference": v1["variablesReference"], "name": "lane 31", "value": "1.5"}),
+    );
     assert_eq!(editor.evaluate(&thread, "watch", "$v1.f[31]")["result"], "1.5");
 }
 
@@ -59,7 +76,8 @@ fn a_changed_variable_reaches_memory_and_the_memory_view() {
     let out = named(&editor.children(&scopes[0]), "out")["memoryReference"].clone();
     assert_eq!(editor.go("next", &lane)["threadId"], lane);
 
-    let mut read = |offset: i64| editor.ask("readMemory", json!({"memoryReference": out, "offset": offset, "count": 6}));
+    let mut read =
+        |offset: i64| editor.ask("readMemory", json!({"memoryReference": out, "offset": offset, "count": 6}));
     assert_eq!((&read(4)["data"], &read(4)["unreadableBytes"]), (&json!("AkNCQQQA"), &json!(0)));
     assert_eq!((&read(-4096)["data"], &read(-4096)["unreadableBytes"]), (&json!(""), &json!(6)));
     editor.ask("writeMemory", json!({"memoryReference": out, "offset": 8, "data": "BwAAAA=="}));
@@ -91,7 +109,12 @@ fn disassembly_is_amdgcn_around_the_pc() {
 #[test]
 fn the_panes_follow_the_console() {
     let (mut editor, thread) = Project::new().stopped();
-    assert!(editor.evaluate(&thread, "repl", "monitor waves")["result"].as_str().unwrap().contains("4 of 4 waves"));
+    assert!(
+        editor.evaluate(&thread, "repl", "monitor waves")["result"]
+            .as_str()
+            .unwrap()
+            .contains("4 of 4 waves")
+    );
     assert_eq!(editor.evaluate(&thread, "repl", "pair.high + 1")["result"], "1");
     editor.evaluate(&thread, "repl", "set var eighth = 3");
     editor.event("invalidated");

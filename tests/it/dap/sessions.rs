@@ -37,13 +37,17 @@ fn breakpoints_may_come_before_the_launch() {
 #[test]
 fn the_program_s_output_and_status_reach_the_editor() {
     let folder = tempfile::tempdir().unwrap();
-    let code = compile("tests/it/dap/hello.cl", "gfx1100", &["-O1"], folder.path());
+    let code = compile("tests/it/run/print.cl", "gfx1030", &["-O2"], folder.path());
     let mut editor = Editor::start();
-    editor.ask("launch", json!({"command": ["run", code, "--block=1"]}));
+    editor.ask("launch", json!({"command": ["run", code, "--block=1", "--arg=f32:3"]}));
     editor.ask("configurationDone", Value::Null);
     assert_eq!(editor.event("exited")["exitCode"], 0);
     editor.event("terminated");
-    assert!(editor.output.contains("hello 42") && !editor.output.contains("target remote"), "{}", editor.output);
+    assert!(
+        editor.output.contains("row -1: 1.50") && !editor.output.contains("target remote"),
+        "{}",
+        editor.output
+    );
 }
 
 #[test]
@@ -54,16 +58,23 @@ fn a_failed_check_is_an_exception_and_the_exit_status() {
     editor.ask("launch", json!({"command": ["run", code, "--block=64", "--arg=zeros:256", "--check"]}));
     editor.ask("configurationDone", Value::Null);
     let stop = editor.event("stopped");
-    assert!(stop["reason"] == "exception" && stop["text"].as_str().unwrap().contains("check failed"), "{stop}");
+    assert!(
+        stop["reason"] == "exception" && stop["text"].as_str().unwrap().contains("check failed"),
+        "{stop}"
+    );
 }
 
 #[test]
 fn a_dump_stops_with_its_verdict() {
     let mut editor = Editor::start();
-    editor.ask("launch", json!({"command": ["dump", repository("tests/fixtures/dumps/agent_v2_gfx90a.txt")]}));
+    editor
+        .ask("launch", json!({"command": ["dump", repository("tests/fixtures/dumps/agent_v2_gfx90a.txt")]}));
     editor.ask("configurationDone", Value::Null);
     let stop = editor.event("stopped");
-    assert!(stop["reason"] == "exception" && stop["text"].as_str().unwrap().contains("memory violation"), "{stop}");
+    assert!(
+        stop["reason"] == "exception" && stop["text"].as_str().unwrap().contains("memory violation"),
+        "{stop}"
+    );
     assert!(editor.refusal("continue", json!({"threadId": stop["threadId"]})).contains("cannot run"));
     let scopes = editor.scopes(&stop["threadId"]);
     assert!(editor.children(&scopes[1]).iter().all(|register| register["value"] != "<unavailable>"));

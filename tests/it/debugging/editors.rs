@@ -164,16 +164,6 @@ fn lldb_dap() {
 }
 
 #[test]
-fn neovim_attaches_as_vs_code_does() {
-    let lua = std::fs::read_to_string(repository("examples/editors/nvim-dap.lua")).unwrap();
-    let json = std::fs::read_to_string(repository("examples/editors/launch.json")).unwrap();
-    for (key, value) in [("gdb-remote-hostname", "\"127.0.0.1\""), ("gdb-remote-port", DEFAULT_PORT)] {
-        assert!(json.contains(&format!("\"{key}\": {value}")), "{key}");
-        assert!(lua.contains(&format!("[\"{key}\"] = {value}")), "{key}");
-    }
-}
-
-#[test]
 fn the_who_wrote_script() {
     let source = format!("source {}", repository("examples/gdb/who_wrote.py").display());
     let text = Stub::start(["demo"]).gdb(&[&source, "continue", "who-wrote tile.slots[0]"]);

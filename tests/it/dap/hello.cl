@@ -1,1 +1,0 @@
-kernel void hello(void) { printf("hello %d\n", 42); }
