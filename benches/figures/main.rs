@@ -11,6 +11,7 @@ mod dumps;
 mod editor;
 mod history;
 mod live;
+mod programs;
 mod report;
 mod simulator;
 
@@ -25,6 +26,7 @@ const AREAS: &[Area] = &[
     ("dumps", dumps::figures),
     ("disasm", disasm::figures),
     ("live", live::figures),
+    ("programs", programs::figures),
     ("simulator", simulator::figures),
 ];
 

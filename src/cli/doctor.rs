@@ -30,6 +30,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             writeln!(out, "  note  {}", printable(&hazard))?;
         }
     }
+    print_route(out, "Simulated GPU (exec)", &[super::exec::doctor()])?;
     super::stdout::print(out)?;
     Ok(if any { ExitCode::SUCCESS } else { ExitCode::from(3) })
 }

@@ -10,6 +10,7 @@ mod demo;
 mod disasm;
 mod doctor;
 mod dump;
+mod exec;
 mod host;
 mod launch;
 mod live;
@@ -17,6 +18,7 @@ mod man;
 mod regs;
 mod run;
 mod serve;
+mod simulator;
 mod stdout;
 mod trace;
 mod triage;
@@ -60,6 +62,8 @@ enum Command {
     Demo(demo::Args),
     /// Launch a kernel on the simulator, stopped at its entry, and serve it
     Run(run::Args),
+    /// Run an unmodified HIP program on a simulated GPU
+    Exec(exec::Args),
     /// Serve the waves of dumps, snapshots or cores
     Dump(dump::Args),
     /// Serve the waves of a live GPU
@@ -130,6 +134,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Demo(args) => return demo::run(args),
         Command::Run(args) => return run::run(args),
+        Command::Exec(args) => return exec::run(args),
         Command::Dump(args) => return dump::run(args),
         Command::Attach(args) => return attach::run(args),
         Command::Capture(args) => return capture::run(args),

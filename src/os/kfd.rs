@@ -43,6 +43,8 @@ macro_rules! uapi {
     };
 }
 
+pub(crate) use uapi;
+
 uapi! {
     const ENABLE: u32 = 0, "KFD_IOC_DBG_TRAP_ENABLE";
     const DISABLE: u32 = 1, "KFD_IOC_DBG_TRAP_DISABLE";

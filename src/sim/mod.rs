@@ -23,6 +23,12 @@ mod workgroup;
 mod device;
 mod runtime;
 
+// The firmware and the driver under a whole program.
+pub mod amdkfd;
+mod asic;
+mod packets;
+pub mod supervisor;
+
 #[cfg(any(test, feature = "fake-driver"))]
 pub mod driver;
 

@@ -5,6 +5,7 @@ mod dap;
 mod debugging;
 mod disasm;
 mod dumps;
+mod exec;
 mod files;
 mod harness;
 mod kernels;

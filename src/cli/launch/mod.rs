@@ -7,14 +7,13 @@ mod save;
 mod size;
 mod triton;
 
-use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::simulator::SimulatorArgs;
 use crate::amdgpu::object::{self, CodeObject, Kernel};
-use crate::sim::{CheckKind, Config, DEFAULT_WAVE_SLOTS, Device, Launch, Runtime};
+use crate::sim::{Device, Launch, Runtime};
 use argument::Given;
 use save::Save;
 pub use size::parse_bytes;
@@ -47,16 +46,8 @@ pub struct LaunchArgs {
     /// Write the buffer of argument N, counted from 0, when the kernel ends
     #[arg(long, value_name = "N=PATH")]
     save: Vec<String>,
-    /// Stop at bugs that hardware lets pass. Alone, it turns on every kind but nan
-    #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true, value_delimiter = ',',
-          default_missing_value = "default", value_parser = check_kinds())]
-    check: Vec<Vec<CheckKind>>,
-    /// Waves resident at once
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_WAVE_SLOTS)]
-    wave_slots: u32,
-    /// Host threads that run workgroups. It changes no result [default: one for each core]
-    #[arg(long, value_name = "N")]
-    jobs: Option<NonZero<u8>>,
+    #[command(flatten)]
+    simulator: SimulatorArgs,
 }
 
 impl LaunchArgs {
@@ -77,17 +68,11 @@ impl LaunchArgs {
         };
         // OpenCL, whose metadata alone names types, gets all its dynamic LDS through `local:` arguments.
         let guards_lds = lds.is_none() && kernel.parameters().all(|parameter| parameter.type_name.is_none());
-        let jobs = self
-            .jobs
-            .map(NonZero::<usize>::from)
-            .or(std::thread::available_parallelism().ok())
-            .map_or(1, NonZero::get);
-        let checks = self.check.iter().flatten().copied().collect();
         let (device, mut runtime) = Runtime::start(Launch {
             arguments: given.into_iter().map(|given| given.argument).collect(),
             dynamic_lds: lds.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             guards_lds,
-            config: Config { wave_slots: self.wave_slots, checks, jobs },
+            config: self.simulator.config(),
             ..Launch::new(name, object, kernel, self.grid, block)
         })?;
         runtime.on_end = Some(Box::new(move |runtime, device| {
@@ -128,14 +113,4 @@ fn default_block(object: &CodeObject, kernel: &Kernel) -> [u32; 3] {
     let one_wave = [most.min(kernel.descriptor.lanes().into()), 1, 1];
     let required = metadata.and_then(|metadata| metadata.reqd_workgroup_size);
     required.or_else(|| triton::block_without_json(object, kernel)).unwrap_or(one_wave)
-}
-
-fn check_kinds() -> impl TypedValueParser<Value = Vec<CheckKind>> {
-    let names = ["default", "all"].into_iter().chain(CheckKind::ALL.map(CheckKind::name));
-    PossibleValuesParser::new(names).map(|name| {
-        let is_meant = |kind: &CheckKind| {
-            name == "all" || name == kind.name() || name == "default" && *kind != CheckKind::Nan
-        };
-        CheckKind::ALL.into_iter().filter(is_meant).collect()
-    })
 }

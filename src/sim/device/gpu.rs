@@ -318,7 +318,6 @@ impl Device {
     }
 }
 
-#[allow(dead_code, reason = "the driver for whole programs uses these")]
 impl Device {
     /// Unmaps every page that holds part of `range`.
     pub fn unmap(&mut self, range: Range<u64>) {

@@ -4,7 +4,5 @@ pub mod aql;
 mod registers;
 mod spi;
 
-#[allow(unused_imports, reason = "the driver for whole programs uses it")]
-pub use registers::Packet;
 pub use registers::{ComputeRegisters, Queue, QueueId, Scratch, TrapHandler};
 pub use spi::{Dispatch, Placement};

@@ -29,14 +29,12 @@ pub enum Backing {
     Source(Arc<dyn Source>),
     /// Part of a file that the host has mapped too. If `coherent`, each side sees the other's stores and atomics
     /// while a kernel runs. If not, that is promised only between dispatches.
-    #[allow(dead_code, reason = "the driver for whole programs maps these")]
     Shared {
         map: Arc<MmapRaw>,
         offset: u64,
         coherent: bool,
     },
     /// Coherent, except that an atomic is not atomic against the host.
-    #[allow(dead_code, reason = "the driver for whole programs maps these")]
     Userptr(Arc<dyn Userptr>),
 }
 

@@ -6,7 +6,6 @@ mod overlay;
 mod page;
 mod space;
 
-#[allow(unused_imports, reason = "the driver for whole programs implements it")]
 pub use backing::Userptr;
 pub use backing::{Backing, Source};
 pub use mapping::Mapping;

@@ -3,7 +3,6 @@
 use crate::model::{Scalar, Stop, WaveId};
 use crate::sim::dispatch::QueueId;
 
-#[allow(dead_code, reason = "the driver for whole programs reads the rest")]
 pub enum DeviceEvent {
     /// Its stores have reached the host.
     DispatchComplete { queue: QueueId, dispatch: u64 },
@@ -19,7 +18,6 @@ pub enum DeviceEvent {
     Held(WaveId, Box<Stop>),
 }
 
-#[allow(dead_code, reason = "the driver for whole programs reads the rest")]
 pub struct Trapped {
     pub queue: QueueId,
     pub wave: WaveId,

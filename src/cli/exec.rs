@@ -1,0 +1,115 @@
+//! `wavestub exec`.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::Context;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use object::{Object, ObjectSection};
+
+use super::simulator::SimulatorArgs;
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::object::extract;
+use crate::os::Check;
+use crate::sim::Config;
+use crate::sim::amdkfd::{Driver, MAX_GPUS, Topology};
+use crate::sim::supervisor::Supervisor;
+
+const DEFAULT_GPU: &str = "gfx1100";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The GPU, such as gfx942 [default: the only one that the program has code for, or else gfx1100]
+    #[arg(long, value_name = "G")]
+    gfx: Option<String>,
+    /// How many GPUs the program sees
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=MAX_GPUS.into()))]
+    gpus: u32,
+    #[command(flatten)]
+    simulator: SimulatorArgs,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (program, arguments) = args.command.split_first().context("name a program")?;
+    let name = program.to_string_lossy();
+    let chip = choose_chip(program, args.gfx.as_deref())?;
+    let driver = Driver::new(Topology::new(chip, args.gpus)?, args.simulator.config());
+    let mut command = Command::new(program);
+    command.args(arguments);
+    let mut supervisor = Supervisor::new(driver, command)?;
+    supervisor.child.start().with_context(|| format!("cannot run {name}"))?;
+    run_to_end(supervisor)
+}
+
+/// Goes through all of a start but the `execve`.
+pub fn doctor() -> Check {
+    let driver =
+        Chip::named(DEFAULT_GPU).and_then(|chip| Ok(Driver::new(Topology::new(chip, 1)?, Config::default())));
+    let outcome = driver.and_then(|driver| Supervisor::new(driver, Command::new("true")));
+    let outcome =
+        outcome.map(|_| "seccomp user notification works".into()).map_err(|error| error.to_string());
+    Check { what: "interception".into(), outcome }
+}
+
+/// Signals that would end us are the program's to handle, and it needs the driver while it does.
+fn run_to_end(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
+    let forwarded = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
+    forwarded.thread_block()?;
+    let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    loop {
+        supervisor.turn(supervisor.pause(), Some(signals.as_fd()));
+        if let Some(status) = supervisor.status() {
+            return Ok(status.into());
+        }
+        // What the terminal sends reaches the program by itself.
+        if let Some(signal) = signals.read_signal()?.filter(|signal| signal.ssi_code != nix::libc::SI_KERNEL)
+        {
+            let _ = kill(Pid::from_raw(supervisor.child.pid), Signal::try_from(signal.ssi_signo as i32)?);
+        }
+    }
+}
+
+/// A runtime that finds no code for its GPU fails only at the first launch, and few programs check that.
+fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<&'static Chip> {
+    let wanted = Chip::named(gfx.unwrap_or(DEFAULT_GPU))?;
+    let Some(code) = locate(program).and_then(|path| offloaded_code(&path)) else { return Ok(wanted) };
+    let only =
+        gfx.is_none().then(|| extract(&code, None).ok()?.first().map(|object| object.target.chip)).flatten();
+    let chip = match only {
+        Some(chip) if chip.name.ends_with("-generic") => {
+            chip.family.as_deref().map_or(Ok(chip), Chip::named)?
+        }
+        _ => only.unwrap_or(wanted),
+    };
+    for target in [chip.name.clone(), Topology::target_id(chip)] {
+        extract(&code, Some(&target)).with_context(|| program.to_string_lossy().into_owned())?;
+    }
+    Ok(chip)
+}
+
+/// The file that `execvp` would run.
+fn locate(program: &OsStr) -> Option<PathBuf> {
+    let is_executable =
+        |path: &PathBuf| path.is_file() && nix::unistd::access(path, nix::unistd::AccessFlags::X_OK).is_ok();
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(program.into()).filter(is_executable);
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
+}
+
+/// The section in which HIP or OpenMP embeds a program's kernels.
+fn offloaded_code(path: &Path) -> Option<Vec<u8>> {
+    let file = object::ReadCache::new(File::open(path).ok()?);
+    let elf = object::File::parse(&file).ok()?;
+    let section =
+        [".hip_fatbin", ".llvm.offloading"].into_iter().find_map(|name| elf.section_by_name(name))?;
+    Some(section.data().ok()?.into())
+}

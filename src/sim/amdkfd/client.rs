@@ -1,0 +1,33 @@
+//! A process, as the driver sees it.
+
+use std::fs::File;
+
+use bytemuck::Pod;
+
+use crate::os::SysResult;
+
+/// A process that has opened the driver. An access to its memory is whole, or gives `EFAULT`.
+pub trait Client: Send + Sync {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()>;
+
+    fn write(&self, address: u64, bytes: &[u8]) -> SysResult<()>;
+
+    /// False once the process has ended, or has replaced its program.
+    fn exists(&self) -> bool;
+
+    /// Whether one of its descriptors is of this file.
+    fn has_open(&self, descriptor: i32, file: &File) -> bool;
+
+    /// Whether a thread waits for something other than the GPU or another thread, such as input or a timer.
+    fn awaits_other_things(&self) -> bool;
+}
+
+/// Calls `handler` on an ioctl's argument. As in Linux, fields that an older caller lacks are zero, and those that
+/// a newer one adds are left alone.
+pub fn with_argument<T: Pod, R>(argument: &mut [u8], handler: impl FnOnce(&mut T) -> R) -> R {
+    let (mut value, length) = (T::zeroed(), argument.len().min(size_of::<T>()));
+    bytemuck::bytes_of_mut(&mut value)[..length].copy_from_slice(&argument[..length]);
+    let result = handler(&mut value);
+    argument[..length].copy_from_slice(&bytemuck::bytes_of(&value)[..length]);
+    result
+}

@@ -1,0 +1,107 @@
+//! What the driver keeps for each process.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::client::Client;
+use super::events::Events;
+use super::loader::Loader;
+use super::topology::Topology;
+use super::vm::Vm;
+use crate::os::{Errno, SysResult};
+use crate::sim::device::{Config, Device, ProofSchedule};
+use crate::sim::dispatch::{QueueId, TrapHandler};
+use crate::sim::packets::{Processor, Ring};
+
+pub struct Process {
+    /// All of its GPUs, which share one address space.
+    pub device: Device,
+    /// Whether someone else runs the device, and passes its events to `handle`.
+    pub is_lent: bool,
+    /// For the user, since their reader last took them.
+    pub reports: Vec<Report>,
+    /// Its GPU work has failed, and it has no way to hear of that. It would wait for ever.
+    pub is_doomed: bool,
+    pub client: Arc<dyn Client>,
+    pub(super) topology: Topology,
+    pub(super) vm: Vm,
+    pub(super) events: Events,
+    pub(super) loader: Loader,
+    /// By id, which is also the number of the doorbell.
+    pub(super) queues: BTreeMap<u32, Queue>,
+    /// By GPU id.
+    pub(super) trap_handlers: BTreeMap<u32, TrapHandler>,
+    pub(super) proofs: ProofSchedule,
+    /// Set while waves spin on memory that the program could still change.
+    pub(super) spin: Option<Spin>,
+}
+
+pub enum Report {
+    /// The program is at fault.
+    Fault(String),
+    /// A `--check` finding.
+    Finding(String),
+    /// Names an ioctl that the driver lacks. The program has been given an error.
+    Refusal(String),
+    /// Names a packet that the simulator lacks.
+    Unsupported(String),
+    Warning(String),
+}
+
+pub(super) struct Queue {
+    pub gpu_id: u32,
+    pub ring: Ring,
+    pub processor: Processor,
+    pub id_in_device: QueueId,
+    /// Where the header of its context save area is, or 0.
+    pub save_area: u64,
+    /// Whether a launch is running.
+    pub busy: bool,
+    /// The runtime has stopped it.
+    pub paused: bool,
+    /// It has faulted, and takes no more packets.
+    pub failed: bool,
+}
+
+pub(super) struct Spin {
+    pub since: Instant,
+    /// Whether the program has been seen to wait for anything else meanwhile.
+    pub host_is_active: bool,
+    pub reported: bool,
+}
+
+impl Process {
+    pub(super) fn new(client: Arc<dyn Client>, topology: Topology, config: Config) -> SysResult<Self> {
+        Ok(Self {
+            device: Device::new(topology.chip, config).map_err(|_| Errno::ENODEV)?,
+            is_lent: false,
+            reports: Vec::new(),
+            is_doomed: false,
+            client,
+            topology,
+            vm: Vm::new()?,
+            events: Events::default(),
+            loader: Loader::default(),
+            queues: BTreeMap::new(),
+            trap_handlers: BTreeMap::new(),
+            proofs: ProofSchedule::new(0),
+            spin: None,
+        })
+    }
+
+    /// What the process is given when it opens `/dev/kfd` or a render node.
+    pub fn file(&self) -> &File {
+        &self.vm.file
+    }
+
+    pub(super) fn check_gpu(&self, gpu_id: u32) -> SysResult<()> {
+        self.topology.has_gpu(gpu_id).then_some(()).ok_or(Errno::EINVAL)
+    }
+
+    /// The id of the queue that the device knows as `queue`.
+    pub(super) fn queue_id(&self, queue: QueueId) -> Option<u32> {
+        self.queues.iter().find(|(_, own)| own.id_in_device == queue).map(|(&id, _)| id)
+    }
+}

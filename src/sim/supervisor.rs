@@ -1,0 +1,269 @@
+//! Runs a real program on the simulated driver: passes its system calls on, and keeps the GPUs going.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::amdkfd::{Client, Driver, REPLACED_PATHS, Report};
+use crate::model::{Error, Result};
+use crate::os::intercept::{AddressSpace, Caller, Child, Listener, Request, Tree};
+use crate::os::{Errno, SysResult};
+
+/// About how long waves run between two looks at the program's system calls.
+const SLICE: Duration = Duration::from_millis(1);
+/// Rings are polled, the more rarely the longer nothing has happened, up to this pause.
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
+/// How often timeouts, signals for waiting threads and ended processes are looked for.
+const ROUND: Duration = Duration::from_millis(20);
+
+pub struct Supervisor {
+    pub driver: Driver,
+    pub child: Child,
+    listener: Listener,
+    pending: Vec<Ioctl>,
+    /// Instructions in a slice.
+    budget: u64,
+    last_work: Instant,
+    last_round: Instant,
+    /// The program's own status, once it has ended.
+    status: Option<u8>,
+    faulted: bool,
+    /// The status that stands whatever the program's is.
+    verdict: Option<u8>,
+    /// The ioctls whose lack the user has heard of.
+    refused: BTreeSet<String>,
+}
+
+struct Ioctl {
+    caller: Caller,
+    pid: i32,
+    request: u32,
+    address: u64,
+    argument: Vec<u8>,
+    start: Instant,
+}
+
+impl Supervisor {
+    /// The program waits for `Child::start`.
+    pub fn new(driver: Driver, mut command: Command) -> Result<Self> {
+        if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit != RLIM_INFINITY) {
+            return Err(Error::System(
+                "GPU memory is a huge sparse file: lift the limit with `ulimit -f unlimited`".into(),
+            ));
+        }
+        let tree = Tree::new(REPLACED_PATHS, driver.topology.files()).map_err(|error| {
+            Error::System(format!(
+                "cannot create a temporary directory (set TMPDIR to a writable one): {error}"
+            ))
+        })?;
+        // libhsakmt would else take signals and pinned memory from private pages, where we can make no atomic.
+        command.env("HSA_USERPTR_FOR_PAGED_MEM", "0");
+        let (child, listener) = Child::spawn(command, tree)?;
+        let now = Instant::now();
+        Ok(Self {
+            driver,
+            child,
+            listener,
+            pending: Vec::new(),
+            budget: 1 << 10,
+            last_work: now,
+            last_round: now,
+            status: None,
+            faulted: false,
+            verdict: None,
+            refused: BTreeSet::new(),
+        })
+    }
+
+    /// What wavestub should exit with, once the program has ended.
+    pub fn status(&self) -> Option<u8> {
+        self.status
+            .map(|status| self.verdict.unwrap_or(if status == 0 { self.faulted.into() } else { status }))
+    }
+
+    /// How long nothing is likely to happen.
+    pub fn pause(&self) -> Duration {
+        (self.last_work.elapsed() / 8).min(LONGEST_PAUSE)
+    }
+
+    /// Does a slice of work. If there is none, it first sleeps for `pause` or until `other` is readable.
+    pub fn turn(&mut self, pause: Duration, other: Option<BorrowedFd>) {
+        self.take_calls(pause, other);
+        let start = Instant::now();
+        if self.driver.run(self.budget) {
+            self.last_work = Instant::now();
+            let is_short = self.last_work - start < SLICE;
+            self.budget = if is_short { self.budget * 2 } else { self.budget / 2 }.clamp(1 << 10, 1 << 18);
+        }
+        self.print_reports();
+        let is_round = start - self.last_round >= ROUND;
+        if self.driver.take_news() || is_round {
+            std::mem::take(&mut self.pending).into_iter().for_each(|ioctl| self.attempt(ioctl, is_round));
+        }
+        if is_round {
+            self.last_round = start;
+            self.driver.forget_ended();
+        }
+    }
+
+    /// A thread often makes its next call at once, so several are taken before waves run again.
+    fn take_calls(&mut self, mut pause: Duration, other: Option<BorrowedFd>) {
+        for _ in 0..16 {
+            let files = [Some(self.listener.as_fd()), Some(self.child.as_fd()), other].into_iter().flatten();
+            let mut files: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
+            let _ = ppoll(&mut files, Some(std::mem::take(&mut pause).into()), None);
+            let has_call = files[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN));
+            if files[1].any() == Some(true) && self.status.is_none() {
+                self.status = Some(self.child.wait());
+            }
+            if !has_call {
+                return;
+            }
+            match self.listener.receive() {
+                Some((caller, Request::Open)) => self.open(caller),
+                Some((caller, Request::Ioctl { descriptor, request, argument })) => {
+                    self.ioctl(caller, descriptor, request, argument);
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn open(&mut self, caller: Caller) {
+        let process = caller.process().ok_or(Errno::ESRCH).and_then(|pid| {
+            self.driver.open(pid, || Ok(Arc::new(Program { pid, memory: caller.address_space()? })))
+        });
+        caller.give(process.map(|process| process.file()));
+    }
+
+    fn ioctl(&mut self, caller: Caller, descriptor: i32, request: u32, address: u64) {
+        const WRITES: u32 = 1 << 30;
+        let process = caller.process().and_then(|pid| self.driver.processes.get_key_value(&pid));
+        let Some((&pid, process)) =
+            process.filter(|(_, process)| process.client.has_open(descriptor, process.file()))
+        else {
+            return caller.answer(Err(Errno::ENOTTY));
+        };
+        let mut argument = vec![0; request as usize >> 16 & 0x3fff];
+        if request & WRITES != 0
+            && let Err(error) = process.client.read(address, &mut argument)
+        {
+            return caller.answer(Err(error));
+        }
+        self.attempt(Ioctl { caller, pid, request, address, argument, start: Instant::now() }, false);
+    }
+
+    /// Answers the call, or keeps it pending.
+    fn attempt(&mut self, ioctl: Ioctl, may_interrupt: bool) {
+        const READS: u32 = 1 << 31;
+        if !ioctl.caller.is_waiting() {
+            return;
+        }
+        let mut argument = ioctl.argument.clone();
+        let mut result =
+            match self.driver.ioctl(ioctl.pid, ioctl.request, &mut argument, ioctl.start.elapsed()) {
+                Ok(Poll::Ready(value)) => Ok(value),
+                Ok(Poll::Pending) if may_interrupt && ioctl.caller.may_be_interrupted() => Err(Errno::EINTR),
+                Ok(Poll::Pending) => return self.pending.push(ioctl),
+                Err(error) => Err(error),
+            };
+        log::debug!("ioctl {:#010x} of thread {}: {result:?}", ioctl.request, ioctl.caller.thread);
+        if let Some(process) = self.driver.processes.get(&ioctl.pid).filter(|_| ioctl.request & READS != 0) {
+            result = process.client.write(ioctl.address, &argument).and(result);
+        }
+        ioctl.caller.answer(result);
+    }
+
+    /// They are printed before the runtime hears of the cause, since it may print and abort at once.
+    fn print_reports(&mut self) {
+        for (&pid, process) in &mut self.driver.processes {
+            for report in process.reports.drain(..) {
+                match report {
+                    Report::Fault(text) => {
+                        eprintln!("{text}");
+                        // A child's fate is for its parent to judge.
+                        self.faulted |= pid == self.child.pid;
+                    }
+                    Report::Finding(text) => {
+                        eprintln!("{text}");
+                        self.verdict = Some(1);
+                    }
+                    Report::Unsupported(packet) => {
+                        log::error!("the simulator lacks {packet}, so the program cannot go on");
+                        self.verdict = Some(3);
+                    }
+                    Report::Refusal(ioctl) if self.refused.insert(ioctl.clone()) => {
+                        log::warn!("the simulated driver lacks {ioctl}; the program gets an error");
+                    }
+                    Report::Refusal(_) => {}
+                    Report::Warning(text) => log::warn!("{text}"),
+                }
+            }
+            if process.is_doomed && process.client.exists() {
+                self.verdict = self.verdict.or((pid == self.child.pid).then_some(1));
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+        }
+    }
+}
+
+/// A real process.
+struct Program {
+    pid: i32,
+    memory: AddressSpace,
+}
+
+impl Program {
+    /// The folder in `/proc` of each thread.
+    fn threads(&self) -> impl Iterator<Item = std::path::PathBuf> {
+        std::fs::read_dir(format!("/proc/{}/task", self.pid))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|task| task.path())
+    }
+}
+
+impl Client for Program {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()> {
+        self.memory.read(address, buffer)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> SysResult<()> {
+        self.memory.write(address, bytes)
+    }
+
+    fn exists(&self) -> bool {
+        self.memory.exists()
+    }
+
+    fn has_open(&self, descriptor: i32, file: &File) -> bool {
+        // A main thread that has ended before the others lists no descriptors.
+        let theirs = std::fs::metadata(format!("/proc/{}/fd/{descriptor}", self.pid)).ok();
+        let theirs = theirs.or_else(|| {
+            self.threads().find_map(|task| task.join(format!("fd/{descriptor}")).metadata().ok())
+        });
+        theirs.zip(file.metadata().ok()).is_some_and(|(a, b)| (a.dev(), a.ino()) == (b.dev(), b.ino()))
+    }
+
+    fn awaits_other_things(&self) -> bool {
+        let call = |task: std::path::PathBuf| {
+            std::fs::read_to_string(task.join("syscall")).ok()?.split(' ').next()?.parse().ok()
+        };
+        // A thread that runs shows a word, and one in a page fault shows -1.
+        self.threads()
+            .filter_map(call)
+            .any(|call| ![-1, libc::SYS_futex, libc::SYS_ioctl, libc::SYS_sched_yield].contains(&call))
+    }
+}
