@@ -8,7 +8,7 @@ use super::debugger::Debugger;
 use super::phase::{Next, Outcome, Phase, Purpose};
 use super::request::{Motion, Report, Request};
 use super::step::Stepper;
-use crate::model::{Reason, Result, WaveId};
+use crate::model::{Focus, Reason, Result, WaveId};
 use crate::target::{Plan, Run};
 
 /// How long `poll` strings phases together before it lets the server look for an interrupt.
@@ -22,6 +22,8 @@ pub struct Forward {
     steppers: VecDeque<Stepper>,
     /// The wave that runs alone first.
     leader: Option<WaveId>,
+    /// The waves that must first be moved off a breakpoint.
+    passing: Vec<WaveId>,
     phase: Option<Phase>,
 }
 
@@ -44,7 +46,8 @@ impl Debugger {
             }
         }
         self.breakpoints.settle(request.motion == Motion::Continue);
-        Ok(Forward { request, steppers, leader, phase: None })
+        let passing = self.on_unseen_breakpoints(&request)?;
+        Ok(Forward { passing, request, steppers, leader, phase: None })
     }
 
     /// `finish`, and `next` over a call, resume every wave and wait at the return address. Were the others to
@@ -56,6 +59,24 @@ impl Debugger {
             }
         }
         Ok(false)
+    }
+
+    /// A client steps a thread off a breakpoint only if it sees the PC there, and an inactive lane shows its own.
+    fn on_unseen_breakpoints(&mut self, request: &Request) -> Result<Vec<WaveId>> {
+        let mut waves = Vec::new();
+        for wave in self.listed().to_vec().into_iter().filter(|wave| request.admits(*wave)) {
+            let Some(lane) = self.threads.lane(wave).filter(|_| self.gpu.wave(wave).is_some()) else {
+                continue;
+            };
+            let pc = self.pc(wave)?;
+            if self.breakpoints.within(pc..pc + 1).is_some()
+                && self.queued.iter().all(|(queued, _)| *queued != wave)
+                && self.view.pc(&mut *self.gpu, Focus { wave, lane }) != Some(pc)
+            {
+                waves.push(wave);
+            }
+        }
+        Ok(waves)
     }
 
     pub(super) fn poll_forward(&mut self, task: &mut Forward) -> Result<Option<Report>> {
@@ -96,6 +117,9 @@ impl Debugger {
     fn next(&mut self, task: &mut Forward) -> Result<Next> {
         if let Some(stepper) = task.steppers.front_mut() {
             return self.next_step(stepper, &task.request);
+        }
+        if let Some(wave) = task.passing.pop() {
+            return Ok(Next::Phase(Phase::passing(wave)));
         }
         if std::mem::take(&mut self.code_changed) && self.view.sync(&mut *self.gpu)? {
             return Ok(Next::Report(Report::CodeChanged(self.any_wave(task.request.wave)?)));

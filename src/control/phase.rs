@@ -17,11 +17,18 @@ pub struct Phase {
     pub budget: Option<u32>,
 }
 
+impl Phase {
+    pub fn passing(wave: WaveId) -> Self {
+        let plan = Plan { step: Some(wave), run: Run::Only(Vec::new()) };
+        Self { purpose: Purpose::Pass, plan, budget: Some(BARRIER_BUDGET) }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     /// One instruction of the client's step.
     Step,
-    /// Moving a wave off a breakpoint whose condition is false.
+    /// Moving a wave off a breakpoint at which it is not to stop.
     Pass,
     /// One wave runs alone, to return from a call.
     HeadStart,
@@ -55,11 +62,7 @@ impl Debugger {
             match verdict {
                 Verdict::NoBreakpoint => {}
                 Verdict::Stop(stop) => return Ok(Some(Next::Report(Report::Stopped(wave, stop)))),
-                Verdict::Pass => {
-                    let plan = Plan { step: Some(wave), run: Run::Only(Vec::new()) };
-                    let budget = Some(BARRIER_BUDGET);
-                    return Ok(Some(Next::Phase(Phase { purpose: Purpose::Pass, plan, budget })));
-                }
+                Verdict::Pass => return Ok(Some(Next::Phase(Phase::passing(wave)))),
             }
         }
         Ok(None)

@@ -139,6 +139,14 @@ impl Inst {
         self.extension.is_some_and(|extension| extension.format.fields.contains_key(&field))
     }
 
+    /// The operands that it writes, in both halves of a dual instruction.
+    pub fn written(&self) -> impl Iterator<Item = &Operand> {
+        [self].into_iter().chain(self.dual.as_deref()).flat_map(|half| {
+            let swaps = half.opcode.operation.starts_with("v_swap");
+            half.operands.iter().filter(move |operand| swaps || operand.is_written())
+        })
+    }
+
     /// By naming it as the destination, or as a side effect.
     pub fn writes_exec(&self) -> bool {
         let name = self.opcode.operation;

@@ -118,13 +118,6 @@ impl CodeObject {
         self.code.iter().map(|(address, place)| (*address, &self.elf[place.clone()]))
     }
 
-    /// The address and the bytes of each section of initialised data.
-    pub fn data(&self) -> Vec<(u64, &[u8])> {
-        let file = self.file();
-        let sections = file.sections().filter(|section| is_data(section.kind()));
-        sections.filter_map(|section| Some((section.address(), section.data().ok()?))).collect()
-    }
-
     /// The code in `range`, as far as its section goes.
     pub fn code_in(&self, range: Range<u64>) -> &[u8] {
         let found = self.code().find_map(|(address, bytes)| {

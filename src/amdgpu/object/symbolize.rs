@@ -26,6 +26,8 @@ pub struct Symbolized<'a> {
     pub label: Option<&'a Symbol>,
     /// The address's own line, then that of each inlined call around it. Empty without debug information.
     pub lines: Vec<SourceLine>,
+    /// The category and message of a `__builtin_verbose_trap` there.
+    pub trap_message: Option<String>,
 }
 
 impl Symbolized<'_> {
@@ -49,22 +51,26 @@ impl Symbolized<'_> {
 
 impl fmt::Display for Symbolized<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source().into_iter().chain(self.symbol()).collect::<Vec<_>>().join(", "))
+        let message = self.trap_message.as_ref().map(|message| format!("\"{message}\""));
+        f.write_str(
+            &message.into_iter().chain(self.source()).chain(self.symbol()).collect::<Vec<_>>().join(", "),
+        )
     }
 }
 
 impl CodeObject {
     /// It reads the debug information anew. For many addresses, `line_at` is far cheaper.
     pub fn symbolize(&self, address: u64) -> Symbolized<'_> {
-        let lines = self.with_context(|context| inlined_lines(context, address));
-        Symbolized { lines: lines.unwrap_or_default(), ..self.symbols_at(address) }
+        let mut found = self.symbols_at(address);
+        self.with_context(|context| add_inlined_calls(context, &mut found));
+        found
     }
 
     fn symbols_at(&self, address: u64) -> Symbolized<'_> {
         let function = self.function_at(address);
         let label = self.labels[..self.labels.partition_point(|label| label.range.start <= address)].last();
         let label = label.filter(|label| function.is_some_and(|it| it.range.contains(&label.range.start)));
-        Symbolized { address, function, label, lines: Vec::new() }
+        Symbolized { address, function, label, lines: Vec::new(), trap_message: None }
     }
 
     /// A branch's text with its target's label in place of the offset, as llvm-objdump has it.
@@ -88,19 +94,21 @@ impl CodeObject {
         range.contains(&address).then_some(line)
     }
 
-    /// Sections that the object lacks are empty.
-    pub fn dwarf_sections(&self) -> Result<DwarfSections<Cow<'_, [u8]>>> {
+    /// Unpacked. It is empty if the object lacks it.
+    pub fn debug_section(&self, name: &str) -> Result<Cow<'_, [u8]>> {
         let file = self.file();
-        DwarfSections::load(|id| {
-            let Some(section) = file.section_by_name(id.name()) else { return Ok(Cow::default()) };
-            let packed = section.compressed_data().map_err(damaged)?;
-            let method = match packed.format {
-                CompressionFormat::None => return Ok(packed.data.into()),
-                CompressionFormat::Zlib => Method::Zlib,
-                _ => Method::Zstd,
-            };
-            decompress(method, packed.data, packed.uncompressed_size).map(Cow::Owned)
-        })
+        let Some(section) = file.section_by_name(name) else { return Ok(Cow::default()) };
+        let packed = section.compressed_data().map_err(damaged)?;
+        let method = match packed.format {
+            CompressionFormat::None => return Ok(packed.data.into()),
+            CompressionFormat::Zlib => Method::Zlib,
+            _ => Method::Zstd,
+        };
+        decompress(method, packed.data, packed.uncompressed_size).map(Cow::Owned)
+    }
+
+    pub fn dwarf_sections(&self) -> Result<DwarfSections<Cow<'_, [u8]>>> {
+        DwarfSections::load(|id| self.debug_section(id.name()))
     }
 
     fn with_context<T>(&self, ask: impl FnOnce(&Context) -> Option<T>) -> Option<T> {
@@ -109,18 +117,21 @@ impl CodeObject {
     }
 }
 
-fn inlined_lines(context: &Context, address: u64) -> Option<Vec<SourceLine>> {
-    let (mut frames, mut lines) = (context.find_frames(address).skip_all_loads().ok()?, Vec::new());
+fn add_inlined_calls(context: &Context, found: &mut Symbolized) -> Option<()> {
+    let mut frames = context.find_frames(found.address).skip_all_loads().ok()?;
     while let Ok(Some(frame)) = frames.next() {
         let place = frame.location.and_then(|location| location.file.zip(location.line));
-        lines.extend(
+        found.lines.extend(
             place.filter(|(_, line)| *line > 0).map(|(file, line)| SourceLine { file: file.into(), line }),
         );
-        if frame.function.is_some_and(|function| function.name.starts_with(KERNEL_BODY_PREFIX.as_bytes())) {
+        let name = frame.function.map(|function| function.name.to_string_lossy()).unwrap_or_default();
+        if let Some(message) = name.strip_prefix("__clang_trap_msg$") {
+            found.trap_message = Some(printable(&message.replacen('$', ": ", 1)).into());
+        } else if name.starts_with(KERNEL_BODY_PREFIX) {
             break;
         }
     }
-    Some(lines)
+    Some(())
 }
 
 fn line_table(context: &Context) -> Option<LineTable> {

@@ -114,7 +114,7 @@ impl Monitor {
             Command::Waves(args) => waves::run(&args, debugger, selected),
             Command::Lanes(args) => lanes::run(&args, debugger, wave?),
             Command::Values(args) => values::run(&args, debugger, wave.ok()),
-            Command::Disasm(args) => disasm::run(&args, debugger.gpu(), wave.ok()),
+            Command::Disasm(args) => debugger.with_view(|view, gpu| disasm::run(&args, view, gpu, wave.ok())),
             Command::Condition(args) => condition::run(&args, debugger),
             Command::Triage { json } => {
                 let report = triage(debugger.gpu());

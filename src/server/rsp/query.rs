@@ -81,7 +81,8 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
             json!(format!("{}{}\n", stub.notices(), text.trim_end()))
         }
         Query::Instruction { address } => {
-            let instruction = monitor::instruction(stub.debugger.gpu(), wave, address);
+            let instruction =
+                stub.debugger.with_view(|view, gpu| monitor::instruction(view, gpu, wave, address));
             json!(instruction.map(|(size, text)| json!({"size": size, "text": text})))
         }
         Query::Lanes { select } => {

@@ -99,7 +99,10 @@ impl<'a> Stub<'a> {
 
     pub fn pc(&mut self, thread: ThreadId) -> Option<u64> {
         match (self.resident(thread), thread, &self.report) {
-            (Some(wave), ..) => self.debugger.gpu().scalar(wave, Scalar::Pc).ok()?,
+            (Some(wave), ..) => {
+                let focus = self.debugger.focus(wave);
+                self.debugger.with_view(|view, gpu| view.pc(gpu, focus))
+            }
             (None, ThreadId::Wave(_), _) => Some(WAVE_ENDED),
             (None, ThreadId::Placeholder, Report::AtEnd(pc)) => Some(*pc),
             (None, ThreadId::Placeholder, _) => Some(NO_WAVES),

@@ -5,7 +5,13 @@ use gimli::write::{
 };
 use gimli::{Encoding, Register, X86_64};
 
-use super::{Client, Place};
+use super::location::Place;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    Gdb,
+    Lldb,
+}
 
 /// The x86-64 registers that the symbol files' DWARF is based on. The others are unavailable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,19 +27,19 @@ pub enum Carrier {
 }
 
 pub const RECORD_BYTES: u64 = 16;
-/// A slot shows one `Location`. lldb reads memory in aligned lines of this size, so that no two share a line.
+/// A slot shows one variable. lldb reads memory in aligned lines of this size, so that no two share a line.
 pub const SLOT_BYTES: u64 = 512;
 /// A slot's last byte is 1 if the value can be had, and 0 if not.
 pub const SLOT_STATUS: u64 = SLOT_BYTES - 1;
-/// The distance from a caller's slots to its callee's. Slot 0 holds the address of the frame's private memory.
+/// The distance from a caller's slots to its callee's.
 pub const FRAME_BYTES: u64 = 8192 * SLOT_BYTES;
 
 const FRAME_SLOTS: Register = X86_64::RBX;
 /// `lane` in `target-xml/lldb.xml`. lldb writes a register in an outer frame only if it has an unwind rule.
 const LANE: Register = Register(200);
 
-/// The DWARF for a variable. It keeps to what gdb can turn into agent bytecode.
-pub(super) fn expression(place: &Place, client: Client) -> Expression {
+/// The DWARF for a variable. gdb can turn it into agent bytecode only if `may_compile`.
+pub(super) fn expression(place: &Place, client: Client, may_compile: bool) -> Expression {
     let mut expression = Expression::new();
     let push_slot = |expression: &mut Expression, slot: u16| {
         let offset = u64::from(slot) * SLOT_BYTES;
@@ -49,15 +55,27 @@ pub(super) fn expression(place: &Place, client: Client) -> Expression {
         expression.op_breg(FRAME_SLOTS, offset as i64);
     };
     match *place {
-        Place::Global(address) => expression.op_addr(Address::Constant(address)),
+        Place::Global(address) => {
+            // Once the program has ended, lldb would show zeros for a variable that needs no register.
+            if client == Client::Lldb {
+                expression.op_breg(X86_64::RSP, 0);
+                expression.op(gimli::DW_OP_drop);
+            }
+            expression.op_addr(Address::Constant(address));
+        }
         Place::Lds(offset) => expression.op_breg(X86_64::R12, offset.into()),
         Place::Slot(slot) => push_slot(&mut expression, slot),
-        Place::Behind { slot, displacement } => {
+        Place::Behind(slot) => {
             push_slot(&mut expression, slot);
             expression.op_deref();
-            expression.op_consts(displacement);
-            expression.op(gimli::DW_OP_plus);
         }
+    }
+    if !may_compile && client == Client::Gdb {
+        // An operation that is never reached, and that gdb has no bytecode for.
+        let past = expression.op_skip();
+        expression.op(gimli::DW_OP_push_object_address);
+        expression.set_target(past, expression.next_index());
+        expression.op(gimli::DW_OP_nop);
     }
     expression
 }

@@ -6,29 +6,15 @@ use gimli::write::{EndianVec, Sections};
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 
-use super::carrier::{self, Caller};
-use super::{Client, Translation, emit};
-use crate::amdgpu::object::{CodeObject, Symbol};
+use super::carrier::{self, Client};
+use super::emit;
+use super::image::Image;
+use super::translate::Translation;
 use crate::model::printable;
 
 /// x86's `ret`. lldb decodes the file's bytes to plan a step, and takes single steps where it finds branches.
 /// Real code would have it plant breakpoints inside instructions.
 const FILLER: u8 = 0xc3;
-
-/// More initial data than this would slow every connection.
-const MAX_DATA_BYTES: usize = 1 << 20;
-
-/// What a symbol file says besides its DWARF.
-#[derive(Default)]
-pub struct Image {
-    /// By rising address, and not overlapping.
-    pub code: Vec<Range<u64>>,
-    /// By rising address.
-    pub functions: Vec<(Symbol, Caller)>,
-    pub variables: Vec<Symbol>,
-    /// Their initial values. Once the program has ended, gdb takes a section without contents for zeros.
-    pub data: Vec<(u64, Vec<u8>)>,
-}
 
 pub struct SymbolFile {
     pub bytes: Vec<u8>,
@@ -37,62 +23,6 @@ pub struct SymbolFile {
 }
 
 impl Image {
-    pub fn of(object: &CodeObject) -> Self {
-        let mut code: Vec<_> =
-            object.code().map(|(start, bytes)| start..start + bytes.len() as u64).collect();
-        code.sort_by_key(|range| range.start);
-        code.dedup_by(|next, kept| next.start < kept.end);
-        let caller = |function: &Symbol| {
-            object.kernel_at(function.range.start).map_or(Caller::Function, |_| Caller::Dispatch)
-        };
-        let functions =
-            object.functions.iter().map(|function| (function.clone(), caller(function))).collect();
-        let data = object.data();
-        let fits = data.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() <= MAX_DATA_BYTES;
-        let data = data.into_iter().filter(|_| fits).map(|(at, bytes)| (at, bytes.to_vec())).collect();
-        Self { code, functions, variables: object.variables.clone(), data }
-    }
-
-    pub(super) fn rename(&mut self, start: u64, name: String, caller: Caller) {
-        if let Ok(index) = self.functions.binary_search_by_key(&start, |(function, _)| function.range.start) {
-            self.functions[index] = (Symbol { name, range: self.functions[index].0.range.clone() }, caller);
-        }
-    }
-
-    /// The code, and the data in the gaps that it leaves: each range with whether it is code.
-    fn sections(&self) -> Vec<(Range<u64>, bool)> {
-        let mut all: Vec<_> = self.code.iter().map(|range| (range.clone(), true)).collect();
-        let is_in_code = |address| {
-            self.code
-                .get(self.code.partition_point(|code| code.end <= address))
-                .is_some_and(|code| code.start <= address)
-        };
-        let data = self.variables.iter().filter(|variable| !is_in_code(variable.range.start));
-        all.extend(data.map(|variable| (variable.range.clone(), false)));
-        all.sort_by_key(|(range, _)| range.start);
-        all.dedup_by(|(next, is_code), (kept, was_code)| {
-            let joins = !*is_code && !*was_code;
-            kept.end = if joins { kept.end.max(next.end) } else { kept.end.min(next.start) };
-            joins
-        });
-        all
-    }
-
-    /// Nothing if there is too much, or for lldb, which would show it in place of memory that it cannot read.
-    fn initial_bytes(&self, range: &Range<u64>, client: Client) -> Vec<u8> {
-        let length = (range.end - range.start) as usize;
-        if client == Client::Lldb || self.data.is_empty() || length > MAX_DATA_BYTES {
-            return Vec::new();
-        }
-        let mut bytes = vec![0; length];
-        for (start, data) in &self.data {
-            let into = bytes.iter_mut().skip(start.saturating_sub(range.start) as usize);
-            into.zip(data.iter().skip(range.start.saturating_sub(*start) as usize))
-                .for_each(|(to, from)| *to = *from);
-        }
-        bytes
-    }
-
     /// A shared library, or an executable if it has an `entry`.
     pub fn write(&self, translation: &Translation, entry: Option<u64>) -> anyhow::Result<SymbolFile> {
         let mut dwarf = Sections::new(EndianVec::new(gimli::LittleEndian));
@@ -106,17 +36,23 @@ impl Image {
         let mut sections: Vec<_> = (loaded.iter())
             .map(|(range, is_code)| match is_code {
                 true => Section::code(range),
-                false => Section::data(range, self.initial_bytes(range, translation.client)),
+                false => Section::data(range, translation.client),
             })
             .collect();
         dwarf.for_each_mut(|id, data| {
             let bytes = data.take();
             let header = SectionHeader { sh_size: bytes.len() as u64, ..blank_header() };
-            sections.extend((!bytes.is_empty()).then_some(Section { name: id.name(), header, bytes }));
+            sections.extend((!bytes.is_empty()).then_some(Section {
+                name: id.name(),
+                header,
+                bytes,
+                span: 0,
+            }));
             anyhow::Ok(())
         })?;
         let functions = self.functions.iter().map(|(function, _)| (function, elf::STT_FUNC));
         let symbols: Vec<_> = (functions
+            .chain(self.labels.iter().map(|label| (label, elf::STT_FUNC)))
             .chain(self.variables.iter().map(|variable| (variable, elf::STT_OBJECT))))
         .filter_map(|(symbol, kind)| {
             let section = loaded.partition_point(|(range, _)| range.start <= symbol.range.start);
@@ -193,6 +129,8 @@ struct Section {
     name: &'static str,
     header: SectionHeader,
     bytes: Vec<u8>,
+    /// The size of its segment in memory.
+    span: u64,
 }
 
 fn blank_header() -> SectionHeader {
@@ -206,16 +144,17 @@ fn loaded_header(range: &Range<u64>) -> SectionHeader {
 impl Section {
     fn code(range: &Range<u64>) -> Self {
         let header = SectionHeader { sh_flags: elf::SHF_ALLOC | elf::SHF_EXECINSTR, ..loaded_header(range) };
-        Self { name: ".text", bytes: vec![FILLER; header.sh_size as usize], header }
+        Self { name: ".text", bytes: vec![FILLER; header.sh_size as usize], span: header.sh_size, header }
     }
 
-    /// It is writable, so that debuggers read it from the GPU.
-    fn data(range: &Range<u64>, bytes: Vec<u8>) -> Self {
-        let (name, sh_type) =
-            if bytes.is_empty() { (".bss", elf::SHT_NOBITS) } else { (".data", elf::SHT_PROGBITS) };
-        let header =
-            SectionHeader { sh_type, sh_flags: elf::SHF_ALLOC | elf::SHF_WRITE, ..loaded_header(range) };
-        Self { name, header, bytes }
+    /// It is writable, so that debuggers read it from the GPU. Once the program has ended, gdb would read what the
+    /// section covers from this file instead, so for gdb it covers nothing.
+    fn data(range: &Range<u64>, client: Client) -> Self {
+        let span = range.end - range.start;
+        let (sh_type, sh_flags) = (elf::SHT_NOBITS, elf::SHF_ALLOC | elf::SHF_WRITE);
+        let sh_size = if client == Client::Gdb { 0 } else { span };
+        let header = SectionHeader { sh_type, sh_flags, sh_size, ..loaded_header(range) };
+        Self { name: ".bss", header, bytes: Vec::new(), span }
     }
 
     fn segment(&self) -> ProgramHeader {
@@ -226,7 +165,7 @@ impl Section {
             p_vaddr: self.header.sh_addr,
             p_paddr: self.header.sh_addr,
             p_filesz: self.bytes.len() as u64,
-            p_memsz: self.header.sh_size,
+            p_memsz: self.span,
             p_align: 1,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Translation;
+use super::translate::Translation;
 use super::tree::Value;
 
 impl Translation {

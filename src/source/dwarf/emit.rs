@@ -10,8 +10,11 @@ use gimli::write::{
 use gimli::{Encoding, LineEncoding, LittleEndian};
 use rustc_hash::FxHashMap;
 
-use super::tree::{self, Id, Tree, Value};
-use super::{Client, Place, Pointee, Shape, Translation, carrier};
+use super::carrier::{self, Client};
+use super::location::{Place, Pointee};
+use super::translate::Translation;
+use super::tree::{self, DW_AT_LLVM_address_space, Id, Tree, Value};
+use super::types::Shape;
 
 const ENCODING: Encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 5 };
 const DW_LANG_HIP: DwLang = DwLang(0x30);
@@ -99,7 +102,13 @@ impl Emitter<'_> {
     fn attribute(&mut self, id: Id, unit: UnitId, name: DwAt, value: &Value) -> Option<AttributeValue> {
         let tree = self.tree;
         Some(match (name, value) {
-            (DW_AT_address_class | DW_AT_call_all_calls | DW_AT_GNU_all_call_sites, _)
+            (
+                DW_AT_address_class
+                | DW_AT_LLVM_address_space
+                | DW_AT_call_all_calls
+                | DW_AT_GNU_all_call_sites,
+                _,
+            )
             | (_, Value::Locations(_)) => return None,
             (DW_AT_calling_convention, _)
                 if matches!(tree[id].tag, DW_TAG_subprogram | DW_TAG_subroutine_type) =>
@@ -112,7 +121,7 @@ impl Emitter<'_> {
             }
             // gdb compiles no breakpoint conditions for OpenCL, and neither debugger knows HIP.
             (DW_AT_language, _) => AttributeValue::Language(match DwLang(tree.number(id, name)? as u16) {
-                DW_LANG_OpenCL => DW_LANG_C99,
+                DW_LANG_OpenCL | DW_LANG_Mips_Assembler => DW_LANG_C99,
                 DW_LANG_HIP | DW_LANG_OPENCL_CPP => DW_LANG_C_plus_plus_14,
                 other => other,
             }),
@@ -131,14 +140,23 @@ impl Emitter<'_> {
                     tree.unqualified(*target).filter(|_| has_slot).and_then(|ty| self.widened.get(&ty));
                 reference(unit, *wide.or(self.ids.get(target))?)
             }
-            (_, Value::Places(places)) => self.location(unit, places),
+            (_, Value::Places(places)) => {
+                // gdb's bytecode takes a reference's address for its value. Without any, gdb evaluates conditions itself.
+                let may_compile = !tree.type_of(id).is_some_and(|ty| tree.leads_to_reference(ty));
+                self.location(unit, places, may_compile)
+            }
         })
     }
 
-    fn location(&mut self, unit: UnitId, places: &[(Option<Range<u64>>, Place)]) -> AttributeValue {
+    fn location(
+        &mut self,
+        unit: UnitId,
+        places: &[(Option<Range<u64>>, Place)],
+        may_compile: bool,
+    ) -> AttributeValue {
         let mut list = Vec::new();
         for (range, place) in places {
-            let data = carrier::expression(place, self.client);
+            let data = carrier::expression(place, self.client, may_compile);
             let Some(range) = range else { return AttributeValue::Exprloc(data) };
             let (begin, length) = (Address::Constant(range.start), range.end - range.start);
             list.push(Location::StartLength { begin, length, data });
@@ -150,6 +168,9 @@ impl Emitter<'_> {
         let entry = &self.tree[id];
         let mut attributes = match &entry.ranges[..] {
             [] => return Vec::new(),
+            [range] if entry.tag == DW_TAG_label => {
+                vec![(DW_AT_low_pc, AttributeValue::Address(Address::Constant(range.start)))]
+            }
             [range] => vec![
                 (DW_AT_low_pc, AttributeValue::Address(Address::Constant(range.start))),
                 (DW_AT_high_pc, AttributeValue::Udata(range.end - range.start)),
@@ -179,7 +200,7 @@ impl Emitter<'_> {
 }
 
 fn narrow_pointer(tree: &Tree, id: Id) -> Option<Pointee> {
-    tree[id].get(DW_AT_address_class)?;
+    tree[id].get(DW_AT_address_class).or(tree[id].get(DW_AT_LLVM_address_space))?;
     match tree.shape(id).filter(|_| tree.unqualified(id) == Some(id))? {
         Shape::Pointer { pointee, .. } if pointee != Pointee::Generic => Some(pointee),
         _ => None,

@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use gimli::constants::*;
 
-use super::location::{Parsed, Place};
+use super::location::Place;
 use super::tree::{Id, Places, Tree, Value};
+use super::upstream::is_unplaced_lds;
 use crate::source::unwind::Program;
 
 /// Variables that the optimizer removed are still listed, so subsets are tried, of at most this many.
@@ -37,6 +38,34 @@ struct Reach {
 }
 
 impl Tree {
+    /// Clang 19 leaves the static variables of a function that is always inlined under an entry without a name.
+    /// This moves each to the function that is declared last before it in its file.
+    pub fn adopt_orphaned_statics(&mut self) {
+        let functions: Vec<_> = self.ids().filter(|&id| self[id].tag == DW_TAG_subprogram).collect();
+        let position = |tree: &Self, id: Id| match tree[id].get(DW_AT_decl_file)? {
+            Value::File(file) => Some(((tree[id].unit, *file), tree.number(id, DW_AT_decl_line)?)),
+            _ => None,
+        };
+        let is_inlined = |id: &&Id| self[**id].get(DW_AT_inline).is_some();
+        let inlined: Vec<_> =
+            functions.iter().filter(is_inlined).filter_map(|&id| Some((position(self, id)?, id))).collect();
+        let nameless: Vec<_> =
+            functions.iter().filter(|&&id| self[id].attributes.is_empty()).copied().collect();
+        for orphanage in nameless {
+            let variables = self[orphanage].children.clone();
+            let Some((file, line)) = variables.iter().find_map(|&id| position(self, id)) else { continue };
+            let earlier = || inlined.iter().filter(|((other, start), _)| *other == file && *start <= line);
+            let last = earlier().map(|((_, start), _)| *start).max();
+            let copies: Vec<_> = earlier().filter(|((_, start), _)| Some(*start) == last).collect();
+            // The instances of a template have one position, and cannot be told apart.
+            if let [&(_, function)] = copies[..] {
+                self[orphanage].children.clear();
+                variables.iter().for_each(|&id| self[id].parent = Some(function));
+                self[function].children.extend(variables);
+            }
+        }
+    }
+
     /// The places of the LDS variables whose offsets can be known.
     pub fn lds_places(&self, program: &Program) -> BTreeMap<Id, Places> {
         let variables: Vec<_> = self.ids().filter_map(|id| self.lds_variable(id)).collect();
@@ -69,7 +98,9 @@ impl Tree {
         let position = |name| entry.attributes.iter().position(|(other, _)| *other == name);
         let in_lds = match entry.get(DW_AT_location) {
             _ if entry.tag != DW_TAG_variable || entry.get(DW_AT_declaration).is_some() => false,
-            Some(location) => matches!(location, Value::Locations(all) if all == &[(None, Parsed::Lds)]),
+            Some(location) => {
+                matches!(location, Value::Locations(all) if matches!(&all[..], [(None, ops)] if is_unplaced_lds(ops)))
+            }
             // Clang 22 gives no location. LLVM writes the type before the file for static variables alone.
             None => {
                 let is_const = self.type_of(id).is_some_and(|ty| self[ty].tag == DW_TAG_const_type);
@@ -81,7 +112,7 @@ impl Tree {
         let name = self.name(id).filter(|_| in_lds)?;
         let bytes = self.bytes(self.type_of(id)?).filter(|bytes| (1..1 << 32).contains(bytes))?;
         let owner = self.ancestors(id).find(|&id| self[id].tag == DW_TAG_subprogram);
-        let owner = owner.and_then(|owner| self.origins(owner).last());
+        let owner = owner.and_then(|owner| self.origins(owner).last()).filter(|&it| self.name(it).is_some());
         // The pass raises each alignment to suit the widest LDS instruction that fits.
         let declared = self.number(id, DW_AT_alignment).filter(|&bytes| bytes < 1 << 32).unwrap_or(1);
         let alignment = bytes.next_power_of_two().min(16).max(declared);

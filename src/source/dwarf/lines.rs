@@ -2,8 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::tree::{Row, Tree};
-use crate::amdgpu::flow;
+use gimli::constants::*;
+
+use super::carrier::Client;
+use super::image::Image;
+use super::tree::{Id, Row, Tree, Value};
+use crate::amdgpu::flow::{self, Graph, Transfer};
+use crate::amdgpu::isa::{Encoding, Role};
 use crate::amdgpu::object::demangle;
 use crate::source::unwind::Program;
 
@@ -38,24 +43,120 @@ impl Tree {
         }
     }
 
-    /// Leaves one row where several in a run are for the same line, and none for line 0, which gdb ignores.
-    /// Before version 15, gdb's `reverse-next` stops at every row.
-    pub fn merge_rows(&mut self, program: &Program) {
-        let starts_function = |row: &Row| {
-            program.object.function_at(row.address).is_some_and(|found| found.range.start == row.address)
-        };
+    /// Makes the labels of the symbol table known to the client.
+    ///
+    /// Both clients move a breakpoint on a symbol by the prologue of the function around it. gdb also finds labels in
+    /// the debug information, and leaves those alone. lldb does not, so there a function with labels has no prologue.
+    pub fn add_labels(&mut self, program: &Program, client: Client, image: &mut Image) {
+        let is_function = |&id: &Id| self[id].tag == DW_TAG_subprogram;
+        let starts =
+            self.ids().filter(is_function).filter_map(|id| Some((self[id].ranges.first()?.start, id)));
+        let functions: BTreeMap<_, _> = starts.collect();
+        for label in &program.object.labels {
+            let address = label.range.start;
+            let Some(code) = program.object.function_at(address).map(|it| it.range.clone()) else { continue };
+            let Some(&function) = functions.get(&code.start) else { continue };
+            if client == Client::Gdb {
+                let name = (DW_AT_name, Value::Text(crate::model::printable(&label.name).into()));
+                let id = self.add(Some(function), DW_TAG_label, vec![name]);
+                self[id].ranges.push(address..address + 1);
+            } else if address > code.start
+                && !self[function].children.iter().any(|&id| self[id].is_variable())
+            {
+                image.labels.push(label.clone());
+                let unit = self[function].unit;
+                let rows = self.units[unit].sequences.iter_mut().flat_map(|sequence| &mut sequence.rows);
+                rows.filter(|row| code.contains(&row.address))
+                    .for_each(|row| row.prologue_end = row.address == code.start);
+            }
+        }
+    }
+
+    pub fn adjust_lines(&mut self, program: &Program, client: Client) {
+        self.postpone_hoisted_lines(program, client);
+        self.end_prologues_past_entries(program);
+        self.merge_rows(program, client);
+        self.add_call_lines(program, client);
+    }
+
+    /// Keeps breakpoints and steps off the parts of a line that the compiler has moved ahead of earlier lines.
+    fn postpone_hoisted_lines(&mut self, program: &Program, client: Client) {
+        let is_assembly = |root| self.number(root, DW_AT_language) == Some(DW_LANG_Mips_Assembler.0.into());
+        let compiled: Vec<_> = self.units.iter().map(|unit| !is_assembly(unit.root)).collect();
+        let units = self.units.iter_mut().zip(compiled).filter(|(_, is_compiled)| *is_compiled);
+        for sequence in units.flat_map(|(unit, _)| &mut unit.sequences) {
+            let function_of = |row: &Row| program.object.function_at(row.address).map(|it| it.range.start);
+            for rows in sequence.rows.chunk_by_mut(|a, b| function_of(a) == function_of(b)) {
+                if let Some(graph) = program.graph(rows[0].address) {
+                    postpone_hoisted(rows, &graph, client);
+                }
+            }
+        }
+    }
+
+    /// Leaves no row for line 0, at which editors show no source. For gdb it also leaves one row where several in a
+    /// run are for the same line: before version 15, its `reverse-next` stops at every row.
+    fn merge_rows(&mut self, program: &Program, client: Client) {
+        let function_of = |row: &Row| program.object.function_at(row.address).map(|it| it.range.start);
         for sequence in self.units.iter_mut().flat_map(|unit| &mut unit.sequences) {
+            for rows in sequence.rows.chunk_by_mut(|a, b| function_of(a) == function_of(b)) {
+                // The rows that must stay take the next line.
+                let (mut next, start) = (None::<Row>, rows[0].address);
+                for row in rows.iter_mut().rev() {
+                    match next {
+                        _ if row.line != 0 => next = Some(*row),
+                        Some(next) if row.prologue_end || row.address == start => {
+                            (row.file, row.line, row.column) = (next.file, next.line, next.column)
+                        }
+                        _ => {}
+                    }
+                }
+            }
             sequence.rows.dedup_by(|next, kept| {
-                let repeats = (next.file, next.line) == (kept.file, kept.line)
+                let repeats = client == Client::Gdb
+                    && (next.file, next.line) == (kept.file, kept.line)
                     && kept.is_statement >= next.is_statement;
-                (repeats || next.line == 0) && !next.prologue_end && !starts_function(next)
+                (repeats || next.line == 0) && !next.prologue_end && function_of(next) == function_of(kept)
             });
+        }
+    }
+
+    /// Gives a line whose only code is an inlined call the start of that call. A breakpoint would slide past it.
+    fn add_call_lines(&mut self, program: &Program, client: Client) {
+        let function_of = |address| program.object.function_at(address).map(|it| it.range.start);
+        let mut known: BTreeSet<_> =
+            self.rows().map(|row| (function_of(row.address), row.file, row.line)).collect();
+        let mut added = BTreeMap::<u64, Vec<Row>>::new();
+        for call in self.ids().filter(|&id| self[id].tag == DW_TAG_inlined_subroutine) {
+            let start = self[call].ranges.iter().map(|code| code.start).min();
+            let line = self.number(call, DW_AT_call_line).and_then(|line| u32::try_from(line).ok());
+            if let (Some(address), Some(&Value::File(file)), Some(line @ 1..)) =
+                (start, self[call].get(DW_AT_call_file), line)
+                && known.insert((function_of(address), file, line))
+            {
+                let row = Row { address, file, line, column: 0, is_statement: true, prologue_end: false };
+                added.entry(address).or_default().push(row);
+            }
+        }
+        for unit in &mut self.units {
+            for sequence in &mut unit.sequences {
+                let with_calls = |row: &Row| {
+                    let mut rows = added.remove(&row.address).unwrap_or_default();
+                    rows.retain(|call| call.file < unit.files.len());
+                    match (client, rows.first()) {
+                        // lldb keeps one row for an address.
+                        (Client::Lldb, Some(call)) => vec![Row { prologue_end: row.prologue_end, ..*call }],
+                        _ => rows.into_iter().chain([*row]).collect(),
+                    }
+                };
+                sequence.rows = sequence.rows.iter().flat_map(with_calls).collect();
+            }
         }
     }
 
     /// Gives every kernel a prologue of at least one instruction. Waves start stopped at the entry, and a
     /// debugger would step the first of them over a breakpoint there.
-    pub fn end_prologues_past_entries(&mut self, program: &Program) {
+    fn end_prologues_past_entries(&mut self, program: &Program) {
         let ends = self.prologue_ends(program);
         for sequence in self.units.iter_mut().flat_map(|unit| &mut unit.sequences) {
             let kernels = &program.object.kernels;
@@ -80,6 +181,77 @@ impl Tree {
                 let replaced = usize::from(rows[to - 1].address == second);
                 rows.splice(to - replaced..to, [body]);
             }
+        }
+    }
+}
+
+/// A stretch of one line's code.
+struct Fragment {
+    rows: std::ops::Range<usize>,
+    file: usize,
+    line: u32,
+    /// How many basic blocks start before it, and before its end.
+    blocks: [usize; 2],
+    /// It branches, or reaches memory other than scratch and the kernel's arguments.
+    acts: bool,
+    stores: bool,
+}
+
+/// A fragment is hoisted if it only computes, and an earlier line runs between it and the next fragment of its own
+/// line. That must be in the same basic block, so that no stop is lost, unless the line's first store is still to come.
+fn postpone_hoisted(rows: &mut [Row], graph: &Graph, client: Client) {
+    let (mut fragments, mut node, mut blocks) = (Vec::<Fragment>::new(), 0, 0);
+    for (index, row) in rows.iter().enumerate() {
+        let end = rows.get(index + 1).map_or(u64::MAX, |next| next.address);
+        let first_block = blocks + usize::from(node < graph.nodes.len() && graph.starts_block(node));
+        let (mut acts, mut stores) = (row.prologue_end, false);
+        while let Some(next) = graph.nodes.get(node).filter(|next| next.address < end) {
+            let inst = next.inst.as_ref();
+            let reaches_memory = inst.is_some_and(|inst| {
+                let is_access =
+                    inst.operand(Role::Address).is_some() || inst.operand(Role::Resource).is_some();
+                is_access && inst.opcode.encoding != Encoding::Smem
+                    || inst.opcode.operation.starts_with("s_barrier")
+            });
+            acts |= reaches_memory || next.transfer != Transfer::Next;
+            stores |= reaches_memory && inst.is_some_and(|inst| inst.operand(Role::Data).is_some());
+            (blocks, node) = (blocks + usize::from(graph.starts_block(node)), node + 1);
+        }
+        match fragments
+            .last_mut()
+            .filter(|last| row.line == 0 || (last.file, last.line) == (row.file, row.line))
+        {
+            Some(last) => {
+                (last.rows.end, last.blocks[1]) = (index + 1, blocks);
+                (last.acts, last.stores) = (last.acts || acts, last.stores || stores);
+            }
+            None => {
+                let (rows, blocks) = (index..index + 1, [first_block, blocks]);
+                fragments.push(Fragment { rows, file: row.file, line: row.line, blocks, acts, stores });
+            }
+        }
+    }
+    let mut by_line = BTreeMap::<_, Vec<usize>>::new();
+    for (index, fragment) in fragments.iter().enumerate() {
+        by_line.entry((fragment.file, fragment.line)).or_default().push(index);
+    }
+    for own in by_line.values() {
+        let first_act = own.iter().position(|&index| fragments[index].acts).unwrap_or(own.len() - 1);
+        let (first, last) = (&fragments[own[0]], &fragments[own[first_act]]);
+        let is_sure = |next: &Fragment| last.stores || first.blocks[0] == next.blocks[0];
+        let follows_earlier_line = |&position: &usize| {
+            let mut between = fragments[own[position - 1]..own[position]].iter();
+            is_sure(&fragments[own[position]])
+                && between.any(|it| it.file == first.file && it.line < first.line)
+        };
+        let Some(start) = (1..=first_act).rfind(follows_earlier_line).filter(|_| own[0] > 0) else {
+            continue;
+        };
+        rows[fragments[own[start]].rows.start].is_statement = true;
+        for row in own[..start].iter().flat_map(|&index| fragments[index].rows.clone()) {
+            // lldb also stops on rows that start no statement.
+            rows[row].is_statement = false;
+            rows[row].line = if client == Client::Lldb { 0 } else { rows[row].line };
         }
     }
 }

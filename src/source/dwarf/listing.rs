@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use gimli::constants::*;
 
-use super::Translation;
+use super::translate::Translation;
 use super::tree::{File, Row, Sequence, Unit, Value};
 use crate::model::printable;
 
@@ -77,6 +77,7 @@ impl Listing {
             tree[function].set(DW_AT_decl_line, Value::number(line));
             sequences.push(sequence);
         }
+        tree.add_builtins(root);
         tree.units.push(Unit { root, files: vec![File { directory, name, text: None }], sequences });
         Ok(())
     }

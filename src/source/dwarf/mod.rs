@@ -1,35 +1,36 @@
 //! Symbol files for debuggers that know no amdgcn: x86-64 ELF files that describe a wave's code.
 //!
-//! A code object's DWARF is read into a `tree`, its variables are given `Place`s that a stock debugger can
-//! reach through three carrier registers, and it is written out again with unwind rules of our own.
+//! A code object's DWARF is `read` into a `tree`. `translate` gives its variables `Place`s that a stock debugger can
+//! reach through the `carrier` registers, and `emit` and `elf` write it out again with unwind rules of our own.
 #![allow(non_upper_case_globals, reason = "patterns name DWARF's constants as the standard spells them")]
 
 mod audit;
+mod builtins;
 pub mod carrier;
 mod elf;
 mod embedded;
 mod emit;
+mod image;
 mod lds;
 mod lines;
 mod listing;
+mod locals;
 mod location;
+mod probe;
 mod read;
 mod scope;
 mod translate;
 mod tree;
 mod types;
+mod upstream;
 mod wrapper;
 
-pub use elf::Image;
+pub use builtins::Builtin;
+pub use carrier::Client;
+pub use image::Image;
 pub use listing::Listing;
-pub use location::{Location, Place, Pointee, Source, Step, extend};
+pub use location::{Place, Pointee, Shown, Slot, Source};
 pub use scope::Meaning;
 pub use translate::Translation;
 pub use tree::{Id, Tree};
 pub use types::Shape;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Client {
-    Gdb,
-    Lldb,
-}

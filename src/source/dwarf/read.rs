@@ -7,12 +7,11 @@ use gimli::write::AttributeValue as Plain;
 use gimli::{AttributeValue, DwAt, EndianSlice, LittleEndian, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::location::Parsed;
-use super::tree::{File, Id, Row, Sequence, Tree, Unit, Value};
+use super::tree::{DW_AT_LLVM_address_space, DW_AT_LLVM_lane_pc, File, Id, Row, Sequence, Tree, Unit, Value};
 use crate::amdgpu::object::CodeObject;
 use crate::model::printable;
+use crate::source::expression::{Bytes, Expression, Parser};
 
-pub(super) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Die<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
 
 const MAX_NESTING: usize = 200;
@@ -34,11 +33,15 @@ type Result<T> = std::result::Result<T, Unreadable>;
 
 pub(super) fn read(object: &CodeObject) -> Result<Tree> {
     let sections = object.dwarf_sections()?;
-    let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
+    let mut unpacked = 0;
+    let dwarf = sections.borrow(|bytes| {
+        unpacked += bytes.len();
+        EndianSlice::new(bytes, LittleEndian)
+    });
     let mut reader = Reader {
         object,
         tree: Tree::default(),
-        work_left: WORK_PER_BYTE * object.elf.len(),
+        work_left: WORK_PER_BYTE * (object.elf.len() + unpacked),
         strings: FxHashMap::default(),
         by_offset: FxHashMap::default(),
     };
@@ -100,7 +103,12 @@ impl<'a> Reader<'a> {
             let id = match open.last() {
                 None => Some(self.entry(unit, die, None, files.len())?),
                 // Call sites describe amdgcn's registers, and would make debuggers look for tail calls.
-                Some(Some(_)) if matches!(die.tag, gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site) => {
+                Some(Some(_))
+                    if matches!(
+                        die.tag,
+                        gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site | gimli::DW_TAG_dwarf_procedure
+                    ) =>
+                {
                     None
                 }
                 Some(&Some(parent)) => Some(self.entry(unit, die, Some(parent), files.len())?),
@@ -128,7 +136,9 @@ impl<'a> Reader<'a> {
             self.spend(1)?;
             let value = match attribute.value() {
                 _ if !is_portable(attribute.name()) => None,
-                value if attribute.name() == gimli::DW_AT_location => Some(self.locations(unit, value)?),
+                value if matches!(attribute.name(), gimli::DW_AT_location | DW_AT_LLVM_lane_pc) => {
+                    Some(self.locations(unit, value)?)
+                }
                 AttributeValue::FileIndex(index) => {
                     (index < files as u64).then_some(Value::File(index as usize))
                 }
@@ -145,6 +155,11 @@ impl<'a> Reader<'a> {
         }
         let id = self.tree.add(parent, die.tag, attributes);
         self.by_offset.insert(unit.header.offset().0 + die.offset.0, id);
+        if let Some(start) = die.attr_value(gimli::DW_AT_low_pc).filter(|_| die.tag == gimli::DW_TAG_label) {
+            let code = unit.attr_address(start)?.map(|start| start..start.saturating_add(4));
+            let code = code.filter(|code| self.is_code(code));
+            self.tree[id].ranges.extend(code);
+        }
         let mut ranges = unit.die_ranges(die)?;
         while let Some(gimli::Range { begin, end }) = ranges.next()? {
             self.spend(1)?;
@@ -155,16 +170,32 @@ impl<'a> Reader<'a> {
         Ok(id)
     }
 
+    fn expression(
+        &mut self,
+        unit: UnitRef<'_, Bytes<'a>>,
+        code: gimli::Expression<Bytes<'a>>,
+    ) -> Result<Option<Expression>> {
+        let mut parser = Parser::new(Some(unit));
+        let parsed = parser.parse(code.0);
+        self.spend(parser.work).map(|()| parsed)
+    }
+
     fn locations(&mut self, unit: UnitRef<'_, Bytes<'a>>, value: AttributeValue<Bytes<'a>>) -> Result<Value> {
+        // gimli tells the class of an offset only for the attributes that it knows.
+        let value = if let AttributeValue::SecOffset(offset) = value {
+            AttributeValue::LocationListsRef(gimli::LocationListsOffset(offset))
+        } else {
+            value
+        };
         let mut all = Vec::new();
         if let Some(expression) = value.exprloc_value() {
-            all.extend(Parsed::new(unit, expression).map(|parsed| (None, parsed)));
+            all.extend(self.expression(unit, expression)?.map(|parsed| (None, parsed)));
         } else if let Some(mut list) = unit.attr_locations(value)? {
             while let Some(entry) = list.next()? {
-                self.spend(1 + entry.data.0.len())?;
+                self.spend(1)?;
                 let range = entry.range.begin..entry.range.end;
                 if self.is_code(&range) {
-                    all.extend(Parsed::new(unit, entry.data).map(|parsed| (Some(range), parsed)));
+                    all.extend(self.expression(unit, entry.data)?.map(|parsed| (Some(range), parsed)));
                 }
             }
         }
@@ -230,7 +261,13 @@ fn is_portable(name: DwAt) -> bool {
     let layout = [DW_AT_sibling, DW_AT_stmt_list, DW_AT_low_pc, DW_AT_high_pc, DW_AT_ranges, DW_AT_entry_pc];
     let tables = [DW_AT_str_offsets_base, DW_AT_addr_base, DW_AT_rnglists_base, DW_AT_loclists_base];
     let elsewhere = [DW_AT_dwo_name, DW_AT_macros, DW_AT_macro_info, DW_AT_signature];
-    let known = [DW_AT_GNU_vector, DW_AT_GNU_all_call_sites, DW_AT_MIPS_linkage_name];
+    let known = [
+        DW_AT_GNU_vector,
+        DW_AT_GNU_all_call_sites,
+        DW_AT_MIPS_linkage_name,
+        DW_AT_LLVM_address_space,
+        DW_AT_LLVM_lane_pc,
+    ];
     let vendors = name >= DW_AT_lo_user && !known.contains(&name);
     !vendors
         && ![&layout[..], &[DW_AT_frame_base], &tables, &elsewhere].iter().any(|names| names.contains(&name))

@@ -2,7 +2,7 @@
 
 use gimli::constants::*;
 
-use super::Place;
+use super::location::Place;
 use super::tree::{Id, Tree, Value};
 
 pub enum Meaning {
@@ -21,7 +21,8 @@ pub enum Meaning {
 
 impl Tree {
     pub fn look_up(&self, address: u64, name: &str) -> Option<Meaning> {
-        let innermost = self.ids().filter(|&id| self[id].covers(address)).last()?;
+        let innermost =
+            self.ids().filter(|&id| self[id].covers(address) && self[id].tag != DW_TAG_label).last()?;
         let is_function = |id: Id| matches!(self[id].tag, DW_TAG_subprogram | DW_TAG_inlined_subroutine);
         let blocks = self.ancestors(innermost).take_while(|&id| !is_function(id));
         let scopes = blocks.chain(self.ancestors(innermost).find(|&id| is_function(id)));

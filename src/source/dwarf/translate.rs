@@ -1,4 +1,4 @@
-//! Turns the compiler's account of variables into one that a stock debugger can follow.
+//! Turns the compiler's debug information into some that a stock debugger can follow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -6,26 +6,37 @@ use std::ops::Range;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
-use super::audit::Audit;
-use super::carrier::{FRAME_BYTES, SLOT_BYTES, SLOT_STATUS};
-use super::location::{Parsed, Step, Term};
-use super::tree::{Claim, Id, Places, Tree, Value};
-use super::{Client, Image, Location, Place, Pointee, Shape, Source};
+use super::audit::Lines;
+use super::builtins::Builtin;
+use super::carrier::Client;
+use super::image::Image;
+use super::locals::Locals;
+use super::location::{Place, Slot};
+use super::probe::Probe;
+use super::tree::{DW_AT_LLVM_lane_pc, Id, Places, Row, Tree, Value};
+use super::upstream::{is_unplaced_lds, without_address_spaces};
 use crate::amdgpu::object::CodeObject;
-use crate::source::unwind::{FRAME_POINTER, Program, Register, STACK_POINTER};
+use crate::source::expression::{Expression, space};
+use crate::source::unwind::Program;
 
 /// A code object's debug information, ready to be written for one client.
 pub struct Translation {
     pub(super) tree: Tree,
     pub(super) client: Client,
-    /// By the ELF address of the function. Slot 0 is not among them.
-    slots: FxHashMap<u64, Vec<Location>>,
+    /// By the ELF address of their code.
+    functions: FxHashMap<u64, Function>,
+}
+
+struct Function {
+    id: Id,
+    /// Those after the `Builtin`s.
+    slots: Vec<Slot>,
 }
 
 impl Translation {
     /// For code that has no debug information.
     pub fn empty(client: Client) -> Self {
-        Self { tree: Tree::default(), client, slots: FxHashMap::default() }
+        Self { tree: Tree::default(), client, functions: FxHashMap::default() }
     }
 
     /// Also corrects the names in `image`.
@@ -34,56 +45,61 @@ impl Translation {
             log::warn!("a code object's debug information is unreadable ({error}): showing its disassembly");
             Tree::default()
         });
+        tree.adopt_orphaned_statics();
         let mut places = tree.lds_places(program);
+        places.extend(tree.ids().filter_map(|id| Some((id, vec![(None, static_place(&tree, id)?)]))));
+        set_places(&mut tree, places);
         tree.merge_kernel_wrappers(program, image);
-        let mut locals = BTreeMap::<_, Vec<_>>::new();
-        for id in tree.ids() {
-            let Some(Value::Locations(locations)) = tree[id].get(DW_AT_location) else { continue };
-            match (&locations[..], tree.function_of(id)) {
-                (&[(None, Parsed::Global(address @ 1..))], _) => {
-                    _ = places.insert(id, vec![(None, Place::Global(address))])
-                }
-                ([(None, Parsed::Global(_) | Parsed::Lds)], _) | (_, None) => {}
-                (_, Some((_, code))) => locals.entry(code.start).or_default().push((id, locations)),
-            }
-        }
-        let (prologue_ends, mut slots) = (tree.prologue_ends(program), FxHashMap::default());
-        for (start, variables) in locals {
-            let Some(code) = program.object.function_at(start).filter(|code| code.range.start == start)
+        tree.add_missing_functions(program);
+        let (compiled, prologue_ends) = (sorted_rows(&tree), tree.prologue_ends(program));
+        tree.adjust_lines(program, client);
+        let shown = sorted_rows(&tree);
+
+        let (mut functions, mut places) = (FxHashMap::default(), BTreeMap::new());
+        for function in tree.ids().filter(|&id| tree[id].tag == DW_TAG_subprogram) {
+            let Some(start) = tree[function].ranges.first().map(|code| code.start) else { continue };
+            let symbol = program.object.function_at(start).filter(|symbol| symbol.range.start == start);
+            let Some(code) = symbol.map(|it| it.range.clone()).filter(|_| !functions.contains_key(&start))
             else {
                 continue;
             };
-            let mut function = Function {
-                tree: &tree,
-                audit: Audit::new(program, code.range.clone()),
-                body: prologue_ends.get(&start).map_or(start, |&end| end)..code.range.end,
-                is_kernel: program.object.kernel_at(start).is_some(),
-                slots: Vec::new(),
-            };
-            places.extend(
-                variables
-                    .into_iter()
-                    .filter_map(|(id, locations)| Some((id, function.places(id, locations)?))),
-            );
-            slots.insert(start, function.slots);
+            let lines = Lines { compiled: rows_in(&compiled, &code), shown: rows_in(&shown, &code) };
+            let body = prologue_ends.get(&start).map_or(start, |&end| end);
+            let (own, slots) = Locals { tree: &tree, program, function, code, body, lines }.translate();
+            places.extend(own);
+            functions.insert(start, Function { id: function, slots });
         }
-        for (id, places) in places.into_iter().filter(|(_, places)| !places.is_empty()) {
-            tree[id].set(DW_AT_location, Value::Places(places));
+        set_places(&mut tree, places);
+        for unit in 0..tree.units.len() {
+            tree.add_builtins(tree.units[unit].root);
         }
-        tree.add_missing_functions(program);
-        tree.end_prologues_past_entries(program);
-        if client == Client::Gdb {
-            tree.merge_rows(program);
-        }
-        Self { tree, client, slots }
+        Self { tree, client, functions }
+    }
+
+    /// Call it once every function has its lines.
+    pub fn add_labels(&mut self, program: &Program, image: &mut Image) {
+        self.tree.add_labels(program, self.client, image);
     }
 
     pub fn tree(&self) -> &Tree {
         &self.tree
     }
 
-    pub fn slot(&self, function: u64, slot: usize) -> Option<&Location> {
-        self.slots.get(&function)?.get(slot.checked_sub(1)?)
+    pub fn slot(&self, function: u64, slot: usize) -> Option<&Slot> {
+        self.functions.get(&function)?.slots.get(slot.checked_sub(Builtin::ALL.len())?)
+    }
+
+    /// Where the compiler says that the PCs of a function's lanes are, while the wave is at `address`.
+    pub fn lane_pcs(&self, function: u64, address: u64) -> Option<&Expression> {
+        let Value::Locations(claims) =
+            self.tree[self.functions.get(&function)?.id].get(DW_AT_LLVM_lane_pc)?
+        else {
+            return None;
+        };
+        claims
+            .iter()
+            .find(|(code, _)| code.as_ref().is_none_or(|it| it.contains(&address)))
+            .map(|(_, ops)| ops)
     }
 
     /// The starts of the functions that the line table has anything for.
@@ -92,164 +108,38 @@ impl Translation {
     }
 }
 
-/// Translates the variables of one function, and of those inlined into it.
-struct Function<'a> {
-    tree: &'a Tree,
-    audit: Audit<'a>,
-    /// The code after the prologue.
-    body: Range<u64>,
-    is_kernel: bool,
-    slots: Vec<Location>,
+/// Of a variable that is at one address in GPUVM or LDS throughout.
+fn static_place(tree: &Tree, id: Id) -> Option<Place> {
+    let Value::Locations(claims) = tree[id].get(DW_AT_location)? else { return None };
+    let [(None, ops)] = &claims[..] else { return None };
+    let probe =
+        Probe::of(&without_address_spaces(ops)).filter(|probe| probe.is_static && !is_unplaced_lds(ops))?;
+    match probe.location.address()? {
+        // The linker points what it has discarded at address 0.
+        (space::GLOBAL | space::GENERIC, address @ 1..) => Some(Place::Global(address)),
+        (space::LDS, offset) => offset.try_into().ok().map(Place::Lds),
+        _ => None,
+    }
 }
 
-/// The type of the variable in hand.
-struct Type {
-    shape: Shape,
-    bytes: u64,
+fn set_places(tree: &mut Tree, places: BTreeMap<Id, Places>) {
+    for (id, places) in places {
+        tree[id].remove(DW_AT_const_value);
+        tree[id].remove(DW_AT_location);
+        if !places.is_empty() {
+            tree[id].set(DW_AT_location, Value::Places(places));
+        }
+    }
 }
 
-impl Function<'_> {
-    fn places(&mut self, id: Id, locations: &[Claim]) -> Option<Places> {
-        let tree = self.tree;
-        let ty = tree.type_of(id)?;
-        let ty = Type { shape: tree.shape(ty)?, bytes: tree.bytes(ty)? };
-        let (function, _) = tree.function_of(id)?;
-        let is_optimized = [DW_AT_call_all_calls, DW_AT_GNU_all_call_sites]
-            .iter()
-            .any(|&name| tree[function].get(name).is_some());
-        let is_own = tree[id].parent == Some(function);
-        let mut places = Vec::new();
-        for (listed, parsed) in self.audited(locations, is_own && tree[id].tag == DW_TAG_formal_parameter) {
-            // A location without a range claims the prologue too, where nothing has been put there yet.
-            let mut range = listed.clone().unwrap_or(self.body.clone());
-            let in_frame = match parsed {
-                Parsed::Whole(term) => self.frame_offset(term),
-                _ => None,
-            };
-            if let Some(offset) = in_frame.filter(|_| is_optimized) {
-                let bytes = offset..offset.saturating_add_unsigned(ty.bytes);
-                range.start = self.audit.stored(bytes, range.start, listed.is_none());
-            }
-            // With one location for the whole of a kernel, it was set before any lanes diverged.
-            let is_set_early = self.is_kernel && is_own;
-            let active_only = listed.is_some() || !(in_frame.is_some() || is_set_early);
-            if let Some(place) = self.place(&ty, parsed, active_only) {
-                let parts = self.audit.outside_callees(range, &self.registers(parsed));
-                places.extend(parts.into_iter().map(|part| (Some(part), place.clone())));
-            }
-        }
-        Some(places)
-    }
+fn sorted_rows(tree: &Tree) -> Vec<Row> {
+    let mut rows: Vec<_> = tree.rows().copied().collect();
+    rows.sort_by_key(|row| row.address);
+    rows
+}
 
-    /// The registers that hold the variable or its address, rather than the frame's.
-    fn registers(&self, parsed: &Parsed) -> Vec<Register> {
-        parsed.registers().into_iter().filter(|&register| !self.is_frame_register(register)).collect()
-    }
-
-    /// The locations whose registers can be believed.
-    fn audited<'a>(&self, locations: &'a [Claim], is_argument: bool) -> Vec<&'a Claim> {
-        // For each register, whether it was believed last time and where that range ended.
-        let mut verdicts = FxHashMap::<Register, (bool, u64)>::default();
-        let is_believed = |(range, parsed): &&Claim| {
-            let Some(range) = range else { return true };
-            let mut all_believed = true;
-            for register in self.registers(parsed) {
-                let believed = match verdicts.get(&register) {
-                    last if self.audit.starts_region(range.start) => {
-                        last.is_none_or(|(believed, _)| *believed)
-                    }
-                    None if is_argument
-                        && !self.is_kernel
-                        && locations[0].0.as_ref() == Some(range)
-                        && self.audit.holds_argument(register, range.start) =>
-                    {
-                        true
-                    }
-                    // Only another piece has moved.
-                    Some(&(true, end)) if end == range.start && matches!(parsed, Parsed::Pieces(_)) => true,
-                    _ => self.audit.is_settled(register, range.start),
-                };
-                verdicts.insert(register, (believed, range.end));
-                all_believed &= believed;
-            }
-            all_believed
-        };
-        locations.iter().filter(is_believed).collect()
-    }
-
-    /// A variable that has lost a piece gets no place: lldb would show zeros for it, and gdb 13 may abort.
-    fn place(&mut self, ty: &Type, parsed: &Parsed, active_only: bool) -> Option<Place> {
-        let pointer = if let Shape::Pointer { pointee, .. } = ty.shape { Some(pointee) } else { None };
-        let pieces: Vec<_> = match *parsed {
-            Parsed::Global(_) | Parsed::Lds => return None,
-            // Too big for the register, so it is a result or an argument that is passed by its address.
-            Parsed::Whole(Term::Based(register, displacement))
-                if matches!(ty.shape, Shape::Record { bytes: 5.., .. })
-                    && !self.is_frame_register(register) =>
-            {
-                let pieces = vec![(Source::Register(register), 4)];
-                let slot =
-                    self.add_slot(Location { pieces, pointer: Some(Pointee::Private), active_only })?;
-                return Some(Place::Behind { slot, displacement });
-            }
-            Parsed::Whole(ref term) => vec![(self.source(ty, term, ty.bytes)?, ty.bytes)],
-            Parsed::Pieces(ref pieces) => (pieces.iter())
-                .map(|(term, bytes)| Some((self.source(ty, term.as_ref()?, *bytes)?, *bytes)))
-                .collect::<Option<_>>()?,
-        };
-        let bytes = pieces.iter().try_fold(0u64, |sum, (_, bytes)| sum.checked_add(*bytes));
-        match pieces[..] {
-            _ if bytes != Some(ty.bytes) => None,
-            [(Source::Frame(displacement), _)] if pointer.is_none() && !active_only => {
-                Some(Place::Behind { slot: 0, displacement })
-            }
-            _ if ty.bytes > SLOT_STATUS => None,
-            _ => self.add_slot(Location { pieces, pointer, active_only }).map(Place::Slot),
-        }
-    }
-
-    fn add_slot(&mut self, location: Location) -> Option<u16> {
-        let index = self.slots.iter().position(|other| *other == location).unwrap_or(self.slots.len());
-        if index + 1 == (FRAME_BYTES / SLOT_BYTES) as usize {
-            return None;
-        }
-        self.slots.extend((index == self.slots.len()).then_some(location));
-        Some(index as u16 + 1)
-    }
-
-    fn is_frame_register(&self, register: Register) -> bool {
-        !self.is_kernel && matches!(register, Register::Sgpr(STACK_POINTER | FRAME_POINTER))
-    }
-
-    fn frame_offset(&self, term: &Term) -> Option<i64> {
-        match *term {
-            Term::Based(register, offset) if self.is_frame_register(register) => Some(offset),
-            Term::Source(Source::Frame(offset)) => Some(offset),
-            _ => None,
-        }
-    }
-
-    /// Where `bytes` bytes of the variable are, unless the expression is ambiguous.
-    fn source(&self, ty: &Type, term: &Term, bytes: u64) -> Option<Source> {
-        // A `bool` in an SGPR may be a mask of all lanes. The stack pointer is not an address where it is scaled.
-        let is_plain = |register| match register {
-            Register::Sgpr(_) => ty.shape != Shape::Bool && !self.is_frame_register(register),
-            Register::Vector(_) => true,
-        };
-        match *term {
-            _ if self.frame_offset(term).is_some() => self.frame_offset(term).map(Source::Frame),
-            Term::Based(register, 0) | Term::Source(Source::Register(register)) => {
-                (bytes <= 4 && is_plain(register)).then_some(Source::Register(register))
-            }
-            Term::Source(Source::Computed(ref steps)) => {
-                let width = steps.iter().try_fold(8, |width, step| match *step {
-                    Step::Register(register) => is_plain(register).then_some(4),
-                    Step::Convert { bytes, .. } => Some(bytes.into()),
-                    _ => Some(width),
-                });
-                (bytes <= width?).then(|| Source::Computed(steps.clone()))
-            }
-            _ => None,
-        }
-    }
+/// With the row that is in force at the start of `code`.
+fn rows_in<'a>(rows: &'a [Row], code: &Range<u64>) -> &'a [Row] {
+    let before = |address| rows.partition_point(|row| row.address < address);
+    &rows[before(code.start).saturating_sub(1)..before(code.end)]
 }

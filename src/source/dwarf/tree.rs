@@ -5,9 +5,13 @@ use std::rc::Rc;
 
 use gimli::{DwAt, DwTag};
 
-use super::Place;
-use super::location::Parsed;
+use super::location::Place;
 use crate::model::printable;
+use crate::source::expression::Claim;
+
+/// From LLVM's `Dwarf.def`.
+pub(super) const DW_AT_LLVM_address_space: DwAt = DwAt(0x3e10);
+pub(super) const DW_AT_LLVM_lane_pc: DwAt = DwAt(0x3e12);
 
 /// An entry's index in its `Tree`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -16,8 +20,6 @@ pub struct Id(pub(super) usize);
 /// How far a chain of references is followed. A damaged file's may be a circle.
 pub(super) const MAX_CHAIN: usize = 64;
 
-/// Where the compiler says that a variable is. Without a range, it holds throughout.
-pub type Claim = (Option<Range<u64>>, Parsed);
 pub type Places = Vec<(Option<Range<u64>>, Place)>;
 
 #[derive(Clone, Debug)]
@@ -37,7 +39,6 @@ pub enum Value {
 pub struct Entry {
     pub tag: DwTag,
     pub unit: usize,
-    /// It comes earlier in the tree.
     pub parent: Option<Id>,
     pub children: Vec<Id>,
     pub attributes: Vec<(DwAt, Value)>,
@@ -152,6 +153,33 @@ impl Tree {
     /// `id`, then the entries that enclose it.
     pub fn ancestors(&self, id: Id) -> impl Iterator<Item = Id> {
         std::iter::successors(Some(id), |&id| self[id].parent)
+    }
+
+    /// The entries inside `id`, at any depth, but for those of other functions.
+    pub fn descendants(&self, id: Id) -> impl Iterator<Item = Id> {
+        self.inside(id, |tag| tag != gimli::DW_TAG_subprogram)
+    }
+
+    /// The calls that are inlined into a function or an inlined copy, without those that they make themselves.
+    pub fn inlined_calls(&self, function: Id) -> impl Iterator<Item = Id> {
+        let own = self.inside(function, |tag| tag == gimli::DW_TAG_lexical_block);
+        own.filter(|&id| self[id].tag == gimli::DW_TAG_inlined_subroutine)
+    }
+
+    fn inside(&self, id: Id, is_entered: fn(DwTag) -> bool) -> impl Iterator<Item = Id> {
+        let mut pending: Vec<_> = self[id].children.iter().rev().copied().collect();
+        std::iter::from_fn(move || {
+            let next = pending.pop()?;
+            pending.extend(self[next].children.iter().rev().filter(|_| is_entered(self[next].tag)));
+            Some(next)
+        })
+    }
+
+    /// The inlined copy or the function that `id` is directly part of.
+    pub fn inlined_function_of(&self, id: Id) -> Id {
+        let is_function =
+            |id: &Id| matches!(self[*id].tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine);
+        self.ancestors(id).find(is_function).unwrap_or(id)
     }
 
     /// An attribute of `id` or of its origins, as with the three that follow.

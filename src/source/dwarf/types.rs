@@ -2,8 +2,12 @@
 
 use gimli::constants::*;
 
-use super::Pointee;
-use super::tree::{Id, MAX_CHAIN, Tree};
+use super::location::Pointee;
+use super::tree::{DW_AT_LLVM_address_space, Id, MAX_CHAIN, Tree};
+use crate::source::expression::space;
+
+/// How many members and elements of a type are looked at.
+const MAX_PARTS: usize = 1024;
 
 /// A type with its typedefs and qualifiers taken off.
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +103,12 @@ impl Tree {
             let producer = self.text(self.units[self[pointer].unit].root, DW_AT_producer)?;
             producer.split_once("clang version ")?.1.split('.').next()?.parse::<u32>().ok()
         };
+        match self.number(pointer, DW_AT_LLVM_address_space) {
+            Some(space::LDS) => return Pointee::Lds,
+            Some(space::PRIVATE_LANE) => return Pointee::Private,
+            Some(_) => return Pointee::Generic,
+            None => {}
+        }
         match self.number(pointer, DW_AT_address_class) {
             Some(1) if version() < Some(22) => Pointee::Private,
             Some(5) => Pointee::Private,
@@ -128,6 +138,64 @@ impl Tree {
         None
     }
 
+    /// The bases and the members of a record that take room in it, each with its offset and type. A bit-field has
+    /// no offset.
+    pub fn fields(&self, record: Id) -> impl Iterator<Item = (Option<u64>, Id)> {
+        let is_field = |id: &&Id| {
+            matches!(self[**id].tag, DW_TAG_member | DW_TAG_inheritance)
+                && self[**id].get(DW_AT_declaration).is_none()
+        };
+        self[record].children.iter().filter(is_field).filter_map(|&id| {
+            let offset = self
+                .number(id, DW_AT_data_member_location)
+                .filter(|_| self[id].get(DW_AT_bit_size).is_none());
+            Some((offset, self.type_of(id)?))
+        })
+    }
+
+    /// The offsets of the pointers that a value of this type holds. A union's may be something else, and a 32-bit
+    /// one has room to be widened only on its own.
+    pub fn pointers(&self, ty: Id) -> Vec<(u64, Pointee)> {
+        if let Some(Shape::Pointer { pointee, .. }) = self.shape(ty) {
+            return vec![(0, pointee)];
+        }
+        let (mut found, mut pending) = (Vec::new(), vec![(0u64, ty)]);
+        for _ in 0..MAX_PARTS {
+            let Some((start, ty)) = pending.pop() else { break };
+            match self.shape(ty) {
+                Some(Shape::Pointer { pointee: Pointee::Generic, .. }) => {
+                    found.push((start, Pointee::Generic))
+                }
+                Some(Shape::Record { id, .. }) if self[id].tag != DW_TAG_union_type => pending.extend(
+                    self.fields(id).filter_map(|(offset, ty)| Some((start.checked_add(offset?)?, ty))),
+                ),
+                Some(Shape::Array { element, .. }) => {
+                    let each = self.bytes(element).filter(|each| *each >= 8);
+                    let Some((each, all)) = each.zip(self.bytes(ty)) else { continue };
+                    let offsets = (0..all).step_by(each as usize).take(MAX_PARTS);
+                    pending.extend(offsets.map(|offset| (start.wrapping_add(offset), element)))
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
+    /// Whether an expression can get from a value of this type to a reference.
+    pub fn leads_to_reference(&self, ty: Id) -> bool {
+        let (mut pending, mut seen) = (vec![ty], rustc_hash::FxHashSet::default());
+        while let Some(ty) = pending.pop().filter(|_| seen.len() < MAX_PARTS) {
+            match self.shape(ty).filter(|_| seen.insert(ty)) {
+                Some(Shape::Pointer { is_reference: true, .. }) => return true,
+                Some(Shape::Pointer { target, .. }) => pending.extend(target),
+                Some(Shape::Array { element, .. }) => pending.push(element),
+                Some(Shape::Record { id, .. }) => pending.extend(self.fields(id).map(|(_, ty)| ty)),
+                _ => {}
+            }
+        }
+        false
+    }
+
     /// A member of a record, of its bases or of its unnamed members: its offset and type. Not a bit-field.
     pub fn member(&self, record: Id, name: &str) -> Option<(u64, Id)> {
         let mut records = vec![(0u64, record)];
@@ -151,12 +219,5 @@ impl Tree {
             }
         }
         None
-    }
-}
-
-impl Pointee {
-    /// The size of a pointer.
-    pub fn bytes(self) -> u64 {
-        if self == Self::Generic { 8 } else { 4 }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use gimli::constants::*;
 
 use super::carrier::Caller;
-use super::elf::Image;
+use super::image::Image;
 use super::tree::{Id, Row, Tree, Value};
 use crate::amdgpu::object::KERNEL_BODY_PREFIX;
 use crate::source::unwind::Program;

@@ -1,15 +1,16 @@
 //! Follows a function's instructions along all its branches, once, and remembers the result.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::rules::{FrameTable, Rules};
 use super::state::{Base, FRAME_POINTER, RETURN_ADDRESS, Register, RegisterSet, STACK_POINTER, State, Value};
 use crate::amdgpu::flow::{Graph, Node, Transfer};
-use crate::amdgpu::isa::{Inst, Role};
+use crate::amdgpu::isa::Role;
 use crate::amdgpu::object::{CodeObject, Property};
 
 /// How deep the analysis follows calls to learn what they clobber. Deeper ones are taken to keep to the ABI.
@@ -22,6 +23,7 @@ pub struct Program {
     flows: RefCell<FxHashMap<u64, Option<Rc<Flow>>>>,
     sites: RefCell<FxHashMap<u64, Option<Rc<Site>>>>,
     nesting: Cell<usize>,
+    frame_table: OnceCell<FrameTable>,
 }
 
 struct Flow {
@@ -33,8 +35,6 @@ struct Flow {
     /// The registers that it returns unchanged. LLVM lets callers rely on more of those than the ABI lists.
     preserved: RegisterSet,
     frame_base: Base,
-    /// Code that runs to a return with no more changes to EXEC, which is therefore as it was on entry.
-    reconverged: Vec<RangeInclusive<u64>>,
 }
 
 /// What holds for a frame that is at one instruction, or in the call that the instruction makes.
@@ -42,8 +42,11 @@ pub(super) struct Site {
     pub function: u64,
     pub is_call: bool,
     pub state: State,
-    /// Every lane that entered the function is active.
-    pub is_converged: bool,
+    pub graph: Rc<Graph>,
+    /// The compiler's own account, if it gives one.
+    pub rules: Option<Rules>,
+    /// The wave size.
+    pub lanes: u8,
     /// What the debug information's frame offsets count from: `Base::Zero` in a kernel.
     pub frame_base: Base,
     pub stack_scale: u32,
@@ -51,7 +54,13 @@ pub(super) struct Site {
 
 impl Program {
     pub fn new(object: CodeObject) -> Self {
-        Self { object, flows: RefCell::default(), sites: RefCell::default(), nesting: Cell::new(0) }
+        Self {
+            object,
+            flows: RefCell::default(),
+            sites: RefCell::default(),
+            nesting: Cell::new(0),
+            frame_table: OnceCell::new(),
+        }
     }
 
     /// The functions that the one at `address` is known to call.
@@ -60,6 +69,15 @@ impl Program {
             return BTreeSet::new();
         }
         self.flow(address).iter().flat_map(|flow| flow.calls.values().flatten().copied()).collect()
+    }
+
+    /// Of the function at `address`.
+    pub fn graph(&self, address: u64) -> Option<Rc<Graph>> {
+        let function = &self.object.function_at(address)?.range;
+        let known = self.flows.borrow().get(&function.start).cloned().flatten();
+        Some(
+            known.map_or_else(|| Graph::of(&self.object, function.clone()).into(), |flow| flow.graph.clone()),
+        )
     }
 
     /// Whether the call at `address` returns with `register` as it was.
@@ -93,10 +111,14 @@ impl Program {
         for node in &flow.graph.nodes[start..index] {
             self.advance(&mut state, node, function, stack_scale);
         }
+        let section = || self.object.debug_section(".debug_frame").unwrap_or_default().into_owned();
+        let frame_table = self.frame_table.get_or_init(|| FrameTable::new(section()));
         Some(Site {
             function: function.start,
             is_call: flow.calls.contains_key(&address),
-            is_converged: !state.diverged || flow.reconverged.iter().any(|tail| tail.contains(&address)),
+            graph: flow.graph.clone(),
+            rules: frame_table.rules_at(address),
+            lanes: self.object.lanes_at(address),
             state,
             frame_base: flow.frame_base,
             stack_scale,
@@ -129,25 +151,14 @@ impl Program {
             calls: BTreeMap::new(),
             preserved: Register::all().collect(),
             frame_base: if is_kernel { Base::Zero } else { Base::Entry(STACK_POINTER) },
-            reconverged: Vec::new(),
         };
         let mut pending = BTreeSet::from([0]);
         while let Some(start) = pending.pop_first() {
             let mut state = flow.blocks[&start].clone();
-            let mut same_exec_from = None;
             for (index, node) in graph.nodes.iter().enumerate().skip(start) {
-                let same_exec_from = same_exec_from.get_or_insert(node.address);
-                let was_spilling = state.spilling.is_some();
                 let callee = self.advance(&mut state, node, function, stack_scale);
-                if node.inst.as_ref().is_none_or(Inst::writes_exec)
-                    && !was_spilling
-                    && state.spilling.is_none()
-                {
-                    *same_exec_from = node.address + 1;
-                }
                 if leaves(node, function) {
                     flow.preserved.intersect(state.untouched());
-                    flow.reconverged.extend((!is_kernel).then_some(*same_exec_from..=node.address));
                 }
                 if callee.is_some() || matches!(node.transfer, Transfer::Call(_)) {
                     flow.calls.insert(node.address, callee);

@@ -32,6 +32,27 @@ impl Register {
         })
     }
 
+    /// "DWARF Register Mapping" in LLVM's AMDGPU guide. Vector registers have a number for each wave size.
+    pub fn from_dwarf(number: u16) -> Option<Self> {
+        Some(match number {
+            32..96 => Self::Sgpr((number - 32) as u8),
+            1088.. if number - 1024 < Scalar::SGPRS.into() => Self::Sgpr((number - 1024) as u8),
+            1536..1792 | 2560..2816 => Self::Vector(Vector::Vgpr(number as u8)),
+            2048..2304 | 3072..3328 => Self::Vector(Vector::Agpr(number as u8)),
+            _ => return None,
+        })
+    }
+
+    pub fn dwarf_number(self, lanes: u8) -> u16 {
+        let wide = if lanes == 64 { 1024 } else { 0 };
+        match self {
+            Self::Sgpr(n @ ..64) => 32 + u16::from(n),
+            Self::Sgpr(n) => 1024 + u16::from(n),
+            Self::Vector(Vector::Vgpr(n)) => 1536 + wide + u16::from(n),
+            Self::Vector(Vector::Agpr(n)) => 2048 + wide + u16::from(n),
+        }
+    }
+
     /// Whether every LLVM release makes a callee save it. Later ones save only every other block of SGPRs.
     pub fn is_callee_saved(self) -> bool {
         match self {

@@ -12,12 +12,7 @@ impl State {
         let scalars = self.scalar_results(inst, pc);
         let vectors = self.vector_results(inst, stack_scale);
         self.follow_exec(inst);
-        for half in [inst].into_iter().chain(inst.dual.as_deref()) {
-            let swaps = half.opcode.operation.starts_with("v_swap");
-            for operand in half.operands.iter().filter(|operand| swaps || operand.is_written()) {
-                self.forget(operand);
-            }
-        }
+        inst.written().for_each(|operand| self.forget(operand));
         if let Some(Place::Sgpr(first)) = inst.operand(Role::Dst).map(|dst| dst.place) {
             for (n, value) in (first..).zip(scalars).filter(|(_, value)| value.is_some()) {
                 self.set_sgpr(n, value);

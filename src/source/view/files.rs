@@ -81,6 +81,7 @@ impl Files {
             log::warn!("cannot save the source that {} embeds: {error}", path.display());
         }
         save_listing(listing, &path, &mut translation)?;
+        translation.add_labels(program, &mut image);
         Ok((save(path, &image, &translation, None, *load_bias)?, translation))
     }
 

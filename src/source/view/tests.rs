@@ -1,11 +1,15 @@
 //! Damaged code objects and conditions get an answer or an error, never a panic.
 
+use std::ops::Range;
+use std::path::Path;
+
 use object::{Object, ObjectSection};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::model::{Error, LoadedCode};
 
 const DEMO: &[u8] = include_bytes!("../../../examples/demo/smooth.hsaco");
 const TRITON: &[u8] = include_bytes!("../../../tests/fixtures/triton/softmax-gfx1100.hsaco");

@@ -84,7 +84,8 @@ fn describe(stub: &mut Stub, wave: WaveId, stop: &Stop) -> String {
     let mut line = format!("{}: {stop}", stub.title(ThreadId::Wave(wave)).0);
     // The client shows the PC, which is past the access and may be on the next source line.
     if let (Reason::Watch, Some(address)) = (stop.reason, stop.instruction)
-        && let Some((_, text)) = monitor::instruction(stub.debugger.gpu(), Some(wave), address)
+        && let Some((_, text)) =
+            stub.debugger.with_view(|view, gpu| monitor::instruction(view, gpu, Some(wave), address))
     {
         let source = stub.debugger.view.line_at(address);
         line += &format!(" with `{text}` at {}", source.map_or(format!("{address:#x}"), ToString::to_string));

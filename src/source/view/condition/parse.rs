@@ -1,7 +1,7 @@
 //! The grammar of conditions: C's, without assignments, casts, calls or `?:`.
 
+use super::node::{Node, Number, Operator};
 use super::typed::{Expression, INT, Scope};
-use super::{Node, Number, Operator};
 use crate::model::{Error, Result, parse_number, printable};
 
 /// This bounds how deeply parsing and evaluation recurse.

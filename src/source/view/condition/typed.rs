@@ -1,6 +1,6 @@
 //! C's typing rules, as far as conditions need them.
 
-use super::{Node, Number, Operator};
+use super::node::{Node, Number, Operator};
 use crate::model::{Error, PRIVATE_APERTURE, Result, SHARED_APERTURE};
 use crate::source::dwarf::carrier::{Carrier, SLOT_BYTES};
 use crate::source::dwarf::{Id, Meaning, Place, Pointee, Shape, Tree};
@@ -66,8 +66,8 @@ impl Scope<'_> {
             Meaning::Variable { ty, place: Place::Lds(at) } => {
                 (ty, plus(Node::Carrier(Carrier::R12), at.into()))
             }
-            Meaning::Variable { ty, place: Place::Behind { slot: index, displacement } } => {
-                (ty, plus(Node::Load(ADDRESS, slot(index).into()), displacement as u64))
+            Meaning::Variable { ty, place: Place::Behind(index) } => {
+                (ty, Node::Load(ADDRESS, slot(index).into()))
             }
         };
         self.object(ty, address, false)

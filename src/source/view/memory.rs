@@ -1,0 +1,197 @@
+//! Reads and writes the client's flat memory.
+
+use super::slot::{Scope, execute};
+use super::thread::{KERNEL_END, View};
+use super::window::{self, Window};
+use crate::model::{Address, Error, Focus, Result, Space, WaveId};
+use crate::source::dwarf::carrier::{RECORD_BYTES, SLOT_BYTES, SLOT_STATUS};
+use crate::source::dwarf::{Builtin, Client, Shown, Slot};
+use crate::source::unwind::Frame;
+use crate::source::work_item::Launch;
+use crate::target::Inspect;
+
+impl View {
+    /// Reads the client's flat memory: GPUVM, or a window on registers, LDS, scratch or the call stack.
+    pub fn read(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Option<Focus>,
+        address: u64,
+        buffer: &mut [u8],
+    ) -> Result<usize> {
+        match Window::at(address, focus) {
+            None => Ok(0),
+            Some(Window::Memory(source)) => gpu.read(source, buffer),
+            Some(Window::Stack { wave, offset }) => Ok(self.read_records(gpu, wave, offset, buffer)),
+            Some(Window::Slots { focus, depth, offset }) => {
+                Ok(self.read_slot(gpu, focus, depth, offset, buffer).unwrap_or(0))
+            }
+        }
+    }
+
+    fn read_records(&mut self, gpu: &mut dyn Inspect, wave: WaveId, start: u64, buffer: &mut [u8]) -> usize {
+        let client = self.client;
+        let frames = &self.unwind(gpu, wave).0.frames;
+        for (index, byte) in buffer.iter_mut().enumerate() {
+            let offset = start + index as u64;
+            let return_address = match (window::record_depth(offset), client) {
+                // An unknown caller ends the backtrace: gdb's on an unreadable record, lldb's on a zero.
+                (Some(0), Client::Gdb) => return index,
+                (Some(0), Client::Lldb) if frames.last().is_some_and(Frame::is_kernel) => {
+                    KERNEL_END.start + 4
+                }
+                (depth, _) => depth
+                    .and_then(|depth| frames.get(frames.len().checked_sub(depth)?))
+                    .map_or(0, |caller| caller.pc),
+            };
+            *byte = u128::from(return_address).to_le_bytes()[(offset % RECORD_BYTES) as usize];
+        }
+        buffer.len()
+    }
+
+    /// The frame at `depth`, and the variable in the slot that holds `offset`.
+    fn slot(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Focus,
+        depth: usize,
+        offset: u64,
+    ) -> Option<(Scope<'_>, &Slot)> {
+        let (stack, translations) = self.unwind(gpu, focus.wave);
+        let level = stack.frames.len().checked_sub(depth + 1)?;
+        let frame = &stack.frames[level];
+        let slot = translations[frame.module].slot(frame.function, (offset / SLOT_BYTES) as usize)?;
+        Some((Scope { stack, level, focus }, slot))
+    }
+
+    fn read_slot(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Focus,
+        depth: usize,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        let (mut content, start) = ([0; SLOT_BYTES as usize], (offset % SLOT_BYTES) as usize);
+        let filled = match Builtin::ALL.get((offset / SLOT_BYTES) as usize) {
+            Some(&builtin) => {
+                self.builtin(gpu, focus, builtin).map(|it| content[..it.len()].copy_from_slice(&it))
+            }
+            None => {
+                let (scope, slot) = self.slot(gpu, focus, depth, offset)?;
+                scope.read(gpu, slot, &mut content)
+            }
+        };
+        if filled.is_none() && start != SLOT_STATUS as usize {
+            return None;
+        }
+        content[SLOT_STATUS as usize] = filled.is_some().into();
+        let length = buffer.len().min(content.len() - start);
+        buffer[..length].copy_from_slice(&content[start..][..length]);
+        Some(length)
+    }
+
+    fn builtin(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        Focus { wave, lane }: Focus,
+        builtin: Builtin,
+    ) -> Option<Vec<u8>> {
+        let position = match builtin {
+            Builtin::ThreadIdx => Launch::of(gpu, wave)?.work_item(lane),
+            Builtin::BlockIdx => gpu.wave(wave)?.workgroup,
+            Builtin::BlockDim => Launch::of(gpu, wave)?.dispatch.block,
+            Builtin::GridDim => Launch::of(gpu, wave)?.dispatch.grid,
+            Builtin::DynamicShared => {
+                let &Frame { module, function, .. } = self.unwind(gpu, wave).0.frames.last()?;
+                let fixed = self.modules[module]
+                    .program
+                    .object
+                    .kernel_at(function)?
+                    .descriptor
+                    .group_segment_fixed_size;
+                let start = Address { space: Space::Lds(wave), offset: fixed.into() };
+                return Some(Self::flat(start).to_le_bytes().into());
+            }
+        };
+        Some(position?.into_iter().flat_map(u32::to_le_bytes).collect())
+    }
+
+    pub fn write(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Option<Focus>,
+        address: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        execute(gpu)?;
+        let written = match Window::at(address, focus) {
+            Some(Window::Memory(target)) => Some(execute(gpu)?.write(target, bytes)),
+            Some(Window::Slots { focus, depth, offset }) => self.write_slot(gpu, focus, depth, offset, bytes),
+            Some(Window::Stack { .. }) | None => None,
+        };
+        self.invalidate();
+        written.unwrap_or_else(|| {
+            Err(Error::Refused(format!("there is no GPU memory or variable at {address:#x}")))
+        })
+    }
+
+    fn write_slot(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Focus,
+        depth: usize,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Option<Result<()>> {
+        let (scope, slot) = self.slot(gpu, focus, depth, offset)?;
+        let mut content = [0; SLOT_BYTES as usize];
+        scope.read(gpu, slot, &mut content)?;
+        content[(offset % SLOT_BYTES) as usize..].get_mut(..bytes.len())?.copy_from_slice(bytes);
+        let Shown::Value { pointers, .. } = slot.shown.clone() else { return None };
+        // The address of a variable that a slot shows is that slot's.
+        for (start, _) in pointers {
+            let pointer = content.get_mut(start as usize..)?.first_chunk_mut()?;
+            let target = Some(u64::from_le_bytes(*pointer)).filter(|&it| Self::variable_owner(it).is_some());
+            if let Some((target, _)) = target.and_then(|target| self.resolve(gpu, Some(focus), target)) {
+                *pointer = Self::flat(target).to_le_bytes();
+            }
+        }
+        let (scope, slot) = self.slot(gpu, focus, depth, offset)?;
+        Some(scope.write(gpu, slot, &mut content))
+    }
+
+    /// The GPU memory behind a flat address, for a watchpoint, and the most bytes that it can have: a slot shows
+    /// a 32-bit pointer as 64 bits. `None` for a window on registers.
+    pub fn resolve(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Option<Focus>,
+        address: u64,
+    ) -> Option<(Address, u64)> {
+        match Window::at(address, focus)? {
+            Window::Memory(address) => Some((address, u64::MAX)),
+            Window::Stack { .. } => None,
+            Window::Slots { focus, depth, offset } => {
+                let (scope, slot) = self.slot(gpu, focus, depth, offset)?;
+                let (Shown::Value { bytes, .. }, within) = (&slot.shown, offset % SLOT_BYTES) else {
+                    return None;
+                };
+                let rest = bytes.checked_sub(within).filter(|rest| *rest > 0)?;
+                let start = scope.address(gpu, slot)?;
+                Some((Address { offset: start.offset.checked_add(within)?, ..start }, rest))
+            }
+        }
+    }
+
+    /// If clients read this flat address to find a variable, the wave that has it.
+    pub fn variable_owner(address: u64) -> Option<WaveId> {
+        let Window::Slots { focus, .. } = Window::at(address, None)? else { return None };
+        Some(focus.wave)
+    }
+
+    /// The inverse of `resolve`.
+    pub fn flat(address: Address) -> u64 {
+        Window::Memory(address).address()
+    }
+}
