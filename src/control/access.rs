@@ -2,8 +2,9 @@
 
 use super::code::execute;
 use super::debugger::Debugger;
+use super::host::gpu_reaches;
 use crate::model::{Address, Focus, Lanes, Result, Scalar, Vector, WaveId};
-use crate::source::view::View;
+use crate::source::view::{View, WINDOWS};
 use crate::target::{Execute, Inspect};
 
 impl Debugger {
@@ -17,13 +18,23 @@ impl Debugger {
         self.gpu.execute().is_some()
     }
 
-    /// Fills a prefix of `buffer` from the client's flat memory, and returns its length.
+    /// Fills a prefix of `buffer` from the client's flat memory, and returns its length. The host's memory
+    /// fills the gaps in the GPU's.
     pub fn read(&mut self, focus: Option<Focus>, address: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.view.read(&mut *self.gpu, focus, address, buffer)
+        match (self.view.read(&mut *self.gpu, focus, address, buffer)?, self.host_threads()) {
+            (0, Some(host)) => Ok(host.read(address, buffer)),
+            (length, _) => Ok(length),
+        }
     }
 
     pub fn write(&mut self, focus: Option<Focus>, address: u64, bytes: &[u8]) -> Result<()> {
         self.edit()?;
+        let on_host = self.host.is_some()
+            && !WINDOWS.contains(&address)
+            && !gpu_reaches(&mut *self.gpu, Address::global(address));
+        if let Some(host) = self.host_threads().filter(|_| on_host) {
+            return host.write(address, bytes);
+        }
         self.view.write(&mut *self.gpu, focus, address, bytes)
     }
 

@@ -143,7 +143,7 @@ impl Breakpoints {
         Ok(())
     }
 
-    pub fn remove(&mut self, address: u64) {
+    pub(super) fn remove(&mut self, address: u64) {
         if self.wanted.remove(&address).is_some() {
             self.removed.push(address);
             self.inserted.retain(|inserted| *inserted != address);

@@ -6,11 +6,12 @@ use std::rc::Rc;
 
 use super::breakpoints::{Breakpoints, Condition, Verdict};
 use super::code::execute;
+use super::host::{self, Host};
 use super::request::Report;
 use super::threads::Threads;
 use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
 use crate::source::view::{Client, KERNEL_END, View};
-use crate::target::Inspect;
+use crate::target::{HostPlan, HostThreads, Inspect};
 
 /// A GPU under a client's control. The GPU outlives the client; breakpoints and watchpoints do not.
 pub struct Debugger {
@@ -19,6 +20,8 @@ pub struct Debugger {
     /// The client whose symbol files `view` has written.
     client: Client,
     pub(super) threads: Threads,
+    /// `Some` from a client's connecting on, if the program has CPU threads to show.
+    pub host: Option<Host>,
     pub breakpoints: Breakpoints,
     pub(super) watches: Vec<Watch>,
     /// Many waves can stop together, and a client takes one stop for each resume.
@@ -44,6 +47,7 @@ impl Debugger {
             watches: Vec::new(),
             queued: VecDeque::new(),
             also_stepped: Vec::new(),
+            host: None,
             code_changed: false,
             exit_status: None,
             failed_check: false,
@@ -53,6 +57,17 @@ impl Debugger {
     /// For reading. Writes and resumes go through the methods here, which keep the cached call stacks right.
     pub fn gpu(&mut self) -> &mut dyn Inspect {
         &mut *self.gpu
+    }
+
+    pub fn host_threads(&mut self) -> Option<&mut dyn HostThreads> {
+        self.host.as_ref().and(host::threads_of(&mut *self.gpu))
+    }
+
+    pub(super) fn halt_host(&mut self, plan: &HostPlan) -> Result<()> {
+        match (&mut self.host, host::threads_of(&mut *self.gpu)) {
+            (Some(host), Some(threads)) => host.halt(threads, plan),
+            _ => Ok(()),
+        }
     }
 
     pub fn client(&self) -> Client {
@@ -69,6 +84,7 @@ impl Debugger {
 
     /// Takes on a client, and returns the stop that it finds.
     pub fn connect(&mut self) -> Result<Report> {
+        self.host = Host::take_control(&mut *self.gpu)?;
         self.view.sync(&mut *self.gpu)?;
         let wave = self.most_suspicious()?;
         let stop =
@@ -159,7 +175,21 @@ impl Debugger {
 
     /// Inserts a breakpoint, or replaces its conditions.
     pub fn insert_breakpoint(&mut self, address: u64, conditions: Vec<Rc<dyn Condition>>) -> Result<()> {
-        self.breakpoints.insert(&mut *self.gpu, address, conditions)
+        match &mut self.host {
+            // The client tries the conditions of a host breakpoint itself.
+            Some(host)
+                if !KERNEL_END.contains(&address) && host.claims_breakpoint(&mut *self.gpu, address) =>
+            {
+                host.breakpoints.insert(address);
+                Ok(())
+            }
+            _ => self.breakpoints.insert(&mut *self.gpu, address, conditions),
+        }
+    }
+
+    pub fn remove_breakpoint(&mut self, address: u64) {
+        self.host.iter_mut().for_each(|host| _ = host.breakpoints.remove(&address));
+        self.breakpoints.remove(address);
     }
 
     pub(super) fn evaluate_breakpoint(&mut self, wave: WaveId) -> Result<Verdict> {
@@ -177,7 +207,12 @@ impl Debugger {
 
     pub fn set_watches(&mut self, watches: Vec<Watch>) -> Result<()> {
         if watches != self.watches {
-            execute(&mut *self.gpu)?.set_watches(&watches)?;
+            let on_gpu = if self.host.is_some() {
+                host::share_watches(&mut *self.gpu, &watches)?
+            } else {
+                watches.clone()
+            };
+            execute(&mut *self.gpu)?.set_watches(&on_gpu)?;
             self.watches = watches;
         }
         Ok(())
@@ -205,6 +240,7 @@ impl Debugger {
     /// Leaves the GPU as it was found, after ending the program if `kill` is set.
     pub fn release(&mut self, kill: bool) -> Result<()> {
         let disconnected = self.disconnect();
+        self.host = None;
         let released = match self.gpu.execute() {
             Some(execute) if kill => execute.kill(),
             Some(execute) => execute.release(),

@@ -9,15 +9,17 @@ use super::phase::{Next, Outcome, Phase, Purpose};
 use super::request::{Motion, Report, Request};
 use super::step::Stepper;
 use crate::model::{Focus, Reason, Result, WaveId};
-use crate::target::{Plan, Run};
+use crate::target::{HostStop, Plan, Run};
 
 /// How long `poll` strings phases together before it lets the server look for an interrupt.
 const SLICE: Duration = Duration::from_millis(2);
 /// Polls that a wave gets to return from a call by itself, before all others run too.
 const HEAD_START: u32 = 200;
+/// How long a wave steps through a line before the host threads run too. It may be waiting for them, in `printf`.
+const HOST_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Forward {
-    request: Request,
+    pub request: Request,
     /// The waves that are yet to finish their step. They take turns.
     steppers: VecDeque<Stepper>,
     /// The wave that runs alone first.
@@ -25,6 +27,8 @@ pub struct Forward {
     /// The waves that must first be moved off a breakpoint.
     passing: Vec<WaveId>,
     phase: Option<Phase>,
+    started: Instant,
+    pub host_runs: bool,
 }
 
 impl Forward {
@@ -45,9 +49,18 @@ impl Debugger {
                 leader = Some(wave);
             }
         }
-        self.breakpoints.settle(request.motion == Motion::Continue);
+        self.breakpoints.settle(request.motion == Motion::Continue && request.host.step.is_none());
+        self.host_threads().into_iter().for_each(|threads| threads.plan(&request.host));
         let passing = self.on_unseen_breakpoints(&request)?;
-        Ok(Forward { passing, request, steppers, leader, phase: None })
+        Ok(Forward {
+            passing,
+            request,
+            steppers,
+            leader,
+            phase: None,
+            started: Instant::now(),
+            host_runs: false,
+        })
     }
 
     /// `finish`, and `next` over a call, resume every wave and wait at the return address. Were the others to
@@ -81,20 +94,43 @@ impl Debugger {
 
     pub(super) fn poll_forward(&mut self, task: &mut Forward) -> Result<Option<Report>> {
         let start = Instant::now();
+        if matches!(task.request.motion, Motion::StepLane(_))
+            && !task.host_runs
+            && start - task.started > HOST_DELAY
+        {
+            self.resume_host(task, true)?;
+        }
         while start.elapsed() < SLICE {
             let report = if let Some(phase) = &mut task.phase {
                 let events = execute(&mut *self.gpu)?.poll()?;
                 phase.budget = phase.budget.map(|polls| polls - 1);
-                if events.is_empty() && phase.budget != Some(0) {
+                let host_stop =
+                    self.host_threads().filter(|_| task.host_runs).and_then(|threads| threads.next_stop());
+                if events.is_empty() && phase.budget != Some(0) && host_stop.is_none() {
+                    if self.has_lost_host_threads(&task.request) {
+                        self.abandon_forward(task)?;
+                        return Ok(Some(Report::Stuck(None, "the resumed host thread has ended".into())));
+                    }
                     break;
                 }
                 let (purpose, outcome) = (phase.purpose, self.end(phase, events)?);
                 task.phase = None;
-                self.after(task, purpose, &outcome)?
+                match host_stop.filter(|_| self.exit_status.is_none()) {
+                    Some((_, HostStop::ModulesChanged)) => Some(self.code_report(&task.request)?),
+                    Some((thread, stop)) => Some(Report::Host(thread, stop)),
+                    None => self.after(task, purpose, &outcome)?,
+                }
             } else {
                 match self.next(task)? {
                     Next::Report(report) => Some(report),
-                    Next::Phase(phase) => self.begin(task.phase.insert(phase)).map(|()| None)?,
+                    Next::Phase(phase) => {
+                        let all_run = phase.purpose == Purpose::Run;
+                        self.begin(task.phase.insert(phase))?;
+                        if all_run {
+                            self.resume_host(task, false)?;
+                        }
+                        None
+                    }
                 }
             };
             if let Some(report) = report.and_then(|report| self.hand_over(task, report)) {
@@ -102,6 +138,24 @@ impl Debugger {
             }
         }
         Ok(None)
+    }
+
+    fn resume_host(&mut self, task: &mut Forward, all: bool) -> Result<()> {
+        let Some(host) = &self.host else { return Ok(()) };
+        let breakpoints = Vec::from_iter(host.breakpoints.iter().copied());
+        task.host_runs = true;
+        self.host_threads().map_or(Ok(()), |threads| threads.resume(&breakpoints, all))
+    }
+
+    /// Says that there is new code. gdb goes on with what the named thread was doing, so a stepped one comes first.
+    fn code_report(&mut self, request: &Request) -> Result<Report> {
+        let threads =
+            self.host.iter().flat_map(|host| &host.threads).filter(|thread| request.host.admits(**thread));
+        let stepped = request.host.step.iter().map(|(thread, _)| thread);
+        Ok(match stepped.chain(threads).next().filter(|_| request.motion == Motion::Continue) {
+            Some(thread) => Report::Host(*thread, HostStop::ModulesChanged),
+            None => Report::CodeChanged(self.any_wave(request.wave)?),
+        })
     }
 
     pub(super) fn abandon_forward(&mut self, task: &mut Forward) -> Result<Report> {
@@ -122,7 +176,7 @@ impl Debugger {
             return Ok(Next::Phase(Phase::passing(wave)));
         }
         if std::mem::take(&mut self.code_changed) && self.view.sync(&mut *self.gpu)? {
-            return Ok(Next::Report(Report::CodeChanged(self.any_wave(task.request.wave)?)));
+            return self.code_report(&task.request).map(Next::Report);
         }
         if let Some(leader) = task.leader {
             if let Some(next) = self.next_queued(|wave| wave == leader)? {
@@ -155,7 +209,9 @@ impl Debugger {
                 task.leader = None;
             }
             (Purpose::Run, _)
-                if outcome.stalled && !self.queued.iter().any(|(wave, _)| task.request.admits(*wave)) =>
+                if outcome.stalled
+                    && !self.moves_host(&task.request)
+                    && !self.queued.iter().any(|(wave, _)| task.request.admits(*wave)) =>
             {
                 let why = "the resumed waves wait for others that were not resumed";
                 return Ok(Some(Report::Stuck(self.any_wave(task.request.wave)?, why.into())));
@@ -163,6 +219,18 @@ impl Debugger {
             _ => {}
         }
         Ok(None)
+    }
+
+    /// Whether only host threads were resumed, and they have ended while their process has not.
+    fn has_lost_host_threads(&mut self, request: &Request) -> bool {
+        request.resumed == Run::Only(Vec::new())
+            && self.host_threads().map(|threads| threads.threads()).is_some_and(|alive| {
+                !alive.is_empty() && !alive.iter().any(|thread| request.host.admits(*thread))
+            })
+    }
+
+    fn moves_host(&self, request: &Request) -> bool {
+        self.host.iter().flat_map(|host| &host.threads).any(|thread| request.host.admits(*thread))
     }
 
     /// Turns to the next wave to step, if there is one and this report only says that a step is done.

@@ -7,6 +7,7 @@ mod breakpoints;
 mod code;
 mod debugger;
 mod forward;
+mod host;
 mod phase;
 mod request;
 mod reverse;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::model::{Stop, WaveId};
-use crate::target::Run;
+use crate::target::{HostPlan, HostStop, Run};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -14,6 +14,7 @@ pub struct Request {
     pub also_step: Vec<WaveId>,
     /// The waves that the client expects a stop from. A step moves them only to open a barrier.
     pub resumed: Run,
+    pub host: HostPlan,
     pub reverse: bool,
 }
 
@@ -50,6 +51,8 @@ pub enum Stride {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Stopped(WaveId, Stop),
+    /// A host thread has stopped.
+    Host(i32, HostStop),
     /// The waves were found at rest. `None`, here and below, if there is no wave.
     Halted(Option<WaveId>),
     Interrupted(Option<WaveId>),
@@ -79,7 +82,7 @@ impl Report {
             | Self::Stuck(wave, _)
             | Self::CodeChanged(wave)
             | Self::HistoryStart(wave) => *wave,
-            Self::WaveEnded { .. } | Self::AtEnd(_) | Self::Exited(_) => None,
+            Self::Host(..) | Self::WaveEnded { .. } | Self::AtEnd(_) | Self::Exited(_) => None,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::forward::Forward;
 use super::request::{Motion, Report, Request};
 use super::reverse::Search;
 use super::reverse_step::ReverseStep;
-use crate::model::Result;
+use crate::model::{Error, Result};
 use crate::target::Wake;
 
 /// Waves may be running while this exists. It ends with a report or an error, from `poll` or `interrupt`, and
@@ -22,11 +22,15 @@ impl Task {
     pub fn start(debugger: &mut Debugger, request: Request) -> Result<Self> {
         execute(&mut *debugger.gpu)?;
         debugger.also_stepped.clear();
+        debugger.host.iter_mut().for_each(|host| host.arrived.clear());
         if !request.reverse {
             return Ok(match debugger.exit_status {
                 Some(status) => Self::Done(Report::Exited(status)),
                 None => Self::Forward(debugger.start_forward(request)?.into()),
             });
+        }
+        if request.host.step.is_some() {
+            return Err(Error::Refused("only waves run backwards: select one".into()));
         }
         let now = debugger.start_reverse()?;
         Ok(match (&request.motion, request.wave) {
@@ -48,8 +52,9 @@ impl Task {
             Self::Done(report) => Ok(Some(report.clone())),
         };
         // If the clean-up fails too, the first error is the one worth showing.
-        let report = progress.inspect_err(|_| _ = self.abandon(debugger))?;
-        report.map(|report| debugger.conclude(report)).transpose()
+        let Some(report) = progress.inspect_err(|_| _ = self.abandon(debugger))? else { return Ok(None) };
+        self.halt_host(debugger)?;
+        debugger.conclude(report).map(Some)
     }
 
     /// When `poll` is worth calling again.
@@ -66,11 +71,19 @@ impl Task {
     }
 
     fn abandon(&mut self, debugger: &mut Debugger) -> Result<Report> {
-        match self {
+        let report = match self {
             Self::Forward(forward) => debugger.abandon_forward(forward),
             Self::ReverseContinue(search) => debugger.abandon_reverse(search),
             Self::ReverseStep(step) => Ok(Report::Interrupted(debugger.any_wave(Some(step.focus.wave))?)),
             Self::Done(report) => Ok(report.clone()),
+        };
+        self.halt_host(debugger).and(report)
+    }
+
+    fn halt_host(&self, debugger: &mut Debugger) -> Result<()> {
+        match self {
+            Self::Forward(forward) if forward.host_runs => debugger.halt_host(&forward.request.host),
+            _ => Ok(()),
         }
     }
 }

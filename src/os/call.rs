@@ -106,6 +106,17 @@ pub enum ProcessCall {
         pid: i32,
         signal: i32,
     },
+    /// `PTRACE_GETREGSET`, for an `NT_` number. The reply's bytes are the set.
+    ReadRegisters {
+        thread: i32,
+        set: i32,
+    },
+    WriteRegisters {
+        thread: i32,
+        set: i32,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
     /// `process_vm_readv`. The reply's bytes stop where the first range fails.
     ReadMemory {
         pid: i32,
@@ -138,6 +149,15 @@ pub enum Ptrace {
     PeekUser {
         offset: usize,
     },
+    PokeUser {
+        offset: usize,
+        value: u64,
+    },
+    Step {
+        signal: i32,
+    },
+    /// The reply's value is the `si_code` of the signal that the thread has stopped for.
+    SignalCode,
     /// The reply's value is the message: the id of a new thread or process.
     EventMessage,
 }

@@ -151,6 +151,11 @@ impl ProcessCall {
                     Ptrace::Continue { signal } => (libc::PTRACE_CONT, 0, signal as usize),
                     Ptrace::Detach { signal } => (libc::PTRACE_DETACH, 0, signal as usize),
                     Ptrace::PeekUser { offset } => (libc::PTRACE_PEEKUSER, offset, 0),
+                    Ptrace::PokeUser { offset, value } => (libc::PTRACE_POKEUSER, offset, value as usize),
+                    Ptrace::Step { signal } => (libc::PTRACE_SINGLESTEP, 0, signal as usize),
+                    Ptrace::SignalCode => {
+                        return Ok(Reply::value(ptrace::getsiginfo(Pid::from_raw(pid))?.si_code.into()));
+                    }
                     Ptrace::EventMessage => return Ok(Reply::value(ptrace::getevent(Pid::from_raw(pid))?)),
                 };
                 Errno::clear();
@@ -172,6 +177,12 @@ impl ProcessCall {
                 let signal = nix::sys::signal::Signal::try_from(signal)?;
                 nix::sys::signal::kill(Pid::from_raw(pid), signal).map(|()| Reply::default())
             }
+            Self::ReadRegisters { thread, set } => {
+                register_set(libc::PTRACE_GETREGSET as _, thread, set, vec![0; 512])
+            }
+            Self::WriteRegisters { thread, set, ref bytes } => {
+                register_set(libc::PTRACE_SETREGSET as _, thread, set, bytes.clone())
+            }
             Self::ReadMemory { pid, ref ranges } => {
                 let remote = remote(ranges);
                 let mut bytes = vec![0; remote.iter().map(|range| range.len).sum()];
@@ -187,6 +198,15 @@ impl ProcessCall {
             }
         }
     }
+}
+
+#[allow(unsafe_code)]
+fn register_set(request: i32, thread: i32, set: i32, mut bytes: Vec<u8>) -> SysResult<Reply> {
+    let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel touches only `vector` and the bytes that it describes, which outlive the call.
+    Errno::result(unsafe { libc::ptrace(request as _, thread, set as usize, &raw mut vector) })?;
+    bytes.truncate(vector.iov_len);
+    Ok(Reply::bytes(bytes))
 }
 
 fn remote(ranges: &[Range<u64>]) -> Vec<RemoteIoVec> {

@@ -8,6 +8,7 @@ pub mod child;
 mod error;
 #[cfg(test)]
 pub mod headers;
+pub mod host;
 pub mod intercept;
 pub mod kfd;
 mod linux;

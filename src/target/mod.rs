@@ -7,6 +7,7 @@ pub mod snapshot;
 
 use std::os::fd::BorrowedFd;
 
+pub use crate::os::host::*;
 pub use device::*;
 
 use crate::amdgpu::chip::{Chip, Flag};
@@ -180,6 +181,11 @@ pub trait Execute {
     /// Ends the program if it is ours to end, and otherwise releases it.
     fn kill(&mut self) -> Result<()> {
         self.release()
+    }
+
+    /// The program's CPU threads. `poll` must also poll their tracer. They may run under any plan.
+    fn host(&mut self) -> Option<&mut dyn HostThreads> {
+        None
     }
 
     fn rewind(&mut self) -> Option<&mut dyn Rewind> {

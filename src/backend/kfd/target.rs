@@ -14,7 +14,7 @@ use crate::model::{
     WaveId, WaveInfo,
 };
 use crate::os::failed;
-use crate::target::{Execute, Inspect, Mapping, Plan, Run, Wake};
+use crate::target::{Execute, HostThreads, Inspect, Mapping, Plan, Run, Wake};
 
 impl Kfd {
     /// Where some bytes lie in the process. Those past the end of LDS or scratch lie nowhere.
@@ -199,6 +199,10 @@ impl Execute for Kfd {
             Some(pipe) => Wake::Readable(pipe.as_fd()),
             None => Wake::Now,
         }
+    }
+
+    fn host(&mut self) -> Option<&mut dyn HostThreads> {
+        Some(&mut self.link.tracer)
     }
 
     fn release(&mut self) -> Result<()> {

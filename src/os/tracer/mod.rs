@@ -1,8 +1,14 @@
-//! Traces a process's CPU threads, since KFD serves only their tracer. They run on, and keep their signals.
+//! Traces a process's CPU threads. KFD serves only their tracer, and a debugger shows them beside the waves.
 //!
-//! They stop for one thing: the runtime's loader calls `r_brk` after it has changed the list of code objects.
+//! Until a debugger takes control, they run on and keep their signals. They then stop for one thing: the runtime's
+//! loader calls `r_brk` after it has changed the list of code objects.
 
-use std::collections::BTreeMap;
+mod control;
+mod host_threads;
+mod modules;
+mod registers;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -13,12 +19,12 @@ use super::memory::Memory;
 use super::{Errno, ProcessCall, Ptrace, Sys, SysResult, failed, twice};
 use crate::amdgpu::process::ProcessMemory;
 use crate::model::{Error, Result, printable};
+use control::{Control, Running};
+use registers::RIP;
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC;
 /// x86-64's `int3; ret`. `r_brk` does nothing, so a thread that has trapped just goes on.
 const HOOK: [u8; 2] = [0xcc, 0xc3];
-/// Where x86-64's `user_regs_struct` has RIP.
-const RIP: usize = 16 * 8;
 /// How long we wait for threads to stop or end, in naps.
 const NAP: Duration = Duration::from_millis(1);
 const NAPS: u32 = 2000;
@@ -52,6 +58,9 @@ pub struct Tracer {
     pub launched: bool,
     /// It was launched for a debugger that could not start.
     doomed: bool,
+    /// Events that came during a halt, for the next `poll`.
+    events: VecDeque<TraceEvent>,
+    control: Option<Control>,
 }
 
 impl Tracer {
@@ -93,6 +102,17 @@ impl Tracer {
         Ok(tracer)
     }
 
+    /// Traces a process that waits just before its `execve`. `start` lets it go on, and returns once that has
+    /// succeeded. The new program is then held before its first instruction.
+    pub fn adopt(sys: &Sys, pid: i32, start: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let mut tracer = Self::new(sys, pid, true);
+        tracer.seize(OPTIONS | libc::PTRACE_O_EXITKILL)?;
+        start()?;
+        sys.wait(pid, true).map_err(failed("start the program"))?;
+        tracer.threads.insert(pid, Thread::Stopped(0));
+        Ok(tracer)
+    }
+
     /// From now on, a program that we launched outlives our leaving it.
     pub fn keep_alive(&mut self) {
         self.doomed = false;
@@ -107,6 +127,8 @@ impl Tracer {
             quiet: 0,
             launched,
             doomed: launched,
+            events: VecDeque::new(),
+            control: None,
         }
     }
 
@@ -135,31 +157,45 @@ impl Tracer {
     /// Deals with whatever the threads have stopped for, up to the first event.
     pub fn poll(&mut self) -> Result<Option<TraceEvent>> {
         self.quiet = self.quiet.saturating_add(1);
-        for tid in self.those(|thread| thread == Thread::Running) {
-            let Some(status) = self.wait(tid)? else { continue };
-            self.quiet = 0;
-            if !self.threads.contains_key(&tid) {
-                if tid == self.pid {
-                    self.threads.clear();
-                    let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
-                    return Ok(Some(TraceEvent::Exited(code as u8)));
-                }
-                continue;
-            }
-            match (event(status), status.stopped_signal()) {
-                (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(TraceEvent::Exec)),
-                (0, Some(libc::SIGTRAP)) if self.is_in_hook(tid)? => {
-                    self.threads.insert(tid, Thread::Stopped(0));
-                    return Ok(Some(TraceEvent::Loader(tid)));
-                }
-                // Job control has stopped the process, and SIGCONT must still reach it.
-                (libc::PTRACE_EVENT_STOP, signal) if signal != Some(libc::SIGTRAP) => {
-                    self.restart(tid, Ptrace::Listen)?;
-                }
-                _ => self.go_on(tid)?,
+        if let Some(event) = self.events.pop_front() {
+            return Ok(Some(event));
+        }
+        // A thread that a debugger holds still ends when another one exits the process.
+        for tid in self.those(|thread| thread == Thread::Running || self.control.is_some()) {
+            if let Some(event) = self.follow(tid)? {
+                return Ok(Some(event));
             }
         }
         Ok(None)
+    }
+
+    /// Deals with what one thread has stopped for, if it has.
+    fn follow(&mut self, tid: i32) -> Result<Option<TraceEvent>> {
+        let Some(status) = self.wait(tid)? else { return Ok(None) };
+        self.quiet = 0;
+        let is_halting = self.control.as_ref().is_some_and(|control| control.running == Running::None);
+        match (event(status), status.stopped_signal()) {
+            (_, None) if tid == self.pid => {
+                self.threads.clear();
+                let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+                return Ok(Some(TraceEvent::Exited(code as u8)));
+            }
+            (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(TraceEvent::Exec)),
+            (0, Some(libc::SIGTRAP)) if self.is_in_hook(tid)? => {
+                self.threads.insert(tid, Thread::Stopped(0));
+                return Ok(Some(TraceEvent::Loader(tid)));
+            }
+            (0, Some(signal)) if let Some(control) = &mut self.control => {
+                let owed = unless_dead(control.take_signal(tid, signal, self.launched).map(i64::from))?;
+                self.threads.insert(tid, Thread::Stopped(owed as i32));
+            }
+            // Job control has stopped the process, and SIGCONT must still reach it.
+            (libc::PTRACE_EVENT_STOP, signal) if signal != Some(libc::SIGTRAP) && !is_halting => {
+                self.restart(tid, Ptrace::Listen)?;
+            }
+            _ => {}
+        }
+        self.go_on(tid).map(|()| None)
     }
 
     /// The exit or `exec` that must follow when the process's memory has gone.
@@ -202,25 +238,41 @@ impl Tracer {
         match event(status) {
             libc::PTRACE_EVENT_CLONE => _ = self.threads.entry(newcomer()? as i32).or_insert(Thread::Running),
             libc::PTRACE_EVENT_FORK => self.disown(newcomer()? as i32)?,
-            libc::PTRACE_EVENT_EXEC => self.hook = None,
+            libc::PTRACE_EVENT_EXEC => {
+                self.hook = None;
+                self.control.as_mut().map(Control::start_over).transpose()?;
+            }
             _ => {}
         }
         Ok(Some(status))
     }
 
-    /// A forked child has a copy of the hook, and no tracer to catch it.
+    /// A forked child has a copy of the hook and the breakpoints, and no tracer to catch them.
     fn disown(&self, child: i32) -> Result<()> {
         self.sys.wait(child, true).map_err(failed("wait for a forked child"))?;
         let unhooked = self.restore(child);
+        if let Some(control) = &self.control {
+            Control::lift(&control.traps, &mut Memory::open(&self.sys, child)?);
+        }
         unless_dead(self.sys.ptrace(child, Ptrace::Detach { signal: 0 }))?;
         unhooked
     }
 
+    /// Restarts a stopped thread, unless the debugger holds it or its event is yet to be seen.
     pub fn go_on(&mut self, tid: i32) -> Result<()> {
-        match self.threads.get(&tid) {
-            Some(&Thread::Stopped(signal)) => self.restart(tid, Ptrace::Continue { signal }),
-            _ => Ok(()),
-        }
+        let Some(&Thread::Stopped(signal)) = self.threads.get(&tid) else { return Ok(()) };
+        let request = match &mut self.control {
+            _ if self
+                .events
+                .iter()
+                .any(|event| [TraceEvent::Loader(tid), TraceEvent::Exec].contains(event)) =>
+            {
+                None
+            }
+            Some(control) => control.restart(tid, signal),
+            None => Some(Ptrace::Continue { signal }),
+        };
+        request.map_or(Ok(()), |request| self.restart(tid, request))
     }
 
     fn restart(&mut self, tid: i32, request: Ptrace) -> Result<()> {
@@ -270,6 +322,10 @@ impl Tracer {
     }
 
     fn detach(&mut self) -> Result<()> {
+        if let Some(mut control) = self.control.take() {
+            control.release();
+        }
+        self.events.clear();
         for _ in 0..NAPS {
             if self.stop_outside_hook()? {
                 break;

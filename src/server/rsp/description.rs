@@ -8,7 +8,8 @@ use crate::source::view::Client;
 use crate::target::Inspect;
 
 /// A line of the file that holds `{KIND}` stands for every register of that kind, and `{KIND}` for its name.
-pub fn describe(gpu: &mut dyn Inspect, client: Client) -> Result<String> {
+/// One that holds `group="host"` is there only for host threads.
+pub fn describe(gpu: &mut dyn Inspect, client: Client, has_host: bool) -> Result<String> {
     let chip = gpu.chip();
     // A description serves all threads. Only if every wave is known to be wave32 can it be narrow.
     let lanes = gpu.max_lanes()?;
@@ -42,7 +43,7 @@ pub fn describe(gpu: &mut dyn Inspect, client: Client) -> Result<String> {
     };
     let template = template.replace("{lanes}", &lanes.to_string());
     let mut xml = String::new();
-    for line in template.split_inclusive('\n') {
+    for line in template.split_inclusive('\n').filter(|line| has_host || !line.contains(r#"group="host""#)) {
         let mut matching = entries.iter().filter(|(kind, ..)| line.contains(kind)).peekable();
         if matching.peek().is_none() && !line.contains("{state}") {
             xml += line;

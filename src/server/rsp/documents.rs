@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::description::describe;
 use super::framing::{MAX_PACKET, escape};
@@ -30,20 +31,19 @@ impl Transfer {
 }
 
 fn write(stub: &mut Stub, document: Document) -> Result<Vec<u8>> {
-    let view = &stub.debugger.view;
     let name = |library: &Library| xml_text(&library.path.to_string_lossy());
     let text = match document {
-        Document::Executable => return Ok(view.main().path.as_os_str().as_bytes().into()),
+        Document::Executable => return Ok(stub.files()[0].path.as_os_str().as_bytes().into()),
         Document::Description => {
-            let client = stub.debugger.client();
-            describe(stub.debugger.gpu(), client)?
+            let (client, has_host) = (stub.debugger.client(), stub.debugger.host.is_some());
+            describe(stub.debugger.gpu(), client, has_host)?
         }
         Document::Threads => threads(stub),
         Document::Libraries => {
-            let entries = view.libraries().iter().map(|library| {
+            let entries = stub.files().into_iter().skip(1).map(|library| {
                 format!(
                     r#"<library name="{}"><segment address="{:#x}"/></library>"#,
-                    name(library),
+                    name(&library),
                     library.address
                 )
             });
@@ -51,10 +51,11 @@ fn write(stub: &mut Stub, document: Document) -> Result<Vec<u8>> {
         }
         // lldb never asks for the executable, so it is listed here.
         Document::LibrariesSvr4 => {
-            let entries = [view.main()].into_iter().chain(view.libraries()).map(|library| {
+            let entries = stub.files().into_iter().map(|library| {
+                let library = as_shared_object(&library, &stub.debugger.view.main().path).unwrap_or(library);
                 format!(
                     r#"<library name="{}" lm="0x0" l_addr="{:#x}" l_ld="0x0"/>"#,
-                    name(library),
+                    name(&library),
                     library.load_bias
                 )
             });
@@ -62,6 +63,24 @@ fn write(stub: &mut Stub, document: Document) -> Result<Vec<u8>> {
         }
     };
     Ok(text.into())
+}
+
+/// lldb forgets where the other files are loaded when it meets an executable with a fixed address among them. It
+/// gets a copy that calls itself a shared object, beside our symbol file `ours`. `None` if there is no need.
+fn as_shared_object(library: &Library, ours: &Path) -> Option<Library> {
+    const E_TYPE: usize = 16;
+    let path = ours.with_file_name(format!("{}.host", library.path.file_name()?.display()));
+    if library.load_bias != 0 || library.path.parent() == ours.parent() {
+        return None;
+    }
+    if !path.exists() {
+        let mut bytes = std::fs::read(&library.path).ok()?;
+        *bytes.get_mut(E_TYPE)? = object::elf::ET_DYN.0 as u8;
+        std::fs::write(&path, bytes)
+            .inspect_err(|error| log::warn!("cannot write {}: {error}", path.display()))
+            .ok()?;
+    }
+    Some(Library { path, ..*library })
 }
 
 fn threads(stub: &mut Stub) -> String {

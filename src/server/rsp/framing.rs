@@ -2,6 +2,8 @@
 
 /// The longest packet that we take or are asked for.
 pub const MAX_PACKET: usize = 0x10000;
+/// lldb sends all registers at once whatever their size. A packet up to this long costs only an error.
+const ENDLESS: usize = 16 * MAX_PACKET;
 
 #[derive(Debug, PartialEq)]
 pub enum Input {
@@ -37,7 +39,7 @@ impl Framer {
         };
         partial.push(byte);
         let [body @ .., b'#', high, low] = partial.as_slice() else {
-            return (partial.len() > MAX_PACKET - 4).then_some(Input::Rubbish);
+            return (partial.len() >= ENDLESS).then_some(Input::Rubbish);
         };
         let intact = hex::decode([*high, *low]).is_ok_and(|sum| sum == [checksum(body)]);
         let input = if intact { Input::Packet(body.to_vec()) } else { Input::Damaged };
@@ -90,6 +92,6 @@ mod tests {
 
     #[test]
     fn an_endless_packet_is_rubbish() {
-        assert_eq!(inputs(&[b"$".as_slice(), &[b'a'; MAX_PACKET]].concat()).first(), Some(&Input::Rubbish));
+        assert_eq!(inputs(&[b"$".as_slice(), &[b'a'; ENDLESS]].concat()).first(), Some(&Input::Rubbish));
     }
 }

@@ -19,6 +19,8 @@ use crate::source::view;
 pub const OUTDATED_SCRIPT: &str = "the client script is from another version of wavestub: save it again with \
     `wavestub script gdb` or `wavestub script lldb`";
 
+const HOST_SCALARS: &str = "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip eflags";
+
 #[derive(Deserialize)]
 struct Envelope {
     thread: Option<ThreadId>,
@@ -35,7 +37,7 @@ enum Query {
     Wave,
     /// What a monitor command prints. If it fails, so does the query.
     Monitor { line: String },
-    /// `{size, text}` of the instruction at an address, or null if that is unavailable.
+    /// `{size, text}` of the instruction at an address, or null if that is unavailable. Host code is an error.
     Instruction { address: u64 },
     /// `{focus, lanes: [{lane, state, work_item}], rest}`: the lanes that the start of `select` names, as in
     /// `lane apply`, and the text after that.
@@ -81,6 +83,9 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
             json!(format!("{}{}\n", stub.notices(), text.trim_end()))
         }
         Query::Instruction { address } => {
+            if stub.debugger.host.as_ref().is_some_and(|host| host.has_code_at(address)) {
+                return Err(Error::Refused("this is host code".into()));
+            }
             let instruction =
                 stub.debugger.with_view(|view, gpu| monitor::instruction(view, gpu, wave, address));
             json!(instruction.map(|(size, text)| json!({"size": size, "text": text})))
@@ -113,7 +118,10 @@ fn register_names(stub: &mut Stub, thread: ThreadId, select: &str) -> Vec<String
     let (chip, mut names) = (stub.debugger.gpu().chip(), Vec::new());
     for word in if select.trim().is_empty() { "scalar" } else { select }.split_whitespace() {
         let (scalars, vectors) = (matches!(word, "scalar" | "all"), matches!(word, "vector" | "all"));
-        if scalars {
+        if thread.host().is_some() && (scalars || vectors) {
+            names.extend(HOST_SCALARS.split(' ').filter(|_| scalars).map(String::from));
+            names.extend((0..16).filter(|_| vectors).map(|number| format!("xmm{number}")));
+        } else if scalars {
             names.extend(["pc", "lane"].map(String::from));
         } else if !vectors {
             names.push(word.trim_start_matches('$').into());

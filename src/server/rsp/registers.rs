@@ -18,8 +18,8 @@ pub enum Register {
     Carrier(Carrier),
     /// xmm0, where `finish` looks for a float. It holds what rax does.
     FloatResult,
-    /// A carrier register that carries nothing, with its size in bytes.
-    Idle(usize),
+    /// A carrier register that carries nothing, with its number and its size in bytes.
+    Idle(usize, usize),
     Scalar(Scalar),
     Scc,
     Lane,
@@ -28,15 +28,16 @@ pub enum Register {
 }
 
 static NUMBERED: LazyLock<Vec<Register>> = LazyLock::new(|| {
-    let core = (0..).map_while(X86_64CoreRegId::from_raw_id).map(|(id, bytes)| match id {
-        X86_64CoreRegId::Gpr(0) => Register::Carrier(Carrier::Rax),
-        X86_64CoreRegId::Gpr(1) => Register::Carrier(Carrier::Rbx),
-        X86_64CoreRegId::Gpr(7) => Register::Carrier(Carrier::Rsp),
-        X86_64CoreRegId::Gpr(12) => Register::Carrier(Carrier::R12),
-        X86_64CoreRegId::Xmm(0) => Register::FloatResult,
-        X86_64CoreRegId::Rip => Register::Scalar(Scalar::Pc),
-        _ => Register::Idle(bytes.map_or(0, NonZeroUsize::get)),
-    });
+    let core =
+        (0..).map_while(X86_64CoreRegId::from_raw_id).enumerate().map(|(number, (id, bytes))| match id {
+            X86_64CoreRegId::Gpr(0) => Register::Carrier(Carrier::Rax),
+            X86_64CoreRegId::Gpr(1) => Register::Carrier(Carrier::Rbx),
+            X86_64CoreRegId::Gpr(7) => Register::Carrier(Carrier::Rsp),
+            X86_64CoreRegId::Gpr(12) => Register::Carrier(Carrier::R12),
+            X86_64CoreRegId::Xmm(0) => Register::FloatResult,
+            X86_64CoreRegId::Rip => Register::Scalar(Scalar::Pc),
+            _ => Register::Idle(number, bytes.map_or(0, NonZeroUsize::get)),
+        });
     let scalars = Scalar::all().filter(|scalar| *scalar != Scalar::Pc).map(Register::Scalar);
     let vectors = [64, 32].into_iter().flat_map(|lanes| {
         let files = (0..=255).map(Vector::Vgpr).chain((0..=255).map(Vector::Agpr));
@@ -54,6 +55,11 @@ impl Register {
 
     pub fn numbered(number: usize) -> Option<Self> {
         NUMBERED.get(number).copied()
+    }
+
+    /// Its number, if a host thread has it.
+    pub fn host_number(self) -> Option<usize> {
+        NUMBERED[..57].iter().position(|register| *register == self)
     }
 
     /// What `g` returns: rax to rip. gdb asks for the rest one by one, so listing threads reads no SGPR.
@@ -81,7 +87,7 @@ impl Register {
         match self {
             Self::Carrier(_) => 8,
             Self::FloatResult => 16,
-            Self::Idle(bytes) => bytes,
+            Self::Idle(_, bytes) => bytes,
             Self::Scalar(scalar) => scalar.bytes(),
             Self::Scc | Self::Lane => 4,
             Self::Vector(_, lanes) => 4 * usize::from(lanes),

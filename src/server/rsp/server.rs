@@ -169,6 +169,8 @@ async fn wait_for_shutdown([interrupt, terminate, hangup]: &mut [Signal; 3], cli
 async fn converse(mut session: Session<'_>, Connection { peer, mut framer, first }: Connection) -> Ending {
     let mut stream = peer.stream;
     let mut buffer = vec![0; 4096];
+    // A host thread's stop raises SIGCHLD.
+    let mut children = signal(SignalKind::child()).ok();
     let mut inputs = std::collections::VecDeque::from([Input::Packet(first)]);
     loop {
         // One reply is sent before the next packet is read, so a client that never reads cannot fill our memory.
@@ -182,6 +184,7 @@ async fn converse(mut session: Session<'_>, Connection { peer, mut framer, first
                     _ => return Ending::Left,
                 },
                 () = until(session.wake()) => session.poll(),
+                Some(()) = async { children.as_mut()?.recv().await } => session.poll(),
             }
         }
         let output = std::mem::take(&mut session.output);

@@ -114,9 +114,11 @@ impl<'a> Session<'a> {
     }
 
     fn packet(&mut self, bytes: &[u8]) {
-        let packet = Packet::parse(bytes);
+        let packet = Some(bytes).filter(|bytes| bytes.len() <= MAX_PACKET - 4).and_then(Packet::parse);
         let answer = match &packet {
-            None => Err(Error::Refused("the packet is malformed, or asks for what was not offered".into())),
+            None => Err(Error::Refused(
+                "the packet is malformed, too long, or asks for what was not offered".into(),
+            )),
             Some(Packet::Resume(actions)) => return self.resume(actions, false),
             Some(Packet::ResumeSelected { action, reverse }) => {
                 return self
@@ -159,7 +161,7 @@ impl<'a> Session<'a> {
                 let conditions = conditions.iter().map(|code| Rc::new(Bytecode(code.clone())) as _);
                 stub.debugger.insert_breakpoint(address, conditions.collect())?;
             }
-            Packet::RemoveBreakpoint(address) => stub.debugger.breakpoints.remove(address),
+            Packet::RemoveBreakpoint(address) => stub.debugger.remove_breakpoint(address),
             _ => return self.answer_with_data(packet, bytes),
         }
         Ok("OK".into())
@@ -180,9 +182,12 @@ impl<'a> Session<'a> {
             }
             Packet::HostInfo => {
                 self.recognise(Client::Lldb, Lldb::default())?;
-                lldb::machine() + "watchpoint_exceptions_received:after;"
+                lldb::machine(&self.stub) + "watchpoint_exceptions_received:after;"
             }
-            Packet::ProcessInfo => lldb::machine() + "pid:1;",
+            Packet::ProcessInfo => lldb::machine(stub) + "pid:1;",
+            Packet::Offsets if let Some(host) = &stub.debugger.host => {
+                format!("TextSeg={:x}", host.executable.range.start)
+            }
             Packet::ListActions => "vCont;c;C;s;S;r".into(),
             Packet::StopReason => self.dialect.stop_reply(stub),
             Packet::CurrentThread => format!("QC{}", stub.spell(stub.selection.general)),

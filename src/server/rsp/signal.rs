@@ -4,11 +4,17 @@ pub use nix::sys::signal::Signal::{self, *};
 
 use crate::model::Reason;
 
+/// Each signal has the number of its place, counted from 1. Linux lacks two of them.
+const NUMBERED: &str = "HUP INT QUIT ILL TRAP ABRT EMT FPE KILL BUS SEGV SYS PIPE ALRM TERM URG STOP TSTP CONT CHLD \
+    TTIN TTOU IO XCPU XFSZ VTALRM PROF WINCH LOST USR1 USR2 PWR";
+
+/// 0, which stands for no signal, if the protocol lacks it.
 pub fn number(signal: Signal) -> u8 {
-    match signal {
-        SIGSTOP => 17,
-        _ => signal as u8,
-    }
+    NUMBERED.split(' ').position(|name| name == &signal.as_str()[3..]).map_or(0, |place| place as u8 + 1)
+}
+
+pub fn numbered(number: u8) -> Option<Signal> {
+    format!("SIG{}", NUMBERED.split(' ').nth(usize::from(number).checked_sub(1)?)?).parse().ok()
 }
 
 pub fn of(reason: Reason) -> Signal {

@@ -9,7 +9,7 @@ use crate::amdgpu::chip::Flag;
 use crate::control::{Debugger, Report, Request};
 use crate::model::{Error, Focus, Lanes, Result, Scalar, WaveId};
 use crate::server::monitor::Monitor;
-use crate::source::view::{NO_WAVES, WAVE_ENDED};
+use crate::source::view::{Library, NO_WAVES, WAVE_ENDED};
 
 /// How the client's process is related to ours.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,9 +51,10 @@ pub struct Stub<'a> {
 impl<'a> Stub<'a> {
     pub fn new(debugger: &'a mut Debugger, monitor: &'a mut Monitor, origin: Origin) -> Result<Self> {
         let report = debugger.connect()?;
-        let selection = ThreadSelection { general: ThreadId::of(report.wave()), resumed: None };
+        let selection = ThreadSelection { general: ThreadId::Placeholder, resumed: None };
         let (client, watches, ended) = Default::default();
         let mut stub = Self { debugger, monitor, origin, client, selection, watches, report, ended };
+        stub.selection.general = stub.subject();
         stub.end_command();
         Ok(stub)
     }
@@ -64,10 +65,25 @@ impl<'a> Stub<'a> {
         self.monitor.face_forward();
     }
 
-    /// Never empty.
+    pub fn host_threads(&self) -> impl Iterator<Item = ThreadId> {
+        self.debugger.host.iter().flat_map(|host| &host.threads).copied().map(ThreadId::Host)
+    }
+
+    /// The thread that the last stop is about. A stop of the whole program leaves a selected host thread selected.
+    pub fn subject(&self) -> ThreadId {
+        let selected = self.host_threads().find(|thread| *thread == self.selection.general);
+        match self.report {
+            Report::Host(thread, _) => ThreadId::Host(thread),
+            Report::Stuck(..) if let Some(selected) = selected => selected,
+            ref report => (report.wave().map(ThreadId::Wave).or(selected).or(self.host_threads().next()))
+                .unwrap_or(ThreadId::Placeholder),
+        }
+    }
+
+    /// Host threads come first. Never empty.
     pub fn threads(&self) -> Vec<ThreadId> {
         let waves = self.debugger.listed().iter().chain(&self.ended);
-        let threads = Vec::from_iter(waves.copied().map(ThreadId::Wave));
+        let threads = Vec::from_iter(self.host_threads().chain(waves.copied().map(ThreadId::Wave)));
         if threads.is_empty() { vec![ThreadId::Placeholder] } else { threads }
     }
 
@@ -87,9 +103,23 @@ impl<'a> Stub<'a> {
 
     /// The thread's name, and what is remarkable about it.
     pub fn title(&mut self, thread: ThreadId) -> (String, Option<String>) {
+        if let (ThreadId::Host(thread), Some(host)) = (thread, self.debugger.host_threads()) {
+            return (host.name(thread), Some(format!("LWP {thread}")));
+        }
         let Some(wave) = thread.wave() else { return ("no waves".into(), None) };
         let Some(info) = self.debugger.gpu().wave(wave) else { return ("AMDGPU Wave (ended)".into(), None) };
         (info.to_string(), info.remark())
+    }
+
+    /// The executable, and then every other file with symbols.
+    pub fn files(&self) -> Vec<Library> {
+        let view = &self.debugger.view;
+        let host = self.debugger.host.iter().flat_map(|host| host.modules()).map(|module| Library {
+            path: module.path.clone(),
+            load_bias: module.load_bias,
+            address: module.range.start,
+        });
+        host.chain([view.main()].into_iter().chain(view.libraries()).cloned()).collect()
     }
 
     /// The warnings that the client cannot have seen on our standard error.
@@ -103,6 +133,7 @@ impl<'a> Stub<'a> {
                 let focus = self.debugger.focus(wave);
                 self.debugger.with_view(|view, gpu| view.pc(gpu, focus))
             }
+            (None, ThreadId::Host(_), _) => self.number(thread, None, Register::Scalar(Scalar::Pc)).ok()?,
             (None, ThreadId::Wave(_), _) => Some(WAVE_ENDED),
             (None, ThreadId::Placeholder, Report::AtEnd(pc)) => Some(*pc),
             (None, ThreadId::Placeholder, _) => Some(NO_WAVES),
@@ -116,14 +147,29 @@ impl<'a> Stub<'a> {
     }
 
     fn number(&mut self, thread: ThreadId, focus: Option<Focus>, register: Register) -> Result<Option<u64>> {
+        if let ThreadId::Host(thread) = thread {
+            return Ok(self
+                .host_register(thread, register)
+                .and_then(|bytes| bytes.try_into().ok())
+                .map(u64::from_le_bytes));
+        }
         if register == Register::Scalar(Scalar::Pc) {
             return Ok(self.pc(thread));
         }
         self.debugger.with_view(|view, gpu| number_in(view, gpu, focus, register))
     }
 
+    fn host_register(&mut self, thread: i32, register: Register) -> Option<Vec<u8>> {
+        let mut bytes = self.debugger.host_threads()?.register(thread, register.host_number()?)?;
+        bytes.resize(register.bytes(), 0);
+        Some(bytes)
+    }
+
     /// `None` if it is unavailable.
     pub fn read_register(&mut self, thread: ThreadId, register: Register) -> Result<Option<Vec<u8>>> {
+        if let ThreadId::Host(thread) = thread {
+            return Ok(self.host_register(thread, register));
+        }
         let focus = self.focus(thread);
         let (Register::Vector(vector, width), Some(Focus { wave, .. })) = (register, focus) else {
             let value = self.number(thread, focus, register)?;
@@ -137,6 +183,10 @@ impl<'a> Stub<'a> {
 
     pub fn write_register(&mut self, thread: ThreadId, register: Register, bytes: &[u8]) -> Result<()> {
         let refused = |why: &str| Error::Refused(why.into());
+        if let (ThreadId::Host(thread), Some(host)) = (thread, self.debugger.host_threads()) {
+            let number = register.host_number().ok_or_else(|| refused("only a wave has this register"))?;
+            return host.write_register(thread, number, bytes);
+        }
         let Focus { wave, .. } = self.focus(thread).ok_or_else(|| refused("this thread is not a wave"))?;
         if bytes.len() != register.bytes() {
             return Err(refused("the value has another size than the register"));
@@ -159,7 +209,7 @@ impl<'a> Stub<'a> {
                 lanes.known &= self.debugger.gpu().wave(wave).map_or(0, |info| info.lane_mask());
                 self.debugger.write_vector(wave, vector, &lanes)
             }
-            Register::Carrier(_) | Register::FloatResult | Register::Idle(_) => {
+            Register::Carrier(_) | Register::FloatResult | Register::Idle(..) => {
                 Err(refused("the GPU has no such register"))
             }
         }

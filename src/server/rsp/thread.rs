@@ -2,7 +2,7 @@
 
 use crate::model::WaveId;
 
-/// Waves have the ids below this. Those above it are kept for host threads.
+/// Waves have the ids below this. A host thread has this plus its Linux thread id, which is below 2^22.
 const PLACEHOLDER: u64 = 1 << 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
@@ -11,19 +11,24 @@ pub enum ThreadId {
     Wave(WaveId),
     /// Clients give up on a target with no thread, so this one stands in.
     Placeholder,
+    Host(i32),
 }
 
 impl ThreadId {
-    pub fn of(wave: Option<WaveId>) -> Self {
-        wave.map_or(Self::Placeholder, Self::Wave)
-    }
-
     pub fn wave(self) -> Option<WaveId> {
         if let Self::Wave(wave) = self { Some(wave) } else { None }
     }
 
+    pub fn host(self) -> Option<i32> {
+        if let Self::Host(thread) = self { Some(thread) } else { None }
+    }
+
     pub fn number(self) -> u64 {
-        self.wave().map_or(PLACEHOLDER, |wave| wave.0.into())
+        match self {
+            Self::Wave(wave) => wave.0.into(),
+            Self::Placeholder => PLACEHOLDER,
+            Self::Host(thread) => PLACEHOLDER + thread as u64,
+        }
     }
 }
 
@@ -34,6 +39,7 @@ impl TryFrom<u64> for ThreadId {
         match number {
             1..PLACEHOLDER => Ok(Self::Wave(WaveId(number as u32))),
             PLACEHOLDER => Ok(Self::Placeholder),
+            _ if number >> 24 == 1 => Ok(Self::Host((number - PLACEHOLDER) as i32)),
             _ => Err("no thread has this id"),
         }
     }

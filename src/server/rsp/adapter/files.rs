@@ -1,4 +1,4 @@
-//! vFile, which serves the symbol files and nothing else.
+//! vFile, which serves the files that the client is told to load, and nothing else.
 
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -39,11 +39,8 @@ impl HostIo for Adapted<'_, '_> {
 
 impl HostIoOpen for Adapted<'_, '_> {
     fn open(&mut self, name: &[u8], flags: HostIoOpenFlags, _: HostIoOpenMode) -> HostIoResult<u32, Self> {
-        let view = &self.stub.debugger.view;
-        let mut ours = [view.main()].into_iter().chain(view.libraries()).map(|library| &library.path);
-        let path = ours
-            .find(|path| path.as_os_str().as_bytes() == name)
-            .ok_or(HostIoError::Errno(HostIoErrno::ENOENT))?;
+        let file = self.stub.files().into_iter().find(|file| file.path.as_os_str().as_bytes() == name);
+        let path = file.ok_or(HostIoError::Errno(HostIoErrno::ENOENT))?.path;
         if flags.intersects(HostIoOpenFlags::O_WRONLY | HostIoOpenFlags::O_RDWR) {
             return Err(HostIoError::Errno(HostIoErrno::EROFS));
         }

@@ -24,13 +24,20 @@ impl Dialect for Gdb {
         match *packet {
             // While it connects, these are the replies whose error text gdb shows without giving up.
             Packet::Attached if !stub.client.features.reads_xml => refuse(NO_XML),
-            Packet::Offsets if !stub.client.has_fetched_files && stub.origin != Origin::Child => {
+            Packet::Offsets
+                if stub.debugger.host.is_none()
+                    && !stub.client.has_fetched_files
+                    && stub.origin != Origin::Child =>
+            {
                 refuse(OWN_EXECUTABLE)
             }
             Packet::ReadMemory { address, length } => {
                 self.skipped_stops.read(address, length);
                 let is_ret = length == 1 && answer.as_deref() == Ok(b"c3");
-                if is_ret && stub.pc(stub.selection.general) == Some(address) {
+                if is_ret
+                    && stub.selection.general.wave().is_some()
+                    && stub.pc(stub.selection.general) == Some(address)
+                {
                     return refuse("gdb 13 would take this byte for `ret`, and ignore our unwind rules");
                 }
                 answer

@@ -12,10 +12,8 @@ use crate::server::rsp::signal::{self, SIGSTOP, Signal};
 use crate::server::rsp::stub::Stub;
 use crate::server::rsp::thread::ThreadId;
 use crate::source::view::{KERNEL_END, WINDOWS};
-use crate::target::Run;
+use crate::target::{HostMapping, HostStop, Run};
 
-/// With `-linux`, lldb would look for a dynamic linker.
-const TRIPLE: &str = "x86_64-unknown-unknown";
 /// lldb reads memory in aligned lines of this size.
 const CACHE_LINE: u64 = 512;
 /// The most regions whose start a stop reply carries.
@@ -61,8 +59,9 @@ impl Dialect for Lldb {
         // To continue all the threads that it knows, lldb may name each. The unlisted waves go with them.
         if let (Motion::Continue, Run::Only(named)) = (&request.motion, &request.resumed)
             && stub.debugger.listed().iter().all(|wave| named.binary_search(wave).is_ok())
+            && stub.host_threads().filter_map(ThreadId::host).all(|thread| request.host.admits(thread))
         {
-            request.resumed = Run::All;
+            (request.resumed, request.host.only) = (Run::All, None);
         }
         // lldb has no packet for a source-level step. But only then, or for a counted `stepi`, does it step one
         // wave twice without showing a stop in between.
@@ -96,7 +95,8 @@ impl Dialect for Lldb {
         let stops =
             Vec::from_iter(stops.filter(|info| info.reason.is_some() || info.tid == subject.number()));
         let stops = hex::encode(serde_json::to_vec(&stops).unwrap_or_default());
-        let reloads = !self.knows_libraries || matches!(stub.report, Report::CodeChanged(_));
+        let reloads = !self.knows_libraries
+            || matches!(stub.report, Report::CodeChanged(_) | Report::Host(_, HostStop::ModulesChanged));
         let (head, library) = (thread_stop_info(stub, subject), if reloads { "library:;" } else { "" });
         format!("{head}threads:{ids};thread-pcs:{pcs};jstopinfo:{stops};{library}{}", unaligned_memory(stub))
     }
@@ -135,8 +135,10 @@ struct StopInfo {
 }
 
 /// The part that the replies to `qHostInfo` and `qProcessInfo` share.
-pub fn machine() -> String {
-    format!("triple:{};endian:little;ptrsize:8;", hex::encode(TRIPLE))
+pub fn machine(stub: &Stub) -> String {
+    // With `-linux`, lldb would look for a dynamic linker. With `-unknown`, it would reject the host's files.
+    let triple = if stub.debugger.host.is_some() { "x86_64" } else { "x86_64-unknown-unknown" };
+    format!("triple:{};endian:little;ptrsize:8;", hex::encode(triple))
 }
 
 /// lldb asks for this before it shows the user a stop.
@@ -165,7 +167,7 @@ pub fn thread_stop_info(stub: &mut Stub, thread: ThreadId) -> String {
 fn subject(stub: &Stub) -> ThreadId {
     match stub.report {
         Report::WaveEnded { wave, .. } => ThreadId::Wave(wave),
-        ref report => ThreadId::of(report.wave()),
+        _ => stub.subject(),
     }
 }
 
@@ -174,13 +176,34 @@ type Cause = (Option<Signal>, Option<&'static str>, Option<String>);
 fn stop_info(stub: &mut Stub, thread: ThreadId) -> StopInfo {
     // Any other signal, or an exception, would count as a crash and end a batch of commands.
     let note = |text: &str| (Some(SIGSTOP), Some("signal"), Some(text.to_owned()));
+    let has_arrived =
+        stub.debugger.host.as_ref().zip(thread.host()).is_some_and(|(host, id)| host.arrived.contains(&id));
     let (cause, reason, description) = match &stub.report {
         // lldb steps every listed thread off its breakpoint before it continues, so hits show now or never.
+        report
+            if has_arrived
+                && (thread != subject(stub)
+                    || !matches!(
+                        report,
+                        Report::Host(_, HostStop::Step | HostStop::Watch(_) | HostStop::Signal(_))
+                    )) =>
+        {
+            stopped(stub, &Reason::Breakpoint.into())
+        }
         _ if thread != subject(stub) => {
             let reason = thread.wave().and_then(|wave| stub.debugger.unreported_reason(wave));
             reason.map(|reason| stopped(stub, &reason.into())).unwrap_or_default()
         }
         Report::Stopped(_, stop) => stopped(stub, stop),
+        Report::Host(_, stop) => match *stop {
+            HostStop::Step => stopped(stub, &Reason::Step.into()),
+            HostStop::Breakpoint => stopped(stub, &Reason::Breakpoint.into()),
+            HostStop::Watch(at) => {
+                stopped(stub, &Stop { address: Some(Address::global(at)), ..Reason::Watch.into() })
+            }
+            HostStop::Signal(number) => (Signal::try_from(number).ok(), Some("signal"), None),
+            HostStop::ModulesChanged => Cause::default(),
+        },
         Report::AtEnd(_) => stopped(stub, &Reason::Breakpoint.into()),
         Report::Halted(_) => note("halted"),
         Report::Interrupted(_) => (Some(SIGSTOP), Some("signal"), None),
@@ -215,20 +238,25 @@ pub fn memory_region(stub: &mut Stub, address: u64) -> String {
         return format!("error:{};", hex::encode("nothing is mapped at 0"));
     }
     let ours = [(KERNEL_END.start & !0xfff..KERNEL_END.end | 0xfff, "rx"), (WINDOWS, "rw")];
-    let ours = ours.map(|(range, permissions)| (range, permissions, "wavestub".to_owned()));
-    let listed =
-        stub.debugger.gpu().regions().into_iter().map(|region| {
-            (region.range, if region.kind == RegionKind::Code { "rx" } else { "rw" }, region.name)
-        });
-    let later = listed.chain(ours).filter(|(range, ..)| range.end > address);
-    match later.min_by_key(|(range, ..)| range.start.max(address)) {
-        Some((range, permissions, name)) if range.contains(&address) => {
+    let mut all = Vec::from_iter(stub.debugger.gpu().regions().into_iter().map(|region| {
+        let permissions = if region.kind == RegionKind::Code { "rx" } else { "rw" };
+        HostMapping { range: region.range, permissions: permissions.into(), name: region.name }
+    }));
+    all.extend(stub.debugger.host_threads().into_iter().flat_map(|host| host.mappings()));
+    all.extend(ours.map(|(range, permissions)| HostMapping {
+        range,
+        permissions: permissions.into(),
+        name: "wavestub".into(),
+    }));
+    let later = all.into_iter().filter(|mapping| mapping.range.end > address);
+    match later.min_by_key(|mapping| mapping.range.start.max(address)) {
+        Some(HostMapping { range, permissions, name }) if range.contains(&address) => {
             let (start, size) = (range.start, range.end - range.start);
             format!("start:{start:x};size:{size:x};permissions:{permissions};name:{};", hex::encode(name))
         }
         next => format!(
             "start:{address:x};size:{:x};",
-            next.map_or(u64::MAX, |(range, ..)| range.start) - address
+            next.map_or(u64::MAX, |mapping| mapping.range.start) - address
         ),
     }
 }

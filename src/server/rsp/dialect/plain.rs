@@ -1,12 +1,13 @@
 //! The protocol as gdb's manual gives it, with no guess about what the client means.
 
 use crate::control::{Report, Request};
-use crate::model::{Error, Reason, Result, Stop, WatchKind, WaveId};
+use crate::model::{Address, Error, Reason, Result, Stop, WatchKind, WaveId};
 use crate::server::monitor;
 use crate::server::rsp::packet::Packet;
 use crate::server::rsp::signal::{self, SIGINT, SIGTRAP, Signal};
 use crate::server::rsp::stub::Stub;
 use crate::server::rsp::thread::ThreadId;
+use crate::target::HostStop;
 
 /// The defaults are the plain protocol.
 pub trait Dialect {
@@ -42,17 +43,26 @@ impl Dialect for Plain {}
 /// The thread, the signal and the stop reason.
 fn stop(stub: &mut Stub) -> (ThreadId, Option<Signal>, String) {
     let swbreak = if stub.client.features.swbreak { "swbreak:;" } else { "" };
-    let thread = ThreadId::of(stub.report.wave());
+    let thread = stub.subject();
     let trap = |reason: &str| (thread, Some(SIGTRAP), reason.to_owned());
+    let watch = |access| match stub.watches.hit_by(access).map(|(address, watch)| (address, watch.kind)) {
+        Some((address, WatchKind::Write)) => trap(&format!("watch:{address:x};")),
+        Some((address, WatchKind::Read)) => trap(&format!("rwatch:{address:x};")),
+        Some((address, WatchKind::Access)) => trap(&format!("awatch:{address:x};")),
+        None => trap(""),
+    };
     match &stub.report {
-        Report::Stopped(_, stop) => match (stop.reason, stub.watches.hit_by(stop.address)) {
-            (Reason::Breakpoint, _) => trap(swbreak),
-            (Reason::Watch, Some((address, watch))) => trap(&match watch.kind {
-                WatchKind::Write => format!("watch:{address:x};"),
-                WatchKind::Read => format!("rwatch:{address:x};"),
-                WatchKind::Access => format!("awatch:{address:x};"),
-            }),
-            (reason, _) => (thread, Some(signal::of(reason)), String::new()),
+        Report::Stopped(_, stop) => match stop.reason {
+            Reason::Breakpoint => trap(swbreak),
+            Reason::Watch => watch(stop.address),
+            reason => (thread, Some(signal::of(reason)), String::new()),
+        },
+        Report::Host(_, stop) => match *stop {
+            HostStop::Step => trap(""),
+            HostStop::Breakpoint => trap(swbreak),
+            HostStop::Watch(address) => watch(Some(Address::global(address))),
+            HostStop::Signal(number) => (thread, Signal::try_from(number).ok(), String::new()),
+            HostStop::ModulesChanged => trap("library:;"),
         },
         Report::AtEnd(_) => trap(swbreak),
         Report::Halted(_) => trap(""),
