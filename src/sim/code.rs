@@ -59,8 +59,8 @@ impl Code {
                     None if budget < Block::MOST_INSTRUCTIONS as u64 => None,
                     _ => Some(instruction.block.get_or_init(|| block_at(page, index(wave)))),
                 };
-                let (went_on, outcome) = match block.filter(|block| block.suits(wave, budget)) {
-                    Some(block) => block.run(wave, bus),
+                let (went_on, outcome) = match block.filter(|block| block.suits(wave)) {
+                    Some(block) => block.run(wave, bus, budget),
                     None => match instruction.op.execute(wave, bus) {
                         Outcome::Next => (1, Outcome::Next),
                         outcome => (0, outcome),

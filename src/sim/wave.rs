@@ -1,8 +1,11 @@
 //! A wave's architectural state: what its instructions can read and write.
 
+use std::sync::OnceLock;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::amdgpu::chip::{Chip, Flag};
+use crate::amdgpu::regdb::Field;
 use crate::model::{HwReg, Scalar, Vector};
 
 /// One vector register in 32 lanes. A wave64 has two rows for each register, so that one loop serves both sizes.
@@ -14,8 +17,17 @@ impl Row {
     pub const LANES: usize = 32;
     pub const ZERO: Self = Self::splat(0);
 
+    #[inline(always)]
     pub const fn splat(value: u32) -> Self {
         Self([value; Self::LANES])
+    }
+
+    /// Sets each lane from its number.
+    #[inline(always)]
+    pub fn fill(&mut self, value: impl Fn(usize) -> u32) {
+        for lane in 0..Self::LANES {
+            self.0[lane] = value(lane);
+        }
     }
 }
 
@@ -34,6 +46,8 @@ pub mod slot {
     pub const EXECZ: u8 = 136;
     pub const TBA: u8 = 138;
     pub const TMA: u8 = 140;
+    /// MODE.FP16_OVFL, as a mask of all lanes or none.
+    pub const FP16_OVFL: u8 = 142;
     /// The start of 16 slots that read as zero.
     pub const ZERO: u8 = 144;
     /// The start of 16 slots that nothing reads.
@@ -68,15 +82,22 @@ pub struct Mode {
     /// The float exceptions that trap, in the order of TRAPSTS.EXCP.
     pub exceptions: u8,
     pub gpr_index: bool,
-    /// The reasons to leave the fast path that apply now: see `Mode::ALWAYS`.
+    /// VSKIP: vector instructions do nothing.
+    pub skips_vectors: bool,
+    /// The classes of instructions that must leave their fast paths.
     pub unusual: u8,
+    /// The classes whose denormal inputs and results are all zero. It always has `ALWAYS`.
+    pub flushed: u8,
 }
 
 impl Mode {
-    /// Bits of `unusual`: it concerns every vector instruction, those on f32, or those on f64 and f16.
+    /// Classes of instructions: all of them, and those on f32, on f64 and on f16.
     pub const ALWAYS: u8 = 1;
     pub const SINGLE: u8 = 2;
     pub const DOUBLE: u8 = 4;
+    pub const HALF: u8 = 8;
+    /// Those whose fast paths take no account of GPR_IDX_EN.
+    pub const UNINDEXED: u8 = 16;
 }
 
 /// A chip that compares by identity.
@@ -283,25 +304,40 @@ impl Wave {
     }
 
     fn decode_mode(&mut self) {
-        let field = |name| self.field(HwReg::Mode, name);
-        let round = field("FP_ROUND").unwrap_or(0) as u8;
-        let denorm = field("FP_DENORM").unwrap_or(0) as u8;
+        const NAMES: [&str; 8] =
+            ["FP_ROUND", "FP_DENORM", "EXCP_EN", "GPR_IDX_EN", "IEEE", "DX10_CLAMP", "FP16_OVFL", "VSKIP"];
+        // By `Chip::mach`. Compiled code changes MODE around each division and each indexed register.
+        static FIELDS: [OnceLock<[Option<&Field>; NAMES.len()]>; 256] = [const { OnceLock::new() }; 256];
+        let (chip, mode) = (self.chip(), self.hardware[HwReg::Mode as usize]);
+        let fields =
+            FIELDS[usize::from(chip.mach)].get_or_init(|| NAMES.map(|name| chip.field(HwReg::Mode, name)));
+        let [round, denorm, exceptions, gpr_index, ieee, dx10_clamp, fp16_overflow, skip] =
+            fields.map(|field| Some(field?.get(mode) as u8));
+        let [round, denorm, gpr_index, fp16_overflow, skip] =
+            [round, denorm, gpr_index, fp16_overflow, skip].map(Option::unwrap_or_default);
         // Where MODE has no EXCP_EN, TRAP_CTRL starts with the same seven bits.
-        let exceptions = field("EXCP_EN").unwrap_or(self.hardware[HwReg::TrapCtrl as usize]) as u8 & 0x7f;
-        let gpr_index = field("GPR_IDX_EN") == Some(1);
-        let unusual = |shift: u8| round >> shift & 3 != 0 || denorm >> shift & 3 != 3 || exceptions != 0;
+        let exceptions = exceptions.unwrap_or(self.hardware[HwReg::TrapCtrl as usize] as u8) & 0x7f;
+        let classes = |holds: &dyn Fn(u8) -> bool| {
+            (u8::from(holds(0)) * Mode::SINGLE) | (u8::from(holds(2)) * (Mode::DOUBLE | Mode::HALF))
+        };
+        let unusual =
+            |shift| round >> shift & 3 != 0 || matches!(denorm >> shift & 3, 1 | 2) || exceptions != 0;
         self.mode = Mode {
             round,
             denorm,
-            ieee: field("IEEE") == Some(1),
+            ieee: ieee == Some(1),
             // A chip without the bit always clamps NaN to zero.
-            dx10_clamp: field("DX10_CLAMP") != Some(0),
+            dx10_clamp: dx10_clamp != Some(0),
             exceptions,
-            gpr_index,
-            unusual: (u8::from(gpr_index) * Mode::ALWAYS)
-                | (u8::from(unusual(0)) * Mode::SINGLE)
-                | (u8::from(unusual(2)) * Mode::DOUBLE),
+            gpr_index: gpr_index != 0,
+            skips_vectors: skip != 0,
+            unusual: classes(&unusual)
+                | (skip * Mode::ALWAYS)
+                | (gpr_index * Mode::UNINDEXED)
+                | (fp16_overflow * Mode::HALF),
+            flushed: classes(&|shift| denorm >> shift & 3 == 0) | Mode::ALWAYS,
         };
+        self.set_pair(slot::FP16_OVFL, u64::from(fp16_overflow).wrapping_neg());
     }
 }
 

@@ -30,7 +30,20 @@ pub fn decode(chip: &Chip, lanes: u8, bytes: &[u8]) -> Option<Inst> {
         inst.size = inst.size.max(second.size);
         inst.dual = Some(Box::new(second));
     }
+    if inst.opcode.mnemonic.contains("_ld_scale")
+        && let Some(rest) = bytes.get(inst.size..).and_then(|rest| rest.get(..inst.size))
+        && let Some(product) = decode(chip, lanes, rest).filter(|it| it.opcode.mnemonic.ends_with("f8f6f4"))
+    {
+        inst = with_scales(product, inst);
+    }
     (inst.size <= bytes.len()).then_some(inst)
+}
+
+/// A scaled matrix product is two instructions in a row, of which the first gives the scales.
+fn with_scales(mut product: Inst, scales: Inst) -> Inst {
+    let renamed = scales.operands.iter().zip([Role::ScaleA, Role::ScaleB]);
+    product.operands.extend(renamed.map(|(&operand, role)| Operand { role, ..operand }));
+    Inst { size: product.size + scales.size, scales: Some(Box::new(scales)), ..product }
 }
 
 struct Decoder<'a> {
@@ -48,7 +61,8 @@ impl Decoder<'_> {
         let extension = extensions.find(|it| it.format.selectors.contains(&field(Field::Src0)));
         let size = 4 * extension.map_or(format.dwords, |it| it.format.dwords);
         let (table, word) = (self.table, self.word);
-        let mut inst = Inst { opcode, size, operands: Vec::new(), dual: None, word, extension, table };
+        let mut inst =
+            Inst { opcode, size, operands: Vec::new(), dual: None, scales: None, word, extension, table };
 
         for slot in &opcode.signature.slots {
             if let Slot::Operand(slot) = slot {

@@ -14,6 +14,8 @@ pub struct Inst {
     pub operands: Vec<Operand>,
     /// The Y half of a VOPD instruction. Both halves read their sources before either writes.
     pub dual: Option<Box<Inst>>,
+    /// The first half of a scaled matrix product. Its operands are among `operands` too.
+    pub(super) scales: Option<Box<Inst>>,
     /// Its first 16 bytes.
     pub(super) word: u128,
     pub(super) extension: Option<&'static Extension>,

@@ -18,6 +18,9 @@ pub enum Role {
     Src0,
     Src1,
     Src2,
+    /// The scales of a matrix product, in the byte that `high_hi` and `high` number.
+    ScaleA,
+    ScaleB,
     /// Exports only.
     Src3,
     /// The VGPRs of an address, an index or an offset; absent if `off`. An image instruction may have

@@ -22,7 +22,16 @@ fn parse_single(table: &'static Table, text: &str) -> Option<Inst> {
     let (&name, words) = words.split_first()?;
     let opcode = table.named(name)?;
     let size = 4 * opcode.signature.format.dwords;
-    let mut inst = Inst { opcode, size, operands: Vec::new(), dual: None, word: 0, extension: None, table };
+    let mut inst = Inst {
+        opcode,
+        size,
+        operands: Vec::new(),
+        dual: None,
+        scales: None,
+        word: 0,
+        extension: None,
+        table,
+    };
     let count = words.iter().take_while(|word| modifier(word).is_none()).count();
     let (mut operands, modifiers) = (words[..count].iter(), &words[count..]);
     for field in [Field::Vmcnt, Field::Expcnt, Field::Lgkmcnt, Field::Imm] {

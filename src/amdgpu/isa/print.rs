@@ -14,7 +14,10 @@ const DEFAULT_FORMAT: u32 = 1;
 
 impl Display for Inst {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(self.opcode.mnemonic)?;
+        match self.scales {
+            Some(_) => f.write_str(&self.opcode.mnemonic.replacen("ma_", "ma_scale_", 1))?,
+            None => f.write_str(self.opcode.mnemonic)?,
+        }
         f.write_str(self.extension.map_or(self.opcode.suffix, |extension| extension.suffix))?;
         // The second space is LLVM's.
         let mut separator =
@@ -27,6 +30,15 @@ impl Display for Inst {
             if !text.is_empty() {
                 write!(f, "{separator}{text}")?;
                 separator = if matches!(slot, Slot::Immediate(_, Style::Target)) { " " } else { ", " };
+            }
+        }
+        if let Some(scales) = &self.scales {
+            scales.operands.iter().try_for_each(|operand| write!(f, ", {operand}"))?;
+            for (field, name) in [(Field::OpSel, "op_sel"), (Field::OpSelHi, "op_sel_hi")] {
+                let value = scales.field(field) & 3;
+                if value != 0 || field == Field::OpSelHi {
+                    write!(f, " {name}:{}", list([value & 1, value >> 1, 0]))?;
+                }
             }
         }
         for modifier in &self.opcode.signature.modifiers {

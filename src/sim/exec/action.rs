@@ -1,8 +1,9 @@
 //! What an instruction is once its operands are bound: an `Action`, and often a fast path beside it.
 
 use super::access::{Access, Fault, Memory};
-use super::host::{Compiled, Shared};
-use crate::sim::wave::Wave;
+use super::host::{Compiled, Shared, Step};
+use crate::model::canonical;
+use crate::sim::wave::{Mode, Wave};
 
 /// How an instruction ended. Unless a variant says otherwise, the PC is on the next instruction to run.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +47,10 @@ pub trait Action: Send + Sync {
         None
     }
 
+    fn branch(&self) -> Option<Branch> {
+        None
+    }
+
     fn accesses_memory(&self) -> bool {
         false
     }
@@ -80,6 +85,49 @@ pub fn plain(run: impl Fn(&mut Wave) + Shared) -> Box<dyn Action> {
     Box::new(Shortcut { steps: vec![step], needs: Needs::default() })
 }
 
+/// As `plain`, for an action whose loops over lanes are worth vectorising. `run` must be `#[inline(always)]`.
+pub fn vectorised(run: impl Fn(&mut Wave) + Shared) -> Box<dyn Action> {
+    struct Always<F>(F);
+
+    impl<F: Fn(&mut Wave) + Shared> Step for Always<F> {
+        #[inline(always)]
+        fn take(&self, wave: &mut Wave, _: &mut dyn Memory) -> bool {
+            self.0(wave);
+            true
+        }
+    }
+    Box::new(Shortcut { steps: vec![Compiled::for_any_host(Always(run))], needs: Needs::default() })
+}
+
+/// A jump that is taken if two scalar slots are both zero, or else if they are not.
+#[derive(Clone, Copy)]
+pub struct Branch {
+    pub slots: [u8; 2],
+    pub when_zero: bool,
+    /// In bytes, from the next instruction.
+    pub distance: i32,
+}
+
+impl Branch {
+    #[inline(always)]
+    pub fn is_taken(self, wave: &Wave) -> bool {
+        (wave.word(self.slots[0]) | wave.word(self.slots[1]) == 0) == self.when_zero
+    }
+}
+
+impl Action for Branch {
+    fn run(&self, wave: &mut Wave, _: &mut dyn Memory) -> Outcome {
+        if self.is_taken(wave) {
+            wave.pc = canonical(wave.pc.wrapping_add_signed(self.distance.into()));
+        }
+        Outcome::Next
+    }
+
+    fn branch(&self) -> Option<Branch> {
+        Some(*self)
+    }
+}
+
 /// What steps assume of a wave, so that it can be checked once for many.
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
@@ -90,6 +138,11 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// For a fast path that uses this many rows of VGPRs, in any MODE.
+    pub fn rows(rows: usize) -> Self {
+        Self { usual: Mode::ALWAYS, rows }
+    }
+
     pub fn and(self, other: Self) -> Self {
         Self { usual: self.usual | other.usual, rows: self.rows.max(other.rows) }
     }
@@ -121,7 +174,9 @@ impl Shortcut {
 /// A shortcut that always applies.
 impl Action for Shortcut {
     fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Outcome {
-        self.take(wave, memory);
+        for step in &self.steps {
+            step.take(wave, memory);
+        }
         Outcome::Next
     }
 

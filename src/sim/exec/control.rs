@@ -1,7 +1,7 @@
 //! Branches, waits, messages, and a wave's access to its own state registers.
 
 use super::access::Memory;
-use super::action::{Action, Outcome, Prepared, Shortcut, ending, plain};
+use super::action::{Action, Branch, Outcome, Prepared, Shortcut, ending, plain, straight};
 use super::host::Shared;
 use super::operand::{Context, Uniform};
 use crate::amdgpu::chip::Flag;
@@ -64,13 +64,9 @@ fn branches(context: &Context) -> Prepared {
     let distance = || Some(context.inst.branch_target(0)?.wrapping_sub(context.inst.size as u64));
     // Taken if a lane mask or SCC is zero, or if it is not.
     let branch = |slot: u8, when_zero: bool| {
-        let (distance, wide) = (distance()?, context.lanes == 64 && slot != slot::SCC);
-        let high = if wide { slot + 1 } else { slot::ZERO };
-        Some(steering(move |wave| {
-            if (wave.word(slot) | wave.word(high) == 0) == when_zero {
-                wave.pc = canonical(wave.pc.wrapping_add(distance));
-            }
-        }))
+        let high = if context.lanes == 64 && slot != slot::SCC { slot + 1 } else { slot::ZERO };
+        Some(Box::new(Branch { slots: [slot, high], when_zero, distance: distance()? as i32 })
+            as Box<dyn Action>)
     };
     let call = |link: u8, target: Uniform, relative: bool| {
         Some(steering(move |wave| {
@@ -102,8 +98,67 @@ fn branches(context: &Context) -> Prepared {
                 Outcome::Returned
             }))
         }
+        "s_cbranch_i_fork" => fork(context.uniform(Role::Src0)?, Uniform::constant(distance()?), true),
+        "s_cbranch_g_fork" => fork(context.uniform(Role::Src0)?, context.uniform(Role::Src1)?, false),
+        "s_cbranch_join" => {
+            let depth_at_fork = context.uniform(Role::Src0)?;
+            Some(steering(move |wave| {
+                let depth = wave.field(HwReg::Mode, "CSP").unwrap_or(0);
+                if depth != depth_at_fork.word(wave) {
+                    let depth = depth.wrapping_sub(1) % 8;
+                    wave.set_field(HwReg::Mode, "CSP", depth);
+                    wave.set_pair(slot::EXEC, wave.pair(4 * depth as u8));
+                    wave.pc = canonical(wave.pair(4 * depth as u8 + 2)) & !3;
+                }
+            }))
+        }
+        name @ ("s_subvector_loop_begin" | "s_subvector_loop_end") => {
+            subvector_loop(context.written_slot(Role::Dst)?, distance()?, name.ends_with("begin"))
+        }
         _ => None,
     }
+}
+
+/// Where lanes diverge, the smaller group goes first. The other's mask and PC go on a stack in the lowest SGPRs.
+fn fork(condition: Uniform, target: Uniform, relative: bool) -> Prepared {
+    Some(steering(move |wave| {
+        let target = canonical(target.pair(wave).wrapping_add(if relative { wave.pc } else { 0 })) & !3;
+        let (taken, others) = (wave.exec() & condition.pair(wave), wave.exec() & !condition.pair(wave));
+        if others == 0 {
+            wave.pc = target;
+        } else if taken != 0 {
+            let mut paths = [(taken, target), (others, wave.pc)];
+            paths.sort_by_key(|(lanes, _)| lanes.count_ones());
+            let ([now, later], depth) = (paths, wave.field(HwReg::Mode, "CSP").unwrap_or(0));
+            wave.set_pair(4 * depth as u8, later.0);
+            wave.set_pair(4 * depth as u8 + 2, later.1);
+            wave.set_field(HwReg::Mode, "CSP", (depth + 1) % 8);
+            wave.set_pair(slot::EXEC, now.0);
+            wave.pc = now.1;
+        }
+    }))
+}
+
+/// Runs a loop's body once for each half of a wave64, with the other half of EXEC in `saved`.
+fn subvector_loop(saved: u8, distance: u64, begins: bool) -> Prepared {
+    Some(steering(move |wave| {
+        let [low, high, other] = [slot::EXEC, slot::EXEC + 1, saved].map(|slot| wave.word(slot));
+        let (words, jumps) = match (begins, low, high, other) {
+            (true, 0, 0, _) => ([0, 0, other], true),
+            (true, 0, _, _) => ([0, high, 0], false),
+            (true, ..) => ([low, 0, high], false),
+            (false, _, 1.., _) => ([other, high, other], false),
+            (false, _, 0, 0) => ([low, 0, 0], false),
+            (false, _, 0, _) => ([0, other, low], true),
+        };
+        [slot::EXEC, slot::EXEC + 1, saved]
+            .into_iter()
+            .zip(words)
+            .for_each(|(slot, word)| wave.set_word(slot, word));
+        if jumps {
+            wave.pc = canonical(wave.pc.wrapping_add(distance));
+        }
+    }))
 }
 
 /// Instructions that concern the scheduler, or that ask it something.
@@ -112,17 +167,23 @@ fn events(context: &Context) -> Prepared {
     const WORKGROUP_BARRIER: u16 = -1i16 as u16;
     let immediate = context.inst.field(Field::Simm16) as u16;
     let always = |outcome: Outcome| Some(ending(move |_| outcome.clone()));
+    // A barrier may be part of a block, so that a wave runs up to it and into it at one go.
+    let in_block =
+        |outcome: Outcome| Some(straight(move |_: &mut Wave, _: &mut dyn Memory| outcome.clone(), None));
     match context.name() {
+        "s_setkill" if immediate & 1 == 1 => always(Outcome::End),
+        "s_setkill" => Some(plain(|_| {})),
         "s_endpgm" | "s_endpgm_ordered_ps_done" => always(Outcome::End),
         "s_endpgm_saved" => always(Outcome::EndSaved),
         "s_trap" => always(Outcome::Trap(immediate as u8)),
         "s_sleep" | "s_sleep_var" => always(Outcome::Sleep),
         "s_sendmsg" => always(Outcome::Message(immediate)),
-        "s_barrier" => always(Outcome::Barrier),
-        "s_barrier_wait" if immediate == WORKGROUP_BARRIER => always(Outcome::BarrierWait),
+        "s_barrier" => in_block(Outcome::Barrier),
+        "s_barrier_wait" if immediate == WORKGROUP_BARRIER => in_block(Outcome::BarrierWait),
         name @ ("s_barrier_signal" | "s_barrier_signal_isfirst") => {
             let (id, is_first) = (context.uniform(Role::Src0)?, name.ends_with("isfirst"));
-            (id.constant as u16 == WORKGROUP_BARRIER).then(|| always(Outcome::BarrierSignal { is_first }))?
+            (id.constant as u16 == WORKGROUP_BARRIER)
+                .then(|| in_block(Outcome::BarrierSignal { is_first }))?
         }
         name @ ("s_sethalt" | "s_sendmsghalt") => {
             let halt = name == "s_sendmsghalt" || immediate & 1 == 1;
@@ -175,14 +236,21 @@ fn state(context: &Context) -> Prepared {
     match context.name() {
         "s_round_mode" => set_mode("FP_ROUND", immediate),
         "s_denorm_mode" => set_mode("FP_DENORM", immediate),
+        "s_setvskip" => {
+            let (bits, index) = (context.uniform(Role::Src0)?, context.uniform(Role::Src1)?);
+            Some(steering(move |wave| {
+                wave.set_field(HwReg::Mode, "VSKIP", bits.word(wave) >> (index.word(wave) % 32) & 1);
+            }))
+        }
         "s_set_gpr_idx_off" => set_mode("GPR_IDX_EN", 0),
         "s_set_gpr_idx_idx" => Some(plain(set_index(context.uniform(Role::Src0)?, 0, 0x00ff))),
         "s_set_gpr_idx_mode" => Some(plain(set_index(Uniform::constant(0), immediate, 0xf000))),
         "s_set_gpr_idx_on" => {
             let set_index = set_index(context.uniform(Role::Src0)?, context.inst.field(Field::Imm8), 0xf0ff);
+            let enable = context.chip.field(HwReg::Mode, "GPR_IDX_EN")?;
             Some(steering(move |wave| {
                 set_index(wave);
-                wave.set_field(HwReg::Mode, "GPR_IDX_EN", 1);
+                wave.set_hardware(HwReg::Mode, enable.set(wave.hardware(HwReg::Mode), 1));
             }))
         }
         "s_getreg_b32" => {

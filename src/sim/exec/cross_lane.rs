@@ -1,11 +1,11 @@
 //! Moving values between lanes.
 
-use super::action::{Prepared, plain};
+use super::action::{Prepared, plain, vectorised};
 use super::host::Shared;
 use super::operand::{Column, Context, Register, Source};
-use crate::amdgpu::isa::{DppControl, Field, Role};
+use crate::amdgpu::isa::{Dpp, DppControl, Field, Role};
 use crate::model::lanes_in;
-use crate::sim::wave::{Wave, slot};
+use crate::sim::wave::{Row, Wave, slot};
 
 pub fn prepare(context: &Context) -> Prepared {
     single_lanes(context).or_else(|| permutations(context)).or_else(|| swaps(context))
@@ -34,6 +34,53 @@ pub fn dpp_source(control: DppControl, lane: u8) -> Option<u8> {
     }
 }
 
+/// An instruction's DPP, worked out for each lane.
+pub struct Permutation {
+    sources: [u8; 64],
+    /// The lanes that have a source, and those that the row and bank masks select.
+    supplied: u64,
+    selected: u64,
+    dpp: Dpp,
+    every_lane: u64,
+}
+
+impl Permutation {
+    pub fn new(dpp: Dpp, lanes: u8) -> Self {
+        let mut permutation =
+            Self { sources: [0; 64], supplied: 0, selected: 0, dpp, every_lane: u64::MAX >> (64 - lanes) };
+        for lane in 0..lanes {
+            let source = dpp_source(dpp.control, lane).filter(|&source| source < lanes);
+            permutation.sources[usize::from(lane)] = source.unwrap_or(0);
+            permutation.supplied |= u64::from(source.is_some()) << lane;
+            permutation.selected |=
+                u64::from(dpp.row_mask >> (lane / 16) & dpp.bank_mask >> (lane / 4 % 4) & 1) << lane;
+        }
+        permutation
+    }
+
+    /// The lanes whose source can be read.
+    fn readers(&self, exec: u64) -> u64 {
+        if self.dpp.fetch_inactive || exec == self.every_lane {
+            return self.supplied;
+        }
+        let reads = |&lane: &u8| exec >> self.sources[usize::from(lane)] & 1 == 1;
+        lanes_in(self.supplied & exec).filter(reads).map(|lane| 1 << lane).sum()
+    }
+
+    /// The lanes that compute.
+    pub fn enabled(&self, exec: u64) -> u64 {
+        exec & self.selected & if self.dpp.bound_ctrl { u64::MAX } else { self.readers(exec) }
+    }
+
+    /// What one half of the wave reads from a register.
+    pub fn gather(&self, wave: &Wave, register: Register, half: usize, row: &mut Row) {
+        let (values, sources) = (register.read(wave), &self.sources[half * Row::LANES..][..Row::LANES]);
+        row.fill(|lane| values[usize::from(sources[lane])]);
+        let unsupplied = !(self.readers(wave.exec()) >> (half * Row::LANES)) as u32;
+        lanes_in(unsupplied.into()).for_each(|lane| row.0[usize::from(lane)] = 0);
+    }
+}
+
 fn single_lanes(context: &Context) -> Prepared {
     let last = u32::from(context.lanes) - 1;
     let read = |wave: &Wave, source: Source, lane: u32| match source {
@@ -55,21 +102,25 @@ fn single_lanes(context: &Context) -> Prepared {
         "v_writelane_b32" => {
             let (value, lane) = (context.uniform(Role::Src0)?, context.uniform(Role::Src1)?);
             let result = context.register(Role::Dst)?;
-            Some(plain(move |wave| {
-                result.write(wave, 1 << (lane.word(wave) & last), &[value.word(wave); 64])
-            }))
+            Some(vectorised(
+                #[inline(always)]
+                move |wave| result.write(wave, 1 << (lane.word(wave) & last), &[value.word(wave); 64]),
+            ))
         }
         name @ ("v_mbcnt_lo_u32_b32" | "v_mbcnt_hi_u32_b32") => {
             let (mask, addend) = (context.source(Role::Src0)?, context.source(Role::Src1)?);
             let (result, shift) = (context.register(Role::Dst)?, if name.contains("_hi_") { 32 } else { 0 });
-            Some(plain(move |wave| {
-                let (masks, mut counts) = (mask.column(wave), addend.column(wave));
-                for (lane, count) in counts.iter_mut().enumerate() {
-                    let below = ((1u64 << lane) - 1) >> shift;
-                    *count = count.wrapping_add((masks[lane] & below as u32).count_ones());
-                }
-                result.write(wave, wave.exec(), &counts);
-            }))
+            Some(vectorised(
+                #[inline(always)]
+                move |wave| {
+                    let (masks, mut counts) = (mask.column(wave), addend.column(wave));
+                    for (lane, count) in counts.iter_mut().enumerate() {
+                        let below = ((1u64 << lane) - 1) >> shift;
+                        *count = count.wrapping_add((masks[lane] & below as u32).count_ones());
+                    }
+                    result.write(wave, wave.exec(), &counts);
+                },
+            ))
         }
         _ => None,
     }
@@ -92,27 +143,37 @@ fn gather(
     pick: impl Fn(u32, [u32; 2]) -> u32 + Shared,
 ) -> Prepared {
     let result = context.register(Role::Dst)?;
-    Some(plain(move |wave| {
-        let (data, [first, second]) = (data.column(wave), selectors.map(|selector| selector.column(wave)));
-        let exec = wave.exec();
-        let (mut values, mut written) = ([0; 64], exec);
-        for lane in lanes_in(exec).map(usize::from) {
-            let source = pick(lane as u32, [first[lane], second[lane]]) % 64;
-            if exec >> source & 1 == 1 || inactive == Inactive::Value {
-                values[lane] = data[source as usize];
-            } else if inactive == Inactive::Nothing {
-                written &= !(1 << lane);
+    Some(vectorised(
+        #[inline(always)]
+        move |wave| {
+            let (data, first, second) =
+                (data.column(wave), selectors[0].column(wave), selectors[1].column(wave));
+            let (exec, count) = (wave.exec(), usize::from(wave.lanes()).min(64));
+            let (mut sources, mut values, mut written) = ([0; 64], [0; 64], exec);
+            for lane in 0..count {
+                sources[lane] = pick(lane as u32, [first[lane], second[lane]]);
             }
-        }
-        result.write(wave, written, &values);
-    }))
+            for lane in 0..count {
+                values[lane] = data[sources[lane] as usize % 64];
+            }
+            if inactive != Inactive::Value && !wave.is_full() {
+                for lane in
+                    lanes_in(exec).map(usize::from).filter(|&lane| exec >> (sources[lane] % 64) & 1 == 0)
+                {
+                    values[lane] = 0;
+                    written &= !(u64::from(inactive == Inactive::Nothing) << lane);
+                }
+            }
+            result.write(wave, written, &values);
+        },
+    ))
 }
 
 fn permutations(context: &Context) -> Prepared {
     let (name, offset) = (context.name(), context.inst.offset() as u32);
     let span = if context.quirks.permutes_within_32_lanes { 32 } else { u32::from(context.lanes) };
     let addressed =
-        move |lane: u32, address: u32| lane / span * span + address.wrapping_add(offset) / 4 % span;
+        move |lane: u32, address: u32| lane & !(span - 1) | address.wrapping_add(offset) >> 2 & (span - 1);
     match name {
         "ds_bpermute_b32" | "ds_bpermute_fi_b32" => {
             let inactive = if name.contains("_fi_") { Inactive::Value } else { Inactive::Zero };

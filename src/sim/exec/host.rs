@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::access::Memory;
-use crate::sim::wave::Wave;
+use crate::sim::wave::{Row, Wave};
 
 /// Decoded instructions are kept, and used by several threads.
 pub trait Shared: Send + Sync + 'static {}
@@ -58,13 +58,12 @@ macro_rules! levels {
     )*};
 }
 
-#[cfg(not(target_arch = "x86_64"))]
 levels!(Baseline);
 
 #[cfg(target_arch = "x86_64")]
 levels! {
-    #[target_feature(enable = "avx2,fma")] Avx2
-    #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl")] Avx512
+    #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")] Avx2
+    #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,bmi1,bmi2,lzcnt,popcnt")] Avx512
 }
 
 impl Compiled {
@@ -78,25 +77,107 @@ impl Compiled {
         Self::new(step)
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
+    /// For the host's widest vectors. `None` on a host so old that there is little to gain.
     pub fn vectorised(step: impl Step) -> Option<Self> {
+        Vectors::detect()?;
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            let is_wide = has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
+            Some(if is_wide { Self::new(Avx512(step)) } else { Self::new(Avx2(step)) })
+        }
+        #[cfg(not(target_arch = "x86_64"))]
         Some(Self::new(Baseline(step)))
     }
 
-    /// `None` on a host so old that there is little to gain.
-    #[cfg(target_arch = "x86_64")]
-    pub fn vectorised(step: impl Step) -> Option<Self> {
-        use std::arch::is_x86_feature_detected as has;
-        if has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl") {
-            Some(Self::new(Avx512(step)))
-        } else {
-            (has!("avx2") && has!("fma")).then(|| Self::new(Avx2(step)))
+    /// For a step that has no slower form to fall back on.
+    pub fn for_any_host(step: impl Step) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if Vectors::detect().is_some() {
+            return Self::new(Avx2(step));
         }
+        Self::new(Baseline(step))
     }
 
     #[inline(always)]
     pub fn take(&self, wave: &mut Wave, memory: &mut dyn Memory) -> bool {
         // SAFETY: `_owner` keeps `entry` alive, and the constructors enable only features that they detect.
         unsafe { (*self.entry).enter(wave, memory) }
+    }
+}
+
+/// Proof that the host has AVX2 and the extensions that came with it, or is not an x86.
+#[derive(Clone, Copy)]
+pub struct Vectors(());
+
+#[cfg(target_arch = "x86_64")]
+impl Vectors {
+    pub fn detect() -> Option<Self> {
+        use std::arch::is_x86_feature_detected as has;
+        let counts_bits = has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt");
+        (has!("avx2") && has!("fma") && has!("f16c") && counts_bits).then_some(Self(()))
+    }
+
+    /// Runs `work`, which must be `#[inline(always)]`, as a function compiled for those instructions. Passing
+    /// `input` and `output` as parameters tells the optimiser that they do not overlap.
+    #[inline(always)]
+    pub fn run<I, O, R>(self, input: &I, output: &mut O, work: impl FnOnce(&I, &mut O) -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
+        fn enter<I, O, R>(input: &I, output: &mut O, work: impl FnOnce(&I, &mut O) -> R) -> R {
+            work(input, output)
+        }
+        // SAFETY: `detect` has found those features.
+        unsafe { enter(input, output, work) }
+    }
+
+    /// The f16 in the low half of each lane, as an f32.
+    #[inline(always)]
+    pub fn widen(self, row: &Row) -> Row {
+        use std::arch::x86_64::*;
+        let [a, b, c, d]: [__m256i; 4] = bytemuck::cast(row.0);
+        // SAFETY: `detect` has found AVX2 and F16C.
+        let singles = unsafe {
+            let low = _mm256_set1_epi32(0xffff);
+            let first = _mm256_packus_epi32(_mm256_and_si256(a, low), _mm256_and_si256(b, low));
+            let second = _mm256_packus_epi32(_mm256_and_si256(c, low), _mm256_and_si256(d, low));
+            // Packing interleaves its two inputs by 64 bits.
+            let halves = [_mm256_permute4x64_epi64(first, 0xd8), _mm256_permute4x64_epi64(second, 0xd8)];
+            let [a, b, c, d]: [__m128i; 4] = bytemuck::cast(halves);
+            [_mm256_cvtph_ps(a), _mm256_cvtph_ps(b), _mm256_cvtph_ps(c), _mm256_cvtph_ps(d)]
+        };
+        Row(bytemuck::cast(singles))
+    }
+
+    /// Each lane's f32, rounded to the nearest f16.
+    #[inline(always)]
+    pub fn narrow(self, row: &Row) -> Row {
+        use std::arch::x86_64::*;
+        let mut parts: [__m256; 4] = bytemuck::cast(row.0);
+        for part in &mut parts {
+            // SAFETY: `detect` has found AVX2 and F16C.
+            *part = unsafe {
+                _mm256_castsi256_ps(_mm256_cvtepu16_epi32(_mm256_cvtps_ph(*part, _MM_FROUND_TO_NEAREST_INT)))
+            };
+        }
+        Row(bytemuck::cast(parts))
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+impl Vectors {
+    pub fn detect() -> Option<Self> {
+        Some(Self(()))
+    }
+
+    pub fn run<I, O, R>(self, input: &I, output: &mut O, work: impl FnOnce(&I, &mut O) -> R) -> R {
+        work(input, output)
+    }
+
+    pub fn widen(self, row: &Row) -> Row {
+        Row(row.0.map(|bits| half::f16::from_bits(bits as u16).to_f32().to_bits()))
+    }
+
+    pub fn narrow(self, row: &Row) -> Row {
+        Row(row.0.map(|bits| half::f16::from_f32(f32::from_bits(bits)).to_bits().into()))
     }
 }

@@ -15,8 +15,10 @@ mod matrix;
 mod number;
 mod op;
 mod operand;
+mod packed;
 mod quirks;
 mod scalar;
+mod scaled;
 #[cfg(test)]
 mod tests;
 

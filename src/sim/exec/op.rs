@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::access::{Access, Memory};
-use super::action::{Action, Outcome, Prepared, Shortcut, ending};
+use super::action::{Action, Branch, Outcome, Prepared, Shortcut, ending};
 use super::operand::Context;
 use super::quirks::Quirks;
-use super::{alu, control, cross_lane, load_store, matrix, scalar};
+use super::{alu, control, cross_lane, load_store, matrix, scalar, scaled};
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{Inst, Place, Special};
 use crate::model::Scalar;
@@ -18,12 +18,19 @@ pub struct Op {
     action: Arc<dyn Action>,
     bytes: u8,
     accesses_memory: bool,
+    is_vector: bool,
 }
 
 impl Op {
     pub fn new(inst: &Inst, chip: &'static Chip, lanes: u8) -> Self {
         let action = prepare(inst, chip, lanes).unwrap_or_else(|| ending(|_| Outcome::Unsupported));
-        Self { bytes: inst.size as u8, accesses_memory: action.accesses_memory(), action: action.into() }
+        let is_vector = !inst.opcode.mnemonic.starts_with("s_");
+        Self {
+            bytes: inst.size as u8,
+            is_vector,
+            accesses_memory: action.accesses_memory(),
+            action: action.into(),
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -32,17 +39,24 @@ impl Op {
 
     /// Whether it can be part of a `Block`.
     pub fn is_straight(&self) -> bool {
-        self.action.shortcut().is_some()
+        self.shortcut().is_some() || self.branch().is_some()
     }
 
     pub(super) fn shortcut(&self) -> Option<&Shortcut> {
         self.action.shortcut()
     }
 
+    pub(super) fn branch(&self) -> Option<Branch> {
+        self.action.branch()
+    }
+
     #[inline]
     pub fn execute(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Outcome {
         let pc = wave.pc;
         wave.pc = pc.wrapping_add(self.bytes.into());
+        if self.is_skipped(wave) {
+            return Outcome::Next;
+        }
         match self.action.run(wave, memory) {
             Outcome::Next => Outcome::Next,
             outcome => {
@@ -55,24 +69,32 @@ impl Op {
         }
     }
 
+    #[inline]
+    fn is_skipped(&self, wave: &Wave) -> bool {
+        wave.mode.skips_vectors && self.is_vector
+    }
+
     pub fn accesses_memory(&self) -> bool {
         self.accesses_memory
     }
 
     /// Shows what `execute` would access, and changes nothing.
     pub fn accesses(&self, wave: &Wave, each: &mut dyn FnMut(&Access)) {
-        self.action.accesses(wave, each);
+        if !self.is_skipped(wave) {
+            self.action.accesses(wave, each);
+        }
     }
 
     /// The lanes in which `execute` would make a NaN from inputs that are not. Changes nothing.
     pub fn new_nans(&self, wave: &Wave) -> u64 {
-        self.action.new_nans(wave)
+        if self.is_skipped(wave) { 0 } else { self.action.new_nans(wave) }
     }
 }
 
 pub(super) fn prepare(inst: &Inst, chip: &'static Chip, lanes: u8) -> Prepared {
     let context = &Context { inst, chip, quirks: Quirks::of(chip)?, lanes };
     let tables = [
+        scaled::prepare,
         alu::prepare,
         scalar::prepare,
         control::prepare,

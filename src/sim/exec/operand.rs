@@ -147,7 +147,7 @@ impl Register {
     }
 
     /// One value for each lane. As on hardware, a register that the wave was not given reads as v0.
-    #[inline]
+    #[inline(always)]
     pub fn read(self, wave: &Wave) -> &[u32] {
         static NO_VGPRS: [Row; 2] = [Row::ZERO; 2];
         let (file, halves) = (if self.accumulator { &wave.agprs } else { &wave.vgprs }, wave.halves());
@@ -156,14 +156,33 @@ impl Register {
         bytemuck::cast_slice(rows.or(wave.vgprs.get(..halves)).unwrap_or(&NO_VGPRS[..halves]))
     }
 
+    /// Its values in 32 lanes.
+    #[inline(always)]
+    pub fn row(self, wave: &Wave, half: usize) -> &Row {
+        let file = if self.accumulator { &wave.agprs } else { &wave.vgprs };
+        file.get(self.number * wave.halves() + half).unwrap_or_else(|| self.row_beyond_file(wave, half))
+    }
+
+    #[cold]
+    fn row_beyond_file(self, wave: &Wave, half: usize) -> &Row {
+        &bytemuck::cast_slice(self.read(wave))[half]
+    }
+
+    /// `None` for a shared VGPR too.
+    #[inline(always)]
+    pub fn row_mut(self, wave: &mut Wave, half: usize) -> Option<&mut Row> {
+        let index = self.number * wave.halves() + half;
+        if self.accumulator { wave.agprs.get_mut(index) } else { wave.vgprs.get_mut(index) }
+    }
+
     /// Sets some lanes. As on hardware, a write to a register that the wave was not given is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn write(self, wave: &mut Wave, lanes: u64, values: &Column) {
         self.write_bits(wave, lanes, values, u32::MAX);
     }
 
     /// Sets only the `bits` of some lanes.
-    #[inline]
+    #[inline(always)]
     pub fn write_bits(self, wave: &mut Wave, lanes: u64, values: &Column, bits: u32) {
         let halves = wave.halves();
         let file = if self.accumulator { &mut wave.agprs } else { &mut wave.vgprs };
@@ -210,7 +229,7 @@ pub fn merge(row: &mut [u32; Row::LANES], values: &[u32; Row::LANES], lanes: u32
 }
 
 /// As `merge`, for as many rows as both sides have.
-#[inline]
+#[inline(always)]
 pub fn merge_rows(rows: &mut [u32], values: &[u32], lanes: u64, bits: u32) {
     for (half, (row, values)) in rows.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0).enumerate() {
         merge(row, values, (lanes >> (half * Row::LANES)) as u32, bits);
@@ -237,14 +256,21 @@ impl Source {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn row(self, wave: &Wave, half: usize) -> Row {
+        match self {
+            Self::Uniform(uniform) => Row::splat(uniform.word(wave)),
+            Self::Vector(register) => *register.row(wave, half),
+        }
+    }
+
+    #[inline(always)]
     pub fn column(self, wave: &Wave) -> Column {
         match self {
             Self::Uniform(uniform) => [uniform.word(wave); 64],
             Self::Vector(register) => {
-                let (mut column, values) = ([0; 64], register.read(wave));
-                column[..values.len()].copy_from_slice(values);
-                column
+                let high = if wave.lanes() == 64 { register.row(wave, 1) } else { &Row::ZERO };
+                bytemuck::cast([register.row(wave, 0).0, high.0])
             }
         }
     }

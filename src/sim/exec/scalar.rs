@@ -44,7 +44,7 @@ fn arithmetic(alu: Alu, stem: &str) -> Prepared {
         "mul" | "mulk" => alu.value(u64::wrapping_mul),
         "mul_hi" => alu.value(|a, b| a.wrapping_mul(b) >> 32),
         "min" => alu.with_scc(|a, b, _| if (a as i64) < b as i64 { (a, true) } else { (b, false) }),
-        "max" => alu.with_scc(|a, b, _| if a as i64 > b as i64 { (a, true) } else { (b, false) }),
+        "max" => alu.with_scc(|a, b, _| if a as i64 >= b as i64 { (a, true) } else { (b, false) }),
         "abs" | "absdiff" => alu.nonzero(|a, b| (a.wrapping_sub(b) as i32).unsigned_abs().into()),
         _ => None,
     }
@@ -84,6 +84,10 @@ fn bitwise(alu: Alu, stem: &str) -> Prepared {
             alu.nonzero(|a, _| (0..16).map(|quad| u64::from(a >> (4 * quad) & 15 != 0) << quad).sum())
         }
         "wqm" => alu.nonzero(|a, _| ((a | a >> 1 | a >> 2 | a >> 3) & 0x1111_1111_1111_1111) * 15),
+        "and" => alu.nonzero(|a, b| a & b),
+        "or" => alu.nonzero(|a, b| a | b),
+        "xor" => alu.nonzero(|a, b| a ^ b),
+        "and_not1" => alu.nonzero(|a, b| a & !b),
         _ => {
             let table = Logic::named(stem)?;
             alu.nonzero(move |a, b| table.apply(a, b))
@@ -210,18 +214,35 @@ impl Alu {
         }
     }
 
+    /// From two values and SCC to a result and SCC, each `None` if it stays. Most instructions have operands of
+    /// one width, so those are compiled apart.
+    fn bind(self, compute: impl Fn(u64, u64, bool) -> (Option<u64>, Option<bool>) + Shared) -> Prepared {
+        #[inline(always)]
+        fn run(alu: Alu, wave: &mut Wave, compute: &impl Fn(u64, u64, bool) -> (Option<u64>, Option<bool>)) {
+            let (value, scc) = compute(alu.read(wave, 0), alu.read(wave, 1), wave.word(slot::SCC) != 0);
+            value.inspect(|&value| alu.write(wave, value));
+            scc.inspect(|&scc| wave.set_word(slot::SCC, scc.into()));
+        }
+        let alike = move |wide, signed| Self { wide: [wide; 2], wide_result: wide, signed, ..self };
+        Some(match (self.wide, self.wide_result, self.signed) {
+            ([false, false], false, false) => plain(move |wave| run(alike(false, false), wave, &compute)),
+            ([false, false], false, true) => plain(move |wave| run(alike(false, true), wave, &compute)),
+            ([true, true], true, _) => plain(move |wave| run(alike(true, false), wave, &compute)),
+            _ => plain(move |wave| run(self, wave, &compute)),
+        })
+    }
+
     /// An operation that leaves SCC alone.
     fn value(self, compute: impl Fn(u64, u64) -> u64 + Shared) -> Prepared {
-        Some(plain(move |wave| self.write(wave, compute(self.read(wave, 0), self.read(wave, 1)))))
+        self.bind(move |a, b, _| (Some(compute(a, b)), None))
     }
 
     /// An operation from two values and SCC to a value and SCC.
     fn with_scc(self, compute: impl Fn(u64, u64, bool) -> (u64, bool) + Shared) -> Prepared {
-        Some(plain(move |wave| {
-            let (value, scc) = compute(self.read(wave, 0), self.read(wave, 1), wave.word(slot::SCC) != 0);
-            self.write(wave, value);
-            wave.set_word(slot::SCC, scc.into());
-        }))
+        self.bind(move |a, b, scc| {
+            let (value, scc) = compute(a, b, scc);
+            (Some(value), Some(scc))
+        })
     }
 
     /// An operation that sets SCC if its result is not zero.
@@ -235,9 +256,7 @@ impl Alu {
 
     /// An operation whose only result is SCC.
     fn test(self, holds: impl Fn(u64, u64) -> bool + Shared) -> Prepared {
-        Some(plain(move |wave| {
-            wave.set_word(slot::SCC, holds(self.read(wave, 0), self.read(wave, 1)).into())
-        }))
+        self.bind(move |a, b, _| (None, Some(holds(a, b))))
     }
 
     /// Only 32-bit values are ever ordered, and those are extended, so one signed comparison serves all.

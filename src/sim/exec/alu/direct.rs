@@ -1,8 +1,9 @@
-//! The fast path: an operation on whole registers, with no modifier but `abs` and `neg`, in the usual MODE.
+//! The fastest path: a common operation on whole VGPRs, with no modifier but `abs` and `neg`, as one function.
 
 use std::marker::PhantomData;
 
-use super::formula::{Answer, Formula, INPUTS};
+use super::formula::{Answer, Flushed, Formula, INPUTS};
+use super::kernel::{Inputs, each_lane};
 use crate::sim::exec::access::Memory;
 use crate::sim::exec::host::{Compiled, Step};
 use crate::sim::exec::operand::{LANE_BITS, merge};
@@ -114,6 +115,13 @@ impl Fetched<'_> {
     }
 }
 
+impl Inputs for [Fetched<'_>; INPUTS] {
+    #[inline(always)]
+    fn lane(&self, lane: usize) -> [u64; INPUTS] {
+        [self[0].lane(lane), self[1].lane(lane), self[2].lane(lane), self[3].lane(lane)]
+    }
+}
+
 impl<Args, F: Formula<Args>, const SHAPE: u8> Direct<Args, F, SHAPE> {
     #[inline(always)]
     fn fetch<'a>(&self, wave: &'a Wave, index: usize) -> Fetched<'a> {
@@ -125,31 +133,38 @@ impl<Args, F: Formula<Args>, const SHAPE: u8> Direct<Args, F, SHAPE> {
             mask: if bits == 1 { low.word(wave) } else { 0 },
         }
     }
+
+    #[inline(always)]
+    fn run(&self, formula: &impl Formula<Args>, wave: &mut Wave) {
+        let Plan { result, masks, exec, .. } = &self.plan;
+        let inputs = [self.fetch(wave, 0), self.fetch(wave, 1), self.fetch(wave, 2), self.fetch(wave, 3)];
+        let mut results = [Row::ZERO; 2];
+        let mask = each_lane(formula, &inputs, &mut results);
+
+        let exec = wave.word(*exec);
+        if F::Answer::VALUE.bits() >= 32 {
+            merge(&mut wave.vgprs[result[0]].0, &results[0].0, exec, u32::MAX);
+        }
+        if F::Answer::VALUE.bits() == 64 {
+            merge(&mut wave.vgprs[result[1]].0, &results[1].0, exec, u32::MAX);
+        }
+        if F::Answer::HAS_BIT {
+            wave.set_word(masks[0], mask & exec);
+            wave.set_word(masks[1], mask & exec);
+        }
+    }
 }
 
 impl<Args: 'static, F: Formula<Args>, const SHAPE: u8> Step for Direct<Args, F, SHAPE> {
     #[inline(always)]
     fn take(&self, wave: &mut Wave, _: &mut dyn Memory) -> bool {
-        let Plan { result, masks, exec, .. } = &self.plan;
-        let (a, b, c, d) =
-            (self.fetch(wave, 0), self.fetch(wave, 1), self.fetch(wave, 2), self.fetch(wave, 3));
-        let (mut low, mut high, mut mask) = ([0; Row::LANES], [0; Row::LANES], 0);
-        for lane in 0..Row::LANES {
-            let (value, bit) = self.formula.apply([a.lane(lane), b.lane(lane), c.lane(lane), d.lane(lane)]);
-            (low[lane], high[lane]) = (value as u32, (value >> 32) as u32);
-            mask |= if bit { LANE_BITS[lane] } else { 0 };
-        }
-
-        let exec = wave.word(*exec);
-        if F::Answer::VALUE.bits() >= 32 {
-            merge(&mut wave.vgprs[result[0]].0, &low, exec, u32::MAX);
-        }
-        if F::Answer::VALUE.bits() == 64 {
-            merge(&mut wave.vgprs[result[1]].0, &high, exec, u32::MAX);
-        }
-        if F::Answer::HAS_BIT {
-            wave.set_word(masks[0], mask & exec);
-            wave.set_word(masks[1], mask & exec);
+        // The floats of a formula that comes here have one format, which its first input has, if any does.
+        if const { F::INPUTS[0].mode_bit() != 0 }
+            && wave.mode.flushed & const { F::INPUTS[0].mode_bit() } != 0
+        {
+            self.run(&Flushed(self.formula), wave);
+        } else {
+            self.run(&self.formula, wave);
         }
         true
     }

@@ -4,37 +4,48 @@ use super::formula::Lane;
 use crate::sim::exec::number::{Float, Format, compare_exact, ldexp, power_of_two};
 
 /// The power of two by which `v_div_scale` moves operands away from the ends of their range.
+#[inline(always)]
 fn step(format: Format) -> i32 {
     if format == Format::F64 { 128 } else { 64 }
 }
 
+#[inline(always)]
 fn exponent<T: Float + Lane>(value: T) -> i32 {
     T::FORMAT.exponent(value.to_lane())
 }
 
 /// `v_div_scale`: `value`, which is one of the other two, scaled so that no step of the division is denormal,
 /// and whether the quotient must be scaled back.
+///
+/// The guides' pseudocode disagrees with hardware here. These rules, on biased exponents alone, are those that
+/// tinygrad's tests and AMD's rocjitsu report from gfx1100 and gfx1201.
+#[inline(always)]
 pub fn scale<T: Float + Lane>(value: T, denominator: T, numerator: T) -> (T, bool) {
     let format = T::FORMAT;
-    let (step, least) = (step(format), format.least_normal());
-    let (n, d) = (numerator.wide().abs(), denominator.wide().abs());
-    if n == 0.0 || d == 0.0 {
-        return (T::narrow(f64::NAN), false);
-    }
-    let huge_quotient = exponent(numerator) - exponent(denominator) >= (format.bias() + 1) * 3 / 4;
-    let (tiny_reciprocal, tiny_quotient) = (d.recip() < least, n / d < least);
-    let tiny_numerator = exponent(numerator) <= if format == Format::F64 { 53 } else { 23 };
-    let (numerator_step, denominator_step) = match () {
-        () if huge_quotient => (0, step),
-        () if d < least => (step, step),
-        () if tiny_reciprocal && tiny_quotient => (0, -step),
-        () if tiny_reciprocal => (-step, -step),
-        () if tiny_quotient => (step, 0),
-        () if tiny_numerator => (step, step),
-        () => (0, 0),
+    let (step, far) = (step(format), (format.bias() + 1) * 3 / 4);
+    let (n, d) = (exponent(numerator), exponent(denominator));
+    let (huge_quotient, tiny_quotient, huge_denominator) =
+        (n - d >= far, d - n >= far, d >= 2 * format.bias() - 1);
+    let is_tiny = (d == 0) | (n <= if format == Format::F64 { 53 } else { 24 });
+    let both = if huge_denominator { -step } else { i32::from(is_tiny) * step };
+    let own_step = if value.to_lane() == denominator.to_lane() {
+        if huge_quotient {
+            step
+        } else if tiny_quotient & !huge_denominator {
+            0
+        } else {
+            both
+        }
+    } else if huge_quotient | tiny_quotient {
+        i32::from(tiny_quotient & !huge_denominator) * step
+    } else {
+        both
     };
-    let own_step = if value.wide().abs() == d { denominator_step } else { numerator_step };
-    (T::narrow(value.wide() * power_of_two(own_step)), numerator_step != denominator_step)
+    let factor = T::from_lane(((own_step + format.bias()) as u64) << format.fraction_bits);
+    let has_zero =
+        (format.magnitude(numerator.to_lane()) == 0) | (format.magnitude(denominator.to_lane()) == 0);
+    let nan = T::from_lane(format.sign() | format.infinity() | format.quiet_bit());
+    (if has_zero { nan } else { value * factor }, huge_quotient | tiny_quotient)
 }
 
 /// `v_div_fmas`: the last FMA, which undoes the scaling of the quotient `c` and still rounds only once.
@@ -57,23 +68,25 @@ pub fn fmas<T: Float + Lane>(a: T, b: T, c: T, scaled: bool) -> T {
 }
 
 /// `v_div_fixup`: the special cases of a division, else `quotient` with the right sign.
+#[inline(always)]
 pub fn fixup<T: Float + Lane>(quotient: T, denominator: T, numerator: T) -> T {
-    let format = T::FORMAT;
-    let (n, d) = (numerator.wide().abs(), denominator.wide().abs());
+    let (format, infinity) = (T::FORMAT, T::FORMAT.infinity());
+    let (n, d) = (format.magnitude(numerator.to_lane()), format.magnitude(denominator.to_lane()));
     let underflows =
         exponent(numerator) - exponent(denominator) < -format.bias() - format.fraction_bits as i32;
     let sign = (numerator.to_lane() ^ denominator.to_lane()) & format.sign();
-    T::from_lane(match () {
-        () if n.is_nan() => numerator.to_lane() | format.quiet_bit(),
-        () if d.is_nan() => denominator.to_lane() | format.quiet_bit(),
-        () if n == d && (n == 0.0 || n.is_infinite()) => {
-            format.sign() | format.infinity() | format.quiet_bit()
-        }
-        () if d == 0.0 || n.is_infinite() => sign | format.infinity(),
-        () if n == 0.0 || d.is_infinite() || underflows => sign,
-        // An overflow in the steps before may have left a NaN.
-        () => sign | format.magnitude(quotient.to_lane()).min(format.infinity()),
-    })
+    // Each case overrides those before it. An overflow in the earlier steps may have left a NaN.
+    let mut result = sign | format.magnitude(quotient.to_lane()).min(infinity);
+    for (holds, value) in [
+        ((n == 0) | (d == infinity) | underflows, sign),
+        ((d == 0) | (n == infinity), sign | infinity),
+        ((n == d) & ((n == 0) | (n == infinity)), format.sign() | infinity | format.quiet_bit()),
+        (d > infinity, denominator.to_lane() | format.quiet_bit()),
+        (n > infinity, numerator.to_lane() | format.quiet_bit()),
+    ] {
+        result = if holds { value } else { result };
+    }
+    T::from_lane(result)
 }
 
 /// The first 1,201 bits of 2/π after the point.

@@ -1,14 +1,15 @@
 //! Float arithmetic, written once for f16, f32 and f64.
 
-use std::f64::consts::TAU;
+use half::f16;
 
-use half::{bf16, f16};
-
-use super::division;
-use super::formula::{Bit, Halves, Lane};
-use super::operation::{Flush, Operation, hot, hottest, op};
-use crate::sim::exec::number::{Float, Float8, Format, bf16_to_f32, frexp, ldexp, ldexp_factors};
+use super::formula::{Bit, Halves, Lane, Usually};
+use super::operation::{Flush, Operation, hot, hottest, op, through_f32};
+use super::{division, transcendental};
+use crate::sim::exec::number::{
+    Float, Format, Minifloat, bf16_to_f32, frexp, ldexp, ldexp_factors, power_of_two,
+};
 use crate::sim::exec::operand::Context;
+use crate::sim::wave::slot;
 
 pub fn table<T: Float + Lane>(context: &Context, stem: &str) -> Option<Operation> {
     let stem = stem.strip_suffix("_num").unwrap_or(stem);
@@ -20,12 +21,42 @@ pub fn product(a: f64, b: f64) -> [f64; 3] {
     [a, b, 0f64.copysign(a * b)]
 }
 
+/// The f16 operations that the host's conversions speed up. An f32 has enough bits for one operation to round twice
+/// with no harm.
+pub fn halves(stem: &str) -> Option<Operation> {
+    Some(match stem {
+        "add" => through_f32(|a: f16, b: f16| a + b, |a: f32, b: f32| a + b).exactly(|[a, b, _]| [a, 1.0, b]),
+        "sub" => {
+            through_f32(|a: f16, b: f16| a - b, |a: f32, b: f32| a - b).exactly(|[a, b, _]| [a, 1.0, -b])
+        }
+        "mul" => {
+            through_f32(|a: f16, b: f16| a * b, |a: f32, b: f32| a * b).exactly(|[a, b, _]| product(a, b))
+        }
+        "fma" | "fmac" | "fmaak" | "fmamk" | "fma_legacy" => through_f32(
+            <f16 as Float>::fma,
+            #[inline(always)]
+            |a: f32, b: f32, c: f32| sum_to_odd(a * b, c),
+        )
+        .exactly(|terms| terms),
+        _ => return None,
+    })
+}
+
+/// An inexact sum gets the neighbour whose last bit is set, so that rounding it again to fewer bits is right.
+#[inline(always)]
+fn sum_to_odd(a: f32, b: f32) -> f32 {
+    let sum = a + b;
+    let error = (a - (sum - (sum - a))) + (b - (sum - a));
+    let toward_zero = sum.to_bits().wrapping_sub((error.to_bits() ^ sum.to_bits()) >> 31);
+    if error.abs() > 0.0 { f32::from_bits(toward_zero | 1) } else { sum }
+}
+
 fn arithmetic<T: Float + Lane>(stem: &str) -> Option<Operation> {
     let flushed = |value: T| T::from_lane(T::FORMAT.flush(value.to_lane()));
     Some(match stem {
         "add" => hot(|a: T, b: T| a + b).exactly(|[a, b, _]| [a, 1.0, b]),
         "sub" => hot(|a: T, b: T| a - b).exactly(|[a, b, _]| [a, 1.0, -b]),
-        "subrev" => op(|a: T, b: T| b - a).exactly(|[a, b, _]| [b, 1.0, -a]),
+        "subrev" => hot(|a: T, b: T| b - a).exactly(|[a, b, _]| [b, 1.0, -a]),
         "mul" => hot(|a: T, b: T| a * b).exactly(|[a, b, _]| product(a, b)),
         "fma" | "fmac" | "fmaak" | "fmamk" | "fma_legacy" => hottest(T::fma).exactly(|terms| terms),
         "mad" | "mac" | "madak" | "madmk" | "mad_legacy" => {
@@ -33,17 +64,34 @@ fn arithmetic<T: Float + Lane>(stem: &str) -> Option<Operation> {
         }
         "ldexp" if T::FORMAT == Format::F16 => scaling::<T, i16>(),
         "ldexp" => scaling::<T, i32>(),
-        "div_scale" => op(division::scale::<T>).meaning(0..0),
+        "div_scale" => op(
+            #[inline(always)]
+            |a: T, b: T, c: T| division::scale(a, b, c),
+        )
+        .meaning(0..0),
         "div_fmas" => {
-            op(|a: T, b: T, c: T, Bit(scaled)| division::fmas(a, b, c, scaled)).flushing(Flush::Results)
+            let unscaled = |a: T, b: T, c: T, Bit(scaled)| (a.fma(b, c), !scaled);
+            let any = |a: T, b: T, c: T, Bit(scaled)| division::fmas(a, b, c, scaled);
+            op(Usually(unscaled, any)).flushing(Flush::Results).reading(slot::VCC)
         }
-        "div_fixup" | "div_fixup_legacy" => op(division::fixup::<T>).meaning(1..3),
+        "div_fixup" | "div_fixup_legacy" => op(
+            #[inline(always)]
+            |a: T, b: T, c: T| division::fixup(a, b, c),
+        )
+        .meaning(1..3),
         _ => return None,
     })
 }
 
 fn scaling<T: Float + Lane, Exponent: Lane + Into<i32>>() -> Operation {
-    op(|a: T, exponent: Exponent| T::narrow(ldexp(a.wide(), exponent.into()))).exactly(|[a, exponent, _]| {
+    let scale = op(
+        #[inline(always)]
+        |a: T, exponent: Exponent| match T::FORMAT {
+            Format::F64 => T::narrow(ldexp(a.wide(), exponent.into())),
+            _ => T::narrow(a.wide() * power_of_two(exponent.into().clamp(-400, 400))),
+        },
+    );
+    scale.exactly(|[a, exponent, _]| {
         let [a, b] = ldexp_factors(a, exponent as i32);
         product(a, b)
     })
@@ -51,54 +99,85 @@ fn scaling<T: Float + Lane, Exponent: Lane + Into<i32>>() -> Operation {
 
 /// Functions of one value. The hardware's approximations are within 1 ULP; ours are computed in f64 and rounded.
 fn functions<T: Float + Lane>(stem: &str) -> Option<Operation> {
-    let exact = |function: fn(f64) -> f64| op(move |a: T| T::narrow(function(a.wide())));
+    macro_rules! exact {
+        ($function:expr) => {
+            op(
+                #[inline(always)]
+                |a: T| T::narrow($function(a.wide())),
+            )
+        };
+    }
     let flush = if T::FORMAT == Format::F32 { Flush::Always } else { Flush::AsModeSays };
-    let approximate = |function| exact(function).flushing(flush);
     Some(match stem {
-        "floor" => exact(f64::floor),
-        "ceil" => exact(f64::ceil),
-        "trunc" => exact(f64::trunc),
-        "rndne" => exact(f64::round_ties_even),
-        "frexp_mant" => exact(|a| frexp(a).0),
-        "frexp_exp_i16" => op(|a: T| frexp(a.wide()).1 as i16),
-        "frexp_exp_i32" => op(|a: T| frexp(a.wide()).1),
-        "fract" => op(|a: T| {
-            let (fraction, one) = (T::narrow(a.wide() - a.wide().floor()), T::narrow(1.0));
-            if fraction == one { T::from_lane(one.to_lane() - 1) } else { fraction }
-        }),
-        "rcp" | "rcp_iflag" => approximate(f64::recip),
-        "sqrt" => approximate(f64::sqrt),
-        "rsq" => approximate(|a| a.sqrt().recip()),
-        "exp" | "exp_legacy" => approximate(f64::exp2),
-        "log" | "log_legacy" => approximate(f64::log2),
-        "sin" => exact(sine_of_turns),
-        "cos" => exact(|a| sine_of_turns(0.25 - (a - a.round()).abs())),
+        "floor" => exact!(f64::floor),
+        "ceil" => exact!(f64::ceil),
+        "trunc" => exact!(f64::trunc),
+        "rndne" => exact!(f64::round_ties_even),
+        "frexp_mant" => op(
+            #[inline(always)]
+            |a: T| T::narrow(frexp(a.wide()).0),
+        ),
+        "frexp_exp_i16" => op(
+            #[inline(always)]
+            |a: T| frexp(a.wide()).1 as i16,
+        ),
+        "frexp_exp_i32" => op(
+            #[inline(always)]
+            |a: T| frexp(a.wide()).1,
+        ),
+        "fract" => op(
+            #[inline(always)]
+            |a: T| {
+                let (fraction, one) = (T::narrow(a.wide() - a.wide().floor()), T::narrow(1.0));
+                if fraction.to_lane() == one.to_lane() { T::from_lane(one.to_lane() - 1) } else { fraction }
+            },
+        ),
+        "rcp" | "rcp_iflag" => {
+            Operation { divides_integers: stem == "rcp_iflag", ..exact!(f64::recip).flushing(flush) }
+        }
+        "sqrt" => exact!(f64::sqrt).flushing(flush),
+        "rsq" => op(
+            #[inline(always)]
+            |a: T| T::narrow(a.wide().sqrt().recip()),
+        )
+        .flushing(flush),
+        _ if T::FORMAT == Format::F64 => return None,
+        "exp" | "exp_legacy" => exact!(transcendental::exp2).flushing(flush),
+        "log" | "log_legacy" => exact!(transcendental::log2).flushing(flush),
+        "sin" => exact!(transcendental::sine_of_turns),
+        "cos" => exact!(transcendental::cosine_of_turns),
         _ => return None,
     })
 }
 
-/// Reduced to a quarter turn first, so that multiples of a half turn give exactly zero.
-fn sine_of_turns(turns: f64) -> f64 {
-    let near = if turns == 0.0 { turns } else { turns - turns.round() };
-    let folded = if near.abs() > 0.25 { 0.5f64.copysign(near) - near } else { near };
-    (folded * TAU).sin()
+/// The greater of two values that are not NaNs. Of zeros, +0 is the greater.
+#[inline(always)]
+fn larger_number<T: Float + Lane>(a: T, b: T) -> T {
+    let (one_way, other_way) = (if a.exceeds(b) { a } else { b }, if b.exceeds(a) { b } else { a });
+    T::from_lane(one_way.to_lane() & other_way.to_lane())
 }
 
-/// The greater of two numbers, or the one that is not a NaN. Of zeros, +0 is the greater.
+#[inline(always)]
+fn smaller_number<T: Float + Lane>(a: T, b: T) -> T {
+    let (one_way, other_way) = (if b.exceeds(a) { a } else { b }, if a.exceeds(b) { b } else { a });
+    T::from_lane(one_way.to_lane() | other_way.to_lane())
+}
+
+#[inline(always)]
+fn or_the_number<T: Float>(a: T, b: T, of_numbers: T) -> T {
+    let unless_first = if a.is_nan() { b } else { of_numbers };
+    if b.is_nan() { a } else { unless_first }
+}
+
+/// The greater of two numbers, or the one that is not a NaN.
 #[inline(always)]
 pub fn larger<T: Float + Lane>(a: T, b: T) -> T {
-    if a == b {
-        T::from_lane(a.to_lane() & b.to_lane())
-    } else if a > b || b.partial_cmp(&b).is_none() {
-        a
-    } else {
-        b
-    }
+    or_the_number(a, b, larger_number(a, b))
 }
 
 #[inline(always)]
 pub fn smaller<T: Float + Lane>(a: T, b: T) -> T {
-    -larger(-a, -b)
+    or_the_number(a, b, smaller_number(a, b))
 }
 
 /// Which NaN inputs a minimum or maximum returns, made quiet, instead of its other input.
@@ -133,35 +212,34 @@ fn extremes<T: Float + Lane>(context: &Context, stem: &str) -> Option<Operation>
     };
     let min = move |a: T, b: T| nans.apply(a, b, smaller(a, b));
     let max = move |a: T, b: T| nans.apply(a, b, larger(a, b));
+    // An expression in `min` and `max`. Without NaNs, both are far simpler.
+    macro_rules! of {
+        ($make:ident, |$min:ident, $max:ident, $($value:ident),*| $result:expr) => {
+            $make(Usually(
+                #[inline(always)] |$($value: T),*| {
+                    let ($min, $max) = (smaller_number::<T>, larger_number::<T>);
+                    ($result, !(false $(| $value.is_nan())*))
+                },
+                move |$($value: T),*| {
+                    let ($min, $max) = (min, max);
+                    $result
+                },
+            ))
+        };
+    }
     Some(match stem {
-        "min" | "minimum" => hot(min),
-        "max" | "maximum" => hot(max),
-        "min3" | "minimum3" => op(move |a: T, b: T, c: T| min(min(a, b), c)),
-        "max3" | "maximum3" => op(move |a: T, b: T, c: T| max(max(a, b), c)),
-        "minmax" | "minimummaximum" => op(move |a: T, b: T, c: T| max(min(a, b), c)),
-        "maxmin" | "maximumminimum" => op(move |a: T, b: T, c: T| min(max(a, b), c)),
-        "med3" => op(move |a: T, b: T, c: T| {
-            let any_nan = [a, b, c].iter().any(|value| T::FORMAT.is_nan(value.to_lane()));
+        "min" | "minimum" => of!(hot, |min, _max, a, b| min(a, b)),
+        "max" | "maximum" => of!(hot, |_min, max, a, b| max(a, b)),
+        "min3" | "minimum3" => of!(hot, |min, _max, a, b, c| min(min(a, b), c)),
+        "max3" | "maximum3" => of!(hot, |_min, max, a, b, c| max(max(a, b), c)),
+        "minmax" | "minimummaximum" => of!(op, |min, max, a, b, c| max(min(a, b), c)),
+        "maxmin" | "maximumminimum" => of!(op, |min, max, a, b, c| min(max(a, b), c)),
+        "med3" => of!(op, |min, max, a, b, c| {
+            let any_nan = a.is_nan() | b.is_nan() | c.is_nan();
             if any_nan { min(min(a, b), c) } else { max(min(a, b), min(max(a, b), c)) }
         }),
         _ => return None,
     })
-}
-
-/// `v_cmp_class`: bits 0 and 1 are the NaNs, and the rest run from -infinity to +infinity.
-pub fn is_in(format: Format, value: u64, classes: u32) -> bool {
-    let from_zero = match format.magnitude(value) {
-        0 => 0,
-        _ if format.is_denormal(value) => 1,
-        magnitude if magnitude < format.infinity() => 2,
-        _ => 3,
-    };
-    let class = match (format.is_nan(value), value & format.sign() != 0) {
-        (true, _) => u32::from(!format.is_signalling(value)),
-        (false, true) => 5 - from_zero,
-        (false, false) => 6 + from_zero,
-    };
-    classes >> class & 1 == 1
 }
 
 /// Operations that exist for one format only, or that mix formats.
@@ -170,12 +248,10 @@ pub fn special(context: &Context, name: &str) -> Option<Operation> {
     let dx9 = |a: f32, b: f32| if a == 0.0 || b == 0.0 { (0.0, 0.0) } else { (a, b) };
     let dx9_product = move |a: f32, b: f32| dx9(a, b).0 * dx9(a, b).1;
     let unfused = |a: f32, b: f32, c: f32| f32::from_lane(Format::F32.flush((a * b).to_lane())) + c;
-    let half = |bits: u16| f16::from_bits(bits).wide();
-    let brain = |bits: u16| bf16_to_f32(bits.into()).wide();
     Some(match name {
         "mul_dx9_zero_f32" => op(dx9_product),
         "fma_dx9_zero_f32" | "fmac_dx9_zero_f32" => {
-            op(move |a: f32, b: f32, c: f32| dx9(a, b).0.mul_add(dx9(a, b).1, c))
+            op(|a: f32, b: f32, c: f32| if (a == 0.0) | (b == 0.0) { c } else { a.mul_add(b, c) })
         }
         "mad_legacy_f32" | "mac_legacy_f32" => {
             op(move |a: f32, b: f32, c: f32| unfused(dx9(a, b).0, dx9(a, b).1, c)).flushing(Flush::Always)
@@ -186,21 +262,31 @@ pub fn special(context: &Context, name: &str) -> Option<Operation> {
             },
         ),
         "fma_mix_f32" => op(f32::mul_add).exactly(|terms| terms),
-        "fma_mixlo_f16" | "fma_mixhi_f16" => op(|a: f32, b: f32, c: f32| f16::from_f32(a.mul_add(b, c))),
+        "fma_mixlo_f16" | "fma_mixhi_f16" => {
+            through_f32(|a: f32, b: f32, c: f32| f16::from_f32(a.mul_add(b, c)), f32::mul_add)
+        }
         "mad_mix_f32" => op(unfused).flushing(Flush::Always),
         "mad_mixlo_f16" | "mad_mixhi_f16" => {
-            op(move |a: f32, b: f32, c: f32| f16::from_f32(unfused(a, b, c)))
+            through_f32(move |a: f32, b: f32, c: f32| f16::from_f32(unfused(a, b, c)), unfused)
         }
-        "dot2_f32_f16" | "dot2acc_f32_f16" | "dot2c_f32_f16" => {
-            op(move |a: Halves, b: Halves, c: f32| dot2(a, b, c.wide(), half) as f32)
-        }
-        "dot2_f32_bf16" | "dot2acc_f32_bf16" | "dot2c_f32_bf16" => {
-            op(move |a: Halves, b: Halves, c: f32| dot2(a, b, c.wide(), brain) as f32)
-        }
-        "dot2_f16_f16" => op(move |a: Halves, b: Halves, c: f16| f16::narrow(dot2(a, b, c.wide(), half))),
-        "dot2_bf16_bf16" => {
-            op(move |a: Halves, b: Halves, c: u16| bf16::from_f64(dot2(a, b, brain(c), brain)).to_bits())
-        }
+        "dot2_f32_f16" | "dot2acc_f32_f16" | "dot2c_f32_f16" => op(
+            #[inline(always)]
+            move |a: Halves, b: Halves, c: f32| dot2(a, b, c.wide(), half) as f32,
+        ),
+        "dot2_f32_bf16" | "dot2acc_f32_bf16" | "dot2c_f32_bf16" => op(
+            #[inline(always)]
+            move |a: Halves, b: Halves, c: f32| dot2(a, b, c.wide(), brain) as f32,
+        ),
+        "dot2_f16_f16" => op(
+            #[inline(always)]
+            move |a: Halves, b: Halves, c: f16| f16::narrow(dot2(a, b, c.wide(), half)),
+        ),
+        "dot2_bf16_bf16" => op(
+            #[inline(always)]
+            move |a: Halves, b: Halves, c: u16| {
+                Minifloat::BF16.encode(dot2(a, b, brain(c), brain), None, false) as u16
+            },
+        ),
         "trig_preop_f64" => op(division::two_over_pi),
         "cubeid_f32" => op(|x: f32, y: f32, z: f32| cube_face(x, y, z)[0]),
         "cubesc_f32" => op(|x: f32, y: f32, z: f32| cube_face(x, y, z)[1]),
@@ -209,17 +295,33 @@ pub fn special(context: &Context, name: &str) -> Option<Operation> {
         _ => {
             let (a, b) = name.strip_prefix("dot4_f32_")?.split_once('_')?;
             let [a_format, b_format] =
-                [a, b].map(|name| Float8::named(name, context.quirks.fp8_has_one_zero));
+                [a, b].map(|name| Minifloat::named(name, context.quirks.fp8_has_one_zero));
             let (a_format, b_format) = (a_format?, b_format?);
-            op(move |a: u32, b: u32, c: f32| {
-                let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
-                pairs.fold(c.wide(), |sum, (a, b)| sum + (a_format.decode(a) * b_format.decode(b)).wide())
-                    as f32
-            })
+            op(
+                #[inline(always)]
+                move |a: u32, b: u32, c: f32| {
+                    let mut sum = c.wide();
+                    for shift in [0, 8, 16, 24] {
+                        sum += (a_format.decode(a >> shift) * b_format.decode(b >> shift)).wide();
+                    }
+                    sum as f32
+                },
+            )
         }
     })
 }
 
+#[inline(always)]
+fn half(bits: u16) -> f64 {
+    f16::from_bits(bits).wide()
+}
+
+#[inline(always)]
+fn brain(bits: u16) -> f64 {
+    bf16_to_f32(bits.into()).wide()
+}
+
+#[inline(always)]
 fn dot2(Halves(a): Halves, Halves(b): Halves, c: f64, decode: impl Fn(u16) -> f64) -> f64 {
     decode(a[0]) * decode(b[0]) + decode(a[1]) * decode(b[1]) + c
 }

@@ -28,6 +28,7 @@ pub enum Kind {
 }
 
 impl Kind {
+    #[inline(always)]
     pub const fn bits(self) -> u32 {
         match self {
             Self::Absent => 0,
@@ -37,6 +38,12 @@ impl Kind {
         }
     }
 
+    /// The class of a float in `Mode::unusual` and `Mode::flushed`.
+    pub const fn mode_bit(self) -> u8 {
+        if let Self::Float(format) = self { format.mode_bit() } else { 0 }
+    }
+
+    #[inline(always)]
     pub fn format(self) -> Option<Format> {
         if let Self::Float(format) = self { Some(format) } else { None }
     }
@@ -160,7 +167,69 @@ pub trait Formula<Args>: Copy + Shared {
     const INPUTS: [Kind; INPUTS];
     type Answer: Answer;
 
+    const HAS_USUAL_CASE: bool = false;
+
     fn apply(&self, inputs: [u64; INPUTS]) -> (u64, bool);
+
+    /// A cheaper way to the value, and whether it is right for these inputs.
+    #[inline(always)]
+    fn apply_usual(&self, inputs: [u64; INPUTS]) -> (u64, bool) {
+        (self.apply(inputs).0, true)
+    }
+}
+
+/// A formula for the usual inputs, which also says whether they are, and one for all inputs.
+#[derive(Clone, Copy)]
+pub struct Usually<Usual, Full>(pub Usual, pub Full);
+
+impl<Args, Usual: Formula<Args>, Full: Formula<Args>> Formula<Args> for Usually<Usual, Full> {
+    const INPUTS: [Kind; INPUTS] = Full::INPUTS;
+    type Answer = Full::Answer;
+    const HAS_USUAL_CASE: bool = true;
+
+    #[inline(always)]
+    fn apply(&self, inputs: [u64; INPUTS]) -> (u64, bool) {
+        self.1.apply(inputs)
+    }
+
+    #[inline(always)]
+    fn apply_usual(&self, inputs: [u64; INPUTS]) -> (u64, bool) {
+        self.0.apply(inputs)
+    }
+}
+
+/// A formula whose denormal inputs and results are zero.
+#[derive(Clone, Copy)]
+pub struct Flushed<F>(pub F);
+
+impl<F> Flushed<F> {
+    #[inline(always)]
+    fn one(kind: Kind, value: u64) -> u64 {
+        if let Kind::Float(format) = kind { format.flush(value) } else { value }
+    }
+
+    #[inline(always)]
+    fn all(kinds: [Kind; INPUTS], [a, b, c, d]: [u64; INPUTS]) -> [u64; INPUTS] {
+        [Self::one(kinds[0], a), Self::one(kinds[1], b), Self::one(kinds[2], c), d]
+    }
+}
+
+impl<Args, F: Formula<Args>> Formula<Args> for Flushed<F> {
+    const INPUTS: [Kind; INPUTS] = F::INPUTS;
+    type Answer = F::Answer;
+    const HAS_USUAL_CASE: bool = F::HAS_USUAL_CASE;
+
+    #[inline(always)]
+    fn apply(&self, inputs: [u64; INPUTS]) -> (u64, bool) {
+        let (value, bit) = self.0.apply(Self::all(F::INPUTS, inputs));
+        (Self::one(F::Answer::VALUE, value), bit)
+    }
+
+    #[inline(always)]
+    fn apply_usual(&self, inputs: [u64; INPUTS]) -> (u64, bool) {
+        let (value, is_usual) = self.0.apply_usual(Self::all(F::INPUTS, inputs));
+        (Self::one(F::Answer::VALUE, value), is_usual)
+    }
 }
 
 macro_rules! formulas {

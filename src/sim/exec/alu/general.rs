@@ -1,6 +1,7 @@
 //! Any vector ALU instruction in any MODE: gather the inputs, compute, adjust the result, and write it.
 
 use super::formula::{INPUTS, Kind, Values};
+use super::operands::{Destination, Extract, Indexing, Input, Part, Rest, mode_bits};
 use super::operation::{Flush, Operation};
 use crate::amdgpu::isa::Dpp;
 use crate::model::{HwReg, lanes_in};
@@ -8,73 +9,8 @@ use crate::sim::exec::access::Memory;
 use crate::sim::exec::action::{Action, Outcome};
 use crate::sim::exec::cross_lane::dpp_source;
 use crate::sim::exec::number::{Format, Rounding, bit_field, compare_exact};
-use crate::sim::exec::operand::{Register, Source};
+use crate::sim::exec::operand::Source;
 use crate::sim::wave::{Mode, Wave, slot};
-
-/// Some bits of a dword.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Part {
-    pub start: u32,
-    pub bits: u32,
-}
-
-impl Part {
-    pub const WHOLE: Self = Self { start: 0, bits: 32 };
-
-    pub fn half(high: bool) -> Self {
-        Self { start: if high { 16 } else { 0 }, bits: 16 }
-    }
-
-    pub fn byte(index: u32) -> Self {
-        Self { start: 8 * index, bits: 8 }
-    }
-}
-
-/// How an input is made from its register's bits.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extract {
-    All,
-    Part {
-        part: Part,
-        signed: bool,
-    },
-    /// An f16 that is converted to f32.
-    Widened(Part),
-    Halves([Part; 2]),
-}
-
-#[derive(Clone, Copy)]
-pub struct Input {
-    pub source: Source,
-    pub kind: Kind,
-    pub extract: Extract,
-    /// `abs` and `neg`, as masks for the extracted value.
-    pub keep: u64,
-    pub flip: u64,
-}
-
-/// What becomes of the bits of a dword that a result does not cover.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rest {
-    Zero,
-    Sign,
-    Keep,
-}
-
-#[derive(Clone, Copy)]
-pub enum Destination {
-    Nowhere,
-    Vector {
-        register: Register,
-        part: Part,
-        rest: Rest,
-    },
-    /// The instruction is a scalar one: it ignores EXEC and writes an SGPR, or SCC if it is a comparison.
-    Scalar(u8),
-}
-
-/// From M0 to what is added to the numbers of the VGPRs of three sources and the result.
-pub type Indexing = fn(u32) -> [u32; 4];
 
 pub struct General {
     pub operation: Operation,
@@ -105,11 +41,7 @@ mod exception {
     pub const OVERFLOW: u8 = 8;
     pub const UNDERFLOW: u8 = 16;
     pub const INEXACT: u8 = 32;
-}
-
-/// The two bits of FP_ROUND or FP_DENORM that apply to a format.
-fn mode_bits(field: u8, format: Format) -> u8 {
-    if format == Format::F32 { field & 3 } else { field >> 2 & 3 }
+    pub const INTEGER_DIVISION_BY_ZERO: u8 = 64;
 }
 
 impl General {
@@ -128,11 +60,19 @@ impl General {
 
     /// Whether `other` must read its inputs before this writes its result.
     pub fn overwrites_input_of(&self, other: &Self) -> bool {
-        let Destination::Vector { register, .. } = self.destination else { return false };
-        other.inputs.iter().any(|input| input.source == Source::Vector(register))
+        let Destination::Vector { register, part, rest } = self.destination else { return false };
+        let dwords = |kind: Kind| 0..kind.bits().div_ceil(32) as u8;
+        other.inputs.iter().any(|input| {
+            let read = if let Extract::Part { part, .. } = input.extract { part } else { Part::WHOLE };
+            let is_written =
+                |source| dwords(self.operation.output).any(|at| source == Source::Vector(register).dword(at));
+            read.mask() & rest.changed_bits(part) != 0
+                && dwords(input.kind).any(|at| is_written(input.source.dword(at)))
+        })
     }
 
-    fn offsets(&self, wave: &Wave) -> [usize; 4] {
+    #[inline]
+    pub fn offsets(&self, wave: &Wave) -> [usize; 4] {
         let m0 = wave.word(slot::M0);
         let offsets = match self.indexing {
             Some(indexing) => indexing(m0),
@@ -142,8 +82,27 @@ impl General {
         offsets.map(|offset| offset as usize)
     }
 
+    /// The lanes that compute, before DPP.
+    #[inline]
+    pub fn lanes(&self, wave: &Wave) -> u64 {
+        if matches!(self.destination, Destination::Scalar(_)) { 1 } else { wave.exec() }
+    }
+
+    pub fn set_scalar(&self, wave: &mut Wave, slot: u8, value: u64, bit: u64) {
+        wave.set_word(slot, (bit_field(value, 0, self.operation.output.bits(), false) | bit) as u32);
+    }
+
+    #[inline]
+    pub fn set_masks(&self, wave: &mut Wave, mask: u64) {
+        if self.operation.has_bit {
+            for slot in self.masks {
+                wave.set_lane_mask(slot, mask);
+            }
+        }
+    }
+
     pub fn compute(&self, wave: &Wave) -> Results {
-        let lanes = if matches!(self.destination, Destination::Scalar(_)) { 1 } else { wave.exec() };
+        let lanes = self.lanes(wave);
         let mut results = Results { lanes, inputs: [[0; 64]; INPUTS], values: [0; 64], mask: 0 };
         let count = 64 - lanes.leading_zeros() as usize;
         let offsets = self.offsets(wave);
@@ -158,9 +117,14 @@ impl General {
             }
             input.modify(&mut values[..count], wave.mode, self.operation.flush);
         }
-        results.mask = (self.operation.kernel)(results.lanes, &results.inputs, &mut results.values);
+        results.mask = (self.operation.lane_by_lane)(results.lanes, &results.inputs, &mut results.values);
         match self.operation.output {
-            Kind::Float(format) => self.adjust_floats(format, wave.mode, &mut results, count),
+            Kind::Float(format) => {
+                if format == Format::F16 && wave.word(slot::FP16_OVFL) != 0 {
+                    self.saturate(&mut results);
+                }
+                self.adjust_floats(format, wave.mode, &mut results, count);
+            }
             Kind::Integer { bits: bits @ ..64, signed } if self.clamp => {
                 let least = if signed { -1 << (bits - 1) } else { 0 };
                 for value in &mut results.values[..count] {
@@ -176,6 +140,15 @@ impl General {
     fn exact(&self, results: &Results, lane: usize) -> Option<[f64; 3]> {
         let inputs = [0, 1, 2].map(|index| self.operation.inputs[index].decode(results.inputs[index][lane]));
         Some(self.operation.exact?(inputs))
+    }
+
+    /// MODE.FP16_OVFL: an overflow gives the greatest f16. A true infinity stays.
+    fn saturate(&self, results: &mut Results) {
+        for lane in lanes_in(results.lanes).map(usize::from) {
+            if self.exceptions(results, lane) & exception::OVERFLOW != 0 {
+                results.values[lane] -= 1;
+            }
+        }
     }
 
     fn adjust_floats(&self, format: Format, mode: Mode, results: &mut Results, count: usize) {
@@ -226,6 +199,10 @@ impl General {
     fn exceptions(&self, results: &Results, lane: usize) -> u8 {
         let inputs = || self.float_inputs(results, lane);
         let raised = |condition: bool, exception: u8| if condition { exception } else { 0 };
+        if self.operation.divides_integers {
+            let by_zero = inputs().any(|(format, value)| format.magnitude(value) == 0);
+            return raised(by_zero, exception::INTEGER_DIVISION_BY_ZERO);
+        }
         let invalid =
             self.makes_nan(results, lane) || inputs().any(|(format, value)| format.is_signalling(value));
         let of_inputs = raised(invalid, exception::INVALID)
@@ -250,11 +227,7 @@ impl General {
     pub fn commit(&self, wave: &mut Wave, results: &Results) -> Outcome {
         match self.destination {
             Destination::Nowhere => {}
-            Destination::Scalar(slot) => {
-                let value =
-                    bit_field(results.values[0], 0, self.operation.output.bits(), false) | results.mask;
-                wave.set_word(slot, value as u32);
-            }
+            Destination::Scalar(slot) => self.set_scalar(wave, slot, results.values[0], results.mask),
             Destination::Vector { register, part, rest } => {
                 let register = register.plus(self.offsets(wave)[3]);
                 let bits = self.operation.output.bits();
@@ -268,16 +241,10 @@ impl General {
                 let (width, signed) = (part.bits.min(bits), rest == Rest::Sign);
                 let placed =
                     results.values.map(|value| (bit_field(value, 0, width, signed) as u32) << part.start);
-                let changed =
-                    if rest == Rest::Keep { u32::MAX >> (32 - part.bits) << part.start } else { u32::MAX };
-                register.write_bits(wave, results.lanes, &placed, changed);
+                register.write_bits(wave, results.lanes, &placed, rest.changed_bits(part));
             }
         }
-        if self.operation.has_bit {
-            for slot in self.masks {
-                wave.set_lane_mask(slot, results.mask);
-            }
-        }
+        self.set_masks(wave, results.mask);
         if wave.mode.exceptions == 0 { Outcome::Next } else { self.raise(wave, results) }
     }
 
@@ -309,57 +276,6 @@ impl Action for General {
             .filter(|&lane| self.makes_nan(&results, lane.into()))
             .map(|lane| 1 << lane)
             .sum()
-    }
-}
-
-impl Input {
-    /// The register's bits, for as many lanes as `values` has room for.
-    fn read(&self, wave: &Wave, offset: usize, values: &mut [u64]) {
-        match self.source {
-            Source::Uniform(uniform) if self.kind == Kind::Bit => {
-                let mask = uniform.pair(wave);
-                values.iter_mut().enumerate().for_each(|(lane, value)| *value = mask >> lane & 1);
-            }
-            Source::Uniform(uniform) if self.kind.bits() == 64 => values.fill(uniform.pair(wave)),
-            Source::Uniform(uniform) => values.fill(uniform.word(wave).into()),
-            Source::Vector(register) => {
-                let register = register.plus(offset);
-                values.iter_mut().zip(register.read(wave)).for_each(|(value, &low)| *value = low.into());
-                if self.kind.bits() == 64 {
-                    let highs = register.plus(1).read(wave);
-                    values.iter_mut().zip(highs).for_each(|(value, &high)| *value |= u64::from(high) << 32);
-                }
-            }
-        }
-    }
-
-    fn modify(&self, values: &mut [u64], mode: Mode, flush: Flush) {
-        fn each(values: &mut [u64], change: impl Fn(u64) -> u64) {
-            values.iter_mut().for_each(|value| *value = change(*value));
-        }
-        let field = |value, part: Part| bit_field(value, part.start, part.bits, false);
-        let flushes = |format| match flush {
-            Flush::AsModeSays => mode_bits(mode.denorm, format) & 1 == 0,
-            _ => flush == Flush::Always,
-        };
-        match self.extract {
-            Extract::All => {}
-            Extract::Part { part, signed } => {
-                each(values, |value| bit_field(value, part.start, part.bits, signed) & u64::from(u32::MAX));
-            }
-            Extract::Widened(part) => {
-                each(values, |value| Format::F32.encode(Format::F16.decode(field(value, part))));
-            }
-            Extract::Halves([low, high]) => {
-                each(values, |value| field(value, low) | field(value, high) << 16)
-            }
-        }
-        if (self.keep, self.flip) != (u64::MAX, 0) {
-            each(values, |value| value & self.keep ^ self.flip);
-        }
-        if let Some(format) = self.kind.format().filter(|&format| flushes(format)) {
-            each(values, |value| format.flush(value));
-        }
     }
 }
 

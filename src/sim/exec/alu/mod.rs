@@ -1,5 +1,6 @@
 //! The vector ALU. The tables say what an operation does to one lane; this file binds it to an instruction.
 
+mod compare;
 mod convert;
 mod direct;
 mod division;
@@ -7,19 +8,23 @@ mod float;
 mod formula;
 mod general;
 mod integer;
+mod kernel;
+mod operands;
 mod operation;
 mod plan;
+mod staged;
+mod transcendental;
 
 use half::f16;
 
-use super::access::Memory;
-use super::action::{Action, Outcome, Prepared, straight};
+use super::action::{Prepared, plain};
 use super::operand::{Context, Source, Uniform};
 use crate::amdgpu::isa::{Encoding, Field, Operand, Role, Select, Unused};
-use crate::sim::wave::{Wave, slot};
+use crate::sim::wave::slot;
 use formula::Kind;
-use general::{Destination, Extract, General, Indexing, Input, Part, Rest};
-use operation::{Flush, Operation, hot, op};
+use general::General;
+use operands::{Destination, Extract, Indexing, Input, Part, Rest};
+use operation::{Operation, hot};
 
 pub use float::{larger, smaller};
 pub use formula::Lane;
@@ -27,17 +32,15 @@ pub use formula::Lane;
 const SOURCES: [Role; 3] = [Role::Src0, Role::Src1, Role::Src2];
 
 pub fn prepare(context: &Context) -> Prepared {
-    if let Some(inst) = &context.inst.dual {
-        return Some(pair(context, single(context)?, single(&Context { inst, ..*context })?));
+    if context.name() == "v_mqsad_u32_u8" {
+        return quad_sad(context);
     }
-    match context.name().strip_prefix("v_pk_") {
-        Some(name) => Some(pair(context, packed(context, name, false)?, packed(context, name, true)?)),
-        None => {
-            let general = single(context)?;
-            let shortcut = plan::shortcut(&general, context.halves());
-            Some(straight(general, shortcut))
-        }
-    }
+    let (first, second) = match (&context.inst.dual, context.name().strip_prefix("v_pk_")) {
+        (Some(inst), _) => (single(context)?, single(&Context { inst, ..*context })?),
+        (None, Some(name)) => (packed(context, name, false)?, packed(context, name, true)?),
+        (None, None) => return Some(plan::alone(single(context)?, context.lanes)),
+    };
+    Some(plan::together(first, second, context.lanes))
 }
 
 /// `name` is without its `v_` or `s_`.
@@ -48,10 +51,10 @@ fn operation(context: &Context, name: &str) -> Option<Operation> {
     }
     let (stem, suffix) = name.rsplit_once('_')?;
     if let Some(relation) = stem.strip_prefix("cmp_").or(stem.strip_prefix("cmpx_")) {
-        return comparison(relation, suffix);
+        return compare::table(relation, suffix);
     }
     match suffix {
-        "f16" => float::table::<f16>(context, stem),
+        "f16" => float::halves(stem).or_else(|| float::table::<f16>(context, stem)),
         "f32" => float::table::<f32>(context, stem),
         "f64" => float::table::<f64>(context, stem),
         "u16" => integer::arithmetic::<u16>(stem),
@@ -60,47 +63,6 @@ fn operation(context: &Context, name: &str) -> Option<Operation> {
         "i32" => integer::arithmetic::<i32>(stem),
         "b16" => integer::bitwise::<u16>(stem),
         "b32" => integer::bitwise::<u32>(stem),
-        _ => None,
-    }
-}
-
-fn comparison(relation: &str, suffix: &str) -> Option<Operation> {
-    fn of<T: Lane + PartialOrd>(relation: &str) -> Option<Operation> {
-        if relation == "class" {
-            let format = T::KIND.format()?;
-            let test = op(move |a: T, classes: u16| float::is_in(format, a.to_lane(), classes.into()));
-            return Some(test.flushing(Flush::Never));
-        }
-        // Whether it holds for less, equal, greater and unordered.
-        let holds = |relation| match relation {
-            "f" => Some([false, false, false, false]),
-            "lt" => Some([true, false, false, false]),
-            "eq" => Some([false, true, false, false]),
-            "le" => Some([true, true, false, false]),
-            "gt" => Some([false, false, true, false]),
-            "lg" | "ne" => Some([true, false, true, false]),
-            "ge" => Some([false, true, true, false]),
-            "o" => Some([true, true, true, false]),
-            "u" => Some([false, false, false, true]),
-            "t" | "tru" => Some([true, true, true, true]),
-            _ => None,
-        };
-        let [less, equal, greater, unordered] =
-            holds(relation).or_else(|| Some(holds(relation.strip_prefix('n')?)?.map(|holds| !holds)))?;
-        Some(hot(move |a: T, b: T| {
-            less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & a.partial_cmp(&b).is_none()
-        }))
-    }
-    match suffix {
-        "f16" => of::<f16>(relation),
-        "f32" => of::<f32>(relation),
-        "f64" => of::<f64>(relation),
-        "u16" => of::<u16>(relation),
-        "i16" => of::<i16>(relation),
-        "u32" => of::<u32>(relation),
-        "i32" => of::<i32>(relation),
-        "u64" => of::<u64>(relation),
-        "i64" => of::<i64>(relation),
         _ => None,
     }
 }
@@ -116,10 +78,13 @@ fn single(context: &Context) -> Option<General> {
     let operation = operation(context, name)?;
 
     let mut inputs = Vec::new();
-    for (index, &kind) in operation.inputs.iter().enumerate().filter(|(_, kind)| **kind != Kind::Absent) {
-        inputs.push(match SOURCES.get(index) {
-            Some(&role) => input(context, inst.operand(role).or(inst.operand(Role::Dst))?, kind, index)?,
-            None => Input::new(Source::Uniform(Uniform::slot(slot::VCC)), kind, Extract::All),
+    let count = operation.inputs.iter().filter(|&&kind| kind != Kind::Absent).count();
+    for (index, &kind) in operation.inputs[..count].iter().enumerate() {
+        inputs.push(match operation.hidden.filter(|_| index + 1 == count) {
+            Some(slot) => Input::new(Source::Uniform(Uniform::slot(slot)), kind, Extract::All),
+            None => {
+                input(context, inst.operand(*SOURCES.get(index)?).or(inst.operand(Role::Dst))?, kind, index)?
+            }
         });
     }
 
@@ -136,7 +101,7 @@ fn single(context: &Context) -> Option<General> {
         (true, _) => Destination::Scalar(context.written_slot(Role::Dst)?),
         (false, Kind::Absent) => Destination::Nowhere,
         (false, kind) => {
-            let (part, rest) = result_part(context, kind, inputs.len())?;
+            let (part, rest) = result_part(context, kind, count - usize::from(operation.hidden.is_some()))?;
             Destination::Vector { register: context.register(Role::Dst)?, part, rest }
         }
     };
@@ -147,33 +112,11 @@ fn single(context: &Context) -> Option<General> {
         "movrelsd_2_b32" => Some(|m0| [m0 & 0x3ff, 0, 0, m0 >> 16 & 0x3ff]),
         _ => None,
     };
-    let clamp = inst.field(Field::Clamp) != 0 && operation.output != Kind::Absent;
-    if clamp && matches!(operation.output, Kind::Integer { bits: 64, .. }) {
-        return None;
-    }
+    // A 64-bit integer does not fit the path that clamps others, so its operation looks at CLAMP itself.
+    let is_clamped = !matches!(operation.output, Kind::Absent | Kind::Integer { bits: 64, .. });
+    let clamp = is_clamped && inst.field(Field::Clamp) != 0;
     let scale = [None, Some(2.0), Some(4.0), Some(0.5)][inst.field(Field::Omod) as usize % 4];
     Some(General { operation, inputs, destination, masks, dpp: inst.dpp(), clamp, scale, indexing })
-}
-
-impl Input {
-    fn new(source: Source, kind: Kind, extract: Extract) -> Self {
-        Self { source, kind, extract, keep: u64::MAX, flip: 0 }
-    }
-
-    fn with_sign(self, abs: bool, neg: bool) -> Self {
-        let sign = 1 << (self.kind.bits() - 1);
-        Self { keep: if abs { !sign } else { u64::MAX }, flip: if neg { sign } else { 0 }, ..self }
-    }
-}
-
-impl From<Select> for Part {
-    fn from(select: Select) -> Self {
-        match select {
-            Select::Byte(index) => Self::byte(index.into()),
-            Select::Word(index) => Self::half(index == 1),
-            Select::Dword => Self::WHOLE,
-        }
-    }
 }
 
 fn input(context: &Context, operand: &Operand, kind: Kind, index: usize) -> Option<Input> {
@@ -221,10 +164,11 @@ fn result_part(context: &Context, kind: Kind, inputs: usize) -> Option<(Part, Re
         8 => (Part::byte(inst.field(Field::OpSel) >> 2 & 3), Rest::Keep),
         16 => {
             let high = inst.operand(Role::Dst)?.high || name.contains("mixhi");
-            let is_old = inputs < 3 && !name.contains("_nc_i16") && !name.contains("_pk_")
-                || ["legacy", "_mac_", "_madak_", "_madmk_"]
-                    .iter()
-                    .any(|old| inst.opcode.mnemonic.contains(old));
+            let is_old =
+                inputs < 3 && !name.contains("_nc_i16") && !name.contains("_pk_") && !name.contains("_sr_")
+                    || ["legacy", "_mac_", "_madak_", "_madmk_"]
+                        .iter()
+                        .any(|old| inst.opcode.mnemonic.contains(old));
             let zeroes = context.quirks.zeroes_high_half && is_old && !high;
             (Part::half(high), if zeroes { Rest::Zero } else { Rest::Keep })
         }
@@ -275,31 +219,20 @@ fn packed(context: &Context, name: &str, high: bool) -> Option<General> {
     })
 }
 
-/// Two operations that both read before either writes.
-fn pair(context: &Context, x: General, y: General) -> Box<dyn Action> {
-    let in_turn = |first, second| {
-        Some(plan::shortcut(first, context.halves())?.then(plan::shortcut(second, context.halves())?))
-    };
-    let shortcut = match (x.overwrites_input_of(&y), y.overwrites_input_of(&x)) {
-        (false, _) => in_turn(&x, &y),
-        (true, false) => in_turn(&y, &x),
-        (true, true) => None,
-    };
-    straight(Together([x, y]), shortcut)
-}
-
-struct Together([General; 2]);
-
-impl Action for Together {
-    fn run(&self, wave: &mut Wave, _: &mut dyn Memory) -> Outcome {
-        let [x, y] = &self.0;
-        let (x_results, y_results) = (x.compute(wave), y.compute(wave));
-        match (x.commit(wave, &x_results), y.commit(wave, &y_results)) {
-            (Outcome::Next, outcome) | (outcome, _) => outcome,
+/// `v_mqsad_u32_u8`, the one operation with four dwords for each lane.
+fn quad_sad(context: &Context) -> Prepared {
+    let [bytes, reference, sums] = SOURCES.map(|role| context.source(role));
+    let (bytes, reference, sums, result) = (bytes?, reference?, sums?, context.register(Role::Dst)?);
+    let greatest = if context.inst.field(Field::Clamp) == 0 { i64::MAX } else { u32::MAX.into() };
+    Some(plain(move |wave| {
+        let [low, high, reference] = [bytes, bytes.dword(1), reference].map(|source| source.column(wave));
+        for (at, mut sums) in [0, 1, 2, 3].map(|at| (at, sums.dword(at).column(wave))) {
+            for (lane, sum) in sums.iter_mut().enumerate() {
+                let window = (u64::from(high[lane]) << 32 | u64::from(low[lane])) >> (8 * at);
+                *sum = (integer::sad(window as u32, reference[lane], 8, true) + i64::from(*sum)).min(greatest)
+                    as u32;
+            }
+            result.plus(at.into()).write(wave, wave.exec(), &sums);
         }
-    }
-
-    fn new_nans(&self, wave: &Wave) -> u64 {
-        self.0[0].new_nans(wave) | self.0[1].new_nans(wave)
-    }
+    }))
 }

@@ -2,6 +2,7 @@
 
 use super::direct::{self, Plan};
 use super::formula::{Answer, Formula, INPUTS, Kind, Values};
+use super::kernel::{self, Kernel};
 use crate::model::lanes_in;
 use crate::sim::exec::host::Compiled;
 
@@ -16,7 +17,7 @@ pub enum Flush {
 }
 
 /// Computes some lanes, and returns their bits of the resulting mask.
-type Kernel = dyn Fn(u64, &[Values; INPUTS], &mut Values) -> u64 + Send + Sync;
+type LaneByLane = dyn Fn(u64, &[Values; INPUTS], &mut Values) -> u64 + Send + Sync;
 
 /// Gives the inputs' exact result as `a`, `b` and `c` of `a × b + c`.
 pub type Exact = fn([f64; 3]) -> [f64; 3];
@@ -25,18 +26,27 @@ pub struct Operation {
     pub inputs: [Kind; INPUTS],
     pub output: Kind,
     pub has_bit: bool,
-    pub kernel: Box<Kernel>,
+    pub lane_by_lane: Box<LaneByLane>,
+    pub kernel: Kernel,
     pub flush: Flush,
     /// For an operation that follows MODE.FP_ROUND.
     pub exact: Option<Exact>,
     /// The inputs that the result stands for. The others are approximations to it, where a NaN means nothing.
     pub meant: std::ops::Range<usize>,
+    /// The scalar slot of a last input that the instruction does not name.
+    pub hidden: Option<u8>,
+    /// It is part of an integer division, and raises only that exception.
+    pub divides_integers: bool,
     pub direct: Option<Box<dyn Fn(Plan) -> Option<Compiled> + Send + Sync>>,
 }
 
 impl Operation {
     pub fn flushing(self, flush: Flush) -> Self {
-        Self { flush, ..self }
+        Self { flush, direct: None, ..self }
+    }
+
+    pub fn reading(self, slot: u8) -> Self {
+        Self { hidden: Some(slot), ..self }
     }
 
     pub fn exactly(self, exact: Exact) -> Self {
@@ -48,9 +58,20 @@ impl Operation {
     }
 }
 
-/// An operation that is computed lane by lane.
 pub fn op<Args, F: Formula<Args>>(formula: F) -> Operation {
-    let kernel = move |lanes: u64, inputs: &[Values; INPUTS], results: &mut Values| {
+    with_kernel(formula, kernel::kernel(formula))
+}
+
+/// An operation on f16 values, with a formula on f32 values whose results round to the same.
+pub fn through_f32<Args, SingleArgs, F: Formula<Args>>(
+    formula: F,
+    single: impl Formula<SingleArgs>,
+) -> Operation {
+    with_kernel(formula, kernel::through_f32::<Args, F, _>(single))
+}
+
+fn with_kernel<Args, F: Formula<Args>>(formula: F, kernel: Kernel) -> Operation {
+    let lane_by_lane = move |lanes: u64, inputs: &[Values; INPUTS], results: &mut Values| {
         let mut mask = 0;
         for lane in lanes_in(lanes) {
             let lane = usize::from(lane) % 64;
@@ -65,15 +86,19 @@ pub fn op<Args, F: Formula<Args>>(formula: F) -> Operation {
         inputs: F::INPUTS,
         output: F::Answer::VALUE,
         has_bit: F::Answer::HAS_BIT,
-        kernel: Box::new(kernel),
+        lane_by_lane: Box::new(lane_by_lane),
+        kernel,
         flush: Flush::AsModeSays,
         exact: None,
         meant: 0..INPUTS,
+        hidden: None,
+        divides_integers: false,
         direct: None,
     }
 }
 
-/// An operation so common that its 32- and 64-bit forms are also compiled for the host's vector instructions.
+/// An operation so common that its 32- and 64-bit forms also get the fastest path. It must not mix
+/// float formats.
 pub fn hot<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
     let mut operation = op(formula);
     if const { F::INPUTS[0].bits() >= 32 && F::Answer::VALUE.bits() != 16 } {
@@ -82,7 +107,7 @@ pub fn hot<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
     operation
 }
 
-/// The f32 FMA, which is most of what many kernels run, gets more care still.
+/// The f32 FMA, which is most of what many kernels run, is compiled for each usual mix of vector and scalar operands.
 pub fn hottest<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
     if const { F::INPUTS[0].bits() == 32 } {
         Operation {

@@ -1,9 +1,13 @@
-//! Float formats, and the arithmetic on them that the host lacks.
+//! f16, f32 and f64, as values and as bits.
 
 use std::cmp::Ordering;
 use std::ops::{Add, Mul, Neg, Sub};
 
 use half::f16;
+
+use super::bits::power_of_two;
+use super::minifloat::Minifloat;
+use crate::sim::wave::Mode;
 
 /// f16, f32 or f64. Each fits an f64 exactly, so most operations are written once, on that.
 pub trait Float:
@@ -23,22 +27,45 @@ pub trait Float:
     /// Rounds once, to the nearest.
     fn narrow(value: f64) -> Self;
     fn fma(self, b: Self, c: Self) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.wide().is_nan()
+    }
+
+    /// Whether it is greater, for values that are not NaNs.
+    #[inline(always)]
+    fn exceeds(self, other: Self) -> bool {
+        self > other
+    }
 }
 
 impl Float for f16 {
     const FORMAT: Format = Format::F16;
 
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        f16::is_nan(self)
+    }
+
+    #[inline(always)]
+    fn exceeds(self, other: Self) -> bool {
+        let rank =
+            |value: Self| i32::from(value.to_bits() as i16 ^ (value.to_bits() as i16 >> 15 & i16::MAX));
+        rank(self) > rank(other)
+    }
+
+    #[inline(always)]
     fn wide(self) -> f64 {
-        self.to_f32().into()
+        Minifloat::F16.decode(self.to_bits().into()).into()
     }
 
+    #[inline(always)]
     fn narrow(value: f64) -> Self {
-        // `f16::from_f64` rounds twice. Rounding to odd first makes the second rounding harmless.
-        let single = value as f32;
-        let toward_zero = single.to_bits() - u32::from(f64::from(single).abs() > value.abs());
-        Self::from_f32(f32::from_bits(toward_zero | u32::from(f64::from(single) != value)))
+        Self::from_bits(Minifloat::F16.encode(value, None, false) as u16)
     }
 
+    #[inline(always)]
     fn fma(self, b: Self, c: Self) -> Self {
         Self::narrow(self.wide() * b.wide() + c.wide())
     }
@@ -83,7 +110,7 @@ impl Float for f64 {
 }
 
 /// The layout of an IEEE 754 binary format, for working on a value's bits.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Format {
     pub bits: u32,
     pub fraction_bits: u32,
@@ -110,6 +137,15 @@ impl Format {
         (self.infinity() >> (self.fraction_bits + 1)) as i32
     }
 
+    /// Its class in `Mode::unusual` and `Mode::flushed`.
+    pub const fn mode_bit(self) -> u8 {
+        match self {
+            Self::F16 => Mode::HALF,
+            Self::F32 => Mode::SINGLE,
+            _ => Mode::DOUBLE,
+        }
+    }
+
     pub fn least_normal(self) -> f64 {
         power_of_two(1 - self.bias())
     }
@@ -120,6 +156,7 @@ impl Format {
     }
 
     /// With its bias.
+    #[inline(always)]
     pub fn exponent(self, value: u64) -> i32 {
         (self.magnitude(value) >> self.fraction_bits) as i32
     }
@@ -134,14 +171,15 @@ impl Format {
         self.is_nan(value) && value & self.quiet_bit() == 0
     }
 
+    #[inline(always)]
     pub fn is_denormal(self, value: u64) -> bool {
         value & self.infinity() == 0 && self.magnitude(value) != 0
     }
 
     /// A denormal becomes a zero of its sign.
-    #[inline]
+    #[inline(always)]
     pub fn flush(self, value: u64) -> u64 {
-        if value & self.infinity() == 0 { value & self.sign() } else { value }
+        value & if value & self.infinity() == 0 { self.sign() } else { u64::MAX }
     }
 
     pub fn decode(self, value: u64) -> f64 {
@@ -193,29 +231,25 @@ impl Rounding {
     }
 }
 
-/// For an exponent that a normal f64 can have.
-pub fn power_of_two(exponent: i32) -> f64 {
-    f64::from_bits(((exponent + 1023) as u64) << 52)
-}
-
 /// `value` as a fraction in [0.5, 1) and an exponent. Zero, infinity and NaN stay, with exponent 0.
+#[inline(always)]
 pub fn frexp(value: f64) -> (f64, i32) {
-    if value == 0.0 || !value.is_finite() {
-        return (value, 0);
-    }
-    let lift = if value.is_normal() { 0 } else { 64 };
-    let bits = (value * power_of_two(lift)).to_bits();
-    let fraction = f64::from_bits(bits & !Format::F64.infinity() | 0.5f64.to_bits());
-    (fraction, Format::F64.exponent(bits) - 1022 - lift)
+    let (lifted, lift) =
+        if value.abs() < f64::MIN_POSITIVE { (value * power_of_two(64), 64) } else { (value, 0) };
+    let fraction = f64::from_bits(lifted.to_bits() & !Format::F64.infinity() | 0.5f64.to_bits());
+    let exponent = Format::F64.exponent(lifted.to_bits()) - 1022 - lift;
+    if (value != 0.0) & value.is_finite() { (fraction, exponent) } else { (value, 0) }
 }
 
 /// `value` × 2^`exponent` as two factors, so that only their product rounds.
+#[inline(always)]
 pub fn ldexp_factors(value: f64, exponent: i32) -> [f64; 2] {
     let (fraction, own) = frexp(value);
-    let total = own.saturating_add(exponent).clamp(-1200, 1200);
+    let total = (own + exponent.clamp(-4000, 4000)).clamp(-1200, 1200);
     [fraction * power_of_two(total / 2), power_of_two(total - total / 2)]
 }
 
+#[inline(always)]
 pub fn ldexp(value: f64, exponent: i32) -> f64 {
     let [a, b] = ldexp_factors(value, exponent);
     a * b
@@ -252,78 +286,14 @@ pub fn compare_exact([a, b, c]: [f64; 3], rounded: f64) -> Ordering {
     terms.iter().rfind(|term| **term != 0.0).map_or(Ordering::Equal, |term| term.total_cmp(&0.0))
 }
 
-/// `width` bits from `start` on. A `signed` value is shifted, and the field extended, with its sign.
 #[inline(always)]
-pub fn bit_field(value: u64, start: u32, width: u32, signed: bool) -> u64 {
-    let spare = 64 - width.min(64);
-    match (width, signed) {
-        (0, _) => 0,
-        (_, true) => (value as i64 >> start << spare >> spare) as u64,
-        (_, false) => value >> start << spare >> spare,
-    }
-}
-
 pub fn bf16_to_f32(bits: u32) -> f32 {
     f32::from_bits(bits << 16)
 }
 
-/// An 8-bit float: "fp8" has three bits of fraction and "bf8" two.
-#[derive(Clone, Copy)]
-pub struct Float8 {
-    pub fraction_bits: i32,
-    /// No infinity and no negative zero, whose bits are the only NaN; the bias is one higher.
-    one_zero: bool,
-}
-
-impl Float8 {
-    pub fn named(name: &str, one_zero: bool) -> Option<Self> {
-        match name {
-            "fp8" => Some(Self { fraction_bits: 3, one_zero }),
-            "bf8" => Some(Self { fraction_bits: 2, one_zero }),
-            _ => None,
-        }
-    }
-
-    /// The exponent of the least denormal.
-    fn least_exponent(self) -> i32 {
-        2 - (1 << (6 - self.fraction_bits)) - i32::from(self.one_zero) - self.fraction_bits
-    }
-
-    /// The bits of the greatest finite value.
-    fn greatest(self) -> u8 {
-        match (self.one_zero, self.fraction_bits) {
-            (true, _) => 0x7f,
-            (false, 3) => 0x7e,
-            (false, _) => 0x7b,
-        }
-    }
-
-    pub fn decode(self, bits: u8) -> f32 {
-        let (magnitude, implicit) = (i32::from(bits & 0x7f), 1 << self.fraction_bits);
-        let value = if self.one_zero && bits == 0x80 {
-            f64::NAN
-        } else if magnitude > self.greatest().into() {
-            if magnitude % implicit == 0 { f64::INFINITY } else { f64::NAN }
-        } else {
-            let binade = (magnitude / implicit - 1).max(0);
-            f64::from(magnitude - binade * implicit) * power_of_two(self.least_exponent() + binade)
-        };
-        (if bits & 0x80 == 0 { value } else { -value }) as f32
-    }
-
-    /// `round` makes a whole number of units in the last place. Too large a value gives infinity or else NaN.
-    pub fn encode(self, value: f32, round: impl Fn(f64) -> f64) -> u8 {
-        let size = f64::from(value.abs());
-        let unit = (frexp(size.max(1e-30)).1 - 1 - self.fraction_bits).max(self.least_exponent());
-        let magnitude = round(size / power_of_two(unit))
-            + f64::from((unit - self.least_exponent()) << self.fraction_bits);
-        let sign = if value.is_sign_negative() { 0x80 } else { 0 };
-        match (magnitude <= self.greatest().into(), self.one_zero) {
-            (true, true) if magnitude == 0.0 => 0,
-            (true, _) => sign | magnitude as u8,
-            (false, true) => 0x80,
-            (false, false) if value.is_nan() => sign | 0x7f,
-            (false, false) => sign | (self.greatest() + 1),
-        }
-    }
+/// Rounds to the nearest. A NaN is made quiet.
+#[inline(always)]
+pub fn f32_to_bf16(value: f32) -> u16 {
+    let bits = value.to_bits();
+    (if value.is_nan() { bits | 0x40_0000 } else { bits + 0x7fff + (bits >> 16 & 1) } >> 16) as u16
 }

@@ -1,0 +1,7 @@
+//! MFMA, WMMA and their sparse forms: D = A × B + C, on matrices that are spread over a wave's lanes and registers.
+
+mod elements;
+mod layout;
+mod product;
+
+pub use product::prepare;
