@@ -12,6 +12,9 @@ pub struct Layout {
     index_stride: &'static Field,
     add_tid_enable: &'static Field,
     oob_select: Option<&'static Field>,
+    stride_scale: Option<&'static Field>,
+    /// gfx9's two fields of a format count as one.
+    format: [Option<&'static Field>; 3],
 }
 
 pub struct Descriptor {
@@ -21,6 +24,10 @@ pub struct Descriptor {
     /// The bytes of an element, and how many indices are interleaved.
     pub swizzle: Option<(u32, u32)>,
     pub adds_lane: bool,
+    /// As a typed instruction's FORMAT would give it.
+    pub format: u32,
+    /// DST_SEL, for X to W.
+    pub selects: [u32; 4],
     oob_select: Option<u32>,
 }
 
@@ -35,14 +42,20 @@ impl Layout {
             index_stride: fourth.field("INDEX_STRIDE")?,
             add_tid_enable: fourth.field("ADD_TID_ENABLE")?,
             oob_select: fourth.field("OOB_SELECT"),
+            stride_scale: fourth.field("STRIDE_SCALE"),
+            format: ["FORMAT", "DATA_FORMAT", "NUM_FORMAT"].map(|name| fourth.field(name)),
         })
     }
 
+    #[inline(always)]
     pub fn read(&self, [first, second, records, fourth]: [u32; 4]) -> Descriptor {
         let swizzle = self.swizzle_enable.get(second);
+        let get = |field: Option<&Field>| field.map_or(0, |field| field.get(fourth));
         Descriptor {
             base: canonical(u64::from(second) << 32 | u64::from(first)),
-            stride: self.stride.get(second),
+            stride: self.stride.get(second) * [1, 4, 8, 32][get(self.stride_scale) as usize % 4],
+            format: get(self.format[0]) | get(self.format[1]) | get(self.format[2]) << 4,
+            selects: [0, 3, 6, 9].map(|shift| fourth >> shift & 7),
             records,
             swizzle: (swizzle != 0).then(|| (2 << swizzle, 8 << self.index_stride.get(fourth))),
             adds_lane: self.add_tid_enable.get(fourth) != 0,
@@ -52,11 +65,25 @@ impl Layout {
 }
 
 impl Descriptor {
-    pub fn linear(self) -> Self {
-        Self { swizzle: None, ..self }
+    /// For an access with no index. The RDNA4 guide's "Raw Buffer" has no swizzled form, and counts the scalar offset
+    /// in its range. Mesa's compiler relies on both, and leaves the top bits of an address in the swizzle's field.
+    #[inline]
+    pub fn raw(self, scalar_offset: u32) -> Self {
+        let counted = if matches!(self.oob_select, None | Some(3)) { scalar_offset } else { 0 };
+        Self { swizzle: None, records: self.records.saturating_sub(counted), ..self }
     }
 
-    /// Whether the bytes of record `index` up to `end` are within the buffer. The scalar offset does not count.
+    /// The greatest `end` that a raw buffer `holds`.
+    #[inline]
+    pub fn raw_end(&self) -> u32 {
+        match self.oob_select {
+            Some(0) if self.records != 0 => self.stride,
+            Some(1 | 2) if self.records != 0 => u32::MAX,
+            _ => self.records,
+        }
+    }
+
+    /// Whether the bytes of record `index` up to `end` are within the buffer.
     pub fn holds(&self, has_index: bool, index: u32, end: u64) -> bool {
         let (in_records, in_stride) = (index < self.records, end <= self.stride.into());
         match self.oob_select {

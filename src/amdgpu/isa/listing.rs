@@ -9,6 +9,11 @@ pub fn has_mnemonic(chip: &Chip, name: &str) -> bool {
     Table::of(chip).is_some_and(|table| table.named(name).is_some())
 }
 
+/// LLVM's name for each value of a buffer's FORMAT that has one, such as `[BUF_FMT_16_16_FLOAT]`.
+pub fn buffer_format(chip: &Chip, code: u32) -> Option<&'static str> {
+    Table::of(chip)?.symbol("format", code)
+}
+
 /// The size and text of whatever `bytes` start with: an instruction, else `.long`, else `.byte`.
 pub fn disassemble(chip: &Chip, lanes: u8, bytes: &[u8]) -> (usize, String) {
     if let Some(inst) = decode(chip, lanes, bytes) {

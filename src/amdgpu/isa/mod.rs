@@ -16,6 +16,6 @@ mod tests;
 pub use decode::{MAX_BYTES, decode};
 pub use format::{Encoding, Field};
 pub use inst::{Counters, Dpp, DppControl, Inst, Select, Unused};
-pub use listing::{disassemble, has_mnemonic, listing};
+pub use listing::{buffer_format, disassemble, has_mnemonic, listing};
 pub use operand::{Operand, Place, Role, Special, Type};
 pub use parse::parse;

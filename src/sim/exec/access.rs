@@ -1,5 +1,7 @@
 //! What instructions ask of memory.
 
+use crate::model::lanes_in;
+
 /// The memories that one wave can reach. Scratch is part of GPUVM.
 pub trait Memory {
     /// At most `bytes` from a 48-bit `address` on, and fewer where they stop being contiguous in the host. `None`
@@ -7,6 +9,20 @@ pub trait Memory {
     fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]>;
     /// The same, or `None` if waves may not write there. Not all of the bytes need then be written.
     fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]>;
+    /// `readable` for each of some lanes, with one dynamic call for all. `None` unless each gets all of its `bytes`.
+    fn gather<'a>(
+        &'a self,
+        base: u64,
+        offsets: &[u32; 64],
+        lanes: u64,
+        bytes: usize,
+        found: &mut [&'a [u8]; 64],
+    ) -> Option<()> {
+        for lane in lanes_in(lanes).map(|lane| usize::from(lane) % 64) {
+            found[lane] = self.readable(base + u64::from(offsets[lane]), bytes)?.get(..bytes)?;
+        }
+        Some(())
+    }
     /// Whether the host may use an address at the same time, so that atomics there must go through `update`.
     fn is_coherent(&self, _address: u64) -> bool {
         false

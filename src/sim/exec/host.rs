@@ -90,6 +90,13 @@ impl Compiled {
         Some(Self::new(Baseline(step)))
     }
 
+    /// For a large step that wider vectors would do little for.
+    pub fn with_avx2(step: impl Step) -> Option<Self> {
+        #[cfg(not(target_arch = "x86_64"))]
+        use Baseline as Avx2;
+        Vectors::detect().map(|_| Self::new(Avx2(step)))
+    }
+
     /// For a step that has no slower form to fall back on.
     pub fn for_any_host(step: impl Step) -> Self {
         #[cfg(target_arch = "x86_64")]

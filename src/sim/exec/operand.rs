@@ -23,11 +23,6 @@ impl Context<'_> {
         self.inst.opcode.operation
     }
 
-    /// Rows for each vector register.
-    pub fn halves(&self) -> usize {
-        usize::from(self.lanes) / Row::LANES
-    }
-
     /// Zero for an operand that is absent.
     pub fn dwords(&self, role: Role) -> u8 {
         self.inst.operand(role).map_or(0, |operand| operand.dwords)

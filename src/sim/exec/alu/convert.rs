@@ -100,10 +100,7 @@ fn to_halves(name: &str) -> Option<Operation> {
     Some(match name {
         "pk_rtz_f16_f32" => both(
             #[inline(always)]
-            |a: f32| {
-                let nearest = f16::narrow(a.wide());
-                nearest.to_bits() - u16::from(nearest.wide().abs() > a.wide().abs())
-            },
+            |a: f32| Minifloat::F16.truncate(a.into()) as u16,
         ),
         "pk_f16_f32" => op(
             #[inline(always)]

@@ -88,18 +88,24 @@ impl Addressing {
             }
             Encoding::Ds => {
                 let from_m0 = inst.operand(Role::Address).is_none();
-                Self::Lds { per_lane, from_m0, offset: offset as u32, second: None }
+                let offset = if name.contains("_src2_") { 0 } else { offset as u32 };
+                Self::Lds { per_lane, from_m0, offset, second: None }
             }
             Encoding::Global => Self::Global { per_lane, base, offset },
             Encoding::Scratch => Self::Scratch { per_lane, base, offset },
             Encoding::Flat => Self::Flat { pointer: context.register(Role::Address)?, offset },
-            Encoding::Mubuf => Self::Buffer(Buffer::new(context)?),
+            Encoding::Mubuf | Encoding::Mtbuf => Self::Buffer(Buffer::new(context)?),
             _ => return None,
         })
     }
 
-    #[inline]
-    pub fn resolve(&self, wave: &Wave, bytes: u32, places: &mut Places) {
+    pub fn places(&self, wave: &Wave, bytes: u32) -> Places {
+        let mut places = Places::new(wave.lanes());
+        self.resolve(wave, bytes, &mut places);
+        places
+    }
+
+    fn resolve(&self, wave: &Wave, bytes: u32, places: &mut Places) {
         let whole =
             Piece { segment: Segment::Global, lanes: wave.exec(), displacement: 0, bytes, first_dword: 0 };
         let private = Segment::Private { base: wave.pair(slot::FLAT_SCRATCH) };

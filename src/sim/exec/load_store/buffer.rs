@@ -20,18 +20,24 @@ impl Resource {
         Some(Self { words: context.uniform(role)?, layout: Layout::new(context.chip)? })
     }
 
+    #[inline(always)]
     pub fn read(&self, wave: &Wave) -> Descriptor {
-        self.layout.read([0, 1, 2, 3].map(|index| self.words.dword(index).word(wave)))
+        self.layout.read([0, 1, 2, 3].map(
+            #[inline(always)]
+            |index| self.words.dword(index).word(wave),
+        ))
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Buffer {
     resource: Resource,
-    index: Option<Register>,
-    offset: Option<Register>,
-    scalar_offset: Uniform,
-    immediate: u32,
+    pub index: Option<Register>,
+    pub offset: Option<Register>,
+    pub scalar_offset: Uniform,
+    pub immediate: u32,
+    /// A formatted access is in range or out of it as a whole, not dword by dword.
+    is_indivisible: bool,
 }
 
 impl Buffer {
@@ -45,14 +51,29 @@ impl Buffer {
             offset: first.filter(|_| has_offset).map(|first| first.plus(has_index.into())),
             scalar_offset: context.uniform_or_zero(Role::Offset)?,
             immediate: context.inst.offset() as u32,
+            is_indivisible: context.name().contains("format"),
         })
     }
 
-    /// An access with no index is raw: the RDNA4 guide's "Raw Buffer" ignores the stride and has no swizzled form.
-    /// Mesa's compiler relies on it, and leaves the top bits of an address in those fields.
-    fn descriptor(&self, wave: &Wave) -> Descriptor {
+    #[inline(always)]
+    pub fn descriptor(&self, wave: &Wave) -> Descriptor {
         let descriptor = self.resource.read(wave);
-        if self.index.is_some() || descriptor.adds_lane { descriptor } else { descriptor.linear() }
+        if self.index.is_some() || descriptor.adds_lane {
+            descriptor
+        } else {
+            descriptor.raw(self.scalar_offset.word(wave))
+        }
+    }
+
+    /// For a descriptor of scratch: its base, and what is added to each lane's offset. The scalar offset is not
+    /// swizzled, so compilers scale the stack pointer by the wave's size.
+    #[inline(always)]
+    pub fn as_scratch(&self, descriptor: &Descriptor, wave: &Wave) -> Option<(u64, u32)> {
+        let (scalar_offset, lanes) = (self.scalar_offset.word(wave), u32::from(wave.lanes()));
+        let (frame, rest) = (scalar_offset >> lanes.trailing_zeros() & !3, scalar_offset & (4 * lanes - 1));
+        let is_scratch =
+            descriptor.adds_lane && descriptor.swizzle == Some((4, lanes)) && self.index.is_none();
+        is_scratch.then_some((descriptor.base + u64::from(rest), frame))
     }
 
     /// Lanes that are out of range get no piece: their loads give zero and their stores are dropped.
@@ -62,13 +83,9 @@ impl Buffer {
             |register: Option<Register>| register.map_or([0; 64], |at| Source::Vector(at).column(wave));
         let offsets = column(self.offset).map(|offset| offset.wrapping_add(self.immediate));
 
-        let lanes = u32::from(wave.lanes());
-        if descriptor.adds_lane && descriptor.swizzle == Some((4, lanes)) && self.index.is_none() {
-            // Scratch. The scalar offset is not swizzled, so compilers scale the stack pointer by the wave's size.
-            let (frame, rest) = (scalar_offset / (4 * lanes) * 4, scalar_offset % (4 * lanes));
+        if let Some((base, frame)) = self.as_scratch(&descriptor, wave) {
             places.addresses = offsets.map(|offset| offset.wrapping_add(frame).into());
-            let segment = Segment::Private { base: descriptor.base + u64::from(rest) };
-            return places.push(Piece { segment, ..whole });
+            return places.push(Piece { segment: Segment::Private { base }, ..whole });
         }
 
         let indices = column(self.index);
@@ -80,7 +97,8 @@ impl Buffer {
             let start = descriptor.base + u64::from(scalar_offset);
             places.addresses[usize::from(lane)] = start + descriptor.locate(index, offset);
             for (dword, lanes) in (1..).zip(&mut in_range[..dwords]) {
-                let end = u64::from(offset) + u64::from(whole.bytes.min(4 * dword));
+                let end = u64::from(offset)
+                    + u64::from(if self.is_indivisible { whole.bytes } else { whole.bytes.min(4 * dword) });
                 *lanes |= u64::from(descriptor.holds(self.index.is_some(), index, end)) << lane;
             }
         }

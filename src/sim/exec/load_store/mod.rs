@@ -3,25 +3,37 @@
 mod address;
 mod atomic;
 mod buffer;
+mod channel;
 mod direct;
+mod formatted;
+mod offsets;
 mod places;
+mod register_block;
 mod scalar;
 mod transfer;
+mod transpose;
+mod window;
 
 use super::action::{Prepared, straight};
 use super::operand::Context;
 use crate::amdgpu::isa::{Encoding, Field, Role};
 use address::{Addressing, PerLane};
 use transfer::{Transfer, Width, Work};
+use transpose::Transposition;
 
 pub fn prepare(context: &Context) -> Prepared {
     if context.inst.opcode.encoding == Encoding::Smem {
         return scalar::prepare(context);
     }
     let (_, name) = context.name().split_once('_')?;
-    let beyond_us = ["format", "_tr_", "src2", "gs_reg"].iter().any(|word| name.contains(word));
-    if beyond_us || context.inst.field(Field::Gds) != 0 || context.inst.field(Field::Tfe) != 0 {
+    if name.contains("gs_reg") || context.inst.field(Field::Gds) != 0 || context.inst.field(Field::Tfe) != 0 {
         return None;
+    }
+    if name.contains("format") {
+        return formatted::prepare(context, lds_side(context, 4));
+    }
+    if name.ends_with("_block") {
+        return register_block::prepare(context);
     }
     let (width, work) = work(context, name)?;
     let addressing = Addressing::new(context, width.bytes)?;
@@ -37,23 +49,28 @@ fn work(context: &Context, name: &str) -> Option<(Width, Work)> {
     let (result, data) = (context.register(Role::Dst), context.register(Role::Data));
     let second = context.register(Role::Data1);
     let verb = name.split('_').next()?;
+    if let Some(transposition) = Transposition::new(context) {
+        return Some((
+            Width { bytes: transposition.bytes, ..dword },
+            Work::Transpose { result: result?, transposition },
+        ));
+    }
+    if name.contains("_src2_") {
+        let (bytes, update) = atomic::named(&name.replace("src2_", ""))?;
+        let (address, distance) = (context.register(Role::Address)?, context.inst.offset() as u32);
+        return Some((Width { bytes, ..dword }, Work::Combine { update, address, distance }));
+    }
     match verb {
         "append" => Some((dword, Work::Count { step: 1, result: result? })),
         "consume" => Some((dword, Work::Count { step: u32::MAX, result: result? })),
         "load" | "store" => {
             let width = name.split('_').find_map(Width::named)?;
             let shift = if name.contains("d16_hi") { 16 } else { 0 };
-            let lds = Addressing::Lds {
-                per_lane: PerLane::Number(width.bytes.next_power_of_two().max(4)),
-                from_m0: true,
-                offset: context.inst.offset() as u32,
-                second: None,
-            };
-            let work = match (verb, name.contains("_lds_") || context.inst.field(Field::Lds) != 0) {
-                ("load", true) => Work::ToLds(lds),
-                ("load", false) => Work::Load { result: result?, d16: name.contains("d16"), shift },
-                (_, true) => Work::FromLds(lds),
-                (_, false) => Work::Store { data: [data?, second.or(data)?], shift },
+            let work = match (verb, lds_side(context, width.bytes)) {
+                ("load", Some(lds)) => Work::ToLds(lds),
+                ("load", None) => Work::Load { result: result?, d16: name.contains("d16"), shift },
+                (_, Some(lds)) => Work::FromLds(lds),
+                (_, None) => Work::Store { data: [data?, second.or(data)?], shift },
             };
             Some((width, work))
         }
@@ -66,4 +83,14 @@ fn work(context: &Context, name: &str) -> Option<(Width, Work)> {
             Some((Width { bytes, ..dword }, Work::Atomic { update, operands, result }))
         }
     }
+}
+
+/// For a transfer between memory and LDS, the addresses in LDS.
+fn lds_side(context: &Context, bytes: u32) -> Option<Addressing> {
+    (context.name().contains("_lds_") || context.inst.field(Field::Lds) != 0).then(|| Addressing::Lds {
+        per_lane: PerLane::Number(bytes.next_power_of_two().max(4)),
+        from_m0: true,
+        offset: context.inst.offset() as u32,
+        second: None,
+    })
 }

@@ -2,7 +2,7 @@
 
 use crate::model::{canonical, lanes_in};
 use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment, swizzle};
-use crate::sim::exec::operand::{Column, merge_rows};
+use crate::sim::exec::operand::Column;
 
 /// What one instruction moves for each lane: four dwords at most.
 pub type Data = [Column; 4];
@@ -21,6 +21,7 @@ pub struct Piece {
 
 /// Everything that an instruction accesses. It has several pieces if it has two addresses, if its lanes reach
 /// different segments, or if its dwords are not adjacent or not all in range.
+#[derive(Clone)]
 pub struct Places {
     pub addresses: Addresses,
     pieces: [Option<Piece>; 4],
@@ -53,6 +54,18 @@ impl Places {
         self.pieces.iter().map_while(Option::as_ref)
     }
 
+    /// The same accesses, so many bytes further on.
+    pub fn displaced(mut self, bytes: u64) -> Self {
+        self.pieces.iter_mut().flatten().for_each(|piece| piece.displacement += bytes);
+        self
+    }
+
+    /// Without the accesses of other lanes than these.
+    pub fn only(mut self, lanes: u64) -> Self {
+        self.pieces.iter_mut().flatten().for_each(|piece| piece.lanes &= lanes);
+        self
+    }
+
     /// Within the piece's segment.
     #[inline(always)]
     fn address(&self, piece: &Piece, lane: u8, offset: u32) -> u64 {
@@ -74,42 +87,8 @@ impl Places {
         }
     }
 
-    /// A stack slot is the same offset in every lane, so each of its dwords is one run of bytes for the whole wave.
-    /// For such a piece, where in GPUVM those runs start.
-    fn stack_rows(&self, piece: &Piece) -> Option<impl Iterator<Item = u64> + use<>> {
-        let Segment::Private { base } = piece.segment else { return None };
-        let (addresses, lanes) = (&self.addresses[..self.wave_lanes.into()], self.wave_lanes);
-        let (start, end) = (self.address(piece, 0, 0), self.address(piece, 0, piece.bytes));
-        let differences =
-            addresses.iter().fold(0, |differences, address| differences | address ^ addresses[0]);
-        let rows = (start..end).step_by(4).map(move |offset| base.wrapping_add(swizzle(offset, 0, lanes)));
-        (differences == 0 && (start | end) % 4 == 0 && start < end).then_some(rows)
-    }
-
-    fn read_stack(&self, piece: &Piece, memory: &dyn Memory, data: &mut Data) -> Option<()> {
-        let length = 4 * usize::from(self.wave_lanes);
-        for (row, column) in self.stack_rows(piece)?.zip(&mut data[piece.first_dword..]) {
-            let bytes = memory.readable(translated(row)?, length)?.get(..length)?;
-            merge_rows(column, bytemuck::try_cast_slice(bytes).ok()?, piece.lanes, u32::MAX);
-        }
-        Some(())
-    }
-
-    /// With no `data`, only finds out whether it could.
-    fn write_stack(&self, piece: &Piece, memory: &mut dyn Memory, data: Option<&Data>) -> Option<()> {
-        let length = 4 * usize::from(self.wave_lanes);
-        for (dword, row) in self.stack_rows(piece)?.enumerate() {
-            let bytes = memory.writable(translated(row)?, length)?.get_mut(..length)?;
-            let values = bytemuck::try_cast_slice_mut(bytes).ok()?;
-            if let Some(data) = data {
-                merge_rows(values, &data[piece.first_dword + dword], piece.lanes, u32::MAX);
-            }
-        }
-        Some(())
-    }
-
     pub fn show(&self, direction: Direction, each: &mut dyn FnMut(&Access)) {
-        for piece in self.pieces() {
+        for piece in self.pieces().filter(|piece| piece.lanes != 0) {
             let Piece { segment, lanes, bytes, .. } = *piece;
             let addresses = std::array::from_fn(|lane| self.address(piece, lane as u8, 0));
             each(&Access { segment, direction, scalar: false, lanes, bytes, addresses });
@@ -124,12 +103,9 @@ impl Places {
         Err(Box::new(Fault { segment: piece.segment, direction, lanes, address }))
     }
 
-    /// Fills `data`. Above a byte or a short it leaves junk.
+    /// Fills `data`. What is out of range reads as zero.
     pub fn read(&self, memory: &dyn Memory, data: &mut Data) -> Result<(), Box<Fault>> {
         self.pieces().try_for_each(|piece| {
-            if self.read_stack(piece, memory, data).is_some() {
-                return Ok(());
-            }
             let missing = self.read_piece(piece, memory, data);
             self.fault(piece, Direction::Read, missing)
         })
@@ -181,9 +157,6 @@ impl Places {
     /// Fails if `write` could not write everything.
     pub fn check_writable(&self, memory: &mut dyn Memory, direction: Direction) -> Result<(), Box<Fault>> {
         self.check_lds_guard(memory, direction)?;
-        if self.pieces().all(|piece| self.write_stack(piece, memory, None).is_some()) {
-            return Ok(());
-        }
         let mut is_writable =
             |address| translated(address).is_some_and(|at| memory.writable(at, 1).is_some());
         for piece in self.pieces().filter(|piece| piece.segment != Segment::Lds) {
@@ -199,17 +172,15 @@ impl Places {
 
     pub fn write(&self, memory: &mut dyn Memory, data: &Data) {
         for piece in self.pieces() {
-            if self.write_stack(piece, memory, Some(data)).is_none() {
-                self.write_piece(piece, memory, data);
-            }
+            self.write_piece(piece, memory, data);
         }
     }
 
     /// Where lanes write the same byte, the highest wins.
     pub fn write_piece(&self, piece: &Piece, memory: &mut dyn Memory, data: &Data) {
         let count = piece.bytes.min(4);
-        for (offset, column) in (0..piece.bytes).step_by(4).zip(&data[piece.first_dword..]) {
-            for lane in lanes_in(piece.lanes) {
+        for lane in lanes_in(piece.lanes) {
+            for (offset, column) in (0..piece.bytes).step_by(4).zip(&data[piece.first_dword..]) {
                 let (bytes, mut done) = (column[usize::from(lane)].to_le_bytes(), 0);
                 while done < count {
                     let (address, wanted) = self.locate(piece, lane, offset + done, count - done);

@@ -6,21 +6,26 @@ use super::places::translated;
 use super::transfer::{Width, words};
 use crate::amdgpu::isa::Role;
 use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment};
-use crate::sim::exec::action::{Action, Outcome, Prepared, straight};
+use crate::sim::exec::action::{Action, Needs, Outcome, Prepared, Shortcut, straight};
+use crate::sim::exec::host::{Compiled, Step};
 use crate::sim::exec::operand::{Context, Uniform};
 use crate::sim::wave::{Wave, slot};
 
 /// The size of `s_load_b512`.
 const MOST_BYTES: usize = 64;
 
+#[derive(Clone)]
 enum Base {
     Pointer(Uniform),
     Buffer(Resource),
 }
 
+#[derive(Clone)]
 struct ScalarTransfer {
     base: Base,
     offset: Uniform,
+    /// `s_scratch_*` count it in units of 64 bytes.
+    offset_shift: u32,
     immediate: i64,
     width: Width,
     direction: Direction,
@@ -31,6 +36,7 @@ struct ScalarTransfer {
 
 pub fn prepare(context: &Context) -> Prepared {
     let name = context.name().strip_prefix("s_")?;
+    let (name, offset_shift) = name.strip_prefix("scratch_").map_or((name, 0), |name| (name, 6));
     let (base, name) = match name.strip_prefix("buffer_") {
         Some(name) => (Base::Buffer(Resource::new(context, Role::Base)?), name),
         None => (Base::Pointer(context.uniform(Role::Base)?), name),
@@ -48,6 +54,7 @@ pub fn prepare(context: &Context) -> Prepared {
     let transfer = ScalarTransfer {
         base,
         offset: context.uniform_or_zero(Role::Offset)?,
+        offset_shift,
         immediate: context.inst.offset().into(),
         width,
         direction,
@@ -55,13 +62,33 @@ pub fn prepare(context: &Context) -> Prepared {
         result: if has_result { context.written_slot(Role::Dst)? } else { slot::DISCARD },
         update,
     };
-    Some(straight(transfer, None))
+    let is_plain_load = direction == Direction::Read && width.bytes >= 4;
+    let step = is_plain_load.then(|| Compiled::for_any_host(transfer.clone()));
+    Some(straight(transfer, step.map(|step| Shortcut { steps: vec![step], needs: Needs::rows(0) })))
+}
+
+/// A load of dwords that are all in range and in one page.
+impl Step for ScalarTransfer {
+    #[inline(always)]
+    fn take(&self, wave: &mut Wave, memory: &mut dyn Memory) -> bool {
+        let (address, count) = self.place(wave);
+        let found =
+            translated(address).filter(|_| count != 0).and_then(|address| memory.readable(address, count));
+        let Some(bytes) = found.filter(|bytes| bytes.len() == self.width.bytes as usize) else {
+            return false;
+        };
+        for (slot, dword) in (self.result..).zip(bytes.as_chunks().0) {
+            wave.set_word(slot, u32::from_le_bytes(*dword));
+        }
+        true
+    }
 }
 
 impl ScalarTransfer {
     /// The address, whose lowest bits the hardware ignores, and how many of the bytes are in range.
     fn place(&self, wave: &Wave) -> (u64, usize) {
-        let offset = u64::from(self.offset.word(wave)).wrapping_add_signed(self.immediate);
+        let offset =
+            (u64::from(self.offset.word(wave)) << self.offset_shift).wrapping_add_signed(self.immediate);
         let (bytes, unit) = (u64::from(self.width.bytes), u64::from(self.width.bytes.min(4)));
         let (base, bytes) = match &self.base {
             Base::Pointer(pointer) => (pointer.pair(wave), bytes),

@@ -3,6 +3,7 @@
 use super::address::Addressing;
 use super::atomic::Update;
 use super::places::{Data, Piece, Places};
+use super::transpose::Transposition;
 use crate::model::lanes_in;
 use crate::sim::exec::access::{Access, Direction, Fault, Memory};
 use crate::sim::exec::action::{Action, Outcome};
@@ -43,6 +44,11 @@ pub enum Work {
         d16: bool,
         shift: u32,
     },
+    /// A load whose elements then change lanes.
+    Transpose {
+        result: Register,
+        transposition: Transposition,
+    },
     /// Each address has its register.
     Store {
         data: [Register; 2],
@@ -52,6 +58,13 @@ pub enum Work {
         update: Update,
         operands: [Register; 2],
         result: Option<Register>,
+    },
+    /// `ds_*_src2`: an atomic whose operand is in LDS too. With bit 15 of `distance` set, the address's top 15 bits
+    /// say how many dwords further on that is, and otherwise its own low 15 bits do.
+    Combine {
+        update: Update,
+        address: Register,
+        distance: u32,
     },
     /// `ds_append` and `ds_consume`: add this for each active lane, and give all of them the old value.
     Count {
@@ -72,17 +85,30 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    #[inline]
     fn places(&self, wave: &Wave) -> Places {
-        let mut places = Places::new(wave.lanes());
-        self.addressing.resolve(wave, self.width.bytes, &mut places);
+        let mut places = self.addressing.places(wave, self.width.bytes);
+        match &self.work {
+            Work::Transpose { transposition, .. } => places.only(transposition.loading_lanes),
+            Work::Combine { distance, .. } if distance >> 15 == 1 => {
+                places.addresses.iter_mut().for_each(|address| *address &= 0x1_ffff);
+                places
+            }
+            _ => places,
+        }
+    }
+
+    /// Where the operands of a `Work::Combine` are.
+    fn second_places(&self, wave: &Wave, address: Register, distance: u32) -> Places {
+        let mut places = self.places(wave);
+        for (place, &address) in places.addresses.iter_mut().zip(address.read(wave)) {
+            let dwords = if distance >> 15 == 1 { address >> 17 } else { distance };
+            *place = place.wrapping_add(bit_field(dwords.into(), 0, 15, true) << 2);
+        }
         places
     }
 
     fn places_in_lds(&self, wave: &Wave, lds: &Addressing) -> Places {
-        let mut places = Places::new(wave.lanes());
-        lds.resolve(wave, self.width.bytes.max(4), &mut places);
-        places
+        lds.places(wave, self.width.bytes.max(4))
     }
 
     fn transfer(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Result<(), Box<Fault>> {
@@ -103,6 +129,10 @@ impl Transfer {
                         if d16 { 0xffff << shift } else { u32::MAX },
                     );
                 }
+            }
+            Work::Transpose { result, transposition } => {
+                places.read(memory, &mut data)?;
+                transposition.write(wave, *result, &data);
             }
             &Work::Store { data: registers, shift } => {
                 places.check_writable(memory, Direction::Write)?;
@@ -125,6 +155,13 @@ impl Transfer {
                 for (dword, column) in data.iter().enumerate().take(self.dwords) {
                     result.inspect(|result| result.plus(dword).write(wave, exec, column));
                 }
+            }
+            Work::Combine { update, address, distance } => {
+                let mut operands: Data = [[0; 64]; 4];
+                self.second_places(wave, *address, *distance).read(memory, &mut operands)?;
+                self.update_each_lane(&places, memory, &mut data, |lane, _, old| {
+                    update(old, words(&[operands[0][lane], operands[1][lane]]), 0)
+                });
             }
             &Work::Count { step, result } => {
                 self.update_each_lane(&places, memory, &mut data, |_, _, old| old + u64::from(step));
@@ -186,9 +223,13 @@ impl Action for Transfer {
 
     fn accesses(&self, wave: &Wave, each: &mut dyn FnMut(&Access)) {
         let (direction, lds) = match &self.work {
-            Work::Load { .. } => (Direction::Read, None),
+            Work::Load { .. } | Work::Transpose { .. } => (Direction::Read, None),
             Work::Store { .. } => (Direction::Write, None),
             Work::Atomic { .. } | Work::Count { .. } => (Direction::Atomic, None),
+            &Work::Combine { address, distance, .. } => {
+                self.second_places(wave, address, distance).show(Direction::Read, each);
+                (Direction::Atomic, None)
+            }
             Work::ToLds(lds) => (Direction::Read, Some((lds, Direction::Write))),
             Work::FromLds(lds) => (Direction::Write, Some((lds, Direction::Read))),
         };

@@ -117,6 +117,12 @@ impl Minifloat {
         let number = if magnitude > self.greatest() { too_large } else { finite };
         if value.is_nan() { nan } else { number }
     }
+
+    /// Rounds toward zero.
+    #[inline(always)]
+    pub fn truncate(self, value: f64) -> u32 {
+        self.encode(value, Some(0), true)
+    }
 }
 
 /// The power of two in an E8M0 scale, the microscaling formats' shared exponent.
