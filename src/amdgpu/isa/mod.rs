@@ -9,6 +9,8 @@ mod memory;
 mod operand;
 mod parse;
 mod print;
+#[cfg(test)]
+pub mod samples;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
-use super::format::{Format, families};
-use super::table::{Opcode, Slot, Source, Table};
+use super::format::families;
+use super::samples::random_case;
+use super::table::Table;
 use super::*;
 use crate::amdgpu::chip::Chip;
 
@@ -16,10 +17,6 @@ const SEPARATOR: u32 = 0xbf80_7abc;
 
 /// Two of `s_nop 0`, which show how many bytes LLVM took.
 const PADDING: [u8; 8] = [0, 0, 0x80, 0xbf, 0, 0, 0x80, 0xbf];
-
-/// Literals that LLVM prints in different ways.
-const LITERALS: [u32; 10] =
-    [0x1234_5678, 0xfedc_ba98, 0x1234, 0xffff_fff5, 0xfff5, 7, 0x3800, 0x3f80, 0x3f80_0000, 0x3ff0_0000];
 
 /// One family's llvm-mc, for one wave size.
 #[derive(Clone, Copy)]
@@ -72,71 +69,6 @@ impl Llvm {
         let encodings = text.lines().filter_map(|line| line.split_once("encoding: [")?.1.strip_suffix(']'));
         encodings.map(|bytes| hex::decode(bytes.replace("0x", "").replace(',', "")).unwrap()).collect()
     }
-}
-
-fn pick<T: Copy>(random: &mut TestRng, choices: &[T]) -> T {
-    choices[random.next_u32() as usize % choices.len()]
-}
-
-/// Fills most of the fields that an opcode uses, and a few of the others.
-fn fill(random: &mut TestRng, format: &Format, opcode: &Opcode, mut word: u128) -> u128 {
-    let signature = opcode.signature;
-    for (&field, bits) in &format.fields {
-        let is_register = signature.slots.iter().any(|slot| match slot {
-            Slot::Operand(slot) => slot.source == Source::Field(field),
-            Slot::Immediate(..) => false,
-        });
-        let is_immediate =
-            signature.slots.iter().any(|slot| matches!(slot, Slot::Immediate(it, _) if *it == field));
-        let is_extension = !format.selectors.is_empty();
-        let odds = if is_register || is_immediate {
-            1
-        } else if signature.takes(field) || is_extension {
-            2
-        } else {
-            4
-        };
-        if field != Field::Op && random.next_u32().is_multiple_of(odds) {
-            let any = random.next_u32();
-            let value = match field {
-                _ if is_register => {
-                    pick(random, &[any, any & 0x2ff | 0x100, any & 0x7c | 0x100, any & 0x5c, 124, 125, 255])
-                }
-                Field::Saddr => pick(random, &[124, 125, 127]),
-                _ => pick(random, &[any, any, any & 0x3f, any & 0x3ff, 1, u32::MAX]),
-            };
-            word = bits.set(word, value);
-        }
-    }
-    word
-}
-
-fn random_case(random: &mut TestRng, table: &Table, number: u32, opcode: &Opcode) -> Vec<u8> {
-    let format = opcode.signature.format;
-    let set = |format: &Format, field, word, value| {
-        format.fields.get(&field).map_or(word, |it| it.set(word, value))
-    };
-    let mut word = u128::from(format.pattern);
-    if opcode.encoding == Encoding::Vopd {
-        for half in table.formats.iter().filter(|it| it.encoding == Some(opcode.encoding)) {
-            word = set(half, Field::Op, word | u128::from(half.pattern), 3);
-        }
-    }
-    word = set(format, Field::Op, fill(random, format, opcode, word), number);
-    if opcode.mnemonic.contains("intersect_ray") {
-        word = [Field::Dmask, Field::Unorm, Field::R128]
-            .into_iter()
-            .fold(word, |word, it| set(format, it, word, 15));
-    }
-    let mut dwords = format.dwords;
-    if let Some(extension) = opcode.signature.extensions.get(random.next_u32() as usize % 4) {
-        word = set(format, Field::Src0, word, pick(random, extension.format.selectors));
-        word = fill(random, extension.format, opcode, word);
-        dwords = extension.format.dwords;
-    }
-    let mut bytes = word.to_le_bytes()[..4 * dwords].to_vec();
-    bytes.extend((0..3).flat_map(|_| pick(random, &LITERALS).to_le_bytes()));
-    bytes
 }
 
 /// What LLVM can say and we do not. `docs/disassembly.md` lists the same.

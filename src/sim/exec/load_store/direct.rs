@@ -49,7 +49,7 @@ pub fn shortcut(transfer: &Transfer, lanes: u8) -> Option<Shortcut> {
         Work::Store { data, shift } => (data, shift, false),
         Work::Atomic { operands, .. } if transfer.dwords == dwords => (operands, 0, false),
         Work::Transpose { result, ref transposition }
-            if transposition.loading_lanes.count_ones() == lanes.into() =>
+            if transposition.loading_lanes.count_ones() == u32::from(lanes) =>
         {
             ([result; 2], 0, false)
         }

@@ -167,8 +167,8 @@ mod tests {
         let [f16, bf16] = ["f16", "bf16"].map(|name| Minifloat::named(name, false).unwrap());
         for value in (0..=u32::MAX).step_by(0x1_1000).map(f32::from_bits).filter(|value| !value.is_nan()) {
             let (half, brain) = (half::f16::from_f32(value), half::bf16::from_f32(value));
-            assert_eq!(f16.encode(value.into(), None, false), half.to_bits().into());
-            assert_eq!(bf16.encode(value.into(), None, false), brain.to_bits().into());
+            assert_eq!(f16.encode(value.into(), None, false), u32::from(half.to_bits()));
+            assert_eq!(bf16.encode(value.into(), None, false), u32::from(brain.to_bits()));
             assert_eq!(f16.decode(half.to_bits().into()), half.to_f32());
             assert_eq!(bf16.decode(brain.to_bits().into()), brain.to_f32());
         }

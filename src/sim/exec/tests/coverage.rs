@@ -1,0 +1,93 @@
+//! Which instructions execute.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use crate::amdgpu::chip::Chip;
+use crate::amdgpu::isa::{decode, samples};
+use crate::sim::exec::op::prepare;
+use crate::sim::exec::quirks::Quirks;
+
+/// How often each mnemonic occurs in a library's functions, and how often it does not execute.
+fn census(library: &Path, gpu: &str) -> BTreeMap<&'static str, [u64; 2]> {
+    let mut counts = BTreeMap::<_, [u64; 2]>::new();
+    let chip = Chip::named(gpu).unwrap();
+    for object in crate::amdgpu::object::open(library, Some(gpu)).unwrap() {
+        for function in &object.functions {
+            let (mut code, lanes) =
+                (object.code_in(function.range.clone()), object.lanes_at(function.range.start));
+            while !code.is_empty() {
+                let inst = decode(chip, lanes, code).unwrap();
+                let [all, missing] = counts.entry(inst.opcode.mnemonic).or_default();
+                *all += 1;
+                *missing += u64::from(prepare(&inst, chip, lanes).is_none());
+                code = &code[inst.size..];
+            }
+        }
+    }
+    counts
+}
+
+/// `WAVESTUB_LIBRARY` names another library to count, such as librocsparse.
+#[test]
+fn every_instruction_of_rocrand_executes() {
+    let library =
+        std::env::var("WAVESTUB_LIBRARY").unwrap_or("/usr/lib/x86_64-linux-gnu/librocrand.so.1".into());
+    for gpu in ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx1030"] {
+        let counts = census(Path::new(&library), gpu);
+        let missing: Vec<_> = counts.iter().filter(|(_, [_, missing])| *missing > 0).collect();
+        let instructions: u64 = counts.values().map(|[all, _]| all).sum();
+        println!("{gpu}: {instructions} instructions, {} mnemonics", counts.len());
+        assert!(counts.len() > 150 && missing.is_empty(), "{gpu}: {missing:?}");
+    }
+}
+
+/// A `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    match pattern.split_once('*') {
+        None => pattern == name,
+        Some((head, rest)) => {
+            name.strip_prefix(head).is_some_and(|name| (0..=name.len()).any(|at| matches(rest, &name[at..])))
+        }
+    }
+}
+
+#[test]
+fn the_manual_lists_exactly_the_missing_instructions() {
+    let manual = include_str!("../../../../docs/simulator.md");
+    let section = manual.split("\n## ").find(|section| section.starts_with("What is missing")).unwrap();
+    let rows = section.lines().filter(|line| line.starts_with('|'));
+    let patterns: Vec<_> = rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect();
+
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let (mut missing, mut running) = (BTreeSet::new(), BTreeSet::new());
+    for chip in Chip::all()
+        .iter()
+        .filter(|chip| chip.family.as_ref() == Some(&chip.name) && Quirks::of(chip).is_some())
+    {
+        let lanes = if chip.wave32 { 32 } else { 64 };
+        for (mnemonic, sample) in samples::opcodes(chip, lanes) {
+            let mut forms = (0..600).filter_map(|_| sample(&mut random)).peekable();
+            if forms.peek().is_some() {
+                let runs = forms.any(|inst| prepare(&inst, chip, lanes).is_some());
+                if runs {
+                    running.insert(mnemonic)
+                } else {
+                    missing.insert(mnemonic)
+                };
+            }
+        }
+    }
+    let is_listed = |name: &str| patterns.iter().any(|pattern| matches(pattern, name));
+    let unlisted: Vec<_> = missing.iter().filter(|name| !is_listed(name)).collect();
+    let wrongly_listed: Vec<_> = running.difference(&missing).filter(|name| is_listed(name)).collect();
+    let idle: Vec<_> =
+        patterns.iter().filter(|pattern| !missing.iter().any(|name| matches(pattern, name))).collect();
+    assert!(running.len() > 1500);
+    assert!(
+        unlisted.is_empty() && wrongly_listed.is_empty() && idle.is_empty(),
+        "missing but not listed: {unlisted:?}\nlisted, but they run: {wrongly_listed:?}\nno such instructions: {idle:?}"
+    );
+}
