@@ -10,6 +10,7 @@ mod disasm;
 mod dumps;
 mod editor;
 mod history;
+mod instructions;
 mod live;
 mod programs;
 mod report;
@@ -28,6 +29,7 @@ const AREAS: &[Area] = &[
     ("live", live::figures),
     ("programs", programs::figures),
     ("simulator", simulator::figures),
+    ("instructions", instructions::figures),
 ];
 
 fn main() {
