@@ -11,9 +11,14 @@ const ITEMS: usize = 16_384;
 pub fn figures(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
     let (host, table) = (folder.path().join("host"), folder.path().join("table"));
-    run(Command::new("clang-19").args(["-x", "c", "-std=c23", "-O3", "-march=native", "-o"]).arg(&host).arg(repository(SOURCE))).success();
+    run(Command::new("clang-19")
+        .args(["-x", "c", "-std=c23", "-O3", "-march=native", "-o"])
+        .arg(&host)
+        .arg(repository(SOURCE)))
+    .success();
     std::fs::write(&table, vec![1; 4 << 22]).unwrap();
-    let [plain, flushing] = [&["-O2"][..], &["-O2", "-cl-denorms-are-zero"]].map(|flags| compile(SOURCE, "gfx1100", flags, folder.path()));
+    let [plain, flushing] = [&["-O2"][..], &["-O2", "-cl-denorms-are-zero"]]
+        .map(|flags| compile(SOURCE, "gfx1100", flags, folder.path()));
     let time = |command: &mut Command| seconds(|| drop(run(command).success()));
     let simulate = |code: &str, kernel: &str, rounds: u32| {
         let flags = format!("--batch --jobs=1 --kernel={kernel} --grid={} --block=256", ITEMS / 256);
@@ -30,7 +35,13 @@ pub fn figures(report: &mut Report) {
         ("An indexed private array", "arrays", 4000),
     ] {
         let native = time(Command::new(&host).args([kernel, &ITEMS.to_string(), &rounds.to_string()]));
-        report.ratio(&format!("{figure}, against clang -O3 -march=native"), "s", simulate(&plain, kernel, rounds), native, 6.0);
+        report.ratio(
+            &format!("{figure}, against clang -O3 -march=native"),
+            "s",
+            simulate(&plain, kernel, rounds),
+            native,
+            6.0,
+        );
     }
 
     let singles = simulate(&plain, "singles", 10_000);
@@ -41,6 +52,12 @@ pub fn figures(report: &mut Report) {
         ("Conversions", &plain, "conversions", 6.0),
         ("WMMA", &plain, "matrices", 3.0),
     ] {
-        report.ratio(&format!("{figure}, against f32 FMAs"), "s", simulate(code, kernel, 10_000), singles, goal);
+        report.ratio(
+            &format!("{figure}, against f32 FMAs"),
+            "s",
+            simulate(code, kernel, 10_000),
+            singles,
+            goal,
+        );
     }
 }

@@ -155,7 +155,7 @@ impl Staged {
                             row.fill(|lane| mask & LANE_BITS[lane]);
                         },
                     );
-                    rows[index] = shaped.each_ref();
+                    rows[index][0] = &shaped[0];
                     continue;
                 }
                 Source::Uniform(uniform) => {
