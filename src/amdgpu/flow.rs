@@ -113,11 +113,6 @@ impl Graph {
     pub fn reachable(&self, index: usize) -> BTreeSet<usize> {
         closure(self.successors(index), |index| self.successors(index))
     }
-
-    /// The instructions that are on a cycle with `index`. Empty if it is in no loop.
-    pub fn cycle(&self, index: usize) -> BTreeSet<usize> {
-        &self.reachable(index) & &closure([index], |index| self.predecessors(index))
-    }
 }
 
 /// `first`, and all that `next` leads to from there.

@@ -4,6 +4,7 @@ mod address;
 mod error;
 mod evidence;
 mod id;
+mod log;
 mod program;
 mod register;
 mod stop;
@@ -14,6 +15,7 @@ pub use address::{Address, PRIVATE_APERTURE, SHARED_APERTURE, Space, Watch, Watc
 pub use error::{Error, Result};
 pub use evidence::*;
 pub use id::{Focus, WaveId};
+pub use log::{EventKind, EventRole, Incident, LogEvent, PageFault, Process, Witness};
 pub use program::{Dispatch, LoadedCode, Region, RegionKind};
 pub use register::{HwReg, Lanes, Scalar, Vector};
 pub use stop::{Event, Reason, Stop};

@@ -19,11 +19,15 @@ pub enum Reason {
     Deadlock,
     /// A `--check` finding. Its PC is on the guilty instruction, which runs if the wave is resumed.
     Check,
+    /// The hardware halted the wave for good, and its source does not say why.
+    FatalHalt,
     /// `s_trap 2`.
     Assert,
     FloatException,
     IllegalInstruction,
     MemoryViolation,
+    /// The wave used data with an error that could not be corrected.
+    EccError,
 }
 
 impl Reason {
@@ -40,6 +44,8 @@ impl Reason {
             Self::DebugTrap => "debug trap",
             Self::Deadlock => "deadlock",
             Self::Check => "check failed",
+            Self::FatalHalt => "fatal halt",
+            Self::EccError => "ECC error",
             Self::Assert => "assert trap",
             Self::FloatException => "float exception",
             Self::IllegalInstruction => "illegal instruction",

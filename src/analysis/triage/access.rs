@@ -79,13 +79,12 @@ pub struct Addresses {
 
 /// Walks back from the PC along every path, until waits have retired what is older. The nearest comes first.
 pub fn in_flight<'a>(gpu: &dyn Inspect, code: &'a Code) -> Vec<Access<'a>> {
-    let predecessors = code.predecessors();
     let mut seen = BTreeSet::new();
     let mut found = Vec::new();
     let mut paths = VecDeque::from([(code.pc, 0, [u8::MAX; 5], BTreeSet::new())]);
     while let Some((after, distance, room, overwritten)) = paths.pop_front() {
-        for &index in predecessors[after].iter().filter(|&&index| seen.insert(index)) {
-            let Some(inst) = &code.lines[index].inst else { continue };
+        for index in code.graph.predecessors(after).filter(|&index| code.stays_inside(index) && seen.insert(index)) {
+            let Some(inst) = &code.node(index).inst else { continue };
             let mut room =
                 inst.wait().filter(|_| distance >= SLIP).map_or(room, |wait| after_wait(room, wait));
             if let Some(counter) = Counter::of(inst, gpu).filter(|&counter| room[counter as usize] > 0) {
@@ -101,7 +100,7 @@ pub fn in_flight<'a>(gpu: &dyn Inspect, code: &'a Code) -> Vec<Access<'a>> {
 impl<'a> Access<'a> {
     /// The instruction on one line, as if it were about to run.
     pub fn at(gpu: &dyn Inspect, code: &'a Code, index: usize) -> Option<Self> {
-        let inst = code.lines.get(index)?.inst.as_ref()?;
+        let inst = code.graph.nodes.get(index)?.inst.as_ref()?;
         Counter::of(inst, gpu).map(|_| Self { index, inst, issued: false, overwritten: BTreeSet::new() })
     }
 

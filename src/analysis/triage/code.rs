@@ -1,7 +1,8 @@
-//! The instructions around a PC, from memory or else from a listing, and how control passes between them.
+//! The instructions around a PC, from memory or else from a listing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use crate::amdgpu::flow::{Graph, Node, Transfer};
 use crate::amdgpu::isa::{self, Inst, Operand, Place, Special};
 use crate::model::{Address, Result, printable};
 use crate::target::Inspect;
@@ -11,18 +12,15 @@ const WINDOW_BYTES: usize = 2048;
 /// So many zero bytes are no program's.
 const ZEROED_BYTES: usize = 16;
 
-pub struct Line {
-    pub address: u64,
-    pub text: String,
-    /// `None` for a word, or a line of text, that we cannot read.
-    pub inst: Option<Inst>,
-}
+/// An address, the instruction there if we can read it, and its text where that is not the instruction's own.
+type Line = (u64, Option<Inst>, Option<String>);
 
 /// Instructions without a gap.
 #[derive(Default)]
 pub struct Code {
-    pub lines: Vec<Line>,
-    /// The line at the PC. It is one past the last if only what precedes the PC is known.
+    pub graph: Graph,
+    texts: BTreeMap<u64, String>,
+    /// The index of the instruction at the PC. It is one past the last if only what precedes the PC is known.
     pub pc: usize,
     /// Whether the memory at the PC is all zeros.
     pub zeroed: bool,
@@ -66,35 +64,17 @@ impl Register {
     }
 }
 
-impl Line {
-    /// Empty if the instruction is unknown.
-    pub fn operation(&self) -> &'static str {
-        self.inst.as_ref().map_or("", |inst| inst.opcode.operation)
-    }
-
-    pub fn is_barrier(&self) -> bool {
-        matches!(self.operation(), "s_barrier" | "s_barrier_wait")
-    }
-
-    /// Whether anything may run between this line and the next: a call, a return, the end, or the unknown.
-    pub fn leaves(&self) -> bool {
-        let name = self.operation();
-        let kinds = ["s_endpgm", "s_code_end", "s_setpc", "s_swappc", "s_call", "s_rfe", "s_trap"];
-        name.is_empty() || kinds.iter().any(|kind| name.starts_with(kind))
-    }
-
-    pub fn branch_target(&self) -> Option<u64> {
-        self.inst.as_ref()?.branch_target(self.address)
-    }
-}
-
 impl Code {
+    fn new(lines: Vec<Line>, pc: usize) -> Self {
+        let texts = lines.iter().filter_map(|(address, _, text)| Some((*address, text.clone()?))).collect();
+        Self { graph: Graph::new(lines.into_iter().map(|(address, inst, _)| (address, inst))), texts, pc, zeroed: false }
+    }
+
     pub fn around(gpu: &mut dyn Inspect, lanes: u8, pc: u64) -> Result<Self> {
         let after = gpu.read_up_to(Address::global(pc), WINDOW_BYTES)?;
         if after.starts_with(&[0; ZEROED_BYTES]) {
             // Some chips' zero word is a `v_cndmask_b32`, but that would mislead.
-            let line = Line { address: pc, text: ".long 0x00000000".into(), inst: None };
-            return Ok(Self { lines: vec![line], pc: 0, zeroed: true });
+            return Ok(Self { zeroed: true, ..Self::new(vec![(pc, None, Some(".long 0x00000000".into()))], 0) });
         }
         let before = bytes_before(gpu, pc)?;
         let chip = gpu.chip();
@@ -107,11 +87,14 @@ impl Code {
             let mut lines = Vec::new();
             while bytes.len() >= 4 {
                 let inst = isa::decode(chip, lanes, bytes);
-                let (size, text) = inst.as_ref().map_or_else(
-                    || isa::disassemble(chip, lanes, bytes),
-                    |inst| (inst.size, inst.to_string()),
-                );
-                lines.push(Line { address, text, inst });
+                let (size, text) = match &inst {
+                    Some(inst) => (inst.size, None),
+                    None => {
+                        let (size, text) = isa::disassemble(chip, lanes, bytes);
+                        (size, Some(text))
+                    }
+                };
+                lines.push((address, inst, text));
                 (address, bytes) = (address.wrapping_add(size as u64), &bytes[size..]);
             }
             lines
@@ -122,7 +105,7 @@ impl Code {
         let attempts = starts.map(|skip| lines(pc - (before.len() - skip) as u64, &before[skip..]));
         let mut earlier = Vec::new();
         for mut attempt in attempts {
-            let unknown = attempt.iter().rposition(|line| line.inst.is_none());
+            let unknown = attempt.iter().rposition(|(_, inst, _)| inst.is_none());
             attempt.drain(..unknown.map_or(0, |index| index + 1));
             if !attempt.is_empty() {
                 earlier = attempt;
@@ -131,7 +114,7 @@ impl Code {
         }
         let index = earlier.len();
         earlier.extend(lines(pc, &after));
-        Ok(Self { lines: earlier, pc: index, zeroed: false })
+        Ok(Self::new(earlier, index))
     }
 
     fn from_listing(gpu: &dyn Inspect, pc: u64) -> Option<Self> {
@@ -143,75 +126,46 @@ impl Code {
                 std::mem::replace(&mut last, address).abs_diff(address) <= isa::MAX_BYTES as u64
                     && address.abs_diff(pc) <= WINDOW_BYTES as u64
             });
-            let line = |(&address, text): (&u64, &String)| Line {
-                address,
-                text: printable(text).into_owned(),
-                inst: isa::parse(gpu.chip(), text),
-            };
+            let line = |(&address, text): (&u64, &String)| (address, isa::parse(gpu.chip(), text), Some(printable(text).into_owned()));
             adjacent.map(line).collect()
         };
         let mut lines = run(&mut listing.range(..pc).rev());
         lines.reverse();
         let index = lines.len();
         lines.extend(run(&mut listing.range(pc..)));
-        Some(Self { lines, pc: index, zeroed: false })
+        Some(Self::new(lines, index))
     }
 
-    pub fn at_pc(&self) -> Option<&Line> {
-        self.lines.get(self.pc)
+    pub fn node(&self, index: usize) -> &Node {
+        &self.graph.nodes[index]
     }
 
-    pub fn before_pc(&self) -> Option<&Line> {
-        self.lines.get(self.pc.checked_sub(1)?)
+    pub fn text(&self, index: usize) -> String {
+        let node = self.node(index);
+        self.texts.get(&node.address).cloned().or(node.inst.as_ref().map(Inst::to_string)).unwrap_or_default()
     }
 
-    pub fn index_of(&self, address: u64) -> Option<usize> {
-        self.lines.binary_search_by_key(&address, |line| line.address).ok()
+    /// Empty if the instruction is unknown.
+    pub fn operation(&self, index: usize) -> &'static str {
+        self.graph.nodes.get(index).and_then(|node| node.inst.as_ref()).map_or("", |inst| inst.opcode.operation)
     }
 
-    /// The lines that can run next. `None` stands for anywhere outside this code.
-    pub fn successors(&self, index: usize) -> Vec<Option<usize>> {
-        let line = &self.lines[index];
-        if line.leaves() {
-            return vec![None];
-        }
-        let next =
-            (line.operation() != "s_branch").then(|| Some(index + 1).filter(|&next| next < self.lines.len()));
-        next.into_iter().chain(line.branch_target().map(|target| self.index_of(target))).collect()
+    pub fn is_barrier(&self, index: usize) -> bool {
+        matches!(self.operation(index), "s_barrier" | "s_barrier_wait")
     }
 
-    /// For each line and for the end, the lines that can run just before it, the one above it first.
-    pub fn predecessors(&self) -> Vec<Vec<usize>> {
-        let mut all = vec![Vec::new(); self.lines.len() + 1];
-        for (index, line) in self.lines.iter().enumerate() {
-            if !line.leaves() && line.operation() != "s_branch" {
-                all[index + 1].insert(0, index);
-            }
-            if let Some(target) = line.branch_target().and_then(|target| self.index_of(target)) {
-                all[target].push(index);
-            }
-        }
-        all
+    /// Whether no other code runs between this instruction and the next of the graph.
+    pub fn stays_inside(&self, index: usize) -> bool {
+        matches!(self.node(index).transfer, Transfer::Next | Transfer::Jump(_) | Transfer::Branch(_))
     }
 
-    /// What can run after the line at the PC, as in `successors`.
-    pub fn reachable(&self) -> BTreeSet<Option<usize>> {
-        if self.at_pc().is_none() {
-            return [None].into();
-        }
-        closure(self.successors(self.pc), |index| index.map_or(Vec::new(), |index| self.successors(index)))
+    pub fn at_pc(&self) -> Option<&Node> {
+        self.graph.nodes.get(self.pc)
     }
-}
 
-/// `pending`, and all that `next` leads to from there.
-pub fn closure<T: Ord + Copy>(mut pending: Vec<T>, next: impl Fn(T) -> Vec<T>) -> BTreeSet<T> {
-    let mut seen = BTreeSet::new();
-    while let Some(item) = pending.pop() {
-        if seen.insert(item) {
-            pending.extend(next(item));
-        }
+    pub fn before_pc(&self) -> Option<&Node> {
+        self.graph.nodes.get(self.pc.checked_sub(1)?)
     }
-    seen
 }
 
 /// As much of the window before `pc` as can be read, found by bisection.

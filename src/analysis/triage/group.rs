@@ -4,21 +4,18 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
-
-use super::code::{Code, Line};
+use super::code::Code;
 use super::loops::{Exit, Loop};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::wave_record::WaveRecord;
-use crate::model::{HwReg, Reason, Result, Scalar, Stop, WaveInfo};
+use crate::model::{HwReg, Reason, Result, Scalar, Stop, WaveId, WaveInfo};
 use crate::target::Inspect;
 
-/// The code is read at this many PCs, the likeliest first.
-const MAX_PCS: usize = 128;
+/// How many instructions are decoded in all, at the likeliest PCs first. One PC takes up to a thousand.
+const MAX_INSTRUCTIONS: usize = 1 << 18;
 
 /// Of a wave, or of them all. Ordered from the least suspicious to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Unknown,
     Running,
@@ -28,6 +25,7 @@ pub enum State {
     Trap,
     IllegalInstruction,
     MemoryFault,
+    HardwareError,
 }
 
 impl fmt::Display for State {
@@ -41,13 +39,8 @@ impl fmt::Display for State {
             Self::Trap => "trap",
             Self::IllegalInstruction => "illegal-instruction",
             Self::MemoryFault => "memory-fault",
+            Self::HardwareError => "hardware-error",
         })
-    }
-}
-
-impl From<State> for String {
-    fn from(state: State) -> Self {
-        state.to_string()
     }
 }
 
@@ -58,9 +51,24 @@ pub struct Group {
     pub waves: Vec<(State, WaveInfo)>,
     pub code: Code,
     pub enclosing_loop: Option<Loop>,
+    /// The limit on decoding kept its code from being read.
+    pub is_unread: bool,
 }
 
 impl Group {
+    pub fn new(pc: Option<u64>, waves: Vec<(State, WaveInfo)>) -> Self {
+        Self { pc, waves, code: Code::default(), enclosing_loop: None, is_unread: false }
+    }
+
+    /// `at 0x1000`.
+    pub fn place(&self) -> String {
+        self.pc.map_or("at an unknown PC".into(), |pc| format!("at {pc:#x}"))
+    }
+
+    pub fn count(&self, wanted: State) -> usize {
+        self.waves.iter().filter(|(state, _)| *state == wanted).count()
+    }
+
     pub fn state(&self) -> State {
         self.waves[0].0
     }
@@ -74,7 +82,7 @@ impl Group {
         self.wave().stop.as_ref()
     }
 
-    pub fn sort(&mut self) {
+    fn sort(&mut self) {
         self.waves.sort_by_key(|(state, wave)| Reverse((*state, reason(wave), wave.halted)));
     }
 
@@ -86,7 +94,7 @@ impl Group {
             HwReg::IbSts => ib_sts,
             _ => ib_sts2,
         });
-        let at_wait = at_pc.and_then(|line| line.inst.as_ref()?.wait()).is_some();
+        let at_wait = at_pc.and_then(|node| node.inst.as_ref()?.wait()).is_some();
         // A wave that a trap stopped has let its accesses finish; one halted in its slot stays as it was.
         let waits =
             at_wait && wave.slot.is_some() || record.outstanding().is_some_and(|it| it.vm + it.stores > 0);
@@ -95,11 +103,13 @@ impl Group {
         let flagless = status.is_none() || halted_in_slot && gpu.chip().flag(Flag::InBarrier).is_none();
         let stuck = self.enclosing_loop.as_ref().is_some_and(|it| it.exit != Exit::Open);
         match reason(wave) {
+            Some(Reason::EccError) => State::HardwareError,
+            Some(Reason::FatalHalt) => State::Trap,
             Some(Reason::MemoryViolation) => State::MemoryFault,
             Some(Reason::IllegalInstruction) => State::IllegalInstruction,
             Some(Reason::Assert | Reason::DebugTrap | Reason::FloatException | Reason::Check) => State::Trap,
             _ if self.code.zeroed => State::IllegalInstruction,
-            _ if wave.in_barrier || flagless && at_pc.is_some_and(Line::is_barrier) => State::Barrier,
+            _ if wave.in_barrier || flagless && self.code.is_barrier(self.code.pc) => State::Barrier,
             Some(Reason::Deadlock) => State::Loop,
             _ if stuck => State::Loop,
             _ if self.pc.is_none() => State::Unknown,
@@ -119,15 +129,17 @@ pub fn groups(gpu: &mut dyn Inspect) -> Result<Vec<Group>> {
     for wave in gpu.all_waves()? {
         by_pc.entry((gpu.scalar(wave.id, Scalar::Pc)?, wave.vmid)).or_default().push((State::Unknown, wave));
     }
-    let new = |((pc, _), waves)| Group { pc, waves, code: Code::default(), enclosing_loop: None };
-    let mut groups: Vec<_> = by_pc.into_iter().map(new).collect();
+    let mut groups: Vec<_> = by_pc.into_iter().map(|((pc, _), waves)| Group::new(pc, waves)).collect();
     groups.iter_mut().for_each(Group::sort);
     groups.sort_by_key(|group| Reverse((reason(group.wave()), group.waves.len())));
-    for (rank, group) in groups.iter_mut().enumerate() {
-        if let Some(pc) = group.pc.filter(|_| rank < MAX_PCS) {
+    let mut decoded = 0;
+    for group in &mut groups {
+        group.is_unread = decoded >= MAX_INSTRUCTIONS;
+        if let Some(pc) = group.pc.filter(|_| !group.is_unread) {
             gpu.select(group.wave().id);
             group.code = Code::around(gpu, group.wave().lanes, pc)?;
             group.enclosing_loop = Loop::around_pc(&group.code);
+            decoded += 1 + group.code.graph.nodes.len();
         }
         for index in 0..group.waves.len() {
             group.waves[index].0 = group.state_of(gpu, &group.waves[index].1);
@@ -136,4 +148,11 @@ pub fn groups(gpu: &mut dyn Inspect) -> Result<Vec<Group>> {
     }
     groups.sort_by_key(|group| Reverse(group.state()));
     Ok(groups)
+}
+
+/// The wave to show first, without reading any code: the gravest stop, else one whose registers can be
+/// trusted, else one that a barrier may be waiting for. Of equals, the lowest id.
+pub fn most_suspicious(gpu: &mut dyn Inspect) -> Result<Option<WaveId>> {
+    let waves = gpu.all_waves()?.into_iter().rev();
+    Ok(waves.max_by_key(|wave| (reason(wave), wave.halted, !wave.in_barrier)).map(|wave| wave.id))
 }

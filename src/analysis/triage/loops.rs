@@ -5,7 +5,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use super::code::{Code, Register, closure};
+use super::code::{Code, Register};
+use crate::amdgpu::flow::{Transfer, closure};
 use crate::amdgpu::isa::{Encoding, Inst, Role};
 
 /// Passes over a loop's body, enough for a value to travel through a few copies.
@@ -25,28 +26,65 @@ pub enum Exit {
 
 #[derive(Clone, Debug)]
 pub struct Loop {
-    /// The lines that are on a cycle with the PC's.
+    /// The indices of its instructions.
     pub body: BTreeSet<usize>,
     pub exit: Exit,
 }
 
 impl Loop {
+    /// The innermost loop around the PC that can hold a wave for good, or else the innermost of all.
     pub fn around_pc(code: &Code) -> Option<Self> {
-        let ahead = code.reachable();
-        if !ahead.contains(&Some(code.pc)) {
-            return None;
+        code.at_pc()?;
+        let outermost = cycle(code, |_| true);
+        // Each target of a backward branch heads a loop, which ends with the last such branch.
+        let backward = outermost.iter().filter_map(|&end| Some((code.graph.target(end).filter(|&to| to <= end)?, end)));
+        let mut spans = Vec::from_iter(BTreeMap::from_iter(backward).into_iter().map(|(head, end)| head..=end));
+        spans.retain(|span| span.contains(&code.pc));
+        spans.sort_by_key(|span| span.end() - span.start());
+        let inner = spans.into_iter().map(|span| cycle(code, |index| span.contains(&index)));
+        let bodies = Vec::from_iter(inner.filter(|body| body.len() < outermost.len()));
+        let mut loops = bodies.into_iter().chain([outermost]).filter(|body| !body.is_empty());
+        let new = |body| Self { exit: exit(code, &body), body };
+        let innermost = new(loops.next()?);
+        if innermost.exit != Exit::Open {
+            return Some(innermost);
         }
-        let predecessors = code.predecessors();
-        let behind = closure(vec![code.pc], |index| predecessors[index].clone());
-        let body = behind.into_iter().filter(|&index| ahead.contains(&Some(index))).collect();
-        let exit = if ahead.contains(&None) { exit(code, &body) } else { Exit::None };
-        Some(Self { body, exit })
+        Some(loops.map(new).find(|outer| outer.exit != Exit::Open).unwrap_or(innermost))
+    }
+
+    pub fn holds(&self, code: &Code, address: u64) -> bool {
+        code.graph.index_of(address).is_some_and(|index| self.body.contains(&index))
+    }
+
+    /// The registers that a pass reads before it writes them, and so takes from the pass before.
+    pub fn carried(&self, code: &Code) -> BTreeSet<Register> {
+        let (mut inputs, mut written) = (BTreeSet::new(), BTreeSet::new());
+        for inst in self.body.iter().filter_map(|&index| code.node(index).inst.as_ref()) {
+            let halves = std::iter::once(inst).chain(inst.dual.as_deref());
+            inputs.extend(halves.flat_map(read_by).filter(|register| !written.contains(register)));
+            written.extend(Register::written_by(inst));
+        }
+        &inputs & &written
+    }
+
+    pub fn first(&self) -> usize {
+        self.body.first().copied().unwrap_or_default()
     }
 
     /// The branch that closes it.
     pub fn last(&self) -> usize {
         self.body.last().copied().unwrap_or_default()
     }
+}
+
+/// The instructions on a cycle with the PC's, among those `inside`. It passes no trap, which seldom returns.
+fn cycle(code: &Code, inside: impl Fn(usize) -> bool) -> BTreeSet<usize> {
+    let passes = |&index: &usize| inside(index) && !matches!(code.node(index).transfer, Transfer::Trap | Transfer::Unknown);
+    let ahead = closure(code.graph.successors(code.pc).filter(passes), |index| code.graph.successors(index).filter(passes));
+    if !ahead.contains(&code.pc) {
+        return BTreeSet::new();
+    }
+    closure([code.pc], |index| code.graph.predecessors(index).filter(|index| ahead.contains(index)))
 }
 
 /// What a register holds, as the set of computations that went into it. Copies and the logic of lane masks
@@ -67,8 +105,15 @@ impl Value {
 
 /// Runs the body on symbols. If its branches see the same values in the last two passes, they always will.
 fn exit(code: &Code, body: &BTreeSet<usize>) -> Exit {
-    let body: Vec<_> =
-        body.iter().filter_map(|&index| Some((index, code.lines[index].inst.as_ref()?))).collect();
+    let leaves = |&index: &usize| code.graph.escapes(index) || code.graph.successors(index).any(|it| !body.contains(&it));
+    if !body.iter().any(leaves) {
+        return Exit::None;
+    }
+    // A callee may change anything.
+    if !body.iter().all(|&index| code.stays_inside(index)) {
+        return Exit::Open;
+    }
+    let body: Vec<_> = body.iter().filter_map(|&index| Some((index, code.node(index).inst.as_ref()?))).collect();
     let stores = body.iter().any(|(_, inst)| inst.opcode.operation.contains("store_"));
     let mut registers = BTreeMap::new();
     let mut conditions = [Value::default(), Value::default()];
@@ -91,8 +136,12 @@ fn exit(code: &Code, body: &BTreeSet<usize>) -> Exit {
     }
 }
 
-/// All that an instruction reads.
+/// All that an instruction reads, merged.
 fn inputs(inst: &Inst, registers: &BTreeMap<Register, Value>) -> Value {
+    read_by(inst).filter_map(|it| registers.get(&it).cloned()).fold(Value::default(), Value::merge)
+}
+
+fn read_by(inst: &Inst) -> impl Iterator<Item = Register> {
     let name = inst.opcode.operation;
     let mentions = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
     let implicit = [
@@ -103,9 +152,8 @@ fn inputs(inst: &Inst, registers: &BTreeMap<Register, Value>) -> Value {
     ];
     let reads_destination = mentions(&["s_addk", "s_mulk", "s_cmov", "s_bitset", "v_writelane"]);
     let named =
-        inst.operands.iter().filter(|it| !it.is_written() || reads_destination).flat_map(Register::of);
-    let values = named.chain(implicit.into_iter().flatten()).filter_map(|it| registers.get(&it).cloned());
-    values.fold(Value::default(), Value::merge)
+        inst.operands.iter().filter(move |it| !it.is_written() || reads_destination).flat_map(Register::of);
+    named.chain(implicit.into_iter().flatten())
 }
 
 /// The registers that an instruction writes, with their new values.

@@ -1,257 +1,178 @@
-//! The result of triage, as one screen and as JSON.
+//! Runs the rules, and gathers the result of triage.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::cmp::Reverse;
 
-use serde_json::json;
+use rustc_hash::FxHashSet;
 
-use super::access::{Access, in_flight};
-use super::code::{Code, Line};
-use super::group::{Group, State};
-use super::waves;
+use super::conclusion::{Conclusion, Culprit, Rank, Side, Verdict, waves};
+use super::fault::Fault;
+use super::group::{Group, State, groups};
+use super::rules::{self, Case};
+use super::shown::Shown;
+use super::advice;
 use crate::amdgpu::chip::Chip;
-use crate::amdgpu::object::{CodeObject, demangle};
-use crate::model::{Address, Stop, lanes_in, printable};
+use crate::model::{Evidence, Incident, Result, Space};
 use crate::target::Inspect;
 
-const JSON_VERSION: u32 = 1;
-/// What fits on a screen: groups with their code, groups in all, lines of code before a PC, and remarks.
-const DETAILED_GROUPS: usize = 3;
-const LISTED_GROUPS: usize = 8;
-const CONTEXT_LINES: [usize; DETAILED_GROUPS] = [7, 2, 2];
-const LISTED_REMARKS: usize = 8;
-const NAME_CHARS: usize = 72;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Confidence {
-    Possible,
-    Likely,
-    Certain,
-}
-
-impl fmt::Display for Confidence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-pub struct Culprit {
-    pub pc: u64,
-    pub instruction: Option<String>,
-    /// Those to blame; 0 if unknown.
-    pub lanes: u64,
-    /// What the first of them accessed.
-    pub address: Option<Address>,
-    pub confidence: Confidence,
-}
-
-impl Culprit {
-    pub fn new(line: &Line, confidence: Confidence) -> Self {
-        Self { pc: line.address, instruction: Some(line.text.clone()), lanes: 0, address: None, confidence }
-    }
-
-    /// The one that a back end names itself.
-    pub fn stated(code: &Code, stop: &Stop) -> Option<Self> {
-        let pc = stop.instruction?;
-        let instruction = code.index_of(pc).map(|index| code.lines[index].text.clone());
-        Some(Self {
-            pc,
-            instruction,
-            lanes: stop.lanes,
-            address: stop.address,
-            confidence: Confidence::Certain,
-        })
-    }
-}
-
-/// A group as the report shows it.
-pub struct Shown {
-    pc: Option<u64>,
-    state: State,
-    counts: BTreeMap<State, usize>,
-    first_wave: String,
-    /// Its place in the program, its code and its descriptors.
-    details: Vec<String>,
-}
-
-impl Shown {
-    /// The culprit is the first group's.
-    pub(super) fn all(gpu: &mut dyn Inspect, groups: &[Group], culprit: Option<&Culprit>) -> Vec<Self> {
-        let show = |(rank, group): (usize, &Group)| {
-            let mut counts = BTreeMap::new();
-            group.waves.iter().for_each(|(state, _)| *counts.entry(*state).or_default() += 1);
-            let details = CONTEXT_LINES
-                .get(rank)
-                .map(|&context| details(gpu, group, culprit.filter(|_| rank == 0), context));
-            let first_wave = group.wave().to_string();
-            Self {
-                pc: group.pc,
-                state: group.state(),
-                counts,
-                first_wave,
-                details: details.unwrap_or_default(),
-            }
-        };
-        groups.iter().enumerate().map(show).collect()
-    }
-
-    fn count(&self) -> usize {
-        self.counts.values().sum()
-    }
-}
-
-fn details(gpu: &mut dyn Inspect, group: &Group, culprit: Option<&Culprit>, context: usize) -> Vec<String> {
-    let code = &group.code;
-    gpu.select(group.wave().id);
-    let guilty = culprit.and_then(|culprit| code.index_of(culprit.pc));
-    let mut accesses = in_flight(gpu, code).into_iter().chain(Access::at(gpu, code, code.pc));
-    let suspect = match guilty {
-        Some(guilty) => accesses.find(|access| access.index == guilty),
-        None => accesses.next().filter(|_| group.state() == State::MemoryWait),
-    };
-    let marked = guilty.or(suspect.as_ref().map(|access| access.index));
-
-    let mut text = Vec::from_iter(location(gpu, group, culprit.map(|culprit| culprit.pc).or(group.pc)));
-    let near = |index: usize| index + context >= code.pc && index <= code.pc + 1;
-    let mut last = None;
-    for (index, line) in
-        code.lines.iter().enumerate().filter(|&(index, _)| near(index) || Some(index) == marked)
-    {
-        if last.replace(index).is_some_and(|last| last + 1 < index) {
-            text.push("   ...".into());
-        }
-        let marker = if index == code.pc {
-            "=>"
-        } else if Some(index) == marked {
-            " *"
-        } else {
-            "  "
-        };
-        text.push(format!("{marker} {:#x}: {}", line.address, line.text));
-    }
-    for (registers, descriptor) in suspect.iter().flat_map(|access| access.descriptors(gpu, group.wave())) {
-        let description = descriptor.map_or("overwritten since, or unavailable".into(), |it| it.to_string());
-        text.push(format!("{registers}: {description}"));
-    }
-    text
-}
-
-/// The function and source line of `address`, and where it is in its file.
-fn location(gpu: &mut dyn Inspect, group: &Group, address: Option<u64>) -> Option<String> {
-    let address = address?;
-    let name = |symbol: &str| {
-        let name = printable(&demangle(symbol)).into_owned();
-        name.char_indices().nth(NAME_CHARS).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
-    };
-    let loaded = gpu.code_objects().into_iter().filter(|loaded| loaded.load_bias <= address);
-    let in_object = loaded.max_by_key(|loaded| loaded.load_bias).and_then(|loaded| {
-        let (object, offset) = (CodeObject::parse(loaded.elf).ok()?, address - loaded.load_bias);
-        let line = object.symbolize(offset).source().map_or(String::new(), |line| format!(" at {line}"));
-        Some(format!("in {}{line}, ELF offset {offset:#x}", name(&object.function_at(offset)?.name)))
-    });
-    in_object.or_else(|| {
-        let dispatch = gpu.dispatches().into_iter().find(|it| Some(it.id) == group.wave().dispatch);
-        let kernel = dispatch.and_then(|it| Some(format!("in the kernel {}", name(&it.kernel?))));
-        let image = gpu.evidence().and_then(|it| it.images.iter().find(|image| image.contains(&address)));
-        let offset = image.map(|image| format!("ELF offset {:#x}", address - image.start));
-        kernel.into_iter().chain(offset).reduce(|kernel, offset| format!("{kernel}, {offset}"))
-    })
-}
+const LISTED_FAULTS: usize = 4;
+const LISTED_INCIDENTS: usize = 2;
 
 /// `Display` gives the screen.
 pub struct Report {
     /// `None` if nothing tells which it is.
     pub(super) chip: Option<&'static Chip>,
-    pub(super) verdict: State,
+    pub(super) verdict: Verdict,
+    pub(super) side: Option<Side>,
     pub(super) groups: Vec<Shown>,
     pub(super) culprit: Option<Culprit>,
     pub(super) fault_address: Option<u64>,
     pub(super) findings: Vec<String>,
-    pub(super) warnings: Vec<String>,
+    pub(super) next_steps: Vec<String>,
+    /// For its incidents, moments and warnings.
+    pub(super) evidence: Evidence,
 }
 
 impl Report {
-    fn wave_count(&self) -> usize {
+    pub(super) fn wave_count(&self) -> usize {
         self.groups.iter().map(Shown::count).sum()
     }
+}
 
-    /// `docs/triage.md` describes it.
-    pub fn json(&self) -> String {
-        let hex = |value: Option<u64>| value.map(|value| format!("{value:#x}"));
-        let group =
-            |group: &Shown| json!({"pc": hex(group.pc), "count": group.count(), "state": group.state});
-        let culprit = |culprit: &Culprit| {
-            json!({
-                "pc": hex(Some(culprit.pc)),
-                "instruction": culprit.instruction,
-                "lanes": Vec::from_iter(lanes_in(culprit.lanes)),
-                "address": culprit.address.map(|address| address.to_string()),
-                "confidence": culprit.confidence.to_string(),
-            })
-        };
-        let report = json!({
-            "version": JSON_VERSION,
-            "generation": self.chip.map(|chip| &chip.generation),
-            "verdict": self.verdict,
-            "wave_count": self.wave_count(),
-            "groups": Vec::from_iter(self.groups.iter().map(group)),
-            "culprit": self.culprit.as_ref().map(culprit),
-            "fault_address": hex(self.fault_address),
-            "findings": self.findings,
-            "warnings": self.warnings,
-        });
-        format!("{report:#}\n")
+/// Leaves any wave selected.
+pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
+    let mut evidence = gpu.evidence().cloned().unwrap_or_default();
+    let faults = Fault::all(gpu.chip(), &evidence.faults);
+    let mut groups = groups(gpu)?;
+    let mut case = Case { gpu, evidence: &evidence, groups: &groups, faults: &faults };
+    let (logged, decoded) = (rules::about_logs(&case), case.registers().describe());
+    let mut best = weigh(rules::about_waves(&mut case), logged);
+    // A live GPU and a snapshot of the first release have faults, and no events.
+    if evidence.incidents.is_empty() && best.verdict == Verdict::Waves(State::MemoryFault) && best.group.is_none() {
+        best.side = faults.iter().find_map(Fault::side);
+    }
+    bring_forward(&mut groups, &best);
+
+    let (fault_address, described) = describe_faults(&faults, best.culprit.as_ref());
+    let stated = groups.first().filter(|group| group.state() == State::MemoryFault).and_then(|it| it.stop()?.address);
+    let mut findings = std::mem::take(&mut best.evidence);
+    findings.extend(describe_motion(&evidence, &groups).into_iter().chain(described).chain(decoded));
+    findings.extend(evidence.facts.iter().cloned().chain(describe_others(&evidence.incidents)));
+
+    let next_steps = next_steps(&evidence, &groups, &best);
+    if let Some(unread) = Some(groups.iter().filter(|group| group.is_unread).count()).filter(|&count| count > 0) {
+        evidence.warnings.push(format!("the code at {unread} less suspicious PCs is not read, so a loop there is not seen"));
+    }
+    Ok(Report {
+        chip: (!evidence.chip_unknown).then(|| gpu.chip()),
+        verdict: best.verdict,
+        side: best.side,
+        groups: Shown::all(gpu, &groups, best.culprit.as_ref()),
+        culprit: best.culprit,
+        fault_address: fault_address.or(stated.filter(|it| it.space == Space::Global).map(|it| it.offset)),
+        findings,
+        next_steps,
+        evidence,
+    })
+}
+
+/// The conclusion of highest rank, to which what the logs conclude about each GPU is added.
+fn weigh(about_waves: Vec<Conclusion>, mut logged: Vec<Conclusion>) -> Conclusion {
+    logged.sort_by_key(|conclusion| Reverse(conclusion.rank));
+    let of_waves = about_waves.into_iter().max_by_key(|conclusion| conclusion.rank);
+    let of_waves = of_waves.filter(|own| logged.first().is_none_or(|logged| own.rank >= logged.rank));
+    let mut logged = logged.into_iter();
+    let mut best = of_waves.or_else(|| logged.next()).unwrap_or_else(|| {
+        let finding = "There is no wave, fault or hang to judge by.".into();
+        Conclusion::new(Verdict::Waves(State::Unknown), Rank::Nothing, None, [finding])
+    });
+    for (index, other) in logged.enumerate() {
+        if index == 0 && other.verdict == best.verdict && best.group.is_none() {
+            best.side = best.side.or(other.side);
+        }
+        if index == 0 && best.next_steps.is_empty() && best.culprit.is_none() {
+            best.next_steps = other.next_steps;
+        }
+        best.evidence.extend(other.evidence);
+    }
+    best
+}
+
+/// Puts the conclusion's group and wave first, and gives its waves its state.
+fn bring_forward(groups: &mut [Group], conclusion: &Conclusion) {
+    if let Verdict::Waves(verdict) = conclusion.verdict {
+        let named: FxHashSet<_> = conclusion.waves.iter().collect();
+        for group in groups.iter_mut().filter(|_| !named.is_empty()) {
+            group.waves.iter_mut().filter(|(_, wave)| named.contains(&wave.id)).for_each(|(state, _)| *state = verdict);
+            group.waves.sort_by_key(|(state, wave)| Reverse((conclusion.waves.first() == Some(&wave.id), *state)));
+        }
+    }
+    if let Some(index) = conclusion.group {
+        groups[..=index].rotate_right(1);
     }
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let generation = self.chip.map_or(String::new(), |chip| format!(", {}", chip.generation));
-        writeln!(f, "Verdict: {} ({}{generation})", self.verdict, waves(self.wave_count()))?;
-        write_remarks(f, "  ", &self.findings)?;
-        if let Some(Culprit { pc, instruction, confidence, .. }) = &self.culprit {
-            writeln!(
-                f,
-                "Culprit ({confidence}): {pc:#x}: {}",
-                instruction.as_deref().unwrap_or("unavailable")
-            )?;
-        }
-        for (rank, group) in self.groups.iter().enumerate().take(LISTED_GROUPS) {
-            if rank == 0 || !self.groups[rank - 1].details.is_empty() || !group.details.is_empty() {
-                writeln!(f)?;
-            }
-            write!(f, "{group}")?;
-        }
-        if let Some(rest) = self.groups.get(LISTED_GROUPS..).filter(|rest| !rest.is_empty()) {
-            writeln!(f, "... and {} at other PCs", waves(rest.iter().map(Shown::count).sum()))?;
-        }
-        if !self.warnings.is_empty() {
-            writeln!(f)?;
-        }
-        write_remarks(f, "Warning: ", &self.warnings)
+/// The most trustworthy address, which is the culprit's, and sentences on the faults that matter.
+fn describe_faults(faults: &[Fault], culprit: Option<&Culprit>) -> (Option<u64>, Vec<String>) {
+    let touched = |fault: &Fault| fault.address_near(culprit?.address?.offset);
+    let mut faults = Vec::from_iter(faults.iter().filter(|fault| !fault.logged.incidental || touched(fault).is_some()));
+    faults.sort_by_key(|fault| touched(fault).is_none());
+    let mut sentences = Vec::from_iter(faults.iter().take(LISTED_FAULTS).map(|fault| fault.describe()));
+    if faults.len() > LISTED_FAULTS {
+        let count: usize = faults.iter().map(|fault| fault.addresses().count()).sum();
+        sentences.push(format!("The logs have faults at {count} addresses in all."));
     }
+    (faults.first().map(|fault| touched(fault).unwrap_or(fault.logged.address)), sentences)
 }
 
-fn write_remarks(f: &mut fmt::Formatter<'_>, prefix: &str, remarks: &[String]) -> fmt::Result {
-    for remark in remarks.iter().take(LISTED_REMARKS) {
-        writeln!(f, "{prefix}{}", printable(remark))?;
-    }
-    match remarks.len().saturating_sub(LISTED_REMARKS) {
-        0 => Ok(()),
-        more => writeln!(f, "{prefix}{more} more, which --json shows"),
-    }
+fn describe_motion(evidence: &Evidence, groups: &[Group]) -> Vec<String> {
+    let Some(comparison) = &evidence.comparison else { return Vec::new() };
+    let (both, moved) = (comparison.waves.len(), comparison.waves.values().filter(|it| it.has_moved()).count());
+    let Some(other) = comparison.other else {
+        let text = "Two dumps show the same waves with the same registers: none moved, unless one dump is a copy.";
+        return vec![text.into()];
+    };
+    let mut shown = groups.iter().flat_map(|group| &group.waves).map(|(_, wave)| wave);
+    let still = shown.find(|wave| comparison.waves.get(&wave.id).is_some_and(|motion| !motion.has_moved()));
+    let mut sentences = Vec::from_iter(evidence.choice_of_moment().map(|text| format!("T{}.", &text[1..])));
+    sentences.push(match still {
+        _ if both == 0 => format!("No wave is also in moment {}.", other + 1),
+        None => format!("Against moment {}, {moved} of {} moved.", other + 1, waves(both)),
+        Some(wave) => {
+            format!("Against moment {}, {moved} of {} moved and {} did not, such as {wave}.", other + 1, waves(both), both - moved)
+        }
+    });
+    sentences
 }
 
-impl fmt::Display for Shown {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pc = self.pc.map_or("an unknown PC".into(), |pc| format!("{pc:#x}"));
-        let states = match self.counts.len() {
-            1 => self.state.to_string(),
-            _ => Vec::from_iter(self.counts.iter().rev().map(|(state, count)| format!("{count} {state}")))
-                .join(", "),
-        };
-        let others = if self.count() > 1 { ", ..." } else { "" };
-        writeln!(f, "{} at {pc}: {states} ({}{others})", waves(self.count()), self.first_wave)?;
-        self.details.iter().try_for_each(|line| writeln!(f, "  {line}"))
+/// The latest of the incidents that the report is not about.
+fn describe_others(incidents: &[Incident]) -> Vec<String> {
+    let others = Vec::from_iter(incidents.iter().filter(|it| !it.current).filter_map(Incident::cause));
+    let mut sentences = Vec::from_iter(others.iter().rev().take(LISTED_INCIDENTS).map(|cause| {
+        let time = cause.time.as_ref().map_or(String::new(), |time| format!(" at {time}"));
+        let device = cause.device.as_ref().map_or(String::new(), |device| format!(" on {device}"));
+        format!("Another incident{device}{time}: {}.", cause.text)
+    }));
+    if others.len() > LISTED_INCIDENTS {
+        sentences.push(format!("There are {} other incidents in all, which --json lists.", others.len()));
     }
+    sentences
+}
+
+fn next_steps(evidence: &Evidence, groups: &[Group], best: &Conclusion) -> Vec<String> {
+    let current = evidence.incidents.iter().filter(|incident| incident.current);
+    let mut steps = Vec::from_iter(current.flat_map(|incident| advice::missing_files(incident, !groups.is_empty())));
+    steps.extend(best.next_steps.iter().cloned());
+    if let Some(culprit) = best.culprit.as_ref().filter(|_| steps.is_empty()) {
+        let wave = groups[0].wave().id.0;
+        steps.push(format!(
+            "In a debugger (for files, `wavestub dump --gdb`), look at wave {wave} and at `monitor disasm {:#x}`.",
+            culprit.pc
+        ));
+    }
+    if groups.is_empty() && best.rank <= Rank::LoggedFault && best.next_steps.is_empty() {
+        steps.extend(advice::capture(&Incident::default()));
+    }
+    let mut seen = FxHashSet::default();
+    steps.retain(|step| seen.insert(step.clone()));
+    steps
 }

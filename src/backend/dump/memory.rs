@@ -79,6 +79,27 @@ impl Memory {
         });
     }
 
+    fn add(&mut self, other: &Self) {
+        for (&address, run) in &other.runs {
+            match run {
+                Run::Written(bytes) => self.write(address, bytes),
+                Run::Shared(bytes) => self.map(address, bytes.clone()),
+                Run::InFile(contents) => self.map_file(address, contents.clone()),
+            }
+        }
+    }
+
+    /// Whether it has other bytes than these anywhere among them.
+    pub fn contradicts(&self, address: u64, bytes: &[u8]) -> bool {
+        let end = address.saturating_add(bytes.len() as u64);
+        let overlapping = self.runs.range(..end).rev().take_while(|(start, run)| *start + run.len() > address);
+        overlapping.into_iter().any(|(&start, run)| {
+            let first = start.max(address);
+            let own = run.bytes().get((first - start) as usize..).unwrap_or_default();
+            own.iter().zip(&bytes[(first - address) as usize..]).any(|(own, other)| own != other)
+        })
+    }
+
     /// Calls `fill` with the address of each unknown stretch, and with its offsets from `start`.
     fn fill_gaps(
         &mut self,
@@ -161,6 +182,31 @@ pub struct AddressSpace {
 impl Gpuvm {
     pub fn space(&mut self, vmid: Option<u8>) -> &mut AddressSpace {
         self.spaces.entry(vmid).or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spaces.is_empty()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (&vmid, other) in &other.spaces {
+            let own = self.space(vmid);
+            own.code.add(&other.code);
+            own.data.add(&other.data);
+            own.regions.extend_from_slice(&other.regions);
+        }
+    }
+
+    /// Whether a wave of this VMID sees other code there.
+    pub fn has_other_code(&self, vmid: Option<u8>, address: u64, bytes: &[u8]) -> bool {
+        self.visible(vmid).any(|space| space.code.contradicts(address, bytes))
+    }
+
+    pub fn contradicts(&self, other: &Self) -> bool {
+        let differs = |(&vmid, space): (&Option<u8>, &AddressSpace)| {
+            space.code.runs().any(|(address, bytes)| self.has_other_code(vmid, address, bytes))
+        };
+        other.spaces.iter().any(differs)
     }
 
     /// A VMID's own space first. A wave of unknown VMID sees them all.

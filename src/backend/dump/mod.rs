@@ -1,12 +1,17 @@
 //! Waves from files: whatever a bug report attaches, read as the evidence of one incident.
 //!
-//! `input` tells files apart by their content and hands each to its reader. The readers fill an `Incident`,
-//! which settles the chip and the places of the code once every file is in, and becomes a [`Dump`].
+//! `input` tells files apart by their content and hands each to its reader. The readers fill a `Builder`: waves and
+//! memory go to a `moment`, and the lines of logs to `log`. Once every file is in, `finish` settles the chip, picks
+//! the moment to show and has `place` put the code there. That moment is the [`Dump`].
 
-mod incident;
-mod infer;
+mod builder;
+mod compare;
+mod finish;
+mod hints;
 mod input;
+mod log;
 mod memory;
+mod moment;
 mod place;
 mod rocm_core;
 mod snapshot;
@@ -15,10 +20,12 @@ mod tests;
 mod text;
 mod wave;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
-use incident::Incident;
+use builder::Builder;
 use memory::Gpuvm;
+use moment::Moment;
 use wave::Wave;
 
 use crate::amdgpu::chip::Chip;
@@ -27,13 +34,15 @@ use crate::amdgpu::process::ProcessMemory;
 use crate::model::{
     Address, Dispatch, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Space, Vector, WaveId, WaveInfo,
 };
-use crate::target::Inspect;
+use crate::target::{Inspect, Mapping};
 
 pub struct Dump {
     chip: &'static Chip,
     /// By rising id.
     waves: Vec<Wave>,
     memory: Gpuvm,
+    /// What a core shows to be mapped, sorted.
+    mapped: Vec<Range<u64>>,
     /// The address space of the selected wave.
     vmid: Option<u8>,
     code_objects: Vec<LoadedCode>,
@@ -42,18 +51,26 @@ pub struct Dump {
 }
 
 impl Dump {
-    /// Opens files, folders, and `-` for standard input. `gfx` overrides the GPU that they name or imply.
-    pub fn open(paths: &[PathBuf], gfx: Option<&str>) -> Result<Self> {
-        let mut incident = Incident::new(gfx)?;
-        input::read_all(paths, &mut incident)?;
-        incident.finish()
+    /// Opens files, folders, and `-` for standard input. `gfx` overrides the GPU that they name or imply, and
+    /// `moment`, from 1, the choice among several dumps.
+    pub fn open(paths: &[PathBuf], gfx: Option<&str>, moment: Option<usize>) -> Result<Self> {
+        let mut builder = Builder::new(gfx)?;
+        input::read_all(paths, &mut builder)?;
+        Self::new(builder, moment)
     }
 
     /// As `open`, for the contents of one file.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let mut incident = Incident::new(None)?;
-        input::read_input(crate::file::Input::from_reader("the input", bytes)?, &mut incident)?;
-        incident.finish()
+        let mut builder = Builder::new(None)?;
+        input::Walk::new(&mut builder).file(crate::file::Input::from_reader("the input", bytes)?)?;
+        Self::new(builder, None)
+    }
+
+    fn new(builder: Builder, moment: Option<usize>) -> Result<Self> {
+        let (chip, Moment { waves, memory, mut mapped, code_objects, dispatches, .. }, evidence) =
+            finish::finish(builder, moment)?;
+        mapped.sort_by_key(|range| range.start);
+        Ok(Self { chip, waves, memory, mapped, vmid: None, code_objects, dispatches, evidence })
     }
 
     fn saved(&self, id: WaveId) -> Option<&SavedWave> {
@@ -101,6 +118,12 @@ impl Inspect for Dump {
             Space::Private(wave, lane) => self.find(wave).and_then(|wave| wave.private(lane)),
         };
         Ok(local.map_or(0, |memory| memory.read(address.offset, buffer)))
+    }
+
+    /// A core may leave out any buffer, so nothing is known to be unmapped.
+    fn mapping(&mut self, address: u64) -> Result<Mapping> {
+        let below = &self.mapped[..self.mapped.partition_point(|range| range.start <= address)];
+        Ok(if below.last().is_some_and(|range| range.contains(&address)) { Mapping::Mapped } else { Mapping::Unknown })
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {

@@ -1,12 +1,15 @@
 //! Puts code objects and llvm-objdump listings where the GPU had them.
 //!
-//! Wrong code under a PC is worse than none, so a place must be borne out by what the dump itself shows there.
+//! Wrong code under a PC is worse than none, so a place must match what the dump itself shows there.
 
 use std::collections::BTreeSet;
 
-use super::incident::Incident;
-use super::infer::same_mnemonic;
+use rustc_hash::FxHashMap;
+
+use super::builder::{Builder, Listing};
+use super::hints::same_mnemonic;
 use super::memory::Memory;
+use super::moment::{Load, Moment};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa;
 use crate::amdgpu::object::CodeObject;
@@ -17,56 +20,74 @@ const CODE_ALIGNMENT: u64 = 256;
 /// How far on each side of a PC the dump's words are compared, and how many different ones must agree.
 const WINDOW_BYTES: u64 = 64;
 const TELLING_WORDS: usize = 6;
-/// Bounds on the search, far above what one incident has.
-const MAX_PCS: usize = 64;
-const MAX_LOADS: usize = 64;
-pub const MAX_LISTINGS: usize = 256;
+/// So many lines of the dump's disassembly are enough to confirm a place.
 const MAX_LINES: usize = 256;
 
 const NO_MATCH: &str = "it matches none of the code that the dump shows";
 
-/// Where a dump says that a code object was loaded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Load {
-    pub bias: u64,
-    /// Its size in GPUVM and as a file.
-    pub image_bytes: Option<u64>,
-    pub file_bytes: Option<u64>,
-}
+/// The words that the dump shows around a PC, by address.
+type Window = Vec<(u64, u32)>;
 
-/// Instructions at their ELF addresses.
-#[derive(Default)]
-pub struct Listing {
-    pub code: Memory,
-    /// The load bias, where the listing is part of a dump that gives it.
-    pub bias: Option<u64>,
-}
-
-/// A VMID, where it is known, and an address.
-type Pc = (Option<u8>, u64);
-
-pub fn place_code(incident: &mut Incident, chip: &'static Chip, objects: Vec<(String, CodeObject)>) {
-    let pcs = incident.waves.iter().filter_map(|wave| Some((wave.info.vmid, wave.scalar(Scalar::Pc)?)));
-    let pcs: Vec<_> = pcs.collect::<BTreeSet<_>>().into_iter().take(MAX_PCS).collect();
-    let loads: Vec<_> = std::mem::take(&mut incident.loads).into_iter().take(MAX_LOADS).collect();
-    let listings = std::mem::take(&mut incident.listings);
+pub fn place_code(builder: &mut Builder, moment: &mut Moment, chip: &'static Chip, objects: Vec<(String, CodeObject)>) {
+    let pcs = moment.waves.iter().filter_map(|wave| Some((wave.scalar(Scalar::Pc)?, wave.info.vmid)));
+    let pcs: BTreeSet<_> = pcs.collect();
+    let (loads, listings) = (Vec::from_iter(std::mem::take(&mut moment.loads)), std::mem::take(&mut builder.listings));
     let images = loads.iter().filter_map(|load| Some(load.bias..load.bias.checked_add(load.image_bytes?)?));
-    incident.evidence.images.extend(images);
+    moment.images.extend(images);
+    if listings.len() + objects.len() == 0 {
+        return;
+    }
     let is_alone = pcs.is_empty() && loads.is_empty() && listings.len() + objects.len() == 1;
-    let mut placer = Placer { incident, chip, pcs, loads, is_alone };
+    let windows = windows(moment, &pcs);
+    let pcs = pcs.into_iter().map(|(pc, _)| pc).collect();
+    let mut placer = Placer { builder, moment, chip, pcs, windows, loads, is_alone };
     listings.iter().for_each(|listing| placer.listing(listing));
     // A library holds many code objects, of which one may be loaded.
     for file in objects.chunk_by(|(one, _), (other, _)| one == other) {
         if file.iter().filter(|(name, object)| placer.object(name, object)).count() == 0 {
-            placer.incident.warn(format!("{} is left out: {NO_MATCH}", file[0].0));
+            placer.builder.warn(format!("{} is left out: {NO_MATCH}", file[0].0));
         }
     }
 }
 
+/// Each window with one of its addresses, under that address's offset in its block and the word there. One pass over
+/// a file's code then finds the places of all PCs.
+type Windows = FxHashMap<(u64, u32), Vec<(u64, Window)>>;
+
+fn windows(moment: &Moment, pcs: &BTreeSet<(u64, Option<u8>)>) -> Windows {
+    let mut windows = Windows::default();
+    for &(pc, vmid) in pcs {
+        let word = |address| {
+            let mut bytes = [0; 4];
+            (moment.memory.read(vmid, address, &mut bytes) == 4).then_some((address, u32::from_le_bytes(bytes)))
+        };
+        let around = pc.saturating_sub(WINDOW_BYTES)..pc.saturating_add(WINDOW_BYTES);
+        let shown: Window = around.step_by(4).filter_map(word).collect();
+        let nearest = shown.iter().min_by_key(|(address, _)| address.abs_diff(pc));
+        if let Some(&(address, word)) = nearest.filter(|_| shown.len() >= TELLING_WORDS) {
+            windows.entry((address % CODE_ALIGNMENT, word)).or_default().push((address, shown));
+        }
+    }
+    windows
+}
+
+fn matches(window: &Window, code: &Memory, bias: u64) -> bool {
+    let mut agreeing = BTreeSet::new();
+    for &(address, word) in window {
+        match code.word(address.wrapping_sub(bias)) {
+            Some(own) if own != word => return false,
+            own => agreeing.extend(own),
+        }
+    }
+    agreeing.len() >= TELLING_WORDS
+}
+
 struct Placer<'a> {
-    incident: &'a mut Incident,
+    builder: &'a mut Builder,
+    moment: &'a mut Moment,
     chip: &'static Chip,
-    pcs: Vec<Pc>,
+    pcs: Vec<u64>,
+    windows: Windows,
     loads: Vec<Load>,
     /// There is nothing to place the code by, so it is shown at the addresses of its file.
     is_alone: bool,
@@ -77,18 +98,18 @@ impl Placer<'_> {
         // A listing has no size to compare. Where the dump shows no instructions, it must at least cover a PC.
         let fits = |load: &Load| {
             let covers_a_pc =
-                || self.pcs.iter().any(|(_, pc)| code.word(pc.wrapping_sub(load.bias)).is_some());
+                || self.pcs.iter().any(|pc| code.word(pc.wrapping_sub(load.bias)).is_some());
             self.agreement(code, load.bias)
                 .is_some_and(|same| same > 0 || self.loads.len() == 1 && covers_a_pc())
         };
         let biases = bias.map_or_else(|| self.biases(code, fits), |bias| [bias].into());
         if biases.is_empty() {
-            self.incident.warn(format!("a listing is left out: {NO_MATCH}"));
+            self.builder.warn(format!("a listing is left out: {NO_MATCH}"));
         }
         for bias in biases {
-            let memory = &mut self.incident.memory.space(None).code;
+            let memory = &mut self.moment.memory.space(None).code;
             code.runs().for_each(|(address, bytes)| memory.write(address.wrapping_add(bias), bytes));
-            let images = &mut self.incident.evidence.images;
+            let images = &mut self.moment.images;
             if images.iter().all(|image| image.start != bias) {
                 images.push(bias..bias.saturating_add(code.end()));
             }
@@ -107,7 +128,7 @@ impl Placer<'_> {
             has_the_size && self.agreement(&code, load.bias).is_some()
         });
         for &load_bias in &biases {
-            self.incident.load(LoadedCode { name: name.into(), load_bias, elf: object.elf.clone() }, object);
+            self.load(LoadedCode { name: name.into(), load_bias, elf: object.elf.clone() }, object);
         }
         !biases.is_empty()
     }
@@ -116,40 +137,23 @@ impl Placer<'_> {
     fn biases(&self, code: &Memory, fits: impl Fn(&Load) -> bool) -> BTreeSet<u64> {
         let stated = self.loads.iter().filter(|load| fits(load)).map(|load| load.bias);
         let stated: BTreeSet<_> = stated.chain(self.is_alone.then_some(0)).collect();
-        if stated.is_empty() {
-            self.pcs.iter().filter_map(|&pc| self.search(pc, code)).collect()
-        } else {
-            stated
-        }
+        if stated.is_empty() { self.search(code) } else { stated }
     }
 
-    fn search(&self, (vmid, pc): Pc, code: &Memory) -> Option<u64> {
-        let word = |address| {
-            let mut bytes = [0; 4];
-            (self.incident.memory.read(vmid, address, &mut bytes) == 4)
-                .then_some((address, u32::from_le_bytes(bytes)))
-        };
-        let around = pc.saturating_sub(WINDOW_BYTES)..pc.saturating_add(WINDOW_BYTES);
-        let shown: Vec<_> = around.step_by(4).filter_map(word).collect();
-        if shown.len() < TELLING_WORDS {
-            return None;
-        }
-        let matches = |bias: &u64| {
-            let mut agreeing = BTreeSet::new();
-            for &(address, word) in &shown {
-                match code.word(address.wrapping_sub(*bias)) {
-                    Some(own) if own != word => return false,
-                    own => agreeing.extend(own),
+    fn search(&self, code: &Memory) -> BTreeSet<u64> {
+        // For each window that fits: its bias, or `None` once it has fitted twice.
+        let mut found = FxHashMap::<*const Window, Option<u64>>::default();
+        for (start, bytes) in code.runs().filter(|_| !self.windows.is_empty()) {
+            for (place, word) in (start..=u64::MAX).step_by(4).zip(bytes.as_chunks().0) {
+                let key = (place % CODE_ALIGNMENT, u32::from_le_bytes(*word));
+                for (address, window) in self.windows.get(&key).into_iter().flatten() {
+                    if let Some(bias) = address.checked_sub(place).filter(|&bias| matches(window, code, bias)) {
+                        found.entry(window).and_modify(|bias| *bias = None).or_insert(Some(bias));
+                    }
                 }
             }
-            agreeing.len() >= TELLING_WORDS
-        };
-        let places = code.runs().flat_map(|(start, bytes)| {
-            let first = start.saturating_add(pc.wrapping_sub(start) % CODE_ALIGNMENT);
-            (first..start + bytes.len() as u64).step_by(CODE_ALIGNMENT as usize)
-        });
-        let mut biases = places.filter_map(|place| pc.checked_sub(place)).filter(matches);
-        biases.next().filter(|_| biases.next().is_none())
+        }
+        found.into_values().flatten().collect()
     }
 
     /// How many of the dump's lines of disassembly `code` confirms at `bias`. `None` if it contradicts them.
@@ -157,7 +161,7 @@ impl Placer<'_> {
         let (mut same, mut different) = (0, 0);
         let start = bias.saturating_add(code.runs().next()?.0);
         for (address, text) in
-            self.incident.evidence.listing.range(start..bias.saturating_add(code.end())).take(MAX_LINES)
+            self.moment.listing.range(start..bias.saturating_add(code.end())).take(MAX_LINES)
         {
             let mut bytes = [0; isa::MAX_BYTES];
             let length = code.read(address - bias, &mut bytes);
@@ -169,25 +173,23 @@ impl Placer<'_> {
         // A few mnemonics change their spelling between versions of LLVM.
         (different * 4 <= same).then_some(same)
     }
-}
 
-impl Incident {
     /// What the program could write to stays unavailable: the file has only its first contents.
     fn load(&mut self, loaded: LoadedCode, object: &CodeObject) {
-        if self.code_objects.iter().any(|other| other.load_bias == loaded.load_bias) {
+        if self.moment.code_objects.iter().any(|other| other.load_bias == loaded.load_bias) {
             return;
         }
         let segments = match object.segments(loaded.load_bias) {
             Ok(segments) => segments,
-            Err(error) => return self.warn(format!("{}: {error}", loaded.name)),
+            Err(error) => return self.builder.warn(format!("{}: {error}", loaded.name)),
         };
-        let space = self.memory.space(None);
+        let space = self.moment.memory.space(None);
         for segment in segments.into_iter().filter(|segment| !segment.writable) {
             let kind = if segment.executable { RegionKind::Code } else { RegionKind::Data };
             let range = segment.address..segment.address + segment.bytes.len() as u64;
             space.regions.push(Region { name: loaded.name.clone(), range, kind });
             space.data.map(segment.address, segment.bytes.into());
         }
-        self.code_objects.push(loaded);
+        self.moment.code_objects.push(loaded);
     }
 }

@@ -12,9 +12,9 @@ use object::elf::{self, FileHeader64};
 use object::read::ReadCache;
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use super::incident::Incident;
+use super::builder::Builder;
 use super::memory::Gpuvm;
-use super::place::Load;
+use super::moment::Load;
 use super::wave::{Source, Wave};
 use crate::amdgpu::cwsr::{self, Layout};
 use crate::amdgpu::object::CodeObject;
@@ -47,11 +47,11 @@ struct State {
 }
 
 /// `cores` are all the ELF core files of the incident, by name.
-pub fn read(cores: &[(String, Contents)], incident: &mut Incident) -> Result<()> {
+pub fn read(cores: &[(String, Contents)], builder: &mut Builder) -> Result<()> {
     let mut found: Option<(&str, Vec<u8>)> = None;
     for (name, bytes) in cores {
         let bad = |why: &str| Error::Input(format!("{name}: {why}"));
-        let note = map(bytes, incident).map_err(|error| bad(&format!("this core is damaged: {error}")))?;
+        let note = map(bytes, builder).map_err(|error| bad(&format!("this core is damaged: {error}")))?;
         match (&found, note) {
             (Some((_, first)), Some(note)) if *first != note => {
                 return Err(bad("this is the core of a second process: pass one process at a time"));
@@ -65,31 +65,37 @@ pub fn read(cores: &[(String, Contents)], incident: &mut Incident) -> Result<()>
         return Err(Error::Input(format!("{name}: this core has no GPU state: pass gpucore.PID beside it")));
     };
     let state = State::parse(&note).map_err(|why| Error::Input(format!("{name}: {why}")))?;
-    if let Err(error) = read_code(state.runtime.r_debug, incident) {
-        incident.warn(format!("{error}: for symbols, {ASK_FOR_HOST_CORE}, or the code objects"));
+    if let Err(error) = read_code(state.runtime.r_debug, builder) {
+        builder.warn(format!("{error}: for symbols, {ASK_FOR_HOST_CORE}, or the code objects"));
     }
-    read_waves(&state, incident)
+    read_waves(&state, builder)
 }
 
-/// Adds a core's memory to the incident's, and returns its GPU note.
-fn map(bytes: &Contents, incident: &mut Incident) -> object::Result<Option<Vec<u8>>> {
+/// Adds a core's memory to the current moment's, and returns its GPU note.
+fn map(bytes: &Contents, builder: &mut Builder) -> object::Result<Option<Vec<u8>>> {
     let (data, mut found) = (&ReadCache::new(bytes.reader()), None);
     // Segments that shared their bytes could make a small file stand for any amount of work.
     let mut unclaimed = bytes.len();
-    for segment in FileHeader64::<Le>::parse(data)?.program_headers(Le, data)? {
+    let header = FileHeader64::<Le>::parse(data)?;
+    for segment in header.program_headers(Le, data)? {
         let (offset, size) = segment.file_range(Le);
         let [start, end] = [offset, offset.saturating_add(size)].map(|at| at.min(bytes.len()));
         // At its size limit the runtime stops writing, and leaves the remaining headers zero.
         if end - start < size || segment.p_type(Le) == elf::PT_NULL {
-            incident.cut_short();
+            builder.cut_short();
         }
         let Some(rest) = unclaimed.checked_sub(end - start) else {
-            incident.warn("the core's segments overlap, and the later ones are left out");
+            builder.warn("the core's segments overlap, and the later ones are left out");
             break;
         };
         unclaimed = rest;
         if segment.p_type(Le) == elf::PT_LOAD {
-            incident.memory.space(None).data.map_file(segment.p_vaddr(Le), bytes.slice(start..end));
+            builder.moments.current.memory.space(None).data.map_file(segment.p_vaddr(Le), bytes.slice(start..end));
+            // The GPU need not reach the host's memory. ROCr's segments keep their odd flags in a merged core.
+            if header.e_machine(Le) == elf::EM_AMDGPU || segment.p_flags(Le) == elf::PF_W {
+                let address = segment.p_vaddr(Le);
+                builder.moments.current.mapped.push(address..address.saturating_add(segment.p_memsz(Le)));
+            }
         }
         for note in segment.notes(Le, data)?.into_iter().flatten() {
             let note = note?;
@@ -131,11 +137,11 @@ fn entries<T: Pod>(note: &mut &[u8], [count, size]: [u32; 2]) -> Option<Vec<T>> 
     (0..count).map(|index| decode(table[index * size..][..size].get(..size_of::<T>())?)).collect()
 }
 
-fn read_code(r_debug: u64, incident: &mut Incident) -> Result<()> {
-    let listed = RDebug::read(&mut &incident.memory, r_debug)?.list(&mut &incident.memory)?;
+fn read_code(r_debug: u64, builder: &mut Builder) -> Result<()> {
+    let listed = RDebug::read(&mut &builder.moments.current.memory, r_debug)?.list(&mut &builder.moments.current.memory)?;
     // Entries may overlap, but all that is true fits in the core.
     let mut budget =
-        incident.memory.space(None).data.ranges().map(|run| (run.end - run.start) as usize).sum::<usize>();
+        builder.moments.current.memory.space(None).data.ranges().map(|run| (run.end - run.start) as usize).sum::<usize>();
     for code in listed.ok_or_else(|| Error::Input("the runtime was loading code".into()))? {
         let (load_bias, name) = (code.load_bias, code.uri);
         let file_bytes = match CodeSource::parse(&name)? {
@@ -144,24 +150,24 @@ fn read_code(r_debug: u64, incident: &mut Incident) -> Result<()> {
             CodeSource::Memory(range) => {
                 let size = range.end - range.start;
                 let elf = ProcessMemory::read(
-                    &mut &incident.memory,
+                    &mut &builder.moments.current.memory,
                     range.start..range.start + size.min(budget as u64),
                 )?;
                 budget -= elf.len();
                 if let Ok(CodeObject { elf, .. }) = CodeObject::parse(elf.into()) {
-                    incident.code_objects.push(LoadedCode { name, load_bias, elf });
+                    builder.moments.current.code_objects.push(LoadedCode { name, load_bias, elf });
                     continue;
                 }
                 Some(size)
             }
         };
-        incident.fact(format!("loaded at {load_bias:#x}, and not in the core: {name}"));
-        incident.loads.insert(Load { bias: load_bias, image_bytes: None, file_bytes });
+        builder.fact(format!("loaded at {load_bias:#x}, and not in the core: {name}"));
+        builder.moments.current.loads.insert(Load { bias: load_bias, image_bytes: None, file_bytes });
     }
     Ok(())
 }
 
-fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
+fn read_waves(state: &State, builder: &mut Builder) -> Result<()> {
     let device_of = |queue: &QueueEntry| state.devices.iter().find(|device| device.gpu_id == queue.gpu_id);
     let queues = state.queues.iter().filter(|queue| queue.queue_type == kfd::QUEUE_TYPE_AQL);
     let mut queues: Vec<_> = queues.filter_map(|queue| Some((queue, device_of(queue)?))).collect();
@@ -176,31 +182,31 @@ fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
         let stopped = || -> Result<bool> {
             let layout = Layout::of(device.chip()?)?;
             let (abi, queue) = (Abi::new(layout.chip)?, device.queue(entry));
-            let saved = cwsr::read_queues(layout, &mut &incident.memory, &[queue])?;
+            let saved = cwsr::read_queues(layout, &mut &builder.moments.current.memory, &[queue])?;
             Ok(saved[0].waves.iter().any(|wave| abi.is_stopped(wave)))
         };
         stopped() == Ok(true)
     };
     let Some(&(_, chosen)) = queues.iter().find(has_stop).or(queues.first()) else { return Ok(()) };
-    incident.hints.name(chosen.chip()?);
+    builder.hints.name(chosen.chip()?);
     let layout = Layout::of(chosen.chip()?)?;
     let mut abi = Abi::new(layout.chip)?;
-    if let Ok(r_debug) = RDebug::read(&mut &incident.memory, state.runtime.r_debug) {
+    if let Ok(r_debug) = RDebug::read(&mut &builder.moments.current.memory, state.runtime.r_debug) {
         abi.set_runtime_version(r_debug.version);
     }
 
     for (entry, device) in queues {
         if device.gfx_target_version != chosen.gfx_target_version {
-            incident.warn(format!(
+            builder.warn(format!(
                 "only the waves on {} are shown, not those on other kinds of GPU",
                 layout.chip.name
             ));
             continue;
         }
-        let mut queue = match cwsr::read_queues(layout, &mut &incident.memory, &[device.queue(entry)]) {
+        let mut queue = match cwsr::read_queues(layout, &mut &builder.moments.current.memory, &[device.queue(entry)]) {
             Ok(mut queues) => queues.remove(0),
             Err(error) => {
-                incident.warn(format!(
+                builder.warn(format!(
                     "queue {}: {error}; if this is only gpucore.PID, {ASK_FOR_HOST_CORE}",
                     entry.queue_id
                 ));
@@ -223,11 +229,11 @@ fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
             if let Some((number, address)) = abi.origin(&saved).and_then(|origin| queue.packet(origin.packet))
             {
                 if let Entry::Vacant(place) = dispatches.entry(number) {
-                    let id = incident.dispatches.len() as u64 + 1;
-                    let mut dispatch = read_dispatch(&mut &incident.memory, id, address)?;
+                    let id = builder.moments.current.dispatches.len() as u64 + 1;
+                    let mut dispatch = read_dispatch(&mut &builder.moments.current.memory, id, address)?;
                     dispatch.kernel =
-                        dispatch.entry.and_then(|entry| kernel_name(&incident.code_objects, entry));
-                    incident.dispatches.push(dispatch);
+                        dispatch.entry.and_then(|entry| kernel_name(&builder.moments.current.code_objects, entry));
+                    builder.moments.current.dispatches.push(dispatch);
                     place.insert(id);
                 }
                 info.dispatch = dispatches.get(&number).copied();
@@ -237,9 +243,9 @@ fn read_waves(state: &State, incident: &mut Incident) -> Result<()> {
                 saved.scalar(register, &abi).inspect(|&value| wave.set_scalar(register, value));
             }
             wave.saved = Some(Box::new(saved));
-            incident.add_wave(wave);
+            builder.add_wave(wave);
         }
-        incident.check_limits()?;
+        builder.check_limits()?;
     }
     Ok(())
 }

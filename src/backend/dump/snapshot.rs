@@ -5,24 +5,22 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
-use super::incident::Incident;
+use super::builder::Builder;
 use super::memory::Memory;
 use super::wave::{Source, Wave};
 use crate::amdgpu::chip::Chip;
 use crate::model::{
-    Address, Dispatch, Error, Lanes, LoadedCode, PageFault, Region, RegionKind, Result, Scalar, Slot, Space,
+    Address, Dispatch, DumpedRegister, EventKind, Incident, LogEvent, Process, SourcePlace, Witness, Lanes, LoadedCode, PageFault, Region, RegionKind, Result, Scalar, Slot, Space,
     Stop, Vector, WaveId, WaveInfo, printable,
 };
 use crate::target::snapshot::{self, damaged, format};
 
 /// More LDS or scratch than any GPU gives a wave or a lane.
 const MAX_LOCAL_BYTES: u32 = 16 << 20;
+/// Far more than an incident is given when its logs are read.
+const MAX_EVENTS: usize = 4096;
 
-pub fn read(file: &[u8], incident: &mut Incident) -> Result<()> {
-    // Their memories would overlap, and a wave would show another moment's code and data.
-    if std::mem::replace(&mut incident.has_snapshot, true) {
-        return Err(Error::Input("it is a second snapshot: open one at a time".into()));
-    }
+pub fn read(file: &[u8], builder: &mut Builder) -> Result<()> {
     let snapshot = snapshot::decode(file)?;
     let chip = Chip::named(&snapshot.gpu)?;
     let restorer = Restorer {
@@ -31,11 +29,11 @@ pub fn read(file: &[u8], incident: &mut Incident) -> Result<()> {
         scalars: Scalar::all().map(|register| (register.to_string(), register)).collect(),
     };
     for wave in snapshot.waves {
-        incident.add_wave(restorer.wave(wave)?);
-        incident.check_limits()?;
+        builder.add_wave(restorer.wave(wave)?);
+        builder.check_limits()?;
     }
     for format::Space { vmid, memory, regions } in snapshot.spaces {
-        let space = incident.memory.space(vmid);
+        let space = builder.moments.current.memory.space(vmid);
         restorer.fill(&mut space.data, &memory)?;
         space.regions.extend(regions.into_iter().map(region));
     }
@@ -43,23 +41,29 @@ pub fn read(file: &[u8], incident: &mut Incident) -> Result<()> {
     for format::CodeObject { name, load_bias, elf } in snapshot.code_objects {
         let blob = restorer.blob(elf)?;
         let elf = elves.entry(elf).or_insert_with(|| blob[..].into()).clone();
-        incident.code_objects.push(LoadedCode { name, load_bias, elf });
+        builder.moments.current.code_objects.push(LoadedCode { name, load_bias, elf });
     }
     for format::Dispatch { id, kernel, entry, kernarg, grid, block } in snapshot.dispatches {
-        incident.dispatches.push(Dispatch { id, kernel, entry, kernarg, grid, block });
+        builder.moments.current.dispatches.push(Dispatch { id, kernel, entry, kernarg, grid, block });
     }
-    let format::Evidence { gpu_unknown, faults, probes, listing, images, facts, warnings } =
+    let format::Evidence { gpu_unknown, faults, incidents, probes, listing, sources, images, registers, facts, warnings } =
         snapshot.evidence;
-    incident.evidence.chip_unknown = gpu_unknown && incident.hints.named.is_none();
-    incident.hints.name(chip);
-    for format::Fault { address, vmid, status, client, writes } in faults {
-        incident.evidence.faults.push(PageFault { address, vmid, status, client, writes });
+    builder.evidence.chip_unknown = gpu_unknown && builder.hints.named.is_none();
+    builder.hints.name(chip);
+    builder.evidence.faults.extend(faults.into_iter().map(fault));
+    for format::Incident { current, events } in incidents {
+        let events = events.into_iter().filter_map(event).take(MAX_EVENTS).collect();
+        builder.evidence.incidents.push(Incident { events, current });
     }
-    incident.evidence.probes.extend(probes.into_iter().map(|(vmid, page, mapped)| ((vmid, page), mapped)));
-    incident.evidence.listing.extend(listing);
-    incident.evidence.images.extend(images.into_iter().map(|[start, end]| start..end));
-    facts.iter().for_each(|fact| incident.fact(fact));
-    warnings.iter().for_each(|warning| incident.warn(warning));
+    let place = |format::SourcePlace { function, line }| SourcePlace { function, line };
+    builder.moments.current.sources.extend(sources.into_iter().map(|(address, source)| (address, place(source))));
+    let register = |format::Register { queue, name, value }| DumpedRegister { queue, name, value };
+    builder.evidence.registers.extend(registers.into_iter().map(register));
+    builder.moments.current.probes.extend(probes.into_iter().map(|(vmid, page, mapped)| ((vmid, page), mapped)));
+    builder.moments.current.listing.extend(listing);
+    builder.moments.current.images.extend(images.into_iter().map(|[start, end]| start..end));
+    facts.iter().for_each(|fact| builder.fact(fact));
+    warnings.iter().for_each(|warning| builder.warn(warning));
     Ok(())
 }
 
@@ -144,6 +148,22 @@ fn stop(
         format::Address::Private(lane, offset) => Address { space: Space::Private(wave, lane % 64), offset },
     });
     Some(Stop { reason, detail: printable(&detail).into(), instruction, lanes, address })
+}
+
+fn fault(format::Fault { address, mut other_pages, vmid, status, client, writes, mmhub, incidental }: format::Fault) -> PageFault {
+    other_pages.sort_unstable();
+    PageFault { address, other_pages, vmid, status, client, writes, mmhub, incidental }
+}
+
+/// `None` for a kind or a witness of a later release.
+fn event(saved: format::Event) -> Option<LogEvent> {
+    let format::Event { kind, witness, text, time, device, process, ring, path, count, .. } = saved;
+    let (kind, witness) = (EventKind::named(&kind)?, Witness::named(&witness)?);
+    let process = process.map(|(name, pid)| Process { name, pid });
+    // These go into commands for the user to run.
+    let is_plain = |word: &String| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte));
+    let [device, ring, path] = [device, ring, path].map(|word| word.filter(is_plain));
+    Some(LogEvent { kind, witness, text, time, device, process, ring, path, fault: saved.fault.map(fault), count })
 }
 
 fn region(format::Region { name, start, end, code, argument }: format::Region) -> Region {

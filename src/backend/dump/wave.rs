@@ -7,7 +7,7 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::cwsr::SavedWave;
 use crate::amdgpu::trap::{Abi, Exceptions};
 use crate::amdgpu::wave_record::WaveRecord;
-use crate::model::{HwReg, Lanes, Scalar, Vector, WaveId, WaveInfo};
+use crate::model::{HwReg, Lanes, Reason, Scalar, Vector, WaveId, WaveInfo, lanes_in};
 
 /// How much of `WaveInfo` a reader leaves to be worked out from the registers, once the chip is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +93,10 @@ impl Wave {
         self.vectors.values().map(Box::as_ref)
     }
 
+    pub fn named_vectors(&self) -> impl Iterator<Item = (Vector, &Lanes)> {
+        self.vectors.iter().map(|(&register, lanes)| (register, &**lanes))
+    }
+
     pub fn lds(&self) -> Option<&Memory> {
         self.local.get(&None)
     }
@@ -116,10 +120,22 @@ impl Wave {
         self.scalar(Scalar::Exec).map_or_else(by_vectors, |exec| exec >> 32 == 0)
     }
 
+    /// Whether the two can be accounts of one wave at one moment.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.scalars().all(|(register, value)| other.scalar(register).is_none_or(|other| other == value))
+            && self.named_vectors().all(|(register, own)| other.vector(register).is_none_or(|it| agree(own, it)))
+            && self.lds().zip(other.lds()).is_none_or(|(own, other)| own.runs().all(|(at, run)| !other.contradicts(at, run)))
+            && self.info.stop == other.info.stop
+    }
+
     /// Takes what it lacks from another account of the same wave.
     pub fn absorb(&mut self, other: Self) {
         for (register, value) in other.scalars() {
             self.set_scalar(register, self.scalar(register).unwrap_or(value));
+        }
+        self.info.halted |= other.info.halted;
+        for (place, memory) in other.local {
+            self.local.entry(place).or_insert(memory);
         }
         for (register, lanes) in other.vectors {
             if self.vector(register).is_none() {
@@ -137,6 +153,12 @@ impl Wave {
     pub fn shrink(&mut self) {
         self.scalars = self.scalars.to_vec();
     }
+}
+
+/// Whether the lanes that both know are equal.
+pub fn agree(one: &Lanes, other: &Lanes) -> bool {
+    one.values == other.values
+        || lanes_in(one.known & other.known).all(|lane| one.get(lane) == other.get(lane))
 }
 
 /// Works out what `Source` says is left.
@@ -189,13 +211,16 @@ impl Describer {
         if wave.source == Source::Debugger {
             // ROCdbgapi names a dispatch only if it trusts the TTMPs.
             let origin = info.dispatch.and(self.abi.as_ref()).and_then(|abi| abi.origin(&registers));
-            info.workgroup = origin.map(|origin| origin.workgroup);
-            info.index = origin.map(|origin| origin.wave_in_group);
+            info.workgroup = origin.map(|origin| origin.workgroup).or(info.workgroup);
+            info.index = origin.map(|origin| origin.wave_in_group).or(info.index);
             return info;
         }
         info.lanes = record.lanes().unwrap_or(if wave.uses_no_upper_lane() { 32 } else { info.lanes });
         if info.halted {
+            let ecc_error = self.chip.field(HwReg::Status, "ECC_ERR").zip(registers(Scalar::Hw(HwReg::Status)));
+            let ecc_error = ecc_error.filter(|(field, status)| field.get(*status as u32) != 0);
             let stops = info.stop.take().into_iter().chain(self.exceptions.reason(&registers));
+            let stops = stops.chain(ecc_error.map(|_| Reason::EccError.into()));
             info.stop = stops.max_by_key(|stop| stop.reason);
         }
         info

@@ -22,7 +22,8 @@ pub fn of(reason: Reason) -> Signal {
         Reason::MemoryViolation => SIGSEGV,
         Reason::IllegalInstruction => SIGILL,
         Reason::FloatException => SIGFPE,
-        Reason::Assert => SIGABRT,
+        Reason::Assert | Reason::FatalHalt => SIGABRT,
+        Reason::EccError => SIGBUS,
         Reason::Step
         | Reason::Breakpoint
         | Reason::Watch

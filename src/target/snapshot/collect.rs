@@ -8,7 +8,7 @@ use super::Capture;
 use super::format::{self, Snapshot};
 use super::memory::{Blobs, Budget, Pointers, global_memory};
 use crate::model::{
-    Address, Dispatch, Evidence, Lanes, PageFault, Probes, Region, RegionKind, Result, Scalar, Space, Stop,
+    Address, Dispatch, DumpedRegister, Incident, LogEvent, SourcePlace, Evidence, Lanes, PageFault, Probes, Region, RegionKind, Result, Scalar, Space, Stop,
     Vector, WaveInfo,
 };
 use crate::target::Inspect;
@@ -196,18 +196,34 @@ fn dispatch(Dispatch { id, kernel, entry, kernarg, grid, block }: Dispatch) -> f
     format::Dispatch { id, kernel, entry, kernarg, grid, block }
 }
 
-fn evidence(
-    Evidence { chip_unknown, faults, probes, listing, images, facts, warnings }: Evidence,
-) -> format::Evidence {
-    let fault = |PageFault { address, vmid, status, client, writes }| format::Fault {
-        address,
-        vmid,
-        status,
-        client,
-        writes,
-    };
-    let faults = faults.into_iter().map(fault).collect();
-    let images = images.into_iter().map(|image| [image.start, image.end]).collect();
-    let probes = probes.into_iter().map(|((vmid, page), mapped)| (vmid, page, mapped)).collect();
-    format::Evidence { gpu_unknown: chip_unknown, faults, probes, listing, images, facts, warnings }
+/// A snapshot is one moment, so it keeps nothing of the others.
+fn evidence(evidence: Evidence) -> format::Evidence {
+    let Evidence { chip_unknown, faults, incidents, probes, listing, sources, images, registers, facts, warnings, .. } =
+        evidence;
+    let incident = |Incident { events, current }| format::Incident { current, events: events.into_iter().map(event).collect() };
+    let source = |(address, SourcePlace { function, line })| (address, format::SourcePlace { function, line });
+    let register = |DumpedRegister { queue, name, value }| format::Register { queue, name, value };
+    format::Evidence {
+        gpu_unknown: chip_unknown,
+        faults: faults.into_iter().map(fault).collect(),
+        incidents: incidents.into_iter().map(incident).collect(),
+        probes: probes.into_iter().map(|((vmid, page), mapped)| (vmid, page, mapped)).collect(),
+        listing,
+        sources: sources.into_iter().map(source).collect(),
+        images: images.into_iter().map(|image| [image.start, image.end]).collect(),
+        registers: registers.into_iter().map(register).collect(),
+        facts,
+        warnings,
+    }
+}
+
+fn fault(PageFault { address, other_pages, vmid, status, client, writes, mmhub, incidental }: PageFault) -> format::Fault {
+    format::Fault { address, other_pages, vmid, status, client, writes, mmhub, incidental }
+}
+
+fn event(event: LogEvent) -> format::Event {
+    let LogEvent { kind, witness, text, time, device, process, ring, path, count, .. } = event;
+    let (kind, witness) = (kind.name().into(), witness.name().into());
+    let process = process.map(|process| (process.name, process.pid));
+    format::Event { kind, witness, text, time, device, process, ring, path, fault: event.fault.map(fault), count }
 }

@@ -67,7 +67,7 @@ pub struct Stop {
     pub address: Option<Address>,
 }
 
-pub const REASONS: [(model::Reason, &str); 10] = [
+pub const REASONS: [(model::Reason, &str); 12] = [
     (model::Reason::Step, "step"),
     (model::Reason::Breakpoint, "breakpoint"),
     (model::Reason::Watch, "watchpoint"),
@@ -78,6 +78,8 @@ pub const REASONS: [(model::Reason, &str); 10] = [
     (model::Reason::FloatException, "float-exception"),
     (model::Reason::IllegalInstruction, "illegal-instruction"),
     (model::Reason::MemoryViolation, "memory-violation"),
+    (model::Reason::FatalHalt, "fatal-halt"),
+    (model::Reason::EccError, "ecc-error"),
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -136,6 +138,12 @@ pub struct Evidence {
     /// The start and the end of each.
     #[serde(default)]
     pub images: Vec<[u64; 2]>,
+    #[serde(default)]
+    pub incidents: Vec<Incident>,
+    #[serde(default)]
+    pub sources: BTreeMap<u64, SourcePlace>,
+    #[serde(default)]
+    pub registers: Vec<Register>,
     pub facts: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -147,4 +155,45 @@ pub struct Fault {
     pub status: Option<u32>,
     pub client: Option<String>,
     pub writes: Option<bool>,
+    #[serde(default)]
+    pub other_pages: Vec<u64>,
+    #[serde(default)]
+    pub mmhub: bool,
+    #[serde(default)]
+    pub incidental: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Incident {
+    pub current: bool,
+    pub events: Vec<Event>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    /// These two are names as in triage's JSON.
+    pub kind: String,
+    pub witness: String,
+    pub text: String,
+    pub time: Option<String>,
+    pub device: Option<String>,
+    /// Its name and its pid.
+    pub process: Option<(String, u32)>,
+    pub ring: Option<String>,
+    pub path: Option<String>,
+    pub fault: Option<Fault>,
+    pub count: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SourcePlace {
+    pub function: Option<String>,
+    pub line: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Register {
+    pub queue: Option<String>,
+    pub name: String,
+    pub value: u32,
 }

@@ -79,6 +79,11 @@ fn code_is_found_by_the_words_that_umr_shows() {
     let dump = kernel.write("umr.txt", &String::from_iter(rows));
     assert_in_order(&Stub::start(["dump", &dump, &kernel.path]).gdb(&["bt"]), &["#0", "exchange"]);
 
+    // No number of other PCs hides it.
+    let crowd = (0..200).map(|number| format!("wave_{number}: pc={:#x} (running)\n", 0x1000 + 4 * number));
+    let crowd = kernel.write("crowd.txt", &String::from_iter(crowd));
+    assert!(!wavestub(["triage", &crowd, &dump, &kernel.path]).success().contains("left out"));
+
     let listing = run(Command::new("llvm-objdump-19").args(["-d", &kernel.path])).success();
     let stub = Stub::start(["dump", &kernel.write("listing.txt", &listing), &dump]);
     assert_in_order(&stub.gdb(&["monitor disasm pc 60"]), &["s_barrier", "s_endpgm"]);

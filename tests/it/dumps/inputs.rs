@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use flate2::write::GzEncoder;
@@ -36,19 +37,56 @@ fn a_file_gzip_and_standard_input_agree() {
 }
 
 #[test]
-fn a_folder_is_its_files_without_links_and_strangers() {
+fn a_folder_is_its_files_however_deep_or_linked() {
     let folder = tempfile::tempdir().unwrap();
-    let inner = folder.path().join("radv_dumps_900");
-    fs::create_dir(&inner).unwrap();
+    let inner = folder.path().join("home/user/reports/radv_dumps_900");
+    fs::create_dir_all(&inner).unwrap();
     for entry in fs::read_dir(fixture("radv_hang")).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), inner.join(entry.file_name())).unwrap();
     }
     fs::write(inner.join("5eed.spv"), b"\x03\x02\x23\x07\0\0\x01\0").unwrap();
     fs::write(inner.join("trace.log"), "").unwrap();
-    std::os::unix::fs::symlink(fixture("agent_v1.txt"), inner.join("link.log")).unwrap();
+    fs::remove_file(inner.join("umr_waves.log")).unwrap();
+    symlink(fixture("radv_hang/umr_waves.log"), inner.join("umr_waves.log")).unwrap();
+    symlink("pipeline.log", inner.join("twice.log")).unwrap();
+    symlink("..", inner.join("circle")).unwrap();
     let report = triage(&[&text_of(folder.path())]);
     assert_eq!(report, triage(&[&fixture("radv_hang")]));
     assert_eq!((&report["wave_count"], &report["fault_address"]), (&3.into(), &"0x800100201000".into()));
+
+    symlink("gone", inner.join("broken.log")).unwrap();
+    symlink(fixture("radv_trap"), inner.join("elsewhere")).unwrap();
+    let warnings = triage(&[&text_of(folder.path())])["warnings"].to_string();
+    assert!(warnings.contains("broken.log is not read") && warnings.contains("elsewhere is not read"), "{warnings}");
+}
+
+#[test]
+fn an_archive_is_its_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report");
+    fs::create_dir(&report).unwrap();
+    for name in ["version1.snapshot", "dmesg.txt"] {
+        fs::copy(fixture(name), report.join(name)).unwrap();
+    }
+    let expected = triage(&[&text_of(&report)]);
+    assert_eq!(expected["wave_count"], 2);
+    for (name, command) in [
+        ("a.tar", "tar cf a.tar report"),
+        ("a.tgz", "tar czf a.tgz report"),
+        ("a.txz", "tar cJf a.txz report"),
+        ("a.tzst", "tar --zstd -cf a.tzst report"),
+        ("a.zip", "python3 -m zipfile -c a.zip report"),
+        ("nested.zip", "python3 -m zipfile -c nested.zip a.tgz"),
+    ] {
+        run(Command::new("sh").args(["-c", command]).current_dir(&folder)).success();
+        assert_eq!(triage(&[&text_of(&folder.path().join(name))]), expected, "{name}");
+    }
+
+    let whole = fs::read(folder.path().join("a.tar")).unwrap();
+    let cut = folder.path().join("cut.tar");
+    let log = whole.windows(12).position(|bytes| bytes == b"[  110.00000").unwrap();
+    fs::write(&cut, &whole[..log]).unwrap();
+    assert!(triage(&[&text_of(&cut)])["warnings"].to_string().contains("cut short"));
 }
 
 #[test]
@@ -65,7 +103,9 @@ fn what_cannot_be_read_is_refused_by_name() {
     for (name, bytes, cause) in [
         ("empty", &b""[..], "no waves, faults or GPU code"),
         ("prose", b"It hangs. Any ideas?\n", "no waves, faults or GPU code"),
-        ("archive", b"PK\x03\x04", "zip: unpack it"),
+        ("archive", b"PK\x03\x04", "cannot unpack it"),
+        ("seven", b"7z\xbc\xaf", "7z: unpack it"),
+        ("mail", b"wave_1: pc=3D0x7f00=\n00001000 (running)\n", "quoted-printable"),
         ("damaged", &damaged, "get the file again"),
         ("often", &gzip(&gzip(&gzip(&gzip(b"")))), "unpack it first"),
         ("program", &fs::read("/bin/true").unwrap(), "no AMD GPU code"),

@@ -115,7 +115,8 @@ fn a_damaged_or_newer_snapshot_is_refused_by_name() {
 }
 
 #[test]
-fn two_snapshots_do_not_share_one_memory() {
+fn two_snapshots_are_two_moments() {
     let snapshot = fixture("version1.snapshot");
-    assert_in_order(&refusal(&["triage", &snapshot, &snapshot]), &["second snapshot", "one at a time"]);
+    let screen = wavestub(["triage", &snapshot, &snapshot]).success();
+    assert_in_order(&screen, &["(2 waves", "2 moments", "0 of 2 waves moved"]);
 }

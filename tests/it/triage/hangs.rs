@@ -92,3 +92,21 @@ fn zeroed_code_needs_no_exception_bit() {
     );
     assert_in_order(&screen, &["zeroed memory"]);
 }
+
+#[test]
+fn the_innermost_loop_that_can_hold_the_wave_is_blamed() {
+    let (counted, endless) = ("s_add_u32 s0, s0, 1; s_cmp_lt_u32 s0, s1", "s_nop 0; s_cmp_lt_u32 s2, s3");
+    for (inner, outer, branch) in [(endless, counted, 12), (counted, counted, 12), (counted, "s_nop 0; s_branch -6", 20)] {
+        let code = format!("s_mov_b32 s9, 0; {inner}; s_cbranch_scc1 -3; {outer}; s_cbranch_scc1 -7; s_endpgm");
+        let (report, screen) = triage("gfx900", &[&dump("gfx900", &code, &[Wave::at(8)])]);
+        assert_eq!(report["culprit"]["pc"], address(branch), "{screen}");
+    }
+}
+
+#[test]
+fn a_loop_has_the_source_line_that_radv_gives() {
+    let listing = "// 0x0 shaders/spin.comp:7:3\n s_nop 0 ; bf800000 [PC=0x1000, off=0, size=4]
+        ^ SE0 SH0 CU0 SIMD0 WAVE0  EXEC=0000000000000001  INST32=BF800000
+        // 0x4 shaders/spin.comp:9:1\n s_branch BB0 ; bf82fffe [PC=0x1004, off=4, size=4]\n";
+    assert_in_order(&triage("gfx1030", &[listing]).1, &["Verdict: loop", "at spin.comp:9\n"]);
+}

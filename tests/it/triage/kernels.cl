@@ -19,3 +19,14 @@ kernel void spin(volatile global int *flag) {
 kernel void gather(global int *out) {
   out[local_id(x)] = out[local_id(x) * 64];
 }
+
+kernel void insist(global int *out) {
+  if (local_id(x) >= 60)
+    __builtin_trap();
+  out[local_id(x)] = 1;
+}
+
+kernel void second_load(volatile global int *out) {
+  int near = out[local_id(x)], far = out[local_id(x) + (1 << 28)];
+  out[local_id(x)] = near + far;
+}

@@ -2,6 +2,8 @@
 
 mod faults;
 mod hangs;
+mod logs;
+mod moments;
 mod samples;
 mod simulator;
 mod umr;

@@ -1,6 +1,6 @@
 //! `monitor triage` on compiled kernels, and `triage` on snapshots of the same moments.
 
-use crate::common::{Stub, assert_in_order, compile};
+use crate::common::{Stub, assert_in_order, compile, wavestub};
 
 /// Runs a kernel to its first stop. The screen must be the same live and from a snapshot.
 fn screen_at_stop(target: &str, kernel: &str, commands: &[&str]) -> String {
@@ -32,6 +32,14 @@ fn deadlocks_are_told_apart_on_each_generation() {
         );
         assert_in_order(&screen_at_stop(target, "spin", &["continue"]), &["Verdict: loop", "polls memory"]);
     }
+}
+
+#[test]
+fn a_batch_run_names_the_lanes_of_a_failed_assert() {
+    let folder = tempfile::tempdir().unwrap();
+    let object = compile("tests/it/triage/kernels.cl", "gfx900", &["-O2"], folder.path());
+    let outcome = wavestub(["run", &object, "--kernel=insist", "--block=64", "--arg=zeros:256", "--batch"]);
+    assert_in_order(&outcome.stderr, &["assert trap", "lanes 60-63"]);
 }
 
 #[test]
@@ -75,4 +83,19 @@ fn a_barrier_shows_through_debugfs_where_status_has_no_bit_for_it() {
         &stub.gdb(&[interrupt, "continue", "monitor triage"]),
         &["Verdict: barrier", "polls memory"],
     );
+}
+
+#[cfg(feature = "fake-driver")]
+#[test]
+fn a_load_that_a_core_shows_to_be_mapped_is_not_blamed() {
+    let folder = tempfile::tempdir().unwrap();
+    let object = compile("tests/it/triage/kernels.cl", "gfx1030", &["-O2"], folder.path());
+    let launch = [&object, "--kernel=second_load", "--via=kfd", "--block=32", "--arg=zeros:4096"];
+    let machine = serde_json::json!({"run": launch, "scenario": {"kfd": {"cores": folder.path()}}});
+    let gdb = ["-batch", "-ex", "continue", "-ex", "detach"].map(|arg| format!("--client-arg={arg}"));
+    let mut attach = std::process::Command::new(crate::common::WAVESTUB);
+    crate::common::run(attach.args(["attach", "--pid=4242", "--gdb"]).args(gdb).env("WAVESTUB_FAKE", machine.to_string()));
+    let (report, screen) = super::triage(&[folder.path().join("merged")]);
+    assert_eq!(report["culprit"]["confidence"], "likely", "{screen}");
+    assert_in_order(&screen, &["40000000 to", "not all in memory that is known to be mapped"]);
 }

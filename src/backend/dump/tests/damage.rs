@@ -68,6 +68,7 @@ fn pastings(text: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("bare dates", each_line("20250306 18:53:32 ", "")),
         ("compact timestamps", each_line("20250306T185332Z ", "")),
         ("other logs", each_line("", other_logs)),
+        ("a JSON string", serde_json::json!({"body": text}).to_string()),
         ("all at once", coloured(&each_line("> [12:00:01] ", ""), "\x1b").replace('\n', "\r\n")),
     ];
     let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -246,8 +247,10 @@ fn a_gzip_file_cut_short_gives_what_it_holds() {
 #[test]
 fn records_are_read_across_the_ends_of_the_window() {
     let one = coloured(&text(fixture("umr_block_gfx11.txt")), "\x1b");
+    // The copies make one moment only if each is read alike.
     let (mut many, values) = (parse(&one.repeat(80)), all_values(&mut parse(&one)));
-    assert_eq!(all_values(&mut many), values.iter().cycle().take(160).cloned().collect::<Vec<_>>());
+    assert_eq!((all_values(&mut many), &many.evidence.warnings), (values, &parse(&one).evidence.warnings));
+    assert!(many.evidence.moments.is_empty());
 }
 
 /// The same program in another process: other addresses, and other values in its SGPRs and VGPRs.

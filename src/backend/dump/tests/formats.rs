@@ -73,7 +73,9 @@ fn each_vmid_has_its_own_code() {
     let first = text(fixture("umr_table_gfx10.txt"));
     let second =
         first.replace("[3@", "[4@").replace(" 03000000 ", " 04000000 ").replace("00001234", "00005678");
-    let mut dump = parse(&(first + &second));
+    // Other slots, and no header: more of the same dump.
+    let rows = second.split_once('\n').unwrap().1;
+    let mut dump = parse(&(first + &rows.replace(" 1  0   2 ", " 2  0   2 ")));
     for (wave, literal) in [(2, 0x1234), (4, 0x5678)] {
         dump.select(WaveId(wave));
         assert_eq!(dump.word(Space::Global, 0x8000_0020_0104), Some(literal));
@@ -145,10 +147,9 @@ fn a_radv_hang_folder() {
     assert_eq!(dump.regions()[0].range, 0x8000_0020_0100..0x8000_0020_0144);
     let fault = PageFault {
         address: 0x8001_0020_1000,
-        vmid: None,
         status: Some(0x30_1030),
         client: Some("TCP".into()),
-        writes: None,
+        ..PageFault::default()
     };
     assert_eq!(dump.evidence.faults, [fault]);
     assert!(
@@ -193,7 +194,7 @@ fn the_kernel_log_s_fault_for_these_waves_comes_first() {
         .iter()
         .map(|fault| (fault.address, fault.vmid, fault.client.as_deref()))
         .collect();
-    let others = [(0x7f00_0000_9000, Some(9), None), (0x1_0019_0000, Some(2), Some("TC5"))];
+    let others = [(0x8001_0800_0000, Some(1), Some("VCN")), (0x7f00_0000_9000, Some(9), None), (0x1_0019_0000, Some(2), Some("TC5"))];
     assert_eq!((faults[0], &faults[1..]), ((0x8001_0020_1000, Some(3), Some("TCP")), &others[..]));
     assert!(dump.says("process scale (pid 900)") && dump.says("ring gfx_0.0.0") && dump.says("multimedia"));
 }
@@ -224,10 +225,13 @@ fn a_chopped_or_wrapped_fault_line_invents_nothing() {
         for dump in [chopped, wrapped].iter().filter_map(|text| Dump::parse(text.as_bytes()).ok()) {
             for fault in &dump.evidence.faults {
                 let original = whole.iter().find(|original| original.address == fault.address);
-                // The multimedia hub's fault passes for a shader's once the hub's name is lost.
-                let status = original.map(|original| original.status);
-                let agrees = status.is_some_and(|status| fault.status.is_none() || fault.status == status);
-                assert!(agrees || fault.address == 0x8001_0800_0000, "{width} columns: {fault:x?}");
+                let agrees = |original: &PageFault| {
+                    let is_shaders = fault.client.as_deref().is_some_and(|client| client.starts_with("TC"));
+                    fault.status.is_none_or(|status| original.status == Some(status))
+                        && fault.vmid.is_none_or(|vmid| original.vmid == Some(vmid))
+                        && (fault.mmhub == original.mmhub || fault.vmid.is_none() && !is_shaders)
+                };
+                assert!(original.is_some_and(agrees), "{width} columns: {fault:x?}");
             }
             warned += usize::from(dump.warns("cut off or wrapped"));
         }
@@ -236,55 +240,99 @@ fn a_chopped_or_wrapped_fault_line_invents_nothing() {
 }
 
 #[test]
-fn a_dump_that_is_there_twice_is_warned_of() {
-    for name in ["umr_block_gfx11.txt", "agent_v2_gfx90a.txt"] {
-        let once = text(fixture(name));
-        assert!(!parse(&once).warns("several dumps"), "{name}");
-        assert!(parse(&once.repeat(2)).warns("several dumps"), "{name}");
+fn a_dump_that_is_there_twice_counts_once() {
+    let label_alone = "wave_1: pc=0x7f00000010e8 (stopped, reason: ASSERT_TRAP)\n\n".to_owned();
+    for once in ["umr_block_gfx11.txt", "agent_v2_gfx90a.txt"].map(|name| text(fixture(name))).into_iter().chain([label_alone]) {
+        let (single, double) = (parse(&once), parse(&once.repeat(2)));
+        assert_eq!((double.waves.len(), single.evidence.comparison), (single.waves.len(), None));
+        assert!(double.evidence.comparison.is_some_and(|it| it.other.is_none() && !it.waves.is_empty()));
     }
-    let label_alone = "wave_1: pc=0x7f00000010e8 (stopped, reason: ASSERT_TRAP)\n\n";
-    assert!(parse(&label_alone.repeat(2)).warns("several dumps"));
 }
 
 #[test]
-fn a_log_without_waves_gives_what_it_holds() {
-    for (line, fact) in [
-        ("HW Exception by GPU node-2 (Agent handle: 0x5000) reason :GPU Hang", "exception: GPU Hang"),
-        ("amdgpu: MES failed to respond to msg=REMOVE_QUEUE", "stopped responding"),
-        ("amdgpu: MES(1) failed to respond to msg=SUSPEND", "stopped responding"),
-        ("Memory Fault Error [host: a, GPU index: 0, faulting addr: 0x7000, kernel: scale]", "kernel scale"),
-        ("amdgpu: GPU reset begin!", "reset the GPU"),
-        ("amdgpu: sq_intr: error, detail 0x00000000, type 2, sh 0, priv 1, wave_id 3", "a memory violation"),
-        (
-            "amdgpu: sq_intr: error, se 0, data 0x0, sh 0, priv 0, cu_id 1, err_type 1",
-            "an illegal instruction",
-        ),
-    ] {
-        let dump = parse(&format!("[    9.000000] {line}\n"));
-        assert!(dump.says(fact) && dump.warns("wavestub capture"), "{line}");
+fn shortened_rows_keep_the_lanes_whose_number_is_known() {
+    let agent = "wave_1: pc=0x7f00000010e8 (stopped, reason: ASSERT_TRAP)
+        v0: [0] 00000010 [1] 00000011 ... [59] 0000004b … [61] 0000004d ...  <- the index
+        v1: [0] 00000020 [7] 00000027\n";
+    let dump = parse(agent);
+    assert_eq!([1, 30, 59, 61].map(|lane| dump.lane(0, Vgpr(0), lane)), [Some(0x11), None, Some(0x4b), Some(0x4d)]);
+    assert_eq!(dump.lane(0, Vgpr(1), 7), None, "without `...`, a gap is damage");
+    let umr = parse(&text(fixture("umr_bits_gfx9.txt")).replace("70010102 70010103", "..."));
+    assert_eq!([1, 2, 4].map(|lane| umr.lane(1, Vgpr(1), lane)), [Some(0x7001_0101), None, None]);
+}
+
+#[test]
+fn what_umr_prints_around_the_code_is_no_damage() {
+    let whole = text(fixture("umr_block_gfx11.txt"));
+    let fields = "PGM_MEM:\n Shader registers:\n  VGPRS[0:5] == 0x0\n  SGPRS[6:9] == 0x1\n";
+    let (before_code, _) = whole.rsplit_once("PGM_MEM").unwrap();
+    let unreadable = format!("{before_code}PGM_MEM:\n[ERROR]: No valid mapping for 3@800000200000\n");
+    for text in [whole.replace("PGM_MEM:", fields), unreadable] {
+        assert_eq!(parse(&text).evidence.warnings, parse(&whole).evidence.warnings);
     }
+}
+
+#[test]
+fn a_cache_policy_tells_the_gpu() {
+    let agent = |text| format!("wave_1: pc=0x1008 (running)\n 0x1000 <+0>: {text}\n => 0x1008 <+8>: s_endpgm\n");
+    for (text, chip) in [
+        (agent("global_load_dword v3, v[8:9], off sc0 sc1"), "gfx942"),
+        (agent("global_store_dword v[8:9], v3, off offset:4 nt"), "gfx942"),
+        (agent("global_load_dword v3, v[8:9], off glc dlc"), "gfx1030"),
+        (agent("global_load_b32 v3, v[8:9], off scope:SCOPE_SYS"), "gfx1201"),
+        ("global_load_dword v3, v[8:9], off sc1 // 000000001000: DE508000 037F0008\n".into(), "gfx942"),
+    ] {
+        assert_eq!(parse(&text).chip.name, chip, "{text}");
+    }
+}
+
+#[test]
+fn an_assert_s_pc_goes_back_to_its_trap() {
+    for pc in [0x1000, 0x1004] {
+        let text = format!("wave_1: pc={pc:#x} (stopped, reason: ASSERT_TRAP)\n 0x1000: s_trap 2\n 0x1004: s_endpgm\n");
+        assert_eq!(parse(&text).get(0, Pc), Some(0x1000));
+    }
+}
+
+#[test]
+fn a_session_of_rocgdb() {
+    let dump = parse(
+        r#"Thread 9 "app" received signal SIGILL, Illegal instruction.
+        [Switching to thread 9, lane 0 (AMDGPU Lane 1:2:1:3/0 (7,0,0)[64,0,0])]
+        0x00007fff41c01234 in blur<4> (p=<optimized out>,
+            n=(4)) at src/blur.hip:12
+        (gdb) info threads
+          1    Thread 0x7ffff6288180 (LWP 5) "app" 0x00007ffff207d586 in ?? () from /lib/libhsa.so
+          8    AMDGPU Wave 1:2:1:2 (7,0,0)/0 "app"  helper () at src/blur.hip:3
+        * 9    AMDGPU Wave 1:2:1:3 (7,0,0)/1 "app"  0x00007fff41c01234 in blur<4> (p=0x0, n=4) at src/blur.hip:12
+        "#,
+    );
+    assert_eq!((dump.waves.len(), dump.info(0).to_string().as_str()), (2, "AMDGPU Wave (7,0,0)/1"));
+    assert_eq!((dump.reason(0), dump.reason(1)), (Some(Reason::IllegalInstruction), None));
+    assert_eq!((dump.get(0, Pc), dump.get(1, Pc)), (Some(0x7fff_41c0_1234), None));
+    assert_eq!(dump.evidence.sources[&0x7fff_41c0_1234].to_string(), "in blur<4> at src/blur.hip:12");
 }
 
 #[test]
 fn waves_of_another_generation_are_warned_of() {
     let [gfx9, gfx11] = ["umr_bits_gfx9.txt", "umr_block_gfx11.txt"].map(fixture);
     assert!(open([gfx9.clone(), gfx11.clone()]).warns("misread"));
-    assert!(Dump::open(&[gfx9], Some("gfx1030")).unwrap().warns("misread"));
-    assert!(!Dump::open(&[gfx11], Some("gfx1102")).unwrap().warns("misread"));
+    assert!(Dump::open(&[gfx9], Some("gfx1030"), None).unwrap().warns("misread"));
+    assert!(!Dump::open(&[gfx11], Some("gfx1102"), None).unwrap().warns("misread"));
 }
 
 #[test]
 fn a_devcoredump_of_a_hang_has_no_fault() {
     let dump = open([fixture("devcoredump.txt")]);
     assert_eq!((dump.chip.generation.as_str(), dump.evidence.faults.len()), ("gfx11", 0));
-    assert!(dump.says("ring comp_1.0.0 timed out") && dump.warns("wavestub capture"));
+    assert!(dump.says("ring comp_1.0.0 timed out") && dump.says("process scale (pid 900)"));
 }
 
 #[test]
 fn a_snapshot_of_a_dump_is_that_dump() {
     let folder = tempfile::tempdir().unwrap();
     for (number, name) in
-        ["radv_hang", "radv_trap", "agent_v1.txt", "agent_v2_gfx11.txt", "dmesg.txt"].iter().enumerate()
+        ["radv_hang", "radv_trap", "agent_v1.txt", "agent_v2_gfx11.txt", "dmesg.txt", "devcoredump.txt"].iter().enumerate()
     {
         let path = folder.path().join(number.to_string());
         crate::target::snapshot::save(&mut open([fixture(name)]), Default::default(), &path).unwrap();

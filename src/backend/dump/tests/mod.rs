@@ -2,13 +2,14 @@
 
 mod damage;
 mod formats;
+mod logs;
 mod samples;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Dump;
-use crate::model::{Address, Reason, Scalar, Space, Vector, WaveId, WaveInfo, lanes_in};
+use crate::model::{Address, LogEvent, Reason, Scalar, Space, Vector, WaveId, WaveInfo, lanes_in};
 use crate::target::Inspect;
 
 fn fixture(name: &str) -> PathBuf {
@@ -21,7 +22,7 @@ fn sample(name: &str) -> PathBuf {
 }
 
 fn open(paths: impl IntoIterator<Item = PathBuf>) -> Dump {
-    Dump::open(&Vec::from_iter(paths), None).unwrap()
+    Dump::open(&Vec::from_iter(paths), None, None).unwrap()
 }
 
 fn text(path: PathBuf) -> String {
@@ -67,7 +68,12 @@ impl Dump {
     }
 
     fn says(&self, phrase: &str) -> bool {
-        self.evidence.facts.iter().any(|fact| fact.contains(phrase))
+        let events = self.events().map(|event| format!("{} {:?}", event.text, event.process.as_ref().map(ToString::to_string)));
+        events.chain(self.evidence.facts.clone()).any(|text| text.contains(phrase))
+    }
+
+    fn events(&self) -> impl Iterator<Item = &LogEvent> {
+        self.evidence.incidents.iter().flat_map(|incident| &incident.events)
     }
 
     /// Every value that a wave has.
@@ -93,13 +99,15 @@ impl Dump {
         addresses.map(|address| (address, self.word(Space::Global, address))).collect()
     }
 
-    /// All that a user could see.
+    /// All that a user could see, but for the times, which pasting may add.
     fn everything(&mut self) -> impl PartialEq + std::fmt::Debug + use<> {
         let waves = (self as &mut dyn Inspect).all_waves().unwrap();
         let values: Vec<_> = waves.iter().map(|wave| self.values(wave.id)).collect();
+        let mut evidence = self.evidence.clone();
+        evidence.incidents.iter_mut().flat_map(|it| &mut it.events).for_each(|event| event.time = None);
         (
             &self.chip.name,
-            self.evidence.clone(),
+            evidence,
             self.dispatches(),
             self.regions(),
             self.code(),

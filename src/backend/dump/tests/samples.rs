@@ -110,6 +110,6 @@ fn faults_without_waves() {
             (fault.address, fault.vmid, fault.status, fault.client.as_deref()),
             (address, vmid, status, client)
         );
-        assert!(dump.evidence.chip_unknown && dump.warns("wavestub capture"), "{name}");
+        assert!(dump.evidence.chip_unknown && dump.waves.is_empty(), "{name}");
     }
 }

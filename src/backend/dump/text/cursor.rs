@@ -82,6 +82,10 @@ pub fn mnemonic(word: &[u8]) -> Option<&str> {
     known.then_some(word)
 }
 
+pub fn last_mnemonic(text: &[u8]) -> Option<&str> {
+    text.rsplit(|&byte| !is(byte, WORD)).find_map(mnemonic)
+}
+
 /// Text with each run of space, and any quoting after a line break, made one space.
 pub fn tidy(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text);
@@ -93,19 +97,49 @@ pub fn tidy(text: &[u8]) -> String {
 #[derive(Clone)]
 pub struct Cursor<'a> {
     text: &'a [u8],
+    /// How much of the file precedes `text`.
+    origin: u64,
     at: usize,
 }
 
 impl<'a> Cursor<'a> {
     /// How much of what came before is still there.
-    pub const LOOKBEHIND: usize = 256;
+    pub const LOOKBEHIND: usize = 320;
 
-    pub fn new(text: &'a [u8], at: usize) -> Self {
-        Self { text, at }
+    pub fn new(text: &'a [u8], origin: u64, at: usize) -> Self {
+        Self { text, origin, at }
     }
 
     pub fn position(&self) -> usize {
         self.at
+    }
+
+    /// The position in the file.
+    pub fn offset(&self) -> u64 {
+        self.origin + self.at as u64
+    }
+
+    /// What precedes the cursor on its line, but nothing from before the offset `floor`.
+    pub fn line_so_far(&self, floor: u64) -> &'a [u8] {
+        let floor = floor.saturating_sub(self.origin) as usize;
+        let before = &self.text[self.at.saturating_sub(Self::LOOKBEHIND).max(floor).min(self.at)..self.at];
+        &before[memchr::memrchr(b'\n', before).map_or(0, |end| end + 1)..]
+    }
+
+    /// Up to `limit` bytes of what follows. With `one_line`, it ends at the line's end.
+    pub fn peek(&self, limit: usize, one_line: bool) -> &'a [u8] {
+        let text = &self.rest()[..limit.min(self.rest().len())];
+        &text[..memchr::memchr(b'\n', text).filter(|_| one_line).unwrap_or(text.len())]
+    }
+
+    /// Passes over bytes that `peek` or a clone has seen.
+    pub fn advance(&mut self, bytes: usize) {
+        self.at += bytes;
+    }
+
+    /// Takes the `...` or `…` with which people shorten a row.
+    pub fn accept_ellipsis(&mut self) -> bool {
+        self.rest().trim_ascii_start().starts_with("…".as_bytes()) || self.accept("...")
     }
 
     fn rest(&self) -> &'a [u8] {
@@ -188,6 +222,15 @@ impl<'a> Cursor<'a> {
     pub fn word(&mut self) -> &'a [u8] {
         self.skip_space();
         self.take_while(|byte| is(byte, WORD))
+    }
+
+    /// A word that may have `.`, `/` and `-` in it. It is safe in a shell's command.
+    pub fn path(&mut self) -> &'a [u8] {
+        self.skip_space();
+        let is_part = |byte: &&u8| is(**byte, WORD) || b"./-".contains(byte);
+        let path = &self.rest()[..self.rest().iter().take(MAX_TOKEN_BYTES).take_while(is_part).count()];
+        self.at += path.len();
+        path
     }
 
     /// Everything up to the next space.
@@ -274,8 +317,7 @@ impl<'a> Cursor<'a> {
 
     /// The mnemonic of the instruction that a listing's comment follows.
     pub fn mnemonic_before(&self) -> Option<&'a str> {
-        let before = &self.text[self.at.saturating_sub(Self::LOOKBEHIND)..self.at];
-        before.rsplit(|&byte| !is(byte, WORD)).find_map(mnemonic)
+        last_mnemonic(&self.text[self.at.saturating_sub(Self::LOOKBEHIND)..self.at])
     }
 }
 

@@ -1,10 +1,11 @@
 //! The listings of `llvm-objdump -d`.
 
-use super::Reader;
 use super::cursor::{self, Cursor};
+use super::reader::Reader;
 use crate::amdgpu::isa;
-use crate::backend::dump::incident::Incident;
-use crate::backend::dump::place::{Listing, MAX_LISTINGS};
+use crate::backend::dump::builder::{Builder, Listing};
+
+const MAX_LISTINGS: usize = 256;
 
 #[derive(Default)]
 pub struct Objdump {
@@ -14,7 +15,7 @@ pub struct Objdump {
 
 impl Reader for Objdump {
     /// `s_mov_b64 s[14:15], exec // 0000000027A4: BE8E017E`
-    fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn record(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         if first == b"file" && rest.accept("format") {
             // Another file's listing begins.
             self.end = None;
@@ -28,16 +29,16 @@ impl Reader for Objdump {
             cursor::hex(Some(rest.hex_digits()).filter(|digits| (8..=12).contains(&digits.len()))?)?;
         rest.expect(":")?;
         let words = rest.dwords(isa::MAX_BYTES / 4);
-        incident.hints.sample(|| comment.mnemonic_before(), Some(*words.first()?));
-        let is_placed = incident.listings.last().is_none_or(|listing| listing.bias.is_some());
+        builder.hints.sample(|| comment.mnemonic_before(), Some(*words.first()?));
+        let is_placed = builder.listings.last().is_none_or(|listing| listing.bias.is_some());
         if is_placed || self.end.is_none_or(|end| address < end) {
-            if incident.listings.len() == MAX_LISTINGS {
-                incident.warn(format!("only the first {MAX_LISTINGS} listings are used"));
+            if builder.listings.len() == MAX_LISTINGS {
+                builder.warn(format!("only the first {MAX_LISTINGS} listings are used"));
                 return Some(());
             }
-            incident.listings.push(Listing::default());
+            builder.listings.push(Listing::default());
         }
-        incident.listings.last_mut()?.code.write(address, &words.bytes());
+        builder.listings.last_mut()?.code.write(address, &words.bytes());
         self.end = Some(address + 4);
         Some(())
     }

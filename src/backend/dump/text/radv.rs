@@ -1,13 +1,13 @@
-//! The logs of a RADV hang report, as Mesa's `radv_debug.c` writes them. `umr` and `faults` read the others.
+//! The logs of a RADV hang report, as Mesa's `radv_debug.c` writes them. `umr` and `phrases` read the others.
 
-use super::Reader;
+use super::reader::Reader;
 use super::cursor::{self, Cursor, numbered, tidy};
 use super::sq::{self, Cell, Draft};
 use crate::amdgpu::isa;
 use crate::amdgpu::trap;
-use crate::backend::dump::incident::Incident;
+use crate::backend::dump::builder::Builder;
 use crate::backend::dump::wave::{Source, Wave};
-use crate::model::{HwReg, Reason, Scalar, Slot, Stop, canonical};
+use crate::model::{HwReg, Reason, Scalar, Slot, SourcePlace, Stop, canonical};
 
 #[derive(Default)]
 pub struct Radv {
@@ -15,6 +15,8 @@ pub struct Radv {
     trapped: Option<Draft>,
     /// The last annotated instruction.
     last: Option<Annotation>,
+    /// The source line of the next instruction.
+    line: Option<String>,
     saw_device_info: bool,
     /// Instructions of a `DISASM:` section, which has no addresses.
     unplaced: usize,
@@ -32,48 +34,62 @@ struct Annotation {
 }
 
 impl Reader for Radv {
-    fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn record(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         match first {
-            b";" => self.instruction(rest, incident),
-            [b'S', b'E', b'0'..=b'9', ..] => self.sighting(first, rest, incident),
-            b"timestamp" => buffer_event(rest, incident),
-            b"Device" => self.device(rest, incident),
+            b";" => self.instruction(rest, builder),
+            [b'S', b'E', b'0'..=b'9', ..] => self.sighting(first, rest, builder),
+            b"/" => self.source_line(rest),
+            b"timestamp" => buffer_event(rest, builder),
+            b"Device" => self.device(rest, builder),
             b"name" if self.saw_device_info => {
                 rest.expect("=")?;
-                incident.hints.name_by_text(&tidy(rest.word()))
+                builder.hints.name_by_text(&tidy(rest.word()))
             }
             b"UMR" => rest.expect("GFX waves:"),
             b"Hardware" => rest.expect("registers:").map(|()| {
-                self.close(incident);
+                self.close(builder);
                 self.trapped = Some(Draft::new(Source::TrapHandler));
             }),
-            _ if self.trapped.is_some() => self.trap_record(first, rest, incident),
+            _ if self.trapped.is_some() => self.trap_record(first, rest, builder),
             _ => None,
         }
     }
 
-    fn end(mut self: Box<Self>, incident: &mut Incident) {
+    fn end(mut self: Box<Self>, builder: &mut Builder) {
         if self.trapped.is_some() {
-            incident.cut_short();
+            builder.cut_short();
         }
-        self.close(incident);
+        self.close(builder);
         if self.unplaced > 0 && self.last.is_none() {
-            incident.fact(format!("RADV lists {} instructions, without their addresses", self.unplaced));
+            builder.fact(format!("RADV lists {} instructions, without their addresses", self.unplaced));
         }
     }
 }
 
 impl Radv {
-    fn close(&mut self, incident: &mut Incident) {
-        let wave = self.trapped.take().map(|draft| draft.finish(incident));
-        wave.into_iter().filter(|wave| wave.scalars().len() > 0).for_each(|wave| incident.add_wave(wave));
+    fn close(&mut self, builder: &mut Builder) {
+        let wave = self.trapped.take().map(|draft| draft.finish(builder));
+        wave.into_iter().filter(|wave| wave.scalars().len() > 0).for_each(|wave| builder.add_wave(wave));
+    }
+
+    /// `// 0x104 probe.comp:22:0`, which Mesa 26 prints above each instruction that has a line.
+    fn source_line(&mut self, rest: &mut Cursor) -> Option<()> {
+        rest.touches(b'/').then_some(())?;
+        rest.expect("/ 0x").and_then(|()| rest.hex()).filter(|_| rest.touches(b' '))?;
+        let place = tidy(rest.token());
+        let (line, column) = place.rsplit_once(':')?;
+        let (file, number) = line.rsplit_once(':')?;
+        let number = column.parse::<u32>().and(number.parse::<u32>()).ok()?;
+        self.line = (number > 0).then(|| format!("{}:{number}", file.rsplit('/').next().unwrap_or(file)));
+        Some(())
     }
 
     /// `s_load_dwordx8 s[48:55], s[18:19], s1 ; f40c0c09 02000000 [PC=0x…, off=4, size=8]`
-    fn instruction(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn instruction(&mut self, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let comment = rest.clone();
         let words = rest.dwords(isa::MAX_BYTES / 4);
-        incident.hints.sample(|| comment.mnemonic_before(), Some(*words.first()?));
+        builder.hints.sample(|| comment.mnemonic_before(), Some(*words.first()?));
+        let line = self.line.take();
         if !rest.accept("[PC=") {
             return comment.mnemonic_before().map(|_| self.unplaced += 1);
         }
@@ -84,18 +100,21 @@ impl Radv {
         let before = self.last.as_ref().filter(|last| last.shader == shader && last.pc < pc);
         if let Some(last) = before.filter(|last| pc - last.pc != last.size) {
             // A line is lost, and the waves may have been below that one.
-            incident.sightings.truncate(incident.sightings.len() - last.waves);
-            incident.torn_rows += 1;
+            let sightings = &mut builder.moments.current.sightings;
+            sightings.truncate(sightings.len().saturating_sub(last.waves));
+            builder.torn_rows += 1;
         }
         let (drift, bytes) = (before.map_or(0, |last| last.drift), words.bytes());
-        incident.memory.space(None).code.write(pc.wrapping_add(drift), &bytes);
+        builder.moments.current.memory.space(None).code.write(pc.wrapping_add(drift), &bytes);
+        let place = line.map(|line| (pc.wrapping_add(drift), SourcePlace { function: None, line: Some(line) }));
+        builder.moments.current.sources.extend(place);
         let drift = drift.wrapping_add((bytes.len() as u64).saturating_sub(size));
         self.last = Some(Annotation { pc, size, shader, waves: 0, drift });
         Some(())
     }
 
     /// `^ SE0 SH0 CU1 SIMD0 WAVE2  EXEC=…  INST32=…` below an instruction, or elsewhere with `INST=… …  PC=…`.
-    fn sighting(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn sighting(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let se = numbered(first, "SE")?;
         let mut number = |name| numbered(rest.word(), name);
         let (array, unit, simd, wave) = (number("SH")?, number("CU")?, number("SIMD")?, number("WAVE")?);
@@ -117,12 +136,13 @@ impl Radv {
             wave.set_scalar(Scalar::Hw(HwReg::InstDw0), word.into());
         }
         self.last.iter_mut().for_each(|last| last.waves += 1);
-        incident.sightings.push(wave);
+        builder.count(1, 0);
+        builder.moments.current.sightings.push(wave);
         Some(())
     }
 
     /// `Device name: AMD Radeon RX 6800 (RADV NAVI21) (DRM …)`, and `Device info:` over `name = NAVI21`.
-    fn device(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn device(&mut self, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         if rest.accept("info:") {
             self.saw_device_info = true;
             return Some(());
@@ -130,12 +150,12 @@ impl Radv {
         rest.expect("name:")?;
         let name = tidy(rest.until(&["DRM"], 160)?);
         let mut words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        words.find_map(|word| incident.hints.name_by_text(word));
-        incident.fact(format!("device: {}", name.trim_end_matches([' ', '(', ',', '/'])));
+        words.find_map(|word| builder.hints.name_by_text(word));
+        builder.fact(format!("device: {}", name.trim_end_matches([' ', '(', ',', '/'])));
         Some(())
     }
 
-    fn trap_record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn trap_record(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let draft = self.trapped.as_mut()?;
         match first {
             b"m0" | b"exec_lo" | b"exec_hi" => {
@@ -143,17 +163,17 @@ impl Radv {
             }
             b"s" => {
                 let first = row_start(rest)?;
-                for (number, &value) in (first..).zip(sq::braced(&[4], rest, incident)?.iter()) {
+                for (number, &value) in (first..).zip(sq::braced(4, rest, builder)?.iter()) {
                     draft.set(Cell::operand(number), value);
                 }
             }
             b"lds" => {
                 let address = u64::from(row_start(rest)?) * 4;
-                draft.wave.lds_mut().write(address, &sq::braced(&[8], rest, incident)?.bytes());
+                draft.wave.lds_mut().write(address, &sq::braced(8, rest, builder)?.bytes());
             }
             b"[" => {
                 let number = sq::vgpr_number(rest)?;
-                sq::braced(&[64], rest, incident).inspect(|values| draft.set_vgpr(number, values));
+                sq::vgpr_row(rest, builder).inspect(|(values, _)| draft.set_vgpr(number, values));
             }
             b"PC" => {
                 let pc = rest.expect("=").and_then(|()| rest.hex())?;
@@ -163,7 +183,7 @@ impl Radv {
                     id => Some(Stop { detail: format!("trap id {id}"), ..Reason::DebugTrap.into() }),
                 };
                 draft.wave.set_scalar(Scalar::Pc, canonical(pc));
-                self.close(incident);
+                self.close(builder);
             }
             _ if first.starts_with(b"SQ_") => draft.set(Cell::named(first), register_value(rest)?),
             _ => return None,
@@ -193,11 +213,11 @@ fn register_value(rest: &mut Cursor) -> Option<u32> {
 }
 
 /// `timestamp=…, VA=0000800100000000-0000800100200000, destroyed=1`, from `bo_history.log`.
-fn buffer_event(rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+fn buffer_event(rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
     rest.expect("=").and_then(|()| rest.decimal::<u64>())?;
     let start = rest.expect(", VA=").and_then(|()| rest.hex())?;
     let end = rest.expect("-").and_then(|()| rest.hex())?;
     let destroyed: u8 = rest.expect(", destroyed=").and_then(|()| rest.decimal())?;
-    incident.buffer_history.push((canonical(start)..canonical(end), destroyed != 0));
+    builder.buffer_history.push((canonical(start)..canonical(end), destroyed != 0));
     Some(())
 }

@@ -1,8 +1,8 @@
 //! The SQ_WAVE registers and GPR rows that umr prints, and RADV's trap handler after it.
 
 use super::cursor::{Cursor, Dwords};
-use super::damaged;
-use crate::backend::dump::incident::Incident;
+use super::reader::damaged;
+use crate::backend::dump::builder::Builder;
 use crate::backend::dump::wave::{Source, Wave};
 use crate::model::{HwReg, Lanes, Scalar, Vector};
 
@@ -108,12 +108,12 @@ impl Draft {
         *self.wave.vector_mut(Vector::Vgpr(number)) = lanes;
     }
 
-    pub fn finish(mut self, incident: &mut Incident) -> Wave {
+    pub fn finish(mut self, builder: &mut Builder) -> Wave {
         let is_absent = |&(cell, value): &(Cell, u32)| {
             value == ABSENT || may_be_absent(cell, value) && value.count_ones() >= TELLING_BITS
         };
         if self.cells.iter().any(is_absent) {
-            incident.warn(
+            builder.warn(
                 "some waves ended while they were read (bebebeef): their lost registers are unavailable",
             );
             self.cells.retain(|&(cell, value)| value != ABSENT && !may_be_absent(cell, value));
@@ -138,14 +138,27 @@ fn may_be_absent(cell: Cell, value: u32) -> bool {
     value & !ABSENT == 0 && !matches!(register, HwId | HwId1 | HwId2 | InstDw0 | InstDw1)
 }
 
-/// Reads `= { … }` with one of these `lengths`. A torn row yields nothing, since its values may have shifted.
-pub fn braced(lengths: &[usize], rest: &mut Cursor, incident: &mut Incident) -> Option<Dwords> {
+/// Reads `= { … }` with `length` values. A torn row yields nothing, since its values may have shifted.
+pub fn braced(length: usize, rest: &mut Cursor, builder: &mut Builder) -> Option<Dwords> {
     let row = rest.expect("= {").map(|()| rest.dwords(64));
-    let whole = row.filter(|row| lengths.contains(&row.len()) && rest.expect("}").is_some());
+    let whole = row.filter(|row| row.len() == length && rest.expect("}").is_some());
     if whole.is_none() {
-        damaged(rest, incident);
+        damaged(rest, builder);
     }
     whole
+}
+
+/// The values of a row of VGPRs, and its width. Of a row shortened with `...`, the lanes before that are known.
+pub fn vgpr_row(rest: &mut Cursor, builder: &mut Builder) -> Option<(Dwords, Option<u8>)> {
+    let row = rest.expect("= {").map(|()| rest.dwords(64)).and_then(|row| match row.len() {
+        _ if rest.accept_ellipsis() => Some((row, None)),
+        lanes @ (32 | 64) => rest.expect("}").map(|()| (row, Some(lanes as u8))),
+        _ => None,
+    });
+    if row.is_none() {
+        damaged(rest, builder);
+    }
+    row
 }
 
 /// Reads the `N]` of a row of VGPRs, if the row's values follow.

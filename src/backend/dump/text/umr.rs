@@ -5,9 +5,9 @@
 
 use super::cursor::{self, Cursor, numbered};
 use super::sq::{self, ABSENT, Cell, Draft};
-use super::{Reader, damaged};
-use crate::backend::dump::incident::Incident;
-use crate::backend::dump::infer::Clue;
+use super::reader::{Reader, damaged};
+use crate::backend::dump::builder::Builder;
+use crate::backend::dump::hints::Clue;
 use crate::backend::dump::wave::Source;
 use crate::model::{HwReg, Scalar, Slot, canonical};
 
@@ -27,6 +27,9 @@ pub struct Umr {
     table: Option<Table>,
     open: Option<Open>,
     waves: usize,
+    /// umr goes through the slots in order, so after a rising run a lower one begins another dump.
+    last_slot: Option<Slot>,
+    was_rising: bool,
     /// What the waves so far had, and so what the last one should have.
     shows_mode: bool,
     shows_code: bool,
@@ -68,6 +71,10 @@ struct Open {
     /// The addresses of the rows marked `*`, as far as it takes to tell one from many.
     marked: Vec<u64>,
     has_trap_base: bool,
+    has_code_heading: bool,
+    lacks_code: bool,
+    /// Runs of the words around its PC, each with its VMID and address. They go to the moment that the wave is of.
+    code: Vec<(u8, u64, Vec<u8>)>,
 }
 
 impl Open {
@@ -75,7 +82,7 @@ impl Open {
         let mut draft = Draft::new(Source::Sq);
         draft.wave.info.slot = slot;
         let reached = (Part::Title, 0);
-        Self { draft, form, reached, marked: Vec::new(), has_trap_base: false }
+        Self { draft, form, reached, marked: Vec::new(), has_trap_base: false, has_code_heading: false, lacks_code: false, code: Vec::new() }
     }
 
     /// Whether the last of the state registers has come.
@@ -94,83 +101,90 @@ impl Open {
         self.reached <= (part, number) || is_excerpt && ![part, Part::End].contains(&self.reached.0)
     }
 
-    fn set(&mut self, cell: Cell, value: u32, incident: &mut Incident) {
+    fn set(&mut self, cell: Cell, value: u32, builder: &mut Builder) {
         // The old forms print TBA and TMA for gfx9 too, as zeros.
         if cell == Cell::TrapBase && (self.form == Form::NewBlock || ![0, ABSENT].contains(&value)) {
             self.has_trap_base = true;
-            incident.hints.clue(Clue::TrapBase);
+            builder.hints.clue(Clue::TrapBase);
         }
         self.draft.set(cell, value);
     }
 }
 
 impl Reader for Umr {
-    fn record(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn record(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         match first {
-            b"pgm" => self.code_row(false, rest, incident),
-            b"*" => rest.expect("pgm").and_then(|()| self.code_row(true, rest, incident)),
-            b"SGPRS" => self.scalars(Part::Sgprs, rest, incident),
-            b"TTMP" => self.scalars(Part::Ttmps, rest, incident),
-            b"TBA" if rest.accept("/TMA") => self.scalars(Part::TrapBase, rest, incident),
-            b"[" => self.bare_row(rest, incident),
-            b"SE" => self.header(rest, incident),
+            b"pgm" => self.code_row(false, rest, builder),
+            b"*" => rest.expect("pgm").and_then(|()| self.code_row(true, rest, builder)),
+            b"SGPRS" => self.scalars(Part::Sgprs, rest, builder),
+            b"TTMP" => self.scalars(Part::Ttmps, rest, builder),
+            b"TBA" if rest.accept("/TMA") => self.scalars(Part::TrapBase, rest, builder),
+            b"[" => self.bare_row(rest, builder),
+            b"SE" => self.header(rest, builder),
             b"Main" => {
-                rest.expect("Registers:").map(|()| self.advance(Part::Registers, 0, incident).reached.1 = 1)
+                rest.expect("Registers:").map(|()| self.advance(Part::Registers, 0, builder).reached.1 = 1)
             }
             [.., b'E', b'n', b'd'] if self.open.is_some() => rest.expect("of disassembly").map(|()| {
                 self.closes_code = true;
-                self.advance(Part::End, 0, incident);
+                self.advance(Part::End, 0, builder);
             }),
-            b"No" | b"THIS" | b"Wave" => self.message(first, rest, incident),
-            [b'0'..=b'9'] | [b'0'..=b'9', b'0'..=b'9'] => self.table_row(first, rest, incident),
-            [b's', b'e', b'0'..=b'9', ..] => self.title(first, rest, incident),
-            _ if rest.touches(b':') || rest.touches(b'[') => self.cell(first, rest, incident),
+            b"PGM_MEM" => self.open.as_mut().map(|open| open.has_code_heading = true),
+            // umr could not read the code, and has no more to print for this wave.
+            b"ERROR" if rest.touches(b']') => {
+                let open = self.open.as_mut().filter(|open| open.has_code_heading && open.reached.0 < Part::Code)?;
+                open.lacks_code = true;
+                None
+            }
+            b"No" | b"THIS" | b"Wave" => self.message(first, rest, builder),
+            [b'0'..=b'9'] | [b'0'..=b'9', b'0'..=b'9'] => self.table_row(first, rest, builder),
+            [b's', b'e', b'0'..=b'9', ..] => self.title(first, rest, builder),
+            _ if rest.touches(b':') || rest.touches(b'[') => self.cell(first, rest, builder),
             _ => None,
         }
     }
 
-    fn end(mut self: Box<Self>, incident: &mut Incident) {
+    fn end(mut self: Box<Self>, builder: &mut Builder) {
         if self.open.as_ref().is_some_and(|open| self.is_unfinished(open)) {
-            incident.cut_short();
+            builder.cut_short();
         }
-        self.close(true, incident);
+        self.close(true, builder);
     }
 }
 
 impl Umr {
-    fn begin(&mut self, slot: Option<Slot>, form: Form, incident: &mut Incident) -> &mut Open {
-        self.close(false, incident);
+    fn begin(&mut self, slot: Option<Slot>, form: Form, builder: &mut Builder) -> &mut Open {
+        self.close(false, builder);
         if let Some(slot) = slot {
-            incident.hints.clue(if slot.has_wgps { Clue::Wgps } else { Clue::ComputeUnits });
+            builder.hints.clue(if slot.has_wgps { Clue::Wgps } else { Clue::ComputeUnits });
         }
         self.open.insert(Open::new(slot, form))
     }
 
     /// The wave that row `number` of `part` belongs to. A row out of order is of a wave whose start is lost.
-    fn advance(&mut self, part: Part, number: u32, incident: &mut Incident) -> &mut Open {
-        let open = self.current(|open| open.continues_with(part, number), incident);
+    fn advance(&mut self, part: Part, number: u32, builder: &mut Builder) -> &mut Open {
+        let open = self.current(|open| open.continues_with(part, number), builder);
         open.reached = (part, number);
         open
     }
 
-    fn current(&mut self, fits: impl Fn(&Open) -> bool, incident: &mut Incident) -> &mut Open {
+    fn current(&mut self, fits: impl Fn(&Open) -> bool, builder: &mut Builder) -> &mut Open {
         if !self.open.as_ref().is_some_and(fits) {
-            self.close(false, incident);
+            self.close(false, builder);
         }
         self.open.get_or_insert_with(|| Open::new(None, Form::OldBlock))
     }
 
-    fn close(&mut self, last: bool, incident: &mut Incident) {
+    fn close(&mut self, last: bool, builder: &mut Builder) {
         let Some(open) = self.open.take() else { return };
         let is_new = open.form == Form::NewBlock && open.has_record();
         self.shows_mode |= open.form == Form::OldBlock && open.draft.has(HwReg::Mode);
         if is_new && !open.has_trap_base {
-            incident.hints.clue(Clue::NoTrapBase);
+            builder.hints.clue(Clue::NoTrapBase);
         }
         if is_new && !open.draft.has(HwReg::InstDw0) {
-            incident.hints.clue(Clue::NoInstDw0);
+            builder.hints.clue(Clue::NoInstDw0);
         }
-        let mut wave = open.draft.finish(incident);
+        let mut wave = open.draft.finish(builder);
         if let (None, &[pc]) = (wave.scalar(Scalar::Pc), &open.marked[..]) {
             wave.set_scalar(Scalar::Pc, pc);
         }
@@ -180,23 +194,37 @@ impl Umr {
         if is_new && wave.has(HwReg::HwId) && !open.has_trap_base {
             wave.retain_scalars(|register, _| !matches!(register, Scalar::Ttmp(_)));
         }
+        // Where waves run while a table is printed, its slots are not in order.
+        let slot = wave.info.slot.filter(|_| wave.info.halted || open.form != Form::Row);
+        let rises = slot.and_then(|slot| Some(self.last_slot.replace(slot)? < slot));
+        let falls = rises.is_some_and(|rises| std::mem::replace(&mut self.was_rising, rises) && !rises);
+        let moments = &mut builder.moments;
+        let is_other = |(vmid, address, bytes): &(u8, u64, Vec<u8>)| {
+            moments.current.memory.has_other_code(Some(*vmid), *address, bytes)
+        };
+        if falls || slot.is_some() && moments.has(&wave) || open.code.iter().any(is_other) {
+            moments.split();
+        }
+        for (vmid, address, bytes) in &open.code {
+            moments.current.memory.space(Some(*vmid)).code.write(*address, bytes);
+        }
         if wave.info.slot.is_none() {
             let is_alone = last && self.waves == 0 && wave.scalars().len() + wave.vectors().len() > 0;
             if wave.scalar(Scalar::Pc).is_none() && !is_alone {
                 return;
             }
-            incident.warn("some rows have no wave's title above them: they are shown as a wave of their own");
+            builder.warn("some rows have no wave's title above them: they are shown as a wave of their own");
             wave.info.label = Some("fragment".into());
         }
         self.waves += 1;
-        incident.add_wave(wave);
+        builder.add_wave(wave);
     }
 
     fn is_unfinished(&self, open: &Open) -> bool {
         let lacks_rows = match open.reached {
             (Part::Sgprs, count) if count % SGPR_GRANULE != 0 => true,
             (Part::Sgprs | Part::TrapBase | Part::Ttmps | Part::Vgprs, _) => {
-                self.shows_code || open.form == Form::NewBlock
+                !open.lacks_code && (self.shows_code || open.form == Form::NewBlock)
             }
             (Part::Code, rows) => {
                 self.closes_code || open.form == Form::NewBlock || !CODE_ROWS.contains(&rows)
@@ -208,7 +236,7 @@ impl Umr {
     }
 
     /// `SE SH CU SIMD WAVE# WAVE_STATUS PC_HI …`
-    fn header(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn header(&mut self, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let has_wgps = !rest.accept("SH CU SIMD WAVE#");
         if has_wgps {
             rest.expect("SA WGP SIMD WAVE#")?;
@@ -223,15 +251,17 @@ impl Umr {
             (cell != Cell::Unknown || !wrapped && name.first()?.is_ascii_uppercase()).then_some(cell)
         };
         let columns = std::iter::from_fn(|| rest.attempt(column)).take(MAX_COLUMNS).collect();
-        self.table = Some(Table { columns, has_wgps });
+        self.close(false, builder);
+        builder.moments.begin_dump(None);
+        (self.table, self.last_slot, self.was_rising) = (Some(Table { columns, has_wgps }), None, false);
         if rest.is_cut() {
-            incident.cut_short();
+            builder.cut_short();
         }
         Some(())
     }
 
     /// `0 0 1 0 0 08412000 00000001 …`
-    fn table_row(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn table_row(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let se = cursor::decimal(first)?;
         let mut number = || cursor::decimal(Some(rest.word()).filter(|word| word.len() <= 2)?);
         let (array, unit, simd, wave) = (number()?, number()?, number()?, number()?);
@@ -244,23 +274,23 @@ impl Umr {
             None => Table::implied_by(&values, wave)?,
         };
         let slot = Slot { se, array, unit, simd, wave, has_wgps: table.has_wgps };
-        let open = self.begin(Some(slot), Form::Row, incident);
+        let open = self.begin(Some(slot), Form::Row, builder);
         open.reached = (Part::Registers, 1);
         // A row that lacks a value somewhere has the others in the wrong columns.
         if values.len() == table.columns.len() || rest.is_cut() {
             for (&cell, &value) in table.columns.iter().zip(values.iter()) {
-                open.set(cell, value, incident);
+                open.set(cell, value, builder);
             }
         }
         if values.len() < table.columns.len() {
-            damaged(rest, incident);
+            damaged(rest, builder);
         }
         self.table = Some(table);
         Some(())
     }
 
     /// `se0.sh0.cu2.simd0.wave0`
-    fn title(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn title(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let se = numbered(first, "se")?;
         let has_wgps = rest.clone().accept(".sa");
         let [array, unit] = if has_wgps { [".sa", ".wgp"] } else { [".sh", ".cu"] };
@@ -270,15 +300,15 @@ impl Umr {
             Some(Slot { se, array, unit, simd: number(".simd")?, wave: number(".wave")?, has_wgps })
         })();
         if slot.is_none() && self.open.is_some() && rest.is_cut() {
-            incident.cut_short();
+            builder.cut_short();
         }
-        self.begin(Some(slot?), Form::OldBlock, incident);
+        self.begin(Some(slot?), Form::OldBlock, builder);
         Some(())
     }
 
     /// `ixSQ_WAVE_M0: 80000000 |`, `m0: 80000000 |` or `GPR_ALLOC[02090615]:`. The fields that umr decodes are
     /// passed over: their names vary, and they are decimal in some versions.
-    fn cell(&mut self, name: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn cell(&mut self, name: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let is_section = rest.accept("[");
         let value = if is_section { rest.dword() } else { rest.expect(":").and_then(|()| rest.dword()) }?;
         rest.expect(if is_section { "]" } else { "|" })?;
@@ -287,32 +317,35 @@ impl Umr {
             return self.open.as_ref().map(drop);
         }
         let cell = Some(Cell::named(name)).filter(|&cell| cell != Cell::Unknown)?;
-        let open = self.current(|open| open.form != Form::Row && open.draft.admits(cell, value), incident);
+        let open = self.current(|open| open.form != Form::Row && open.draft.admits(cell, value), builder);
         if is_new {
             open.form = Form::NewBlock;
         }
-        open.set(cell, value, incident);
+        open.set(cell, value, builder);
         Some(())
     }
 
     /// `SGPRS[0..3] = { … }`, or the heading `SGPRS:` over rows without a name. Likewise `TTMP` and `TBA/TMA`.
-    fn scalars(&mut self, part: Part, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn scalars(&mut self, part: Part, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         if rest.accept("[") {
-            return self.scalar_row(part, rest, incident);
+            // `SGPRS[6:9] == 0x1` is a field of COMPUTE_PGM_RSRC1.
+            let mut field = rest.clone();
+            field.decimal::<u8>().filter(|_| field.touches(b':')).is_none().then_some(())?;
+            return self.scalar_row(part, rest, builder);
         }
         // RADV's trap handler has the same heading.
         self.open.as_ref().and(rest.expect(":"))?;
-        self.advance(part, 0, incident);
+        self.advance(part, 0, builder);
         Some(())
     }
 
     /// `[   0..   3] = { … }` under a heading, or `[  0] = { … }`.
-    fn bare_row(&mut self, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn bare_row(&mut self, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         if let Some(number) = rest.attempt(sq::vgpr_number) {
-            let open = self.advance(Part::Vgprs, number.into(), incident);
+            let open = self.advance(Part::Vgprs, number.into(), builder);
             open.reached.1 += 1;
-            if let Some(values) = sq::braced(&[32, 64], rest, incident) {
-                open.draft.wave.info.lanes = values.len() as u8;
+            if let Some((values, lanes)) = sq::vgpr_row(rest, builder) {
+                open.draft.wave.info.lanes = lanes.unwrap_or(open.draft.wave.info.lanes);
                 open.draft.set_vgpr(number, &values);
             }
             return Some(());
@@ -321,27 +354,27 @@ impl Umr {
         let number: u32 = ahead.decimal().filter(|_| ahead.accept(".."))?;
         match self.open.as_ref().map(|open| open.reached) {
             Some((part @ (Part::Sgprs | Part::TrapBase | Part::Ttmps), next)) if number >= next => {
-                self.scalar_row(part, rest, incident)
+                self.scalar_row(part, rest, builder)
             }
             // Without its heading, a row with a low number could be of SGPRs or of TTMPs.
-            _ if number >= Scalar::TTMPS.into() => self.scalar_row(Part::Sgprs, rest, incident),
-            _ => ahead.decimal::<u32>().and(ahead.expect("] = {")).map(|()| incident.torn_rows += 1),
+            _ if number >= Scalar::TTMPS.into() => self.scalar_row(Part::Sgprs, rest, builder),
+            _ => ahead.decimal::<u32>().and(ahead.expect("] = {")).map(|()| builder.torn_rows += 1),
         }
     }
 
-    fn scalar_row(&mut self, part: Part, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn scalar_row(&mut self, part: Part, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let numbers = (|| {
             let first = u32::from(rest.decimal::<u8>()?);
             rest.expect("..")?;
             (rest.decimal() == Some(first + 3)).then_some(first).filter(|_| rest.accept("]"))
         })();
         let Some(first) = numbers else {
-            damaged(rest, incident);
+            damaged(rest, builder);
             return None;
         };
-        let open = self.advance(part, first, incident);
+        let open = self.advance(part, first, builder);
         open.reached.1 += 4;
-        let Some(values) = sq::braced(&[4], rest, incident) else { return Some(()) };
+        let Some(values) = sq::braced(4, rest, builder) else { return Some(()) };
         // Before gfx10, what lies past VCC is not sure to be the TTMPs.
         let has_wgps = open.draft.wave.info.slot.is_some_and(|slot| slot.has_wgps);
         for (number, &value) in (first..).zip(values.iter()) {
@@ -351,13 +384,13 @@ impl Umr {
                 _ if number < sq::TTMP0 || has_wgps => Cell::operand(number),
                 _ => Cell::Unknown,
             };
-            open.set(cell, value, incident);
+            open.set(cell, value, builder);
         }
         Some(())
     }
 
     /// `pgm[5@0x1000e10ac + 0x20 ] = 0xc40008cf`, or at first `pgm[4@100040a20] = 7e021101`.
-    fn code_row(&mut self, marked: bool, rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn code_row(&mut self, marked: bool, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         rest.expect("[")?;
         let row = (|| {
             let vmid = rest.decimal::<u8>().filter(|_| rest.accept("@"))?;
@@ -367,13 +400,13 @@ impl Umr {
             Some((vmid, canonical(base.wrapping_add(offset)), rest.dword()?))
         })();
         let Some((vmid, address, word)) = row else {
-            damaged(rest, incident);
+            damaged(rest, builder);
             return Some(());
         };
         let rows =
             self.open.as_ref().filter(|open| open.reached.0 == Part::Code).map_or(0, |open| open.reached.1);
         self.shows_code = true;
-        let open = self.advance(Part::Code, rows.saturating_add(1), incident);
+        let open = self.advance(Part::Code, rows.saturating_add(1), builder);
         if open.draft.wave.info.slot.is_none() {
             open.draft.wave.info.vmid = Some(vmid);
         }
@@ -381,26 +414,31 @@ impl Umr {
             open.marked.push(address);
         }
         if word != ABSENT {
-            incident.memory.space(Some(vmid)).code.write(address, &word.to_le_bytes());
-            incident.hints.sample(|| cursor::mnemonic(rest.clone().word()), Some(word));
+            match open.code.last_mut() {
+                Some((own, start, bytes)) if (*own, *start + bytes.len() as u64) == (vmid, address) => {
+                    bytes.extend(word.to_le_bytes())
+                }
+                _ => open.code.push((vmid, address, word.to_le_bytes().into())),
+            }
+            builder.hints.sample(|| cursor::mnemonic(rest.clone().word()), Some(word));
         }
         Some(())
     }
 
-    fn message(&mut self, first: &[u8], rest: &mut Cursor, incident: &mut Incident) -> Option<()> {
+    fn message(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         match first {
             b"No" if rest.accept("active waves") => {
-                incident.fact("umr found no active waves. On a GPU with GFXOFF it needs `-go 0`");
+                builder.fact("umr found no active waves. On a GPU with GFXOFF it needs `-go 0`");
             }
             b"No" if rest.accept("valid mapping for") => {
-                incident
+                builder
                     .fact("umr found no mapping for some addresses, which its scan of the ring can cause");
             }
             b"Wave" if rest.accept("listing is unreliable") => {
-                incident.warn("umr ran without `-O halt_waves`, which it needs to read GPRs and code");
+                builder.warn("umr ran without `-O halt_waves`, which it needs to read GPRs and code");
             }
             b"THIS" if rest.accept("WAVE DATA IS POSSIBLY TAINTED") => {
-                incident.warn("umr says that a wave may have changed while it was read");
+                builder.warn("umr says that a wave may have changed while it was read");
             }
             _ => return None,
         }

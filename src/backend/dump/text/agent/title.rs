@@ -1,9 +1,11 @@
 //! What follows the PC in the title of a wave.
 
-use super::NAME_BYTES;
-use crate::backend::dump::incident::Incident;
+use crate::backend::dump::builder::Builder;
 use crate::backend::dump::text::cursor::{Cursor, tidy};
 use crate::model::{Reason, Stop, canonical};
+
+/// The longest name of a kernel.
+pub const NAME_BYTES: usize = 32 << 10;
 
 /// Only the reasons are in every version.
 #[derive(Default)]
@@ -40,7 +42,7 @@ impl<'a> Title<'a> {
 }
 
 /// The gravest of ROCdbgapi's stop reasons, which have `|` between them.
-pub fn stop(reasons: &[u8], incident: &mut Incident) -> Option<Stop> {
+pub fn stop(reasons: &[u8], builder: &mut Builder) -> Option<Stop> {
     let reasons = tidy(reasons);
     let stops = reasons.split('|').filter_map(|name| {
         let detailed =
@@ -49,6 +51,8 @@ pub fn stop(reasons: &[u8], incident: &mut Incident) -> Option<Stop> {
             "MEMORY_VIOLATION" => Reason::MemoryViolation.into(),
             "ADDRESS_ERROR" | "APERTURE_VIOLATION" => detailed(Reason::MemoryViolation),
             "ILLEGAL_INSTRUCTION" => Reason::IllegalInstruction.into(),
+            "ECC_ERROR" => Reason::EccError.into(),
+            "FATAL_HALT" => Reason::FatalHalt.into(),
             "ASSERT_TRAP" => Reason::Assert.into(),
             "DEBUG_TRAP" | "TRAP" => Reason::DebugTrap.into(),
             "BREAKPOINT" => Reason::Breakpoint.into(),
@@ -56,12 +60,12 @@ pub fn stop(reasons: &[u8], incident: &mut Incident) -> Option<Stop> {
             "SINGLE_STEP" => Reason::Step.into(),
             _ if name.starts_with("FP_") || name == "INT_DIVIDE_BY_0" => detailed(Reason::FloatException),
             "" => {
-                incident
+                builder
                     .fact("waves marked `running` had raised nothing: the agent stopped them to print them");
                 return None;
             }
             _ => {
-                incident.fact(format!("a wave stopped for {name}"));
+                builder.fact(format!("a wave stopped for {name}"));
                 return None;
             }
         })

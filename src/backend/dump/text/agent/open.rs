@@ -1,11 +1,70 @@
-//! The agent's `name: value` cells.
+//! A wave that is being read, and its `name: value` cells.
 
-use super::Open;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::backend::dump::moment::Load;
 use crate::backend::dump::text::cursor::{self, Cursor, numbered};
 use crate::backend::dump::wave::{Source, Wave};
 use crate::model::{HwReg, Scalar, Vector, canonical};
 
+/// Whether the PC in a title is sure to be that wave's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    WholeTitle,
+    BrokenTitle,
+}
+
+#[derive(Default)]
+pub struct Code {
+    pub listing: BTreeMap<u64, String>,
+    pub loads: BTreeSet<Load>,
+    pub functions: BTreeSet<String>,
+}
+
+pub struct Open {
+    pub wave: Wave,
+    pub title: Trust,
+    /// Version 1 prints one wave for all that share its PC.
+    pub others: u16,
+    /// Version 1 prints VGPRs lane by lane.
+    pub lane: Option<u8>,
+    pub in_lds: bool,
+    /// Lines of source may come, with any words in them.
+    pub in_disassembly: bool,
+    pub code: Code,
+    pub has_registers: bool,
+    /// Its `pc` register agrees with its title.
+    pub confirmed: bool,
+    /// Another process's output broke into it.
+    pub muddled: bool,
+    /// The reporter has left registers or lanes out.
+    pub is_abridged: bool,
+    pub ended: bool,
+}
+
 impl Open {
+    pub fn new(source: Source, title: Trust) -> Self {
+        Self {
+            wave: Wave::new(source),
+            title,
+            others: 0,
+            lane: None,
+            in_lds: false,
+            in_disassembly: false,
+            code: Code::default(),
+            has_registers: false,
+            confirmed: false,
+            muddled: false,
+            is_abridged: false,
+            ended: false,
+        }
+    }
+
+    /// Another process's bytes in a wave that is all there would have made some register repeat.
+    pub fn is_sure(&self) -> bool {
+        self.confirmed && self.ended && !self.muddled
+    }
+
     /// This and `vector` return whether the register came in order, or `None` if it has no proper value.
     pub fn scalar(&mut self, register: Scalar, rest: &mut Cursor) -> Option<bool> {
         let digits = rest.hex_digits();
@@ -37,17 +96,25 @@ impl Open {
             self.wave.vector_mut(register).set(lane, value);
             return Some(known >> lane == 0);
         }
-        let mut lanes = 0;
-        while lanes < 64
-            && let Some(value) = rest.attempt(|rest| {
-                (rest.accept("[") && rest.decimal() == Some(lanes) && rest.accept("]"))
-                    .then(|| rest.dword())?
-            })
-        {
-            self.wave.vector_mut(register).set(lanes, value);
-            lanes += 1;
+        // Each value has its lane's number, which may skip ahead only after a `...`.
+        let (mut next, mut may_skip, mut is_abridged) = (0, false, false);
+        while next < 64 {
+            let cell = rest.attempt(|rest| {
+                let lane = rest.expect("[").and_then(|()| rest.decimal::<u8>())?;
+                (lane == next || may_skip && (next..64).contains(&lane)).then_some(())?;
+                Some((lane, rest.expect("]").and_then(|()| rest.dword())?))
+            });
+            if let Some((lane, value)) = cell {
+                self.wave.vector_mut(register).set(lane, value);
+                (next, may_skip) = (lane + 1, false);
+            } else if !may_skip && rest.accept_ellipsis() {
+                (may_skip, is_abridged) = (true, true);
+            } else {
+                break;
+            }
         }
-        (known != 0 || matches!(lanes, 32 | 64)).then_some(known == 0)
+        self.is_abridged |= is_abridged;
+        (known != 0 || is_abridged || matches!(next, 32 | 64)).then_some(known == 0)
     }
 }
 

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
-use super::incident::Incident;
 use super::wave::{Source, Wave};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa;
-use crate::amdgpu::object::{self, CodeObject};
-use crate::model::{Error, HwReg, Result, Scalar};
+use crate::model::{HwReg, Scalar};
 
-/// That many instructions tell the families apart as well as any number would.
-const MAX_SAMPLES: usize = 512;
+/// More mnemonics than any GPU has.
+const MAX_MNEMONICS: usize = 4096;
 
 /// From the surest to the weakest. `regdb/dumps.json` has the families that each allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -34,6 +33,10 @@ pub enum Clue {
     DebugAgent,
     /// Fault registers are called GCVM_*.
     GcHub,
+    /// Cache policies that only some generations' instructions have: `sc0`, `dlc` and `scope:`.
+    ScBits,
+    DlcBit,
+    ScopeField,
     /// Here the printed instructions are compared with each family's.
     Instructions,
     InstDw0,
@@ -50,7 +53,9 @@ struct Tables {
     /// Where several fit, the first is taken.
     families: Vec<String>,
     clues: BTreeMap<Clue, Vec<String>>,
-    /// Mesa's names for chips.
+    /// The clue in each word that can follow an instruction's operands.
+    modifiers: BTreeMap<String, Clue>,
+    /// Mesa's names for chips, and the versions of the graphics core that tell more than their first numbers.
     code_names: BTreeMap<String, String>,
 }
 
@@ -63,9 +68,10 @@ pub struct Hints {
     /// By the user, or else by a file.
     pub named: Option<&'static Chip>,
     clues: BTreeSet<Clue>,
-    /// Printed mnemonics, each with the first word of its instruction where that is printed too.
-    samples: BTreeSet<(String, Option<u32>)>,
-    offered: usize,
+    /// Printed mnemonics, each with the first word of one such instruction where that is printed too.
+    mnemonics: FxHashMap<String, Option<u32>>,
+    /// The high halves of those words, which saves looking at most of a large dump's text.
+    encodings: FxHashSet<u16>,
 }
 
 impl Hints {
@@ -86,13 +92,24 @@ impl Hints {
     }
 
     pub fn sample<'a>(&mut self, mnemonic: impl FnOnce() -> Option<&'a str>, word: Option<u32>) {
-        self.offered += 1;
-        if self.offered <= MAX_SAMPLES {
-            self.samples.extend(mnemonic().map(|mnemonic| (mnemonic.to_owned(), word)));
+        let encoding = word.map(|word| (word >> 16) as u16);
+        if encoding.is_some_and(|it| self.encodings.contains(&it)) || self.mnemonics.len() == MAX_MNEMONICS {
+            return;
+        }
+        let Some(mnemonic) = mnemonic() else { return };
+        self.encodings.extend(encoding);
+        match self.mnemonics.get_mut(mnemonic) {
+            Some(known) => *known = known.or(word),
+            None => _ = self.mnemonics.insert(mnemonic.into(), word),
         }
     }
 
-    fn look_at(&mut self, wave: &Wave) {
+    /// The clue in a word such as `sc1`, if it follows an instruction.
+    pub fn modifier(word: &[u8]) -> Option<Clue> {
+        TABLES.modifiers.get(str::from_utf8(word).ok()?).copied()
+    }
+
+    pub fn look_at(&mut self, wave: &Wave) {
         let last_sgpr = Scalar::Sgpr(Scalar::SGPRS - 1);
         let signs = [
             (wave.has(HwReg::HwId), Clue::ComputeUnits),
@@ -110,20 +127,20 @@ impl Hints {
     }
 
     /// Whether the names of the registers rule the chip out.
-    fn contradict(&self, chip: &Chip) -> bool {
+    pub fn contradict(&self, chip: &Chip) -> bool {
         let is_kin = |name: &String| Chip::named(name).is_ok_and(|other| other.family == chip.family);
         self.clues.range(..=Clue::StatePriv).any(|clue| !TABLES.clues[clue].iter().any(is_kin))
     }
 
     /// The families that fit the clues up to `weakest`. A clue that would leave none is passed over.
-    fn candidates(&self, weakest: Clue) -> Vec<&'static Chip> {
+    pub fn candidates(&self, weakest: Clue) -> Vec<&'static Chip> {
         let mut chips: Vec<_> = TABLES.families.iter().filter_map(|name| Chip::named(name).ok()).collect();
         let mut clues = self.clues.clone();
         clues.insert(Clue::Instructions);
         for clue in clues.range(..=weakest) {
             let score = |chip: &'static Chip| match TABLES.clues.get(clue) {
                 Some(families) => families.contains(&chip.name).into(),
-                None => self.samples.iter().filter(|(mnemonic, word)| fits(chip, mnemonic, *word)).count(),
+                None => self.mnemonics.iter().filter(|(mnemonic, word)| fits(chip, mnemonic, **word)).count(),
             };
             if chips.len() > 1 {
                 let scores: Vec<_> = chips.iter().map(|chip| score(chip)).collect();
@@ -150,56 +167,3 @@ pub fn same_mnemonic(one: &str, other: &str) -> bool {
     one == other
 }
 
-impl Incident {
-    /// The chip, and the code objects for it with their files' names. Code for one GPU alone names that GPU.
-    pub(super) fn settle_chip(&mut self) -> Result<(&'static Chip, Vec<(String, CodeObject)>)> {
-        self.waves.iter().for_each(|wave| self.hints.look_at(wave));
-        let containers = std::mem::take(&mut self.containers);
-        if self.hints.named.is_none() && !containers.is_empty() {
-            let possible = self.hints.candidates(Clue::GcHub);
-            let objects =
-                containers.iter().filter_map(|(_, bytes)| object::extract(bytes.clone(), None).ok());
-            let mut chips = objects.flatten().map(|object| object.target.chip);
-            self.hints.named = chips.find(|chip| possible.iter().any(|other| other.family == chip.family));
-        }
-        let chip = self.hints.named.unwrap_or_else(|| self.guess_chip());
-        if chip.family.is_none() {
-            return Err(Error::Input(format!(
-                "{} is not supported: the GPU must be of gfx8 to gfx12",
-                chip.name
-            )));
-        }
-        if self.hints.contradict(chip) {
-            self.warn(format!(
-                "some waves have registers that {} lacks, so they are misread: check --gfx, and pass the files of \
-                 one GPU",
-                chip.name
-            ));
-        }
-        let (target, mut objects) = (self.gfx.clone().unwrap_or_else(|| chip.name.clone()), Vec::new());
-        for (name, bytes) in &containers {
-            match object::extract(bytes.clone(), Some(&target)) {
-                Ok(found) => objects.extend(found.into_iter().map(|object| (name.clone(), object))),
-                Err(error) if self.is_bare() && containers.len() == 1 => {
-                    return Err(Error::Input(format!("{name}: {error}")));
-                }
-                Err(error) => self.warn(format!("{name}: {error}")),
-            }
-        }
-        Ok((chip, objects))
-    }
-
-    fn is_bare(&self) -> bool {
-        self.waves.is_empty() && self.evidence.faults.is_empty() && self.kernel_faults.is_empty()
-    }
-
-    fn guess_chip(&mut self) -> &'static Chip {
-        let candidates = self.hints.candidates(Clue::NarrowAddress);
-        let chip = candidates[0];
-        self.evidence.chip_unknown = candidates.iter().any(|other| other.generation != chip.generation);
-        if !self.waves.is_empty() {
-            self.fact(format!("the GPU is not named: read as {}, which --gfx overrides", chip.name));
-        }
-        chip
-    }
-}

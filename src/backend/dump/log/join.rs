@@ -1,0 +1,201 @@
+//! Relates the incidents of several files and witnesses, and picks those that the report is about.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::entry::Entries;
+use super::time::INCIDENT_GAP;
+use super::timeline::{Episode, MAX_EVENTS, MAX_INCIDENTS, Timeline, elapsed};
+use crate::model::{EventKind, EventRole, Incident, PageFault, Witness};
+
+/// An episode, and where it is from.
+struct Account {
+    episode: Episode,
+    file: usize,
+    witness: Witness,
+    device: Option<String>,
+    /// Its stream has no later trouble.
+    is_last: bool,
+    /// A process's own report has its page or its pid.
+    confirmed: bool,
+}
+
+#[derive(Default)]
+pub struct Logs {
+    accounts: Vec<Account>,
+    files: usize,
+}
+
+impl Logs {
+    /// Returns warnings of what a limit left out.
+    pub fn add_file(&mut self, mut entries: Entries) -> Vec<String> {
+        entries.sort();
+        let mut warnings = Vec::new();
+        for (stream, device) in entries.streams() {
+            let Timeline { episodes, dropped, .. } = Timeline::of(stream, &entries);
+            if dropped > 0 {
+                warnings.push(format!("of one GPU's incidents in a log, only the last {MAX_INCIDENTS} are listed"));
+            }
+            if episodes.iter().any(|episode| episode.crowded) {
+                warnings.push(format!("an incident has over {MAX_EVENTS} different events: the rest are only counted"));
+            }
+            let last = episodes.iter().rposition(is_trouble).or(episodes.len().checked_sub(1));
+            self.accounts.extend(episodes.into_iter().enumerate().map(|(index, episode)| Account {
+                episode,
+                file: self.files,
+                witness: stream[0].stream.witness,
+                device: device.map(String::from),
+                is_last: Some(index) == last,
+                confirmed: false,
+            }));
+        }
+        self.files += 1;
+        warnings
+    }
+
+    /// The oldest first, as far as their clocks tell.
+    pub fn into_incidents(mut self) -> Vec<Incident> {
+        self.accounts.sort_by_cached_key(|it| (it.witness, it.episode.start, it.device.clone()));
+        let mut joined = Vec::<Account>::new();
+        for account in self.accounts {
+            let may_join = account.is_last || account.witness != Witness::Kernel;
+            let candidates = joined.iter().enumerate().filter(|_| may_join);
+            let best = candidates.filter_map(|(index, other)| Some((account.bond_with(other)?, index))).max();
+            match best {
+                Some((bond, index)) => joined[index].absorb(account, bond),
+                None => joined.push(account),
+            }
+        }
+        let leads = |account: &Account| account.is_last && is_trouble(&account.episode);
+        let leaders: Vec<_> = match joined.iter().any(|account| account.confirmed) {
+            true => joined.iter().filter(|account| account.confirmed).collect(),
+            false => {
+                let last: Vec<_> = joined.iter().filter(|account| leads(account)).collect();
+                last.iter().copied().filter(|one| !last.iter().any(|other| one.is_long_before(other))).collect()
+            }
+        };
+        let is_current = |account: &Account| {
+            let is_beside = |leader: &&Account| std::ptr::eq(*leader, account) || leads(account) && leader.is_near(account);
+            if leaders.is_empty() { account.is_last } else { leaders.iter().any(is_beside) }
+        };
+        let current: Vec<_> = joined.iter().map(is_current).collect();
+        joined.iter_mut().zip(current).for_each(|(account, current)| account.episode.incident.current = current);
+        joined.sort_by_key(|account| account.episode.start);
+        joined.into_iter().map(|account| account.episode.incident).collect()
+    }
+}
+
+fn is_trouble(episode: &Episode) -> bool {
+    episode.incident.events.iter().any(|event| !matches!(event.kind, EventKind::Note | EventKind::Saved))
+}
+
+/// Why two accounts are taken for one incident. The earlier field counts more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Bond {
+    same_process: bool,
+    same_page: bool,
+    near_in_time: bool,
+    is_last: bool,
+    is_trouble: bool,
+}
+
+impl Account {
+    fn is_long_before(&self, other: &Self) -> bool {
+        let gap = self.episode.end.zip(other.episode.start).and_then(|(end, start)| elapsed(end, start));
+        gap.is_some_and(|gap| gap > INCIDENT_GAP)
+    }
+
+    fn is_comparable_with(&self, other: &Self) -> bool {
+        self.episode.start.zip(other.episode.start).and_then(|(own, other)| elapsed(own, other)).is_some()
+    }
+
+    fn is_near(&self, other: &Self) -> bool {
+        self.is_comparable_with(other) && !self.is_long_before(other) && !other.is_long_before(self)
+    }
+
+    fn bond_with(&self, other: &Self) -> Option<Bond> {
+        let same_file = self.file == other.file;
+        let near_in_time = self.is_near(other);
+        // Across files, clocks may differ by a time zone or a boot.
+        let apart_in_time = self.is_comparable_with(other) && !near_in_time;
+        let may_be_one = match self.witness {
+            Witness::Kernel => {
+                let same_gpu = self.device.as_ref().zip(other.device.as_ref()).is_none_or(|(own, other)| own == other);
+                !same_file && other.is_last && same_gpu && !apart_in_time
+            }
+            witness if same_file => witness != other.witness && (near_in_time || self.is_last && !apart_in_time),
+            _ => near_in_time || self.is_last,
+        };
+        if !may_be_one {
+            return None;
+        }
+        let [own, theirs] = [self, other].map(|account| &account.episode.incident);
+        let pid = own.process().map(|process| process.pid);
+        let pages = || own.events.iter().filter_map(|event| Some(event.fault.as_ref()?.address));
+        let has_page = |fault: &PageFault| {
+            pages().any(|page| page == fault.address || fault.other_pages.binary_search(&page).is_ok())
+        };
+        let bond = Bond {
+            same_process: theirs.events.iter().filter_map(|it| it.process.as_ref()).any(|it| Some(it.pid) == pid),
+            same_page: theirs.events.iter().filter_map(|event| event.fault.as_ref()).any(has_page),
+            near_in_time,
+            is_last: other.is_last,
+            is_trouble: is_trouble(&other.episode),
+        };
+        // The files are given as those of one incident, but two kernel logs may still be of two.
+        (self.witness != Witness::Kernel || bond.same_process || bond.same_page || near_in_time).then_some(bond)
+    }
+
+    fn absorb(&mut self, other: Self, bond: Bond) {
+        let is_report = other.witness != Witness::Kernel && other.is_last;
+        self.confirmed |= is_report && (bond.same_process || bond.same_page) && !bond.near_in_time;
+        self.is_last |= is_report && !bond.near_in_time;
+        if bond.near_in_time {
+            self.episode.end = self.episode.end.max(other.episode.end);
+        }
+        let events = &mut self.episode.incident.events;
+        for event in other.episode.incident.events {
+            match events.iter_mut().find(|known| (known.kind, &known.text) == (event.kind, &event.text)) {
+                Some(known) => known.process = known.process.take().or(event.process),
+                None => events.push(event),
+            }
+        }
+    }
+}
+
+/// The faults of `incidents`, the most trustworthy first: those of the current incidents, and among them a process's
+/// own reports, then those in one of `vmids`. Two witnesses' accounts of one fault are merged.
+pub fn faults(incidents: &[Incident], vmids: &FxHashSet<Option<u8>>) -> Vec<PageFault> {
+    let mut all = Vec::new();
+    for incident in incidents {
+        for (event, role) in incident.with_roles() {
+            let Some(fault) = &event.fault else { continue };
+            let incidental = !incident.current || role == EventRole::Consequence;
+            let by_driver = matches!(event.witness, Witness::Kernel | Witness::Devcoredump);
+            let has_no_waves = fault.mmhub || fault.vmid.is_none() || !vmids.contains(&fault.vmid);
+            all.push(((incidental, by_driver, has_no_waves), PageFault { incidental, ..fault.clone() }));
+        }
+    }
+    all.sort_by_key(|(rank, _)| *rank);
+    let (mut ranked, mut by_address) = (Vec::<PageFault>::new(), FxHashMap::default());
+    for (_, fault) in all {
+        let known = by_address.get(&(fault.address, fault.incidental)).map(|&index: &usize| &mut ranked[index]);
+        let agrees = |known: &&mut PageFault| {
+            known.vmid.zip(fault.vmid).is_none_or(|(known, new)| known == new)
+                && known.status.zip(fault.status).is_none_or(|(known, new)| known == new)
+        };
+        if let Some(known) = known.filter(agrees) {
+            known.vmid = known.vmid.or(fault.vmid);
+            known.status = known.status.or(fault.status);
+            known.writes = known.writes.or(fault.writes);
+            known.client = known.client.take().or(fault.client);
+            known.mmhub |= fault.mmhub;
+            known.other_pages.extend(fault.other_pages);
+            known.other_pages.sort_unstable();
+            known.other_pages.dedup();
+        } else {
+            by_address.insert((fault.address, fault.incidental), ranked.len());
+            ranked.push(fault);
+        }
+    }
+    ranked
+}

@@ -1,0 +1,109 @@
+//! The time and the GPU that stand before a message in a log.
+
+use super::cursor::decimal;
+use crate::backend::dump::log::{Clock, Time};
+
+/// What a line's start says. Where line breaks are lost it holds several lines' starts, of which the last counts.
+#[derive(Default)]
+pub struct Prefix<'a> {
+    pub time: Option<Time>,
+    /// A PCI address.
+    pub device: Option<&'a [u8]>,
+}
+
+impl<'a> Prefix<'a> {
+    pub fn read(text: &'a [u8]) -> Self {
+        const PCI_ADDRESS: &str = "xxxx:xx:xx.x";
+        let mut prefix = Self::default();
+        for (at, &byte) in text.iter().enumerate() {
+            let (before, rest) = text.split_at(at);
+            let starts_a_number = byte.is_ascii_hexdigit()
+                && before.last().is_none_or(|&last| !last.is_ascii_hexdigit() && last != b':');
+            let time = match byte {
+                b'[' => uptime(&rest[1..]),
+                _ if !starts_a_number => None,
+                _ if has_shape(rest, PCI_ADDRESS) => {
+                    prefix.device = Some(&rest[..PCI_ADDRESS.len()]);
+                    None
+                }
+                _ => wall_clock(before, rest),
+            };
+            if time.is_some() {
+                prefix = Self { time, device: None };
+            }
+        }
+        prefix
+    }
+}
+
+/// Whether `text` starts like `shape`, in which `d` is a digit and `x` a hexadecimal one.
+fn has_shape(text: &[u8], shape: &str) -> bool {
+    let fits = |(&byte, wanted): (&u8, u8)| match wanted {
+        b'd' => byte.is_ascii_digit(),
+        b'x' => byte.is_ascii_hexdigit(),
+        _ => byte == wanted,
+    };
+    text.len() >= shape.len() && text.iter().zip(shape.bytes()).all(fits)
+}
+
+fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+}
+
+/// The microseconds of a `.123`, if one starts `text`, and the rest.
+fn fraction(text: &[u8]) -> (i64, &[u8]) {
+    let [b'.' | b',', rest @ ..] = text else { return (0, text) };
+    let (digits, rest) = split_digits(rest);
+    let padded = digits.iter().chain(b"000000").take(6);
+    (padded.fold(0, |value, digit| 10 * value + i64::from(digit - b'0')), rest)
+}
+
+/// `  812.000007]`
+fn uptime(text: &[u8]) -> Option<Time> {
+    let (seconds, rest) = split_digits(text.trim_ascii_start());
+    let (micros, after) = fraction(rest);
+    let micros = i64::from(decimal::<u32>(seconds)?) * 1_000_000 + micros;
+    (rest.starts_with(b".") && after.starts_with(b"]")).then_some(Time { clock: Clock::Uptime, micros })
+}
+
+/// `2025-03-04T21:30:02`, `Mar 04 21:30:02` or `Tue Mar  4 21:30:02 2025]`, split before the hour.
+fn wall_clock(before: &[u8], rest: &[u8]) -> Option<Time> {
+    if !has_shape(rest, "dd:dd:dd") {
+        return None;
+    }
+    let [hours, minutes, seconds] = [0, 3, 6].map(|at| decimal::<i64>(&rest[at..at + 2]).unwrap_or(0));
+    let (micros, after) = fraction(&rest[8..]);
+    let micros = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + micros;
+    if let Some(date) = before.last_chunk::<11>().filter(|date| has_shape(*date, "dddd-dd-dd")) {
+        return Some(Time::on(decimal(&date[..4]), decimal(&date[5..7]), decimal(&date[8..10])?, micros));
+    }
+    let mut words = before.rsplit(|byte| b" [".contains(byte)).filter(|word| !word.is_empty());
+    let day = words.next().and_then(decimal).filter(|day| (1..=31).contains(day));
+    let month = day.and(words.next()).and_then(Time::month);
+    let year = has_shape(after, " dddd]").then(|| decimal(&after[1..5])).flatten();
+    Some(Time::on(year, month, day.unwrap_or(1), micros))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_logger_s_prefix() {
+        for (text, time) in [
+            ("[  812.000007] ", "812.000007"),
+            ("<3>[812.5][ T77] ", "812.500000"),
+            ("Mar 04 21:30:02 box kernel: ", "Mar 04 21:30:02"),
+            ("Dec  4 21:30:02.25 box kernel: ", "Dec 04 21:30:02.250000"),
+            ("mars 04 21:30:02 box kernel: ", "21:30:02"),
+            ("[Tue Mar  4 21:30:02 2025] ", "2025-03-04 21:30:02"),
+            ("2025-12-31T21:30:02,000007+01:00 ", "2025-12-31 21:30:02.000007"),
+            ("[1.0] amdgpu 0000:01:00.0: lost its break [2.0] ", "2.000000"),
+        ] {
+            let line = format!("{text}amdgpu 0000:c3:00.0: amdgpu: ");
+            let prefix = Prefix::read(line.as_bytes());
+            assert_eq!((prefix.time.unwrap().to_string(), prefix.device), (time.into(), Some(&b"0000:c3:00.0"[..])));
+        }
+        assert!(Prefix::read(b"amdgpu 0000:03:00.0: [0] ").time.is_none());
+    }
+}
