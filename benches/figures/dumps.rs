@@ -26,7 +26,8 @@ pub fn figures(report: &mut Report) {
         let waves = std::fs::read_to_string(repository("tests/fixtures/dumps").join(fixture)).unwrap();
         for megabytes in [10, 100] {
             // Equal copies would be one moment, of which only one is kept. Each gets its own value of M0.
-            let copies = (0..megabytes * 1_000_000 / waves.len()).map(|copy| waves.replace("80000001", &format!("{copy:08x}")));
+            let copies = (0..megabytes * 1_000_000 / waves.len())
+                .map(|copy| waves.replace("80000001", &format!("{copy:08x}")));
             std::fs::write(&path, String::from_iter(copies)).unwrap();
             let figure = format!("Open and triage {megabytes} MB of {form}");
             let (ours, baseline) = (time(command(WAVESTUB, "triage")), time(command("wc", "-w")));
@@ -40,7 +41,13 @@ pub fn figures(report: &mut Report) {
         time(command(WAVESTUB, "triage"))
     });
     report.ratio("Triage a log of 1,000,000 lines, against 100,000", "s", large, small, 12.0);
-    report.ratio("Memory for that log, against 100 MB", "MB", peak_megabytes(&command(WAVESTUB, "triage")), 100.0, 1.0);
+    report.ratio(
+        "Memory for that log, against 100 MB",
+        "MB",
+        peak_megabytes(&command(WAVESTUB, "triage")),
+        100.0,
+        1.0,
+    );
 }
 
 /// The worst case: every line is part of an event. Two GPUs fault on new pages, and are reset now and then.
@@ -48,7 +55,10 @@ fn log_line(number: u64) -> String {
     let (fault, gpu) = (number / 8, number % 2);
     let message = match number / 2 % 4 {
         0 => format!("[gfxhub] page fault (src_id:0 ring:24 vmid:{} pasid:32770)", 1 + fault % 8),
-        1 => format!("  in page starting at address {:#018x} from client 0x1b (UTCL2)", 0x8000_0000_0000 + (fault << 12)),
+        1 => format!(
+            "  in page starting at address {:#018x} from client 0x1b (UTCL2)",
+            0x8000_0000_0000 + (fault << 12)
+        ),
         2 => "GCVM_L2_PROTECTION_FAULT_STATUS:0x00301031".into(),
         _ if fault % 1000 == 999 => "GPU reset(1) succeeded!".into(),
         _ => "\t Faulty UTCL2 client ID: TCP (0x8)".into(),

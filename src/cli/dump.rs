@@ -39,10 +39,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     serve(args.serve, Source::Dump, || {
         let mut dump = args.input.open()?;
         if let Some(evidence) = dump.evidence() {
-            evidence.warnings.iter().cloned().chain(evidence.choice_of_moment()).for_each(|text| log::warn!("{text}"));
+            evidence
+                .warnings
+                .iter()
+                .cloned()
+                .chain(evidence.choice_of_moment())
+                .for_each(|text| log::warn!("{text}"));
         }
         if dump.waves(1)?.is_empty() {
-            log::warn!("there are no waves here: `monitor triage` says what the logs show, and how to get waves");
+            log::warn!(
+                "there are no waves here: `monitor triage` says what the logs show, and how to get waves"
+            );
         }
         Ok(dump)
     })

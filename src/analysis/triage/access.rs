@@ -83,7 +83,9 @@ pub fn in_flight<'a>(gpu: &dyn Inspect, code: &'a Code) -> Vec<Access<'a>> {
     let mut found = Vec::new();
     let mut paths = VecDeque::from([(code.pc, 0, [u8::MAX; 5], BTreeSet::new())]);
     while let Some((after, distance, room, overwritten)) = paths.pop_front() {
-        for index in code.graph.predecessors(after).filter(|&index| code.stays_inside(index) && seen.insert(index)) {
+        for index in
+            code.graph.predecessors(after).filter(|&index| code.stays_inside(index) && seen.insert(index))
+        {
             let Some(inst) = &code.node(index).inst else { continue };
             let mut room =
                 inst.wait().filter(|_| distance >= SLIP).map_or(room, |wait| after_wait(room, wait));

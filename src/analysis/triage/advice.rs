@@ -29,7 +29,9 @@ pub fn missing_files(incident: &Incident, has_waves: bool) -> Vec<String> {
     }));
     let has_own_driver = has_witness(incident, Witness::Tinygrad) && incident.pci_address().is_some();
     if !has_witness(incident, Witness::Kernel) && !has_waves && !has_own_driver {
-        steps.push("Add the kernel's log: `sudo dmesg > dmesg.txt`, or after a reboot `journalctl -k -b -1`.".into());
+        steps.push(
+            "Add the kernel's log: `sudo dmesg > dmesg.txt`, or after a reboot `journalctl -k -b -1`.".into(),
+        );
     }
     steps
 }
@@ -38,7 +40,8 @@ pub fn missing_files(incident: &Incident, has_waves: bool) -> Vec<String> {
 fn card(incident: &Incident) -> String {
     let paths = incident.events.iter().filter_map(|event| event.path.as_deref());
     let logged = paths.filter_map(|path| path.strip_prefix("/sys/class/drm/card")?.split('/').next()).next();
-    let found = incident.pci_address().map(|pci| format!("$(ls /sys/bus/pci/devices/{pci}/drm | sed -n s/^card//p)"));
+    let found =
+        incident.pci_address().map(|pci| format!("$(ls /sys/bus/pci/devices/{pci}/drm | sed -n s/^card//p)"));
     logged.map(String::from).or(found).unwrap_or("0".into())
 }
 
@@ -55,18 +58,25 @@ pub fn runs_shaders(ring: &str) -> bool {
 pub fn capture(incident: &Incident) -> Vec<String> {
     let by_card = format!("`sudo wavestub capture --gpu {} -o hang.snapshot`", card(incident));
     if has_witness(incident, Witness::Tinygrad) {
-        return vec![format!("Run it again with `DEBUG=2`, which names each kernel. During a hang under amdgpu, run {by_card}.")];
+        return vec![format!(
+            "Run it again with `DEBUG=2`, which names each kernel. During a hang under amdgpu, run {by_card}."
+        )];
     }
     if is_rocm(incident) {
-        let by_pid = incident.process().map(|it| format!("While {it} lives, run `wavestub capture --pid {} -o hang.snapshot`.", it.pid));
-        let rerun = format!("Run it again with `{DEBUG_AGENT}`, which prints the waves at a fault, or on Ctrl+\\.");
+        let by_pid = incident
+            .process()
+            .map(|it| format!("While {it} lives, run `wavestub capture --pid {} -o hang.snapshot`.", it.pid));
+        let rerun =
+            format!("Run it again with `{DEBUG_AGENT}`, which prints the waves at a fault, or on Ctrl+\\.");
         return vec![rerun, by_pid.unwrap_or(format!("During a hang, run {by_card}."))];
     }
     let ring = incident.ring().filter(|ring| runs_shaders(ring));
-    let by_umr = ring.map(|ring| format!(" or `{} -O bits,halt_waves -go 0 -wa {ring} -go 1`", umr(incident)));
+    let by_umr =
+        ring.map(|ring| format!(" or `{} -O bits,halt_waves -go 0 -wa {ring} -go 1`", umr(incident)));
     vec![
         format!("During the next hang, run {by_card}{}.", by_umr.unwrap_or_default()),
-        "For a Vulkan program, run it again with `RADV_DEBUG=hang`, and triage the folder that RADV writes.".into(),
+        "For a Vulkan program, run it again with `RADV_DEBUG=hang`, and triage the folder that RADV writes."
+            .into(),
     ]
 }
 
@@ -75,7 +85,9 @@ pub fn commands(incident: &Incident) -> Vec<String> {
     if is_rocm(incident) {
         return vec!["Run it again with `AMD_LOG_LEVEL=4`, which prints each packet.".into()];
     }
-    let by_umr = incident.ring().map(|ring| format!("During the next hang, decode the ring: `{} -RS {ring}`.", umr(incident)));
+    let by_umr = incident
+        .ring()
+        .map(|ring| format!("During the next hang, decode the ring: `{} -RS {ring}`.", umr(incident)));
     let by_radv = "For a Vulkan program, run it again with `RADV_DEBUG=hang`: its trace.log marks the last packet that ran.";
     let is_mmhub = incident.cause().and_then(|cause| cause.fault.as_ref()).is_some_and(|fault| fault.mmhub);
     if is_mmhub && incident.ring().is_some_and(runs_shaders) {
@@ -87,11 +99,16 @@ pub fn commands(incident: &Incident) -> Vec<String> {
 }
 
 pub fn driver(incident: &Incident) -> Vec<String> {
-    let firmware = format!("/sys/kernel/debug/dri/{}/amdgpu_firmware_info", incident.pci_address().unwrap_or("*"));
-    vec![format!("Try a newer kernel and firmware. Report it to amdgpu with `uname -r` and `sudo sh -c 'cat {firmware}'`.")]
+    let firmware =
+        format!("/sys/kernel/debug/dri/{}/amdgpu_firmware_info", incident.pci_address().unwrap_or("*"));
+    vec![format!(
+        "Try a newer kernel and firmware. Report it to amdgpu with `uname -r` and `sudo sh -c 'cat {firmware}'`."
+    )]
 }
 
 pub fn hardware(device: Option<&str>) -> Vec<String> {
     let counts = format!("/sys/bus/pci/devices/{}/ras/*_err_count", device.unwrap_or("*"));
-    vec![format!("Check the GPU's power, cooling and seating. Where it has ECC, `grep . {counts}` shows its errors.")]
+    vec![format!(
+        "Check the GPU's power, cooling and seating. Where it has ECC, `grep . {counts}` shows its errors."
+    )]
 }

@@ -58,7 +58,8 @@ pub fn standoff(gpu: &mut dyn Inspect, groups: &[Group]) -> Option<Standoff> {
 /// Held by the debugger, or running with a barrier ahead.
 fn is_on_its_way(group: &Group) -> bool {
     let code = &group.code;
-    let mut ahead = code.at_pc().into_iter().flat_map(|_| code.graph.reachable(code.pc).into_iter().chain([code.pc]));
+    let mut ahead =
+        code.at_pc().into_iter().flat_map(|_| code.graph.reachable(code.pc).into_iter().chain([code.pc]));
     let held = reason(group.wave()).is_some_and(|reason| reason < Reason::DebugTrap);
     let free = group.waves.iter().all(|(state, _)| matches!(state, State::Running | State::Barrier));
     held || free && ahead.any(|index| code.is_barrier(index))

@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::access::{Access, Addresses, in_flight};
 use super::code::Code;
-use super::group::{Group, State, groups};
-use super::pages::{in_gpuvm, is_mapped, page};
 use super::conclusion::{Confidence, Culprit};
 use super::fault::Fault;
+use super::group::{Group, State, groups};
+use super::pages::{in_gpuvm, is_mapped, page};
 use crate::amdgpu::isa::Encoding;
 use crate::model::{
-    Address, Probes, Reason, Result, Scalar, Space, Stop, WaveId, WaveInfo, canonical, lane_ranges,
-    printable,
+    Address, Probes, Reason, Result, Scalar, Space, Stop, WaveId, WaveInfo, canonical, lane_ranges, printable,
 };
 use crate::target::Inspect;
 
@@ -130,7 +129,11 @@ pub fn probe(gpu: &mut dyn Inspect) -> Result<Probes> {
         for ((_, wave), access) in faulted.flat_map(|wave| accesses.iter().map(move |access| (wave, access)))
         {
             let each = access.addresses(gpu, wave).into_iter().flat_map(|addresses| addresses.each);
-            for end in each.flat_map(|(_, address)| access.ends(address)).chain(group.pc).filter(|&end| in_gpuvm(end)) {
+            for end in each
+                .flat_map(|(_, address)| access.ends(address))
+                .chain(group.pc)
+                .filter(|&end| in_gpuvm(end))
+            {
                 let key = (wave.vmid, page(end));
                 if probes.len() < MAX_PROBES && !probes.contains_key(&key) {
                     probes.extend(is_mapped(gpu, wave, end).map(|mapped| (key, mapped)));
@@ -196,8 +199,7 @@ fn walk_back(
     };
     let lanes = best.bad.iter().filter_map(|&(lane, _)| lane).fold(0, |mask, lane| mask | 1 << lane);
     let address = best.bad.first().map(|&(_, address)| Address::global(address));
-    let culprit =
-        Culprit { lanes, address, ..Culprit::new(&group.code, best.access.index, confidence) };
+    let culprit = Culprit { lanes, address, ..Culprit::new(&group.code, best.access.index, confidence) };
     let mut explanation = format!("{wave}: {}", account(best, lanes));
     explanation += &match (best.fit, rivals) {
         _ if blind => format!(" {CODE_MISSING}"),
@@ -236,14 +238,18 @@ fn weigh<'a>(gpu: &mut dyn Inspect, wave: &WaveInfo, access: &'a Access, logged:
         }
     };
     let shown = |address| if in_gpuvm(address) { canonical(address) } else { address };
-    let bad: Vec<_> = each().filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, shown(at))).collect();
+    let bad: Vec<_> =
+        each().filter(|(_, address)| is_bad(*address)).map(|&(lane, at)| (lane, shown(at))).collect();
     let cleared = exact && (page_known || ends().all(|end| in_gpuvm(end) && mapped(end) == Some(true)));
     let fit = if !bad.is_empty() {
         Fit::Touches
-    } else if cleared || !logged.faults.is_empty() && !logged.faults.iter().any(|fault| fault.could_be(access)) {
+    } else if cleared
+        || !logged.faults.is_empty() && !logged.faults.iter().any(|fault| fault.could_be(access))
+    {
         Fit::RuledOut
     } else {
-        let mut reaches = access.descriptors(gpu, wave).into_iter().filter_map(|(_, descriptor)| descriptor?.reach());
+        let mut reaches =
+            access.descriptors(gpu, wave).into_iter().filter_map(|(_, descriptor)| descriptor?.reach());
         let covers = reaches.any(|reach| {
             let reach = page(reach.start)..reach.end.max(page(reach.start));
             stated.is_some_and(|page| reach.contains(&page)) || logged.pages.range(reach).next().is_some()

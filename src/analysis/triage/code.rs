@@ -67,14 +67,22 @@ impl Register {
 impl Code {
     fn new(lines: Vec<Line>, pc: usize) -> Self {
         let texts = lines.iter().filter_map(|(address, _, text)| Some((*address, text.clone()?))).collect();
-        Self { graph: Graph::new(lines.into_iter().map(|(address, inst, _)| (address, inst))), texts, pc, zeroed: false }
+        Self {
+            graph: Graph::new(lines.into_iter().map(|(address, inst, _)| (address, inst))),
+            texts,
+            pc,
+            zeroed: false,
+        }
     }
 
     pub fn around(gpu: &mut dyn Inspect, lanes: u8, pc: u64) -> Result<Self> {
         let after = gpu.read_up_to(Address::global(pc), WINDOW_BYTES)?;
         if after.starts_with(&[0; ZEROED_BYTES]) {
             // Some chips' zero word is a `v_cndmask_b32`, but that would mislead.
-            return Ok(Self { zeroed: true, ..Self::new(vec![(pc, None, Some(".long 0x00000000".into()))], 0) });
+            return Ok(Self {
+                zeroed: true,
+                ..Self::new(vec![(pc, None, Some(".long 0x00000000".into()))], 0)
+            });
         }
         let before = bytes_before(gpu, pc)?;
         let chip = gpu.chip();
@@ -126,7 +134,9 @@ impl Code {
                 std::mem::replace(&mut last, address).abs_diff(address) <= isa::MAX_BYTES as u64
                     && address.abs_diff(pc) <= WINDOW_BYTES as u64
             });
-            let line = |(&address, text): (&u64, &String)| (address, isa::parse(gpu.chip(), text), Some(printable(text).into_owned()));
+            let line = |(&address, text): (&u64, &String)| {
+                (address, isa::parse(gpu.chip(), text), Some(printable(text).into_owned()))
+            };
             adjacent.map(line).collect()
         };
         let mut lines = run(&mut listing.range(..pc).rev());
@@ -147,7 +157,11 @@ impl Code {
 
     /// Empty if the instruction is unknown.
     pub fn operation(&self, index: usize) -> &'static str {
-        self.graph.nodes.get(index).and_then(|node| node.inst.as_ref()).map_or("", |inst| inst.opcode.operation)
+        self.graph
+            .nodes
+            .get(index)
+            .and_then(|node| node.inst.as_ref())
+            .map_or("", |inst| inst.opcode.operation)
     }
 
     pub fn is_barrier(&self, index: usize) -> bool {

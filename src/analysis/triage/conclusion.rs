@@ -105,7 +105,13 @@ impl Culprit {
     pub fn stated(code: &Code, stop: &Stop) -> Option<Self> {
         let pc = stop.instruction?;
         let instruction = code.graph.index_of(pc).map(|index| code.text(index));
-        Some(Self { pc, instruction, lanes: stop.lanes, address: stop.address, confidence: Confidence::Certain })
+        Some(Self {
+            pc,
+            instruction,
+            lanes: stop.lanes,
+            address: stop.address,
+            confidence: Confidence::Certain,
+        })
     }
 }
 
@@ -125,9 +131,23 @@ pub struct Conclusion {
 }
 
 impl Conclusion {
-    pub fn new(verdict: Verdict, rank: Rank, side: Option<Side>, evidence: impl IntoIterator<Item = String>) -> Self {
+    pub fn new(
+        verdict: Verdict,
+        rank: Rank,
+        side: Option<Side>,
+        evidence: impl IntoIterator<Item = String>,
+    ) -> Self {
         let evidence = Vec::from_iter(evidence);
-        Self { verdict, rank, side, evidence, next_steps: Vec::new(), culprit: None, group: None, waves: Vec::new() }
+        Self {
+            verdict,
+            rank,
+            side,
+            evidence,
+            next_steps: Vec::new(),
+            culprit: None,
+            group: None,
+            waves: Vec::new(),
+        }
     }
 }
 

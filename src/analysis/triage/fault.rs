@@ -25,12 +25,18 @@ impl Fault {
         let status = status.filter(|&(_, value)| value != 0);
         let get = |name| status.and_then(|(register, value)| register.get(value, name));
         // The multimedia hub numbers its clients differently on each chip.
-        let client = || status.filter(|_| !logged.mmhub)?.0.field("CID")?.name_of(get("CID")?).map(String::from);
+        let client =
+            || status.filter(|_| !logged.mmhub)?.0.field("CID")?.name_of(get("CID")?).map(String::from);
         let errors = ["PERMISSION_FAULTS", "WALKER_ERROR", "MAPPING_ERROR", "MORE_FAULTS"]
             .into_iter()
             .filter_map(|name| Some(format!("{name} {}", get(name).filter(|&value| value != 0)?)));
         Self {
-            details: logged.status.map(|value| format!("status {value:#x}")).into_iter().chain(errors).collect(),
+            details: logged
+                .status
+                .map(|value| format!("status {value:#x}"))
+                .into_iter()
+                .chain(errors)
+                .collect(),
             logged: PageFault {
                 address: canonical(logged.address),
                 vmid: logged.vmid.or(get("VMID").map(|vmid| vmid as u8)),
@@ -69,7 +75,8 @@ impl Fault {
 
     /// VMID 0 is the driver's own address space. A block that is no shader's cache goes where packets send it.
     pub fn side(&self) -> Option<Side> {
-        let is_a_cache = |client: &str| client.starts_with("TCP") || client.starts_with("SQC") || is_l2_channel(client);
+        let is_a_cache =
+            |client: &str| client.starts_with("TCP") || client.starts_with("SQC") || is_l2_channel(client);
         match self.logged.client.as_deref() {
             _ if self.logged.vmid == Some(0) => Some(Side::Driver),
             Some(client) if is_a_cache(client) => Some(Side::Shader),
@@ -92,7 +99,8 @@ impl Fault {
         });
         let cause: Vec<_> = direction.map(String::from).into_iter().chain(client).collect();
         let cause = if cause.is_empty() { String::new() } else { format!(": {}", cause.join(" ")) };
-        let details = if self.details.is_empty() { String::new() } else { format!(" ({})", self.details.join(", ")) };
+        let details =
+            if self.details.is_empty() { String::new() } else { format!(" ({})", self.details.join(", ")) };
         let others = other_pages.first().zip(other_pages.last()).map_or(String::new(), |(low, high)| {
             format!(" So did {} more pages, from {low:#x} to {high:#x}.", other_pages.len())
         });

@@ -17,7 +17,8 @@ impl Report {
     pub fn json(&self) -> String {
         let group = |group: &Shown| json!({"pc": hex(group.pc), "count": group.count(), "state": group.state.to_string()});
         let incidents = (1..).zip(&self.evidence.incidents);
-        let events = incidents.flat_map(|(number, it)| it.with_roles().map(move |own| event(number, it.current, own)));
+        let events =
+            incidents.flat_map(|(number, it)| it.with_roles().map(move |own| event(number, it.current, own)));
         let report = json!({
             "version": VERSION,
             "generation": self.chip.map(|chip| &chip.generation),
@@ -41,7 +42,9 @@ impl Report {
         let comparison = self.evidence.comparison.as_ref();
         let moment = |number: usize, file: Option<&str>, waves: usize, shown: bool| {
             let comparison = comparison.filter(|_| shown);
-            let count = |moved| comparison.map(|it| it.waves.values().filter(|wave| wave.has_moved() == moved).count());
+            let count = |moved| {
+                comparison.map(|it| it.waves.values().filter(|wave| wave.has_moved() == moved).count())
+            };
             json!({
                 "number": number,
                 "file": file,
@@ -53,7 +56,8 @@ impl Report {
             })
         };
         let listed = (1..).zip(&self.evidence.moments);
-        let only = (self.evidence.moments.is_empty() && self.wave_count() > 0).then(|| moment(1, None, self.wave_count(), true));
+        let only = (self.evidence.moments.is_empty() && self.wave_count() > 0)
+            .then(|| moment(1, None, self.wave_count(), true));
         listed.map(|(number, it)| moment(number, Some(&it.file), it.waves, it.shown)).chain(only).collect()
     }
 }

@@ -37,8 +37,10 @@ impl Loop {
         code.at_pc()?;
         let outermost = cycle(code, |_| true);
         // Each target of a backward branch heads a loop, which ends with the last such branch.
-        let backward = outermost.iter().filter_map(|&end| Some((code.graph.target(end).filter(|&to| to <= end)?, end)));
-        let mut spans = Vec::from_iter(BTreeMap::from_iter(backward).into_iter().map(|(head, end)| head..=end));
+        let backward =
+            outermost.iter().filter_map(|&end| Some((code.graph.target(end).filter(|&to| to <= end)?, end)));
+        let mut spans =
+            Vec::from_iter(BTreeMap::from_iter(backward).into_iter().map(|(head, end)| head..=end));
         spans.retain(|span| span.contains(&code.pc));
         spans.sort_by_key(|span| span.end() - span.start());
         let inner = spans.into_iter().map(|span| cycle(code, |index| span.contains(&index)));
@@ -79,8 +81,12 @@ impl Loop {
 
 /// The instructions on a cycle with the PC's, among those `inside`. It passes no trap, which seldom returns.
 fn cycle(code: &Code, inside: impl Fn(usize) -> bool) -> BTreeSet<usize> {
-    let passes = |&index: &usize| inside(index) && !matches!(code.node(index).transfer, Transfer::Trap | Transfer::Unknown);
-    let ahead = closure(code.graph.successors(code.pc).filter(passes), |index| code.graph.successors(index).filter(passes));
+    let passes = |&index: &usize| {
+        inside(index) && !matches!(code.node(index).transfer, Transfer::Trap | Transfer::Unknown)
+    };
+    let ahead = closure(code.graph.successors(code.pc).filter(passes), |index| {
+        code.graph.successors(index).filter(passes)
+    });
     if !ahead.contains(&code.pc) {
         return BTreeSet::new();
     }
@@ -105,7 +111,9 @@ impl Value {
 
 /// Runs the body on symbols. If its branches see the same values in the last two passes, they always will.
 fn exit(code: &Code, body: &BTreeSet<usize>) -> Exit {
-    let leaves = |&index: &usize| code.graph.escapes(index) || code.graph.successors(index).any(|it| !body.contains(&it));
+    let leaves = |&index: &usize| {
+        code.graph.escapes(index) || code.graph.successors(index).any(|it| !body.contains(&it))
+    };
     if !body.iter().any(leaves) {
         return Exit::None;
     }
@@ -113,7 +121,8 @@ fn exit(code: &Code, body: &BTreeSet<usize>) -> Exit {
     if !body.iter().all(|&index| code.stays_inside(index)) {
         return Exit::Open;
     }
-    let body: Vec<_> = body.iter().filter_map(|&index| Some((index, code.node(index).inst.as_ref()?))).collect();
+    let body: Vec<_> =
+        body.iter().filter_map(|&index| Some((index, code.node(index).inst.as_ref()?))).collect();
     let stores = body.iter().any(|(_, inst)| inst.opcode.operation.contains("store_"));
     let mut registers = BTreeMap::new();
     let mut conditions = [Value::default(), Value::default()];

@@ -21,7 +21,8 @@ impl Registers<'_> {
         let Some((register, value)) = self.chip.registers().register(name).zip(self.get(None, name)) else {
             return Vec::new();
         };
-        let set = register.fields.iter().filter(|field| field.mask().count_ones() == 1 && field.get(value) == 1);
+        let set =
+            register.fields.iter().filter(|field| field.mask().count_ones() == 1 && field.get(value) == 1);
         set.map(|field| field.name.as_str()).collect()
     }
 
@@ -45,24 +46,36 @@ impl Registers<'_> {
         if self.are_unreadable() {
             return Vec::new();
         }
-        let status = ["GRBM_STATUS", "GRBM_STATUS2", "GRBM_STATUS3"].into_iter().flat_map(|name| self.flags(name));
+        let status =
+            ["GRBM_STATUS", "GRBM_STATUS2", "GRBM_STATUS3"].into_iter().flat_map(|name| self.flags(name));
         let busy = Vec::from_iter(status.filter_map(|flag| flag.strip_suffix("_BUSY")));
         let blocks = self.show_waves().map(|waves| match (busy.is_empty(), waves) {
             (true, _) => "GRBM_STATUS shows no busy block.".into(),
-            (_, true) => format!("Busy blocks: {}. A busy SPI means that waves had not ended.", busy.join(", ")),
+            (_, true) => {
+                format!("Busy blocks: {}. A busy SPI means that waves had not ended.", busy.join(", "))
+            }
             (_, false) => format!("Busy blocks: {}. SPI is idle, so no wave was running.", busy.join(", ")),
         });
         let stalled = self.dumped.iter().filter(|it| it.queue.is_none() && it.name.contains("STALLED_STAT"));
         // The flags of active buffers are set in normal work.
-        let stalls = Vec::from_iter(stalled.flat_map(|it| self.flags(&it.name)).filter(|it| !it.contains("HAS_ACTIVE")));
-        let stalls = (!stalls.is_empty()).then(|| format!("The command processor waits: {}.", stalls.join(", ")));
+        let stalls = Vec::from_iter(
+            stalled.flat_map(|it| self.flags(&it.name)).filter(|it| !it.contains("HAS_ACTIVE")),
+        );
+        let stalls =
+            (!stalls.is_empty()).then(|| format!("The command processor waits: {}.", stalls.join(", ")));
         let buffers = ["IB1", "IB2"].into_iter().filter_map(|buffer| {
-            let address = self.address(None, &format!("CP_{buffer}_BASE_LO"), &format!("CP_{buffer}_BASE_HI"))?;
+            let address =
+                self.address(None, &format!("CP_{buffer}_BASE_LO"), &format!("CP_{buffer}_BASE_HI"))?;
             let left = self.get(None, &format!("CP_{buffer}_BUFSZ"));
             let left = left.map_or(String::new(), |dwords| format!(", with {dwords} dwords left to fetch"));
             Some(format!("The command processor's {buffer} is at {address:#x}{left}."))
         });
-        blocks.into_iter().chain(stalls).chain(buffers).chain(self.busy_queues().take(LISTED_QUEUES)).collect()
+        blocks
+            .into_iter()
+            .chain(stalls)
+            .chain(buffers)
+            .chain(self.busy_queues().take(LISTED_QUEUES))
+            .collect()
     }
 
     /// The active compute queues that are inside an indirect buffer, or have an error.
@@ -74,7 +87,8 @@ impl Registers<'_> {
             let error = own.get(queue, "CP_HQD_ERROR").filter(|&error| error != 0);
             let buffer = own.address(queue, "CP_HQD_IB_BASE_ADDR", "CP_HQD_IB_BASE_ADDR_HI");
             let error = error.map(|error| format!("CP_HQD_ERROR {error:#x}"));
-            let state = Vec::from_iter(buffer.map(|at| format!("its IB at {at:#x}")).into_iter().chain(error));
+            let state =
+                Vec::from_iter(buffer.map(|at| format!("its IB at {at:#x}")).into_iter().chain(error));
             (!state.is_empty()).then_some(format!("The active queue {} has {}.", queue?, state.join(" and ")))
         })
     }

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
 
+use super::advice;
 use super::conclusion::{Conclusion, Culprit, Rank, Side, Verdict, waves};
 use super::fault::Fault;
 use super::group::{Group, State, groups};
 use super::rules::{self, Case};
 use super::shown::Shown;
-use super::advice;
 use crate::amdgpu::chip::Chip;
 use crate::model::{Evidence, Incident, Result, Space};
 use crate::target::Inspect;
@@ -47,20 +47,28 @@ pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
     let (logged, decoded) = (rules::about_logs(&case), case.registers().describe());
     let mut best = weigh(rules::about_waves(&mut case), logged);
     // A live GPU and a snapshot of the first release have faults, and no events.
-    if evidence.incidents.is_empty() && best.verdict == Verdict::Waves(State::MemoryFault) && best.group.is_none() {
+    if evidence.incidents.is_empty()
+        && best.verdict == Verdict::Waves(State::MemoryFault)
+        && best.group.is_none()
+    {
         best.side = faults.iter().find_map(Fault::side);
     }
     bring_forward(&mut groups, &best);
 
     let (fault_address, described) = describe_faults(&faults, best.culprit.as_ref());
-    let stated = groups.first().filter(|group| group.state() == State::MemoryFault).and_then(|it| it.stop()?.address);
+    let stated =
+        groups.first().filter(|group| group.state() == State::MemoryFault).and_then(|it| it.stop()?.address);
     let mut findings = std::mem::take(&mut best.evidence);
     findings.extend(describe_motion(&evidence, &groups).into_iter().chain(described).chain(decoded));
     findings.extend(evidence.facts.iter().cloned().chain(describe_others(&evidence.incidents)));
 
     let next_steps = next_steps(&evidence, &groups, &best);
-    if let Some(unread) = Some(groups.iter().filter(|group| group.is_unread).count()).filter(|&count| count > 0) {
-        evidence.warnings.push(format!("the code at {unread} less suspicious PCs is not read, so a loop there is not seen"));
+    if let Some(unread) =
+        Some(groups.iter().filter(|group| group.is_unread).count()).filter(|&count| count > 0)
+    {
+        evidence.warnings.push(format!(
+            "the code at {unread} less suspicious PCs is not read, so a loop there is not seen"
+        ));
     }
     Ok(Report {
         chip: (!evidence.chip_unknown).then(|| gpu.chip()),
@@ -102,8 +110,14 @@ fn bring_forward(groups: &mut [Group], conclusion: &Conclusion) {
     if let Verdict::Waves(verdict) = conclusion.verdict {
         let named: FxHashSet<_> = conclusion.waves.iter().collect();
         for group in groups.iter_mut().filter(|_| !named.is_empty()) {
-            group.waves.iter_mut().filter(|(_, wave)| named.contains(&wave.id)).for_each(|(state, _)| *state = verdict);
-            group.waves.sort_by_key(|(state, wave)| Reverse((conclusion.waves.first() == Some(&wave.id), *state)));
+            group
+                .waves
+                .iter_mut()
+                .filter(|(_, wave)| named.contains(&wave.id))
+                .for_each(|(state, _)| *state = verdict);
+            group
+                .waves
+                .sort_by_key(|(state, wave)| Reverse((conclusion.waves.first() == Some(&wave.id), *state)));
         }
     }
     if let Some(index) = conclusion.group {
@@ -114,7 +128,8 @@ fn bring_forward(groups: &mut [Group], conclusion: &Conclusion) {
 /// The most trustworthy address, which is the culprit's, and sentences on the faults that matter.
 fn describe_faults(faults: &[Fault], culprit: Option<&Culprit>) -> (Option<u64>, Vec<String>) {
     let touched = |fault: &Fault| fault.address_near(culprit?.address?.offset);
-    let mut faults = Vec::from_iter(faults.iter().filter(|fault| !fault.logged.incidental || touched(fault).is_some()));
+    let mut faults =
+        Vec::from_iter(faults.iter().filter(|fault| !fault.logged.incidental || touched(fault).is_some()));
     faults.sort_by_key(|fault| touched(fault).is_none());
     let mut sentences = Vec::from_iter(faults.iter().take(LISTED_FAULTS).map(|fault| fault.describe()));
     if faults.len() > LISTED_FAULTS {
@@ -126,9 +141,11 @@ fn describe_faults(faults: &[Fault], culprit: Option<&Culprit>) -> (Option<u64>,
 
 fn describe_motion(evidence: &Evidence, groups: &[Group]) -> Vec<String> {
     let Some(comparison) = &evidence.comparison else { return Vec::new() };
-    let (both, moved) = (comparison.waves.len(), comparison.waves.values().filter(|it| it.has_moved()).count());
+    let (both, moved) =
+        (comparison.waves.len(), comparison.waves.values().filter(|it| it.has_moved()).count());
     let Some(other) = comparison.other else {
-        let text = "Two dumps show the same waves with the same registers: none moved, unless one dump is a copy.";
+        let text =
+            "Two dumps show the same waves with the same registers: none moved, unless one dump is a copy.";
         return vec![text.into()];
     };
     let mut shown = groups.iter().flat_map(|group| &group.waves).map(|(_, wave)| wave);
@@ -138,7 +155,12 @@ fn describe_motion(evidence: &Evidence, groups: &[Group]) -> Vec<String> {
         _ if both == 0 => format!("No wave is also in moment {}.", other + 1),
         None => format!("Against moment {}, {moved} of {} moved.", other + 1, waves(both)),
         Some(wave) => {
-            format!("Against moment {}, {moved} of {} moved and {} did not, such as {wave}.", other + 1, waves(both), both - moved)
+            format!(
+                "Against moment {}, {moved} of {} moved and {} did not, such as {wave}.",
+                other + 1,
+                waves(both),
+                both - moved
+            )
         }
     });
     sentences
@@ -160,7 +182,8 @@ fn describe_others(incidents: &[Incident]) -> Vec<String> {
 
 fn next_steps(evidence: &Evidence, groups: &[Group], best: &Conclusion) -> Vec<String> {
     let current = evidence.incidents.iter().filter(|incident| incident.current);
-    let mut steps = Vec::from_iter(current.flat_map(|incident| advice::missing_files(incident, !groups.is_empty())));
+    let mut steps =
+        Vec::from_iter(current.flat_map(|incident| advice::missing_files(incident, !groups.is_empty())));
     steps.extend(best.next_steps.iter().cloned());
     if let Some(culprit) = best.culprit.as_ref().filter(|_| steps.is_empty()) {
         let wave = groups[0].wave().id.0;

@@ -22,7 +22,11 @@ impl fmt::Display for Report {
             writeln!(f, "Blame: {}", side.name().replace('-', " "))?;
         }
         if let Some(Culprit { pc, instruction, confidence, .. }) = &self.culprit {
-            writeln!(f, "Culprit ({confidence}): {pc:#x}: {}", instruction.as_deref().unwrap_or("unavailable"))?;
+            writeln!(
+                f,
+                "Culprit ({confidence}): {pc:#x}: {}",
+                instruction.as_deref().unwrap_or("unavailable")
+            )?;
         }
         write_remarks(f, "Next: ", &self.next_steps)?;
         self.write_timeline(f)?;
@@ -60,7 +64,8 @@ impl Report {
             let columns = [event.time.as_deref(), event.device.as_deref(), Some(role.name())];
             columns.map(|cell| printable(cell.unwrap_or_default()).into_owned())
         };
-        let widths = [0, 1, 2].map(|column| rows.iter().map(|row| cells(row)[column].len()).max().unwrap_or(0));
+        let widths =
+            [0, 1, 2].map(|column| rows.iter().map(|row| cells(row)[column].len()).max().unwrap_or(0));
         if !rows.is_empty() {
             writeln!(f, "\nTimeline:")?;
         }
@@ -68,10 +73,15 @@ impl Report {
             for (cell, width) in cells(row).iter().zip(widths).filter(|&(_, width)| width > 0) {
                 write!(f, "  {cell:width$}")?;
             }
-            let cut = event.text.char_indices().nth(EVENT_CHARS).map(|(end, _)| format!("{}…", &event.text[..end]));
+            let cut =
+                event.text.char_indices().nth(EVENT_CHARS).map(|(end, _)| format!("{}…", &event.text[..end]));
             let process = event.process.as_ref().map_or(String::new(), |process| format!(" [{process}]"));
             let count = if event.count > 1 { format!(" ({} times)", event.count) } else { String::new() };
-            writeln!(f, "  {}", printable(&format!("{}{process}{count}", cut.as_ref().unwrap_or(&event.text))))?;
+            writeln!(
+                f,
+                "  {}",
+                printable(&format!("{}{process}{count}", cut.as_ref().unwrap_or(&event.text)))
+            )?;
         }
         if left_out > 0 { writeln!(f, "  {left_out} more, which --json shows") } else { Ok(()) }
     }

@@ -97,7 +97,10 @@ fn location(gpu: &mut dyn Inspect, group: &Group, address: Option<u64>) -> Optio
         Some(format!("in {}{line}, ELF offset {offset:#x}", name(&object.function_at(offset)?.name)))
     });
     in_object.or_else(|| {
-        let source = gpu.evidence().and_then(|it| it.sources.get(&address)).map(|it| printable(&it.to_string()).into_owned());
+        let source = gpu
+            .evidence()
+            .and_then(|it| it.sources.get(&address))
+            .map(|it| printable(&it.to_string()).into_owned());
         let dispatch = gpu.dispatches().into_iter().find(|it| Some(it.id) == group.wave().dispatch);
         let kernel = dispatch.and_then(|it| Some(format!("in the kernel {}", name(&it.kernel?))));
         let image = gpu.evidence().and_then(|it| it.images.iter().find(|image| image.contains(&address)));

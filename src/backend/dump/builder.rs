@@ -95,7 +95,9 @@ impl Builder {
 
     pub fn cut_short(&mut self) {
         self.is_file_cut_short = true;
-        self.warn("the dump is cut short: what is missing is unavailable, and there may have been more waves");
+        self.warn(
+            "the dump is cut short: what is missing is unavailable, and there may have been more waves",
+        );
     }
 }
 

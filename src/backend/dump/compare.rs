@@ -17,7 +17,8 @@ enum Identity<'a> {
 }
 
 fn identities(moment: &Moment) -> impl Iterator<Item = (Identity<'_>, &Wave)> {
-    let launches: FxHashMap<_, _> = moment.dispatches.iter().map(|it| (it.id, (it.entry, it.kernarg))).collect();
+    let launches: FxHashMap<_, _> =
+        moment.dispatches.iter().map(|it| (it.id, (it.entry, it.kernarg))).collect();
     moment.waves.iter().filter_map(move |wave| {
         let info = &wave.info;
         let launch = info.dispatch.and_then(|id| launches.get(&id).copied());
@@ -34,13 +35,18 @@ fn identities(moment: &Moment) -> impl Iterator<Item = (Identity<'_>, &Wave)> {
 pub fn compare(shown: &Moment, other: &Moment, other_index: Option<usize>) -> Comparison {
     let mut theirs: FxHashMap<_, _> = identities(other).collect();
     let pairs = identities(shown).filter_map(|(identity, wave)| Some((wave, theirs.remove(&identity)?)));
-    Comparison { other: other_index, waves: pairs.map(|(own, other)| (own.info.id, motion(own, other))).collect() }
+    Comparison {
+        other: other_index,
+        waves: pairs.map(|(own, other)| (own.info.id, motion(own, other))).collect(),
+    }
 }
 
 fn motion(own: &Wave, other: &Wave) -> Motion {
     // The other scalars are the hardware's and the trap handler's, and change while the program stands still.
-    let is_the_programs = |register| matches!(register, Scalar::Sgpr(_) | Scalar::Exec | Scalar::Vcc | Scalar::M0);
-    let shared = own.scalars().filter_map(|(register, value)| Some((register, value, other.scalar(register)?)));
+    let is_the_programs =
+        |register| matches!(register, Scalar::Sgpr(_) | Scalar::Exec | Scalar::Vcc | Scalar::M0);
+    let shared =
+        own.scalars().filter_map(|(register, value)| Some((register, value, other.scalar(register)?)));
     let scalars: Vec<_> = shared.filter(|&(register, ..)| is_the_programs(register)).collect();
     let pair = |(register, lanes): (Vector, &Lanes)| Some((register, !agree(lanes, other.vector(register)?)));
     let vectors: Vec<_> = own.named_vectors().filter_map(pair).collect();

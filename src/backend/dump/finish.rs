@@ -25,7 +25,12 @@ pub fn finish(mut builder: Builder, wanted: Option<usize>) -> Result<(&'static C
     let incidents = std::mem::take(&mut builder.logs).into_incidents();
     let (chip, objects) = settle_chip(&mut builder, !incidents.is_empty())?;
     let describer = Describer::new(chip);
-    builder.moments.list.iter_mut().flat_map(|moment| &mut moment.waves).for_each(|wave| describer.complete(wave));
+    builder
+        .moments
+        .list
+        .iter_mut()
+        .flat_map(|moment| &mut moment.waves)
+        .for_each(|wave| describer.complete(wave));
 
     let (index, count) = (choose(&builder.moments.list, wanted)?, builder.moments.list.len());
     if count > 1 {
@@ -38,7 +43,8 @@ pub fn finish(mut builder: Builder, wanted: Option<usize>) -> Result<(&'static C
     }
     let (mut shown, contradicting) = take_moment(&mut builder, index, &describer);
     for file in contradicting {
-        builder.warn(format!("{file} is left out: it has other code than the dump shows at the same addresses"));
+        builder
+            .warn(format!("{file} is left out: it has other code than the dump shows at the same addresses"));
     }
     place::place_code(&mut builder, &mut shown, chip, objects);
     builder.evidence.comparison = match index.checked_sub(1).or((count > 1).then_some(1)) {
@@ -68,7 +74,11 @@ fn choose(moments: &[Moment], wanted: Option<usize>) -> Result<usize> {
     let worth = |moment: &Moment| {
         let reasons = moment.waves.iter().filter_map(|wave| Some(wave.info.stop.as_ref()?.reason));
         let has = |test: fn(&Wave) -> bool| moment.waves.iter().any(test);
-        (reasons.max().filter(|reason| reason.is_fault()), has(|it| it.info.halted), has(|it| it.info.vgprs > 0))
+        (
+            reasons.max().filter(|reason| reason.is_fault()),
+            has(|it| it.info.halted),
+            has(|it| it.info.vgprs > 0),
+        )
     };
     match wanted {
         None => Ok((0..moments.len()).max_by_key(|&index| worth(&moments[index])).unwrap_or_default()),
@@ -87,14 +97,20 @@ fn take_moment(builder: &mut Builder, index: usize, describer: &Describer) -> (M
     moment.waves[described..].iter_mut().for_each(|wave| describer.complete(wave));
     let from_agent = moment.waves.iter().filter(|wave| wave.source == Source::Debugger);
     let used: FxHashSet<_> = from_agent.filter_map(|wave| wave.info.dispatch).collect();
-    moment.dispatches.extend(builder.dispatches.iter().filter(|dispatch| used.contains(&dispatch.id)).cloned());
+    moment
+        .dispatches
+        .extend(builder.dispatches.iter().filter(|dispatch| used.contains(&dispatch.id)).cloned());
     (moment, contradicting)
 }
 
 /// The chip, and the code objects for it with their files' names. Code for one GPU alone names that GPU.
 fn settle_chip(builder: &mut Builder, has_logs: bool) -> Result<(&'static Chip, Vec<(String, CodeObject)>)> {
     let Builder { hints, moments, .. } = builder;
-    moments.list.iter().flat_map(|moment| moment.waves.iter().chain(&moment.sightings)).for_each(|it| hints.look_at(it));
+    moments
+        .list
+        .iter()
+        .flat_map(|moment| moment.waves.iter().chain(&moment.sightings))
+        .for_each(|it| hints.look_at(it));
     let has_waves = moments.list[0].wave_count() > 0;
     let containers = std::mem::take(&mut builder.containers);
     if hints.named.is_none() && !containers.is_empty() {
@@ -105,7 +121,10 @@ fn settle_chip(builder: &mut Builder, has_logs: bool) -> Result<(&'static Chip, 
     }
     let chip = builder.hints.named.unwrap_or_else(|| guess_chip(builder, has_waves));
     if chip.family.is_none() {
-        return Err(Error::Input(format!("{} is not supported: the GPU must be of gfx8 to gfx12", chip.name)));
+        return Err(Error::Input(format!(
+            "{} is not supported: the GPU must be of gfx8 to gfx12",
+            chip.name
+        )));
     }
     if builder.hints.contradict(chip) {
         builder.warn(format!(
@@ -114,7 +133,8 @@ fn settle_chip(builder: &mut Builder, has_logs: bool) -> Result<(&'static Chip, 
         ));
     }
     let (target, mut objects) = (builder.gfx.clone().unwrap_or_else(|| chip.name.clone()), Vec::new());
-    let is_only_input = containers.len() == 1 && !has_waves && !has_logs && builder.evidence.faults.is_empty();
+    let is_only_input =
+        containers.len() == 1 && !has_waves && !has_logs && builder.evidence.faults.is_empty();
     for (name, bytes) in &containers {
         match object::extract(bytes.clone(), Some(&target)) {
             Ok(found) => objects.extend(found.into_iter().map(|object| (name.clone(), object))),
@@ -160,10 +180,13 @@ fn return_to_traps(moment: &mut Moment, chip: &'static Chip) {
 
 /// Says what RADV's history of buffer objects knows of the page that faulted.
 fn name_buffer(builder: &mut Builder) {
-    let Some(page) = builder.evidence.faults.iter().find(|it| !it.incidental).map(|it| it.address) else { return };
+    let Some(page) = builder.evidence.faults.iter().find(|it| !it.incidental).map(|it| it.address) else {
+        return;
+    };
     let below = builder.buffer_history.iter().filter(|(range, _)| range.start <= page);
     // Of equals the last is taken, which is the latest.
-    let Some((range, destroyed)) = below.max_by_key(|(range, _)| range.end.min(page.saturating_add(1))) else {
+    let Some((range, destroyed)) = below.max_by_key(|(range, _)| range.end.min(page.saturating_add(1)))
+    else {
         return;
     };
     let state = if *destroyed { "destroyed" } else { "live" };
@@ -181,16 +204,21 @@ fn warn_of_doubts(builder: &mut Builder, waves: &[Wave]) {
     }
     let (all, running) = (waves.len(), waves.iter().filter(|wave| !wave.info.halted).count());
     if running > 0 {
-        builder.warn(format!("{running} of {all} waves were not halted, so their registers may be of different moments"));
+        builder.warn(format!(
+            "{running} of {all} waves were not halted, so their registers may be of different moments"
+        ));
     }
     let mut slots = FxHashSet::default();
     let read_in_place = waves.iter().filter(|wave| matches!(wave.source, Source::Sq | Source::TrapHandler));
     let repeats = read_in_place.filter_map(|wave| wave.info.slot).filter(|&slot| !slots.insert(slot)).count();
     if repeats > 0 {
-        builder.warn(format!("{repeats} of {all} waves have the slot of an earlier one, so some may be counted twice"));
+        builder.warn(format!(
+            "{repeats} of {all} waves have the slot of an earlier one, so some may be counted twice"
+        ));
     }
     let is_bare = |wave: &Wave| {
-        let has_gprs = wave.info.vgprs > 0 || wave.scalars().any(|(register, _)| matches!(register, Scalar::Sgpr(_)));
+        let has_gprs =
+            wave.info.vgprs > 0 || wave.scalars().any(|(register, _)| matches!(register, Scalar::Sgpr(_)));
         wave.source == Source::Sq && wave.info.halted && wave.has(HwReg::Status) && !has_gprs
     };
     if waves.iter().any(is_bare) {

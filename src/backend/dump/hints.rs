@@ -166,4 +166,3 @@ pub fn same_mnemonic(one: &str, other: &str) -> bool {
     });
     one == other
 }
-

@@ -48,7 +48,8 @@ impl Kind {
         if head.starts_with(&ELFMAG) && head.get(16..18) == Some(&ET_CORE.0.to_le_bytes()) {
             return Self::Core;
         }
-        let found = MAGIC.iter().find(|(at, magic, _)| head.get(*at..).is_some_and(|rest| rest.starts_with(magic)));
+        let found =
+            MAGIC.iter().find(|(at, magic, _)| head.get(*at..).is_some_and(|rest| rest.starts_with(magic)));
         match found {
             // Text can have the word there too, but has no zero bytes.
             Some((.., Self::Tar)) if !head.contains(&0) => Self::Text,
@@ -108,9 +109,12 @@ impl<'a> Walk<'a> {
     }
 
     fn folder(&mut self, root: &Path) -> Result<()> {
-        let files = self.list(root).map_err(|error| Error::Input(format!("cannot read {}: {error}", root.display())))?;
+        let files = self
+            .list(root)
+            .map_err(|error| Error::Input(format!("cannot read {}: {error}", root.display())))?;
         let mut seen = BTreeSet::new();
-        let mut distinct = files.iter().filter(|path| path.canonicalize().is_ok_and(|target| seen.insert(target)));
+        let mut distinct =
+            files.iter().filter(|path| path.canonicalize().is_ok_and(|target| seen.insert(target)));
         distinct.try_for_each(|path| self.file(Input::open(path)?))
     }
 
@@ -120,13 +124,16 @@ impl<'a> Walk<'a> {
         let real_root = root.canonicalize()?;
         while let Some(folder) = folders.pop() {
             for entry in folder.read_dir()? {
-                let (path, is_link) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?.is_symlink())))?;
+                let (path, is_link) =
+                    entry.and_then(|entry| Ok((entry.path(), entry.file_type()?.is_symlink())))?;
                 self.count_file()?;
                 match path.metadata() {
                     Ok(target) if target.is_dir() && !is_link => folders.push(path),
                     // Its files are listed under their own names.
                     Ok(target) if target.is_dir() && path.canonicalize()?.starts_with(&real_root) => {}
-                    Ok(target) if target.is_dir() => self.skip(path.display(), "it links to another folder; name it too"),
+                    Ok(target) if target.is_dir() => {
+                        self.skip(path.display(), "it links to another folder; name it too")
+                    }
                     // The files of /proc claim to be empty, and reading one may never end.
                     Ok(target) if target.is_file() && is_link && target.len() == 0 => {
                         self.skip(path.display(), "it links to a file without a size")
@@ -147,7 +154,9 @@ impl<'a> Walk<'a> {
         let mut contents = || input.contents().map_err(|error| named(&error));
         self.builder.begin_file(&name);
         match kind {
-            Kind::Text => self.found |= text::read(&mut input, self.builder).map_err(|error| named(&error))?,
+            Kind::Text => {
+                self.found |= text::read(&mut input, self.builder).map_err(|error| named(&error))?
+            }
             Kind::Tar | Kind::Zip if self.nesting == MAX_NESTING => {
                 return Err(named(&format_args!("it lies inside {MAX_NESTING} archives: unpack it first")));
             }
@@ -178,13 +187,16 @@ impl<'a> Walk<'a> {
         self.unpacked_bytes = self.unpacked_bytes.saturating_add(bytes);
         if self.unpacked_bytes > MAX_UNPACKED_BYTES {
             let limit = MAX_UNPACKED_BYTES >> 30;
-            return Err(io::Error::other(format!("it unpacks to more than the limit of {limit} GiB: unpack it first")));
+            return Err(io::Error::other(format!(
+                "it unpacks to more than the limit of {limit} GiB: unpack it first"
+            )));
         }
         self.count_file()
     }
 
     fn tar(&mut self, name: &str, contents: &Contents) -> Result<()> {
-        let members = self.list_tar(name, contents).map_err(|error| Error::Input(format!("{name}: {error}")))?;
+        let members =
+            self.list_tar(name, contents).map_err(|error| Error::Input(format!("{name}: {error}")))?;
         for (path, member) in members {
             self.file(Input::from_reader(format!("{name}/{}", path.display()), member.reader())?)?;
         }
@@ -192,14 +204,16 @@ impl<'a> Walk<'a> {
     }
 
     fn list_tar(&mut self, name: &str, contents: &Contents) -> io::Result<Vec<(PathBuf, Contents)>> {
-        let (mut archive, mut members, mut links) = (tar::Archive::new(contents.reader()), Vec::new(), Vec::new());
+        let (mut archive, mut members, mut links) =
+            (tar::Archive::new(contents.reader()), Vec::new(), Vec::new());
         for entry in archive.entries_with_seek()? {
             let Ok(entry) = entry else {
                 self.skip(format_args!("the end of {name}"), "it is cut short or damaged");
                 break;
             };
             let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
-            let member = contents.slice(entry.raw_file_position()..entry.raw_file_position().saturating_add(entry.size()));
+            let member = contents
+                .slice(entry.raw_file_position()..entry.raw_file_position().saturating_add(entry.size()));
             self.admit(member.len())?;
             if let Some(target) = entry.link_name()? {
                 links.push((path, target.into_owned()));

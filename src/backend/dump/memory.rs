@@ -92,7 +92,8 @@ impl Memory {
     /// Whether it has other bytes than these anywhere among them.
     pub fn contradicts(&self, address: u64, bytes: &[u8]) -> bool {
         let end = address.saturating_add(bytes.len() as u64);
-        let overlapping = self.runs.range(..end).rev().take_while(|(start, run)| *start + run.len() > address);
+        let overlapping =
+            self.runs.range(..end).rev().take_while(|(start, run)| *start + run.len() > address);
         overlapping.into_iter().any(|(&start, run)| {
             let first = start.max(address);
             let own = run.bytes().get((first - start) as usize..).unwrap_or_default();

@@ -123,7 +123,11 @@ impl Inspect for Dump {
     /// A core may leave out any buffer, so nothing is known to be unmapped.
     fn mapping(&mut self, address: u64) -> Result<Mapping> {
         let below = &self.mapped[..self.mapped.partition_point(|range| range.start <= address)];
-        Ok(if below.last().is_some_and(|range| range.contains(&address)) { Mapping::Mapped } else { Mapping::Unknown })
+        Ok(if below.last().is_some_and(|range| range.contains(&address)) {
+            Mapping::Mapped
+        } else {
+            Mapping::Unknown
+        })
     }
 
     fn code_objects(&mut self) -> Vec<LoadedCode> {

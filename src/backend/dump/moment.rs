@@ -108,8 +108,17 @@ impl Moment {
         }
         // umr lists every wave of the GPU, so two of its dumps have the same waves if they are of one moment.
         let same_waves = match shared {
-            0 => !(later.is_new_dump && !self.names.is_empty() && !later.names.is_empty() && sources == [Some(Source::Sq); 2]),
-            _ => [self, later].iter().all(|it| it.names.len() == shared) || self.is_cut_short || later.is_cut_short,
+            0 => {
+                !(later.is_new_dump
+                    && !self.names.is_empty()
+                    && !later.names.is_empty()
+                    && sources == [Some(Source::Sq); 2])
+            }
+            _ => {
+                [self, later].iter().all(|it| it.names.len() == shared)
+                    || self.is_cut_short
+                    || later.is_cut_short
+            }
         };
         same_waves && !sources.contains(&Some(Source::Complete)) && !self.has_other_code(later)
     }
@@ -189,7 +198,10 @@ impl Moments {
         let next = Moment { file: self.current.file.clone(), ..Moment::default() };
         let done = std::mem::replace(&mut self.current, next);
         if done.waves.is_empty() {
-            let is_blank = done.memory.is_empty() && done.listing.is_empty() && done.loads.is_empty() && done.code_objects.is_empty();
+            let is_blank = done.memory.is_empty()
+                && done.listing.is_empty()
+                && done.loads.is_empty()
+                && done.code_objects.is_empty();
             self.supplements.extend((!is_blank || !done.sightings.is_empty()).then_some(done));
         } else if let Some(last) = self.list.last_mut().filter(|last| last.admits(&done)) {
             last.absorb(done);
@@ -230,7 +242,9 @@ impl Moments {
         let folders: FxHashSet<_> = self.list.iter().map(Moment::folder).collect();
         let own_folder = self.list[index].folder();
         let mut contradicting = Vec::new();
-        for supplement in self.supplements.iter().filter(|it| it.folder() == own_folder || !folders.contains(&it.folder())) {
+        for supplement in
+            self.supplements.iter().filter(|it| it.folder() == own_folder || !folders.contains(&it.folder()))
+        {
             if moment.has_other_code(supplement) {
                 contradicting.push(supplement.file.to_string());
                 continue;

@@ -28,10 +28,16 @@ const NO_MATCH: &str = "it matches none of the code that the dump shows";
 /// The words that the dump shows around a PC, by address.
 type Window = Vec<(u64, u32)>;
 
-pub fn place_code(builder: &mut Builder, moment: &mut Moment, chip: &'static Chip, objects: Vec<(String, CodeObject)>) {
+pub fn place_code(
+    builder: &mut Builder,
+    moment: &mut Moment,
+    chip: &'static Chip,
+    objects: Vec<(String, CodeObject)>,
+) {
     let pcs = moment.waves.iter().filter_map(|wave| Some((wave.scalar(Scalar::Pc)?, wave.info.vmid)));
     let pcs: BTreeSet<_> = pcs.collect();
-    let (loads, listings) = (Vec::from_iter(std::mem::take(&mut moment.loads)), std::mem::take(&mut builder.listings));
+    let (loads, listings) =
+        (Vec::from_iter(std::mem::take(&mut moment.loads)), std::mem::take(&mut builder.listings));
     let images = loads.iter().filter_map(|load| Some(load.bias..load.bias.checked_add(load.image_bytes?)?));
     moment.images.extend(images);
     if listings.len() + objects.len() == 0 {
@@ -59,7 +65,8 @@ fn windows(moment: &Moment, pcs: &BTreeSet<(u64, Option<u8>)>) -> Windows {
     for &(pc, vmid) in pcs {
         let word = |address| {
             let mut bytes = [0; 4];
-            (moment.memory.read(vmid, address, &mut bytes) == 4).then_some((address, u32::from_le_bytes(bytes)))
+            (moment.memory.read(vmid, address, &mut bytes) == 4)
+                .then_some((address, u32::from_le_bytes(bytes)))
         };
         let around = pc.saturating_sub(WINDOW_BYTES)..pc.saturating_add(WINDOW_BYTES);
         let shown: Window = around.step_by(4).filter_map(word).collect();
@@ -97,8 +104,7 @@ impl Placer<'_> {
     fn listing(&mut self, Listing { code, bias }: &Listing) {
         // A listing has no size to compare. Where the dump shows no instructions, it must at least cover a PC.
         let fits = |load: &Load| {
-            let covers_a_pc =
-                || self.pcs.iter().any(|pc| code.word(pc.wrapping_sub(load.bias)).is_some());
+            let covers_a_pc = || self.pcs.iter().any(|pc| code.word(pc.wrapping_sub(load.bias)).is_some());
             self.agreement(code, load.bias)
                 .is_some_and(|same| same > 0 || self.loads.len() == 1 && covers_a_pc())
         };
@@ -147,7 +153,8 @@ impl Placer<'_> {
             for (place, word) in (start..=u64::MAX).step_by(4).zip(bytes.as_chunks().0) {
                 let key = (place % CODE_ALIGNMENT, u32::from_le_bytes(*word));
                 for (address, window) in self.windows.get(&key).into_iter().flatten() {
-                    if let Some(bias) = address.checked_sub(place).filter(|&bias| matches(window, code, bias)) {
+                    if let Some(bias) = address.checked_sub(place).filter(|&bias| matches(window, code, bias))
+                    {
                         found.entry(window).and_modify(|bias| *bias = None).or_insert(Some(bias));
                     }
                 }

@@ -90,7 +90,13 @@ fn map(bytes: &Contents, builder: &mut Builder) -> object::Result<Option<Vec<u8>
         };
         unclaimed = rest;
         if segment.p_type(Le) == elf::PT_LOAD {
-            builder.moments.current.memory.space(None).data.map_file(segment.p_vaddr(Le), bytes.slice(start..end));
+            builder
+                .moments
+                .current
+                .memory
+                .space(None)
+                .data
+                .map_file(segment.p_vaddr(Le), bytes.slice(start..end));
             // The GPU need not reach the host's memory. ROCr's segments keep their odd flags in a merged core.
             if header.e_machine(Le) == elf::EM_AMDGPU || segment.p_flags(Le) == elf::PF_W {
                 let address = segment.p_vaddr(Le);
@@ -138,10 +144,18 @@ fn entries<T: Pod>(note: &mut &[u8], [count, size]: [u32; 2]) -> Option<Vec<T>> 
 }
 
 fn read_code(r_debug: u64, builder: &mut Builder) -> Result<()> {
-    let listed = RDebug::read(&mut &builder.moments.current.memory, r_debug)?.list(&mut &builder.moments.current.memory)?;
+    let listed = RDebug::read(&mut &builder.moments.current.memory, r_debug)?
+        .list(&mut &builder.moments.current.memory)?;
     // Entries may overlap, but all that is true fits in the core.
-    let mut budget =
-        builder.moments.current.memory.space(None).data.ranges().map(|run| (run.end - run.start) as usize).sum::<usize>();
+    let mut budget = builder
+        .moments
+        .current
+        .memory
+        .space(None)
+        .data
+        .ranges()
+        .map(|run| (run.end - run.start) as usize)
+        .sum::<usize>();
     for code in listed.ok_or_else(|| Error::Input("the runtime was loading code".into()))? {
         let (load_bias, name) = (code.load_bias, code.uri);
         let file_bytes = match CodeSource::parse(&name)? {
@@ -203,16 +217,17 @@ fn read_waves(state: &State, builder: &mut Builder) -> Result<()> {
             ));
             continue;
         }
-        let mut queue = match cwsr::read_queues(layout, &mut &builder.moments.current.memory, &[device.queue(entry)]) {
-            Ok(mut queues) => queues.remove(0),
-            Err(error) => {
-                builder.warn(format!(
-                    "queue {}: {error}; if this is only gpucore.PID, {ASK_FOR_HOST_CORE}",
-                    entry.queue_id
-                ));
-                continue;
-            }
-        };
+        let mut queue =
+            match cwsr::read_queues(layout, &mut &builder.moments.current.memory, &[device.queue(entry)]) {
+                Ok(mut queues) => queues.remove(0),
+                Err(error) => {
+                    builder.warn(format!(
+                        "queue {}: {error}; if this is only gpucore.PID, {ASK_FOR_HOST_CORE}",
+                        entry.queue_id
+                    ));
+                    continue;
+                }
+            };
         let mut waves = std::mem::take(&mut queue.waves);
         if !device.sets_ttmps_up(&state.runtime) {
             waves.iter_mut().for_each(|saved| abi.discard_origin(saved));
@@ -231,8 +246,9 @@ fn read_waves(state: &State, builder: &mut Builder) -> Result<()> {
                 if let Entry::Vacant(place) = dispatches.entry(number) {
                     let id = builder.moments.current.dispatches.len() as u64 + 1;
                     let mut dispatch = read_dispatch(&mut &builder.moments.current.memory, id, address)?;
-                    dispatch.kernel =
-                        dispatch.entry.and_then(|entry| kernel_name(&builder.moments.current.code_objects, entry));
+                    dispatch.kernel = dispatch
+                        .entry
+                        .and_then(|entry| kernel_name(&builder.moments.current.code_objects, entry));
                     builder.moments.current.dispatches.push(dispatch);
                     place.insert(id);
                 }

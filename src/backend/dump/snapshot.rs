@@ -10,8 +10,9 @@ use super::memory::Memory;
 use super::wave::{Source, Wave};
 use crate::amdgpu::chip::Chip;
 use crate::model::{
-    Address, Dispatch, DumpedRegister, EventKind, Incident, LogEvent, Process, SourcePlace, Witness, Lanes, LoadedCode, PageFault, Region, RegionKind, Result, Scalar, Slot, Space,
-    Stop, Vector, WaveId, WaveInfo, printable,
+    Address, Dispatch, DumpedRegister, EventKind, Incident, Lanes, LoadedCode, LogEvent, PageFault, Process,
+    Region, RegionKind, Result, Scalar, Slot, SourcePlace, Space, Stop, Vector, WaveId, WaveInfo, Witness,
+    printable,
 };
 use crate::target::snapshot::{self, damaged, format};
 
@@ -46,8 +47,18 @@ pub fn read(file: &[u8], builder: &mut Builder) -> Result<()> {
     for format::Dispatch { id, kernel, entry, kernarg, grid, block } in snapshot.dispatches {
         builder.moments.current.dispatches.push(Dispatch { id, kernel, entry, kernarg, grid, block });
     }
-    let format::Evidence { gpu_unknown, faults, incidents, probes, listing, sources, images, registers, facts, warnings } =
-        snapshot.evidence;
+    let format::Evidence {
+        gpu_unknown,
+        faults,
+        incidents,
+        probes,
+        listing,
+        sources,
+        images,
+        registers,
+        facts,
+        warnings,
+    } = snapshot.evidence;
     builder.evidence.chip_unknown = gpu_unknown && builder.hints.named.is_none();
     builder.hints.name(chip);
     builder.evidence.faults.extend(faults.into_iter().map(fault));
@@ -56,10 +67,18 @@ pub fn read(file: &[u8], builder: &mut Builder) -> Result<()> {
         builder.evidence.incidents.push(Incident { events, current });
     }
     let place = |format::SourcePlace { function, line }| SourcePlace { function, line };
-    builder.moments.current.sources.extend(sources.into_iter().map(|(address, source)| (address, place(source))));
+    builder
+        .moments
+        .current
+        .sources
+        .extend(sources.into_iter().map(|(address, source)| (address, place(source))));
     let register = |format::Register { queue, name, value }| DumpedRegister { queue, name, value };
     builder.evidence.registers.extend(registers.into_iter().map(register));
-    builder.moments.current.probes.extend(probes.into_iter().map(|(vmid, page, mapped)| ((vmid, page), mapped)));
+    builder
+        .moments
+        .current
+        .probes
+        .extend(probes.into_iter().map(|(vmid, page, mapped)| ((vmid, page), mapped)));
     builder.moments.current.listing.extend(listing);
     builder.moments.current.images.extend(images.into_iter().map(|[start, end]| start..end));
     facts.iter().for_each(|fact| builder.fact(fact));
@@ -150,7 +169,9 @@ fn stop(
     Some(Stop { reason, detail: printable(&detail).into(), instruction, lanes, address })
 }
 
-fn fault(format::Fault { address, mut other_pages, vmid, status, client, writes, mmhub, incidental }: format::Fault) -> PageFault {
+fn fault(
+    format::Fault { address, mut other_pages, vmid, status, client, writes, mmhub, incidental }: format::Fault,
+) -> PageFault {
     other_pages.sort_unstable();
     PageFault { address, other_pages, vmid, status, client, writes, mmhub, incidental }
 }
@@ -161,9 +182,21 @@ fn event(saved: format::Event) -> Option<LogEvent> {
     let (kind, witness) = (EventKind::named(&kind)?, Witness::named(&witness)?);
     let process = process.map(|(name, pid)| Process { name, pid });
     // These go into commands for the user to run.
-    let is_plain = |word: &String| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte));
+    let is_plain =
+        |word: &String| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:/-".contains(&byte));
     let [device, ring, path] = [device, ring, path].map(|word| word.filter(is_plain));
-    Some(LogEvent { kind, witness, text, time, device, process, ring, path, fault: saved.fault.map(fault), count })
+    Some(LogEvent {
+        kind,
+        witness,
+        text,
+        time,
+        device,
+        process,
+        ring,
+        path,
+        fault: saved.fault.map(fault),
+        count,
+    })
 }
 
 fn region(format::Region { name, start, end, code, argument }: format::Region) -> Region {

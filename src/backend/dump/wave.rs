@@ -123,8 +123,13 @@ impl Wave {
     /// Whether the two can be accounts of one wave at one moment.
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.scalars().all(|(register, value)| other.scalar(register).is_none_or(|other| other == value))
-            && self.named_vectors().all(|(register, own)| other.vector(register).is_none_or(|it| agree(own, it)))
-            && self.lds().zip(other.lds()).is_none_or(|(own, other)| own.runs().all(|(at, run)| !other.contradicts(at, run)))
+            && self
+                .named_vectors()
+                .all(|(register, own)| other.vector(register).is_none_or(|it| agree(own, it)))
+            && self
+                .lds()
+                .zip(other.lds())
+                .is_none_or(|(own, other)| own.runs().all(|(at, run)| !other.contradicts(at, run)))
             && self.info.stop == other.info.stop
     }
 
@@ -217,7 +222,8 @@ impl Describer {
         }
         info.lanes = record.lanes().unwrap_or(if wave.uses_no_upper_lane() { 32 } else { info.lanes });
         if info.halted {
-            let ecc_error = self.chip.field(HwReg::Status, "ECC_ERR").zip(registers(Scalar::Hw(HwReg::Status)));
+            let ecc_error =
+                self.chip.field(HwReg::Status, "ECC_ERR").zip(registers(Scalar::Hw(HwReg::Status)));
             let ecc_error = ecc_error.filter(|(field, status)| field.get(*status as u32) != 0);
             let stops = info.stop.take().into_iter().chain(self.exceptions.reason(&registers));
             let stops = stops.chain(ecc_error.map(|_| Reason::EccError.into()));

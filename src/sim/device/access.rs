@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::gpu::{Change, Device};
-use crate::model::{self, Address, Error, Reason, Result, Space, Stop, WaveId, WaveInfo};
+use crate::model::{self, Address, Error, Reason, Result, Space, Stop, WaveId, WaveInfo, lane_ranges};
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::swizzle;
 use crate::sim::memory::PAGE;
@@ -99,7 +99,10 @@ impl Device {
             Reason::Assert => "SIGABRT, ",
             _ => "",
         };
-        let mut report = format!("{signal}{stop}\n  at:          {}", self.symbols.describe(pc));
+        // Only the lanes that fail an assert take the branch to its trap.
+        let asserted = self.wave(wave).filter(|_| stop.reason == Reason::Assert);
+        let lanes = asserted.map_or(String::new(), |wave| format!(" in lanes {}", lane_ranges(wave.exec())));
+        let mut report = format!("{signal}{stop}{lanes}\n  at:          {}", self.symbols.describe(pc));
         report.extend(self.disassemble(wave, pc).map(|(_, text)| format!("\n  instruction: {text}")));
         report.extend(self.info(wave).map(|info| format!("\n  wave:        {info}")));
         report

@@ -8,8 +8,8 @@ use super::Capture;
 use super::format::{self, Snapshot};
 use super::memory::{Blobs, Budget, Pointers, global_memory};
 use crate::model::{
-    Address, Dispatch, DumpedRegister, Incident, LogEvent, SourcePlace, Evidence, Lanes, PageFault, Probes, Region, RegionKind, Result, Scalar, Space, Stop,
-    Vector, WaveInfo,
+    Address, Dispatch, DumpedRegister, Evidence, Incident, Lanes, LogEvent, PageFault, Probes, Region,
+    RegionKind, Result, Scalar, SourcePlace, Space, Stop, Vector, WaveInfo,
 };
 use crate::target::Inspect;
 
@@ -198,10 +198,25 @@ fn dispatch(Dispatch { id, kernel, entry, kernarg, grid, block }: Dispatch) -> f
 
 /// A snapshot is one moment, so it keeps nothing of the others.
 fn evidence(evidence: Evidence) -> format::Evidence {
-    let Evidence { chip_unknown, faults, incidents, probes, listing, sources, images, registers, facts, warnings, .. } =
-        evidence;
-    let incident = |Incident { events, current }| format::Incident { current, events: events.into_iter().map(event).collect() };
-    let source = |(address, SourcePlace { function, line })| (address, format::SourcePlace { function, line });
+    let Evidence {
+        chip_unknown,
+        faults,
+        incidents,
+        probes,
+        listing,
+        sources,
+        images,
+        registers,
+        facts,
+        warnings,
+        ..
+    } = evidence;
+    let incident = |Incident { events, current }| format::Incident {
+        current,
+        events: events.into_iter().map(event).collect(),
+    };
+    let source =
+        |(address, SourcePlace { function, line })| (address, format::SourcePlace { function, line });
     let register = |DumpedRegister { queue, name, value }| format::Register { queue, name, value };
     format::Evidence {
         gpu_unknown: chip_unknown,
@@ -217,7 +232,9 @@ fn evidence(evidence: Evidence) -> format::Evidence {
     }
 }
 
-fn fault(PageFault { address, other_pages, vmid, status, client, writes, mmhub, incidental }: PageFault) -> format::Fault {
+fn fault(
+    PageFault { address, other_pages, vmid, status, client, writes, mmhub, incidental }: PageFault,
+) -> format::Fault {
     format::Fault { address, other_pages, vmid, status, client, writes, mmhub, incidental }
 }
 
@@ -225,5 +242,16 @@ fn event(event: LogEvent) -> format::Event {
     let LogEvent { kind, witness, text, time, device, process, ring, path, count, .. } = event;
     let (kind, witness) = (kind.name().into(), witness.name().into());
     let process = process.map(|process| (process.name, process.pid));
-    format::Event { kind, witness, text, time, device, process, ring, path, fault: event.fault.map(fault), count }
+    format::Event {
+        kind,
+        witness,
+        text,
+        time,
+        device,
+        process,
+        ring,
+        path,
+        fault: event.fault.map(fault),
+        count,
+    }
 }

@@ -57,7 +57,10 @@ fn a_folder_is_its_files_however_deep_or_linked() {
     symlink("gone", inner.join("broken.log")).unwrap();
     symlink(fixture("radv_trap"), inner.join("elsewhere")).unwrap();
     let warnings = triage(&[&text_of(folder.path())])["warnings"].to_string();
-    assert!(warnings.contains("broken.log is not read") && warnings.contains("elsewhere is not read"), "{warnings}");
+    assert!(
+        warnings.contains("broken.log is not read") && warnings.contains("elsewhere is not read"),
+        "{warnings}"
+    );
 }
 
 #[test]

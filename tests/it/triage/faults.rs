@@ -209,11 +209,18 @@ End of disassembly.
 #[test]
 fn a_wave_s_fault_is_found_however_many_the_log_has() {
     let wave = Wave::faulted_at(16).with_pointers(0, PAGE, 4).with_pointers(2, ELSEWHERE, 4);
-    let burst = String::from_iter((1..600).map(|page| dmesg(0x7e00_0000_0000 + (page << 12), 3, VECTOR_READ)));
-    let (own, reset) = (dmesg(PAGE, 3, VECTOR_READ), "amdgpu 0000:03:00.0: amdgpu: GPU reset(1) succeeded!\n");
+    let burst =
+        String::from_iter((1..600).map(|page| dmesg(0x7e00_0000_0000 + (page << 12), 3, VECTOR_READ)));
+    let (own, reset) =
+        (dmesg(PAGE, 3, VECTOR_READ), "amdgpu 0000:03:00.0: amdgpu: GPU reset(1) succeeded!\n");
     for log in [format!("{burst}{own}"), format!("{own}{reset}{burst}")] {
-        let (report, screen) = triage("gfx900", &[&dump("gfx900", TWO_LOADS, std::slice::from_ref(&wave)), &log]);
-        assert_eq!((&report["fault_address"], &report["culprit"]["pc"]), (&json!("0x7f0000001000"), &json!(address(0))), "{screen}");
+        let (report, screen) =
+            triage("gfx900", &[&dump("gfx900", TWO_LOADS, std::slice::from_ref(&wave)), &log]);
+        assert_eq!(
+            (&report["fault_address"], &report["culprit"]["pc"]),
+            (&json!("0x7f0000001000"), &json!(address(0))),
+            "{screen}"
+        );
     }
 }
 
@@ -221,7 +228,10 @@ fn a_wave_s_fault_is_found_however_many_the_log_has() {
 fn a_failed_assert_names_its_lanes() {
     let log = "wave_1: pc=0x1004 (stopped, reason: ASSERT_TRAP)\n exec: 00000000000000f0\n 0x1000: s_trap 2\n 0x1004: s_endpgm\n";
     let (report, screen) = triage("gfx900", &[log]);
-    assert_eq!((&report["culprit"]["pc"], &report["culprit"]["lanes"]), (&json!("0x1000"), &json!([4, 5, 6, 7])));
+    assert_eq!(
+        (&report["culprit"]["pc"], &report["culprit"]["lanes"]),
+        (&json!("0x1000"), &json!([4, 5, 6, 7]))
+    );
     assert_in_order(&screen, &["lanes 4-7 reached the trap"]);
 }
 

@@ -96,8 +96,11 @@ fn zeroed_code_needs_no_exception_bit() {
 #[test]
 fn the_innermost_loop_that_can_hold_the_wave_is_blamed() {
     let (counted, endless) = ("s_add_u32 s0, s0, 1; s_cmp_lt_u32 s0, s1", "s_nop 0; s_cmp_lt_u32 s2, s3");
-    for (inner, outer, branch) in [(endless, counted, 12), (counted, counted, 12), (counted, "s_nop 0; s_branch -6", 20)] {
-        let code = format!("s_mov_b32 s9, 0; {inner}; s_cbranch_scc1 -3; {outer}; s_cbranch_scc1 -7; s_endpgm");
+    for (inner, outer, branch) in
+        [(endless, counted, 12), (counted, counted, 12), (counted, "s_nop 0; s_branch -6", 20)]
+    {
+        let code =
+            format!("s_mov_b32 s9, 0; {inner}; s_cbranch_scc1 -3; {outer}; s_cbranch_scc1 -7; s_endpgm");
         let (report, screen) = triage("gfx900", &[&dump("gfx900", &code, &[Wave::at(8)])]);
         assert_eq!(report["culprit"]["pc"], address(branch), "{screen}");
     }

@@ -27,15 +27,38 @@ fn fault(hub: &str, vmid: u8, client: &str) -> [String; 3] {
 fn each_cause_has_its_verdict_its_side_and_its_next_step() {
     let faulted = |hub, vmid, client| kernel(&fault(hub, vmid, client).each_ref().map(String::as_str));
     for (log, verdict, side, step) in [
-        (kernel(&[TIMEOUT, PROCESS, RESET]), "hang", "", "--by-pci 0000:0c:00.0 -O bits,halt_waves -go 0 -wa comp_1.3.0"),
-        (kernel(&["Check your /sys/class/drm/card2/device/devcoredump/data", TIMEOUT]), "hang", "", "capture --gpu 2"),
+        (
+            kernel(&[TIMEOUT, PROCESS, RESET]),
+            "hang",
+            "",
+            "--by-pci 0000:0c:00.0 -O bits,halt_waves -go 0 -wa comp_1.3.0",
+        ),
+        (
+            kernel(&["Check your /sys/class/drm/card2/device/devcoredump/data", TIMEOUT]),
+            "hang",
+            "",
+            "capture --gpu 2",
+        ),
         (kernel(&["ring gfx timeout, but soft recovered"]), "hang", "shader", "-wa gfx"),
         (kernel(&["ring vcn_dec_0 timeout, signaled seq=1"]), "hang", "", "-RS vcn_dec_0"),
-        (kernel(&["Illegal opcode in command stream", TIMEOUT]), "bad-command", "command-stream", "-RS comp_1.3.0"),
-        (kernel(&[TIMEOUT, "device lost from bus!"]), "hardware-error", "hardware", "0000:0c:00.0/ras"),
-        (kernel(&["MES failed to respond to msg=MISC", RESET]), "driver-error", "driver", "amdgpu_firmware_info"),
         (
-            kernel(&["qcm fence wait loop timeout expired", "Queues reset on process job tid 91 thread job pid 92"]),
+            kernel(&["Illegal opcode in command stream", TIMEOUT]),
+            "bad-command",
+            "command-stream",
+            "-RS comp_1.3.0",
+        ),
+        (kernel(&[TIMEOUT, "device lost from bus!"]), "hardware-error", "hardware", "0000:0c:00.0/ras"),
+        (
+            kernel(&["MES failed to respond to msg=MISC", RESET]),
+            "driver-error",
+            "driver",
+            "amdgpu_firmware_info",
+        ),
+        (
+            kernel(&[
+                "qcm fence wait loop timeout expired",
+                "Queues reset on process job tid 91 thread job pid 92",
+            ]),
             "hang",
             "",
             "capture --pid 91",
@@ -45,12 +68,26 @@ fn each_cause_has_its_verdict_its_side_and_its_next_step() {
         (faulted("gfxhub", 4, "CPF"), "memory-fault", "command-stream", "trace.log"),
         (faulted("gfxhub", 0, "CPC"), "memory-fault", "driver", "amdgpu_firmware_info"),
         (faulted("mmhub", 4, "VCN"), "memory-fault", "command-stream", "No shader"),
-        ("HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION\n".into(), "memory-fault", "shader", "librocm-debug-agent"),
-        ("HSA_STATUS_ERROR_EXCEPTION\nGPU core dump created: gpucore.7\n".into(), "trap", "shader", "triage gpucore.7"),
+        (
+            "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION\n".into(),
+            "memory-fault",
+            "shader",
+            "librocm-debug-agent",
+        ),
+        (
+            "HSA_STATUS_ERROR_EXCEPTION\nGPU core dump created: gpucore.7\n".into(),
+            "trap",
+            "shader",
+            "triage gpucore.7",
+        ),
         ("the context is lost. This context is innocent.\n".into(), "reset", "", "dmesg"),
     ] {
         let (report, screen) = triage("gfx1030", &[&log]);
-        assert_eq!((&report["verdict"], report["blame"].as_str().unwrap_or_default()), (&json!(verdict), side), "{screen}");
+        assert_eq!(
+            (&report["verdict"], report["blame"].as_str().unwrap_or_default()),
+            (&json!(verdict), side),
+            "{screen}"
+        );
         assert!(report["next_steps"].to_string().contains(step), "{screen}");
     }
 }
@@ -59,12 +96,20 @@ fn each_cause_has_its_verdict_its_side_and_its_next_step() {
 fn a_fault_is_the_cause_only_before_the_hang() {
     let lines = fault("gfxhub", 4, "TCP");
     let (fault, hang) = (lines.each_ref().map(String::as_str), [TIMEOUT, PROCESS, RESET]);
-    let roles = |report: &Value| Vec::from_iter(report["events"].as_array().unwrap().iter().map(|it| it["role"].clone()));
+    let roles = |report: &Value| {
+        Vec::from_iter(report["events"].as_array().unwrap().iter().map(|it| it["role"].clone()))
+    };
 
     let (report, screen) = triage("gfx1030", &[&kernel(&[fault, hang].concat())]);
-    assert_eq!((&report["verdict"], &report["fault_address"]), (&json!("memory-fault"), &json!("0x800012345000")));
+    assert_eq!(
+        (&report["verdict"], &report["fault_address"]),
+        (&json!("memory-fault"), &json!("0x800012345000"))
+    );
     assert_eq!(roles(&report), ["cause", "consequence", "consequence"]);
-    assert_in_order(&screen, &["Timeline:", "500.000000  0000:0c:00.0  cause", "503.000000", "process render (pid 77)"]);
+    assert_in_order(
+        &screen,
+        &["Timeline:", "500.000000  0000:0c:00.0  cause", "503.000000", "process render (pid 77)"],
+    );
 
     let (report, _) = triage("gfx1030", &[&kernel(&[hang, fault].concat())]);
     assert_eq!((&report["verdict"], &report["fault_address"]), (&json!("hang"), &Value::Null));
@@ -73,12 +118,16 @@ fn a_fault_is_the_cause_only_before_the_hang() {
 
 #[test]
 fn an_earlier_incident_hides_neither_the_last_nor_a_loop() {
-    let log = dmesg(0x7f00_0000_1000, 3, 0x1000) + "amdgpu 0000:03:00.0: amdgpu: ring gfx timeout, but soft recovered\n";
+    let log = dmesg(0x7f00_0000_1000, 3, 0x1000)
+        + "amdgpu 0000:03:00.0: amdgpu: ring gfx timeout, but soft recovered\n";
     let log = log + &kernel(&[TIMEOUT]).replace("[  500.000000] ", "").replace("0c", "03");
     let (report, screen) = triage("gfx900", &[&log]);
     assert_eq!(report["verdict"], "hang");
     assert_in_order(&screen, &["comp_1.3.0", "Another incident", "0x7f0000001000"]);
-    assert_eq!(triage("gfx900", &[&log, &dump("gfx900", "s_nop 0; s_branch -2", &[Wave::at(4)])]).0["verdict"], "loop");
+    assert_eq!(
+        triage("gfx900", &[&log, &dump("gfx900", "s_nop 0; s_branch -2", &[Wave::at(4)])]).0["verdict"],
+        "loop"
+    );
 }
 
 #[test]

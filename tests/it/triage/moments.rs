@@ -26,12 +26,16 @@ fn a_long_loop_is_told_from_a_stuck_one() {
 
 #[test]
 fn the_wave_that_did_not_move_is_found_among_others() {
-    let dumps = [1, 2].map(|step| dump("gfx900", COUNTED, &[counting(0, step), counting(0, 7), Wave::at(12)]));
+    let dumps =
+        [1, 2].map(|step| dump("gfx900", COUNTED, &[counting(0, step), counting(0, 7), Wave::at(12)]));
     // In one file or in two.
     for texts in [&[&*dumps.concat()][..], &[&dumps[0], &dumps[1]]] {
         let (report, screen) = triage("gfx900", texts);
         assert_eq!((&report["verdict"], &report["wave_count"]), (&json!("loop"), &json!(3)));
-        assert_in_order(&screen, &["A loop holds 1 wave", "is stuck", "1 of 3 waves moved", "simd0.wave1, ..."]);
+        assert_in_order(
+            &screen,
+            &["A loop holds 1 wave", "is stuck", "1 of 3 waves moved", "simd0.wave1, ..."],
+        );
     }
 }
 

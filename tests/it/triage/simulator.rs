@@ -94,7 +94,9 @@ fn a_load_that_a_core_shows_to_be_mapped_is_not_blamed() {
     let machine = serde_json::json!({"run": launch, "scenario": {"kfd": {"cores": folder.path()}}});
     let gdb = ["-batch", "-ex", "continue", "-ex", "detach"].map(|arg| format!("--client-arg={arg}"));
     let mut attach = std::process::Command::new(crate::common::WAVESTUB);
-    crate::common::run(attach.args(["attach", "--pid=4242", "--gdb"]).args(gdb).env("WAVESTUB_FAKE", machine.to_string()));
+    crate::common::run(
+        attach.args(["attach", "--pid=4242", "--gdb"]).args(gdb).env("WAVESTUB_FAKE", machine.to_string()),
+    );
     let (report, screen) = super::triage(&[folder.path().join("merged")]);
     assert_eq!(report["culprit"]["confidence"], "likely", "{screen}");
     assert_in_order(&screen, &["40000000 to", "not all in memory that is known to be mapped"]);

@@ -11,7 +11,8 @@ use crate::analysis::triage::group::{Group, State};
 use crate::analysis::triage::loops::{Exit, Loop};
 use crate::model::{Motion, Scalar, Vector, WaveInfo};
 
-const SECOND_DUMP: &str = "Take a second dump a few seconds later, and pass both: triage then says which waves moved.";
+const SECOND_DUMP: &str =
+    "Take a second dump a few seconds later, and pass both: triage then says which waves moved.";
 
 fn motion<'a>(case: &Case<'a>, wave: &WaveInfo) -> Option<&'a Motion> {
     case.evidence.comparison.as_ref()?.waves.get(&wave.id)
@@ -29,7 +30,8 @@ pub fn unreached_barrier(case: &mut Case) -> Option<Conclusion> {
         return None;
     }
     let finding = format!("A barrier holds {} {}.", waves(waiting), case.groups[first].place());
-    let mut conclusion = Conclusion::new(Verdict::Waves(State::Barrier), Rank::Barrier, Some(Side::Shader), [finding]);
+    let mut conclusion =
+        Conclusion::new(Verdict::Waves(State::Barrier), Rank::Barrier, Some(Side::Shader), [finding]);
     conclusion.next_steps = ask_for_second_dump(case);
     let Some(&(index, _)) = absent.first() else {
         conclusion.evidence.push("The rest of their workgroups are not among these waves.".into());
@@ -37,7 +39,11 @@ pub fn unreached_barrier(case: &mut Case) -> Option<Conclusion> {
     };
     let (missing, group) = (absent.iter().map(|(_, count)| count).sum(), &case.groups[index]);
     conclusion.group = Some(index);
-    conclusion.evidence.push(format!("It waits for {} of the same workgroups, the first {}.", waves(missing), group.place()));
+    conclusion.evidence.push(format!(
+        "It waits for {} of the same workgroups, the first {}.",
+        waves(missing),
+        group.place()
+    ));
     explain_loop(case, group, group.wave(), &mut conclusion);
     Some(conclusion)
 }
@@ -86,21 +92,31 @@ pub fn endless_loop(case: &mut Case) -> Option<Conclusion> {
         let may_stall = group.enclosing_loop.is_some() && case.evidence.comparison.is_some();
         for (state, wave) in &group.waves {
             let is_free = *state == State::Running && wave.stop.is_none();
-            if *state == State::Loop || may_stall && is_free && matches!(progress(case, group, wave), Progress::None) {
+            if *state == State::Loop
+                || may_stall && is_free && matches!(progress(case, group, wave), Progress::None)
+            {
                 held.push((index, wave));
             }
         }
     }
     // A loop that can end is otherwise suspect only if it has caught every wave, and no debugger put them there.
-    let caught = |group: &Group| group.enclosing_loop.is_some() && group.waves.iter().all(|(_, it)| it.stop.is_none());
+    let caught =
+        |group: &Group| group.enclosing_loop.is_some() && group.waves.iter().all(|(_, it)| it.stop.is_none());
     if held.is_empty() && groups.iter().all(caught) && case.count(State::Running) > 0 {
-        held.extend(groups.iter().enumerate().flat_map(|(index, it)| it.waves.iter().map(move |(_, wave)| (index, wave))));
+        held.extend(
+            groups
+                .iter()
+                .enumerate()
+                .flat_map(|(index, it)| it.waves.iter().map(move |(_, wave)| (index, wave))),
+        );
     }
     let &(index, wave) = held.first()?;
     let finding = format!("A loop holds {}.", waves(held.len()));
-    let mut conclusion = Conclusion::new(Verdict::Waves(State::Loop), Rank::Loop, Some(Side::Shader), [finding]);
+    let mut conclusion =
+        Conclusion::new(Verdict::Waves(State::Loop), Rank::Loop, Some(Side::Shader), [finding]);
     (conclusion.group, conclusion.waves) = (Some(index), held.iter().map(|(_, wave)| wave.id).collect());
-    if groups[index].enclosing_loop.as_ref().is_some_and(|it| matches!(it.exit, Exit::Open | Exit::Polled(_))) {
+    if groups[index].enclosing_loop.as_ref().is_some_and(|it| matches!(it.exit, Exit::Open | Exit::Polled(_)))
+    {
         conclusion.next_steps = ask_for_second_dump(case);
     }
     explain_loop(case, &groups[index], wave, &mut conclusion);
@@ -111,19 +127,31 @@ pub fn endless_loop(case: &mut Case) -> Option<Conclusion> {
 fn explain_loop(case: &mut Case, group: &Group, wave: &WaveInfo, conclusion: &mut Conclusion) {
     if let Some(enclosing) = &group.enclosing_loop {
         let address = |index| group.code.node(index).address;
-        let span = format!("The loop from {:#x} to {:#x}", address(enclosing.first()), address(enclosing.last()));
+        let span =
+            format!("The loop from {:#x} to {:#x}", address(enclosing.first()), address(enclosing.last()));
         let (index, confidence, why) = match (enclosing.exit, progress(case, group, wave)) {
             (Exit::None, _) => (enclosing.last(), Confidence::Certain, "has no way out.".into()),
-            (Exit::Fixed, _) => (enclosing.last(), Confidence::Likely, "changes nothing that its branches test.".into()),
-            (Exit::Polled(load), _) => {
-                (load, Confidence::Likely, "polls memory, and ends only when something else writes there.".into())
+            (Exit::Fixed, _) => {
+                (enclosing.last(), Confidence::Likely, "changes nothing that its branches test.".into())
             }
+            (Exit::Polled(load), _) => (
+                load,
+                Confidence::Likely,
+                "polls memory, and ends only when something else writes there.".into(),
+            ),
             (Exit::Open, progress) => {
                 let bound = bound(case, group, wave, enclosing).unwrap_or_default();
                 let (confidence, why) = match progress {
-                    Progress::Unknown => (Confidence::Possible, "can end, so it may only be long: check its bound".into()),
-                    Progress::Made(sign) => (Confidence::Possible, format!("makes progress, so it is a long one: {sign}")),
-                    Progress::None => (Confidence::Likely, "is stuck: what one pass hands to the next is the same in both dumps".into()),
+                    Progress::Unknown => {
+                        (Confidence::Possible, "can end, so it may only be long: check its bound".into())
+                    }
+                    Progress::Made(sign) => {
+                        (Confidence::Possible, format!("makes progress, so it is a long one: {sign}"))
+                    }
+                    Progress::None => (
+                        Confidence::Likely,
+                        "is stuck: what one pass hands to the next is the same in both dumps".into(),
+                    ),
                 };
                 (enclosing.last(), confidence, format!("{why}.{bound}"))
             }
@@ -136,10 +164,14 @@ fn explain_loop(case: &mut Case, group: &Group, wave: &WaveInfo, conclusion: &mu
 
 /// The loop's last scalar comparison, with its registers' present values.
 fn bound(case: &mut Case, group: &Group, wave: &WaveInfo, enclosing: &Loop) -> Option<String> {
-    let index = *enclosing.body.iter().rev().find(|&&index| group.code.operation(index).starts_with("s_cmp"))?;
+    let index =
+        *enclosing.body.iter().rev().find(|&&index| group.code.operation(index).starts_with("s_cmp"))?;
     let operands = group.code.node(index).inst.iter().flat_map(|inst| &inst.operands);
     let values = operands.filter(|operand| matches!(operand.place, Place::Sgpr(_))).map(|operand| {
-        let value = scalar_words(case.gpu, wave, operand)?.iter().rev().fold(0, |all, &word| all << 32 | u64::from(word));
+        let value = scalar_words(case.gpu, wave, operand)?
+            .iter()
+            .rev()
+            .fold(0, |all, &word| all << 32 | u64::from(word));
         Some(format!("{operand} = {value:#x}"))
     });
     Some(format!(" `{}` has {}.", group.code.text(index), values.collect::<Option<Vec<_>>>()?.join(" and ")))
@@ -164,7 +196,11 @@ pub fn innocent(case: &mut Case) -> Option<Conclusion> {
     let mut conclusion = Conclusion::new(Verdict::Waves(state), Rank::InnocentWaves, None, [finding]);
     let unit = |wave: &WaveInfo| wave.slot.map(|slot| (slot.se, slot.array, slot.unit));
     let first = unit(case.groups[0].wave());
-    if state == State::MemoryWait && all > 1 && first.is_some() && case.waves().all(|(_, wave)| unit(wave) == first) {
+    if state == State::MemoryWait
+        && all > 1
+        && first.is_some()
+        && case.waves().all(|(_, wave)| unit(wave) == first)
+    {
         conclusion.evidence.push("All of them are on one compute unit.".into());
     }
     Some(Conclusion { next_steps: ask_for_second_dump(case), ..conclusion })

@@ -36,6 +36,7 @@ pub fn about_waves(case: &mut Case) -> Vec<Conclusion> {
 
 /// The best conclusion for each incident that the report is about.
 pub fn about_logs(case: &Case) -> Vec<Conclusion> {
-    let best = |incident| ABOUT_AN_INCIDENT.iter().filter_map(|rule| rule(case, incident)).max_by_key(|it| it.rank);
+    let best =
+        |incident| ABOUT_AN_INCIDENT.iter().filter_map(|rule| rule(case, incident)).max_by_key(|it| it.rank);
     case.evidence.incidents.iter().filter(|incident| incident.current).filter_map(best).collect()
 }

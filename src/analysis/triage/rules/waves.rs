@@ -21,7 +21,8 @@ pub fn hardware_error(case: &mut Case) -> Option<Conclusion> {
     let count = waves(case.count(State::HardwareError));
     let finding = format!("{count} met an ECC error, the first {}. Its code is not at fault.", group.place());
     let device = case.evidence.incidents.iter().filter(|it| it.current).find_map(|it| it.pci_address());
-    let conclusion = about_group(State::HardwareError, Rank::HardwareError, Some(Side::Hardware), index, finding);
+    let conclusion =
+        about_group(State::HardwareError, Rank::HardwareError, Some(Side::Hardware), index, finding);
     Some(Conclusion { next_steps: advice::hardware(device), ..conclusion })
 }
 
@@ -59,7 +60,10 @@ pub fn memory_fault(case: &mut Case) -> Option<Conclusion> {
         conclusion.evidence.extend(stop_detail(group));
         conclusion.evidence.push(match group.code.before_pc() {
             Some(_) if is_near => "No access in the code at hand fits the fault.".into(),
-            Some(_) => "No access in the code at hand reaches unmapped memory. One may write to a read-only page.".into(),
+            Some(_) => {
+                "No access in the code at hand reaches unmapped memory. One may write to a read-only page."
+                    .into()
+            }
             None => blame::CODE_MISSING.into(),
         });
     } else if !case.groups.is_empty() {
@@ -68,13 +72,20 @@ pub fn memory_fault(case: &mut Case) -> Option<Conclusion> {
             false => "These waves look innocent: the fault is in another VMID.".into(),
         });
     }
-    if conclusion.group.is_some_and(|index| case.groups[index].code.before_pc().is_none()) && conclusion.side.is_some() {
+    if conclusion.group.is_some_and(|index| case.groups[index].code.before_pc().is_none())
+        && conclusion.side.is_some()
+    {
         conclusion.next_steps.push(
             "Add the code object: `ROCM_DEBUG_AGENT_OPTIONS=--save-code-objects` saves it. With umr, use `-O full_shader`.".into(),
         );
     }
-    if faulted > 0 && !is_near && conclusion.culprit.as_ref().is_none_or(|it| it.confidence < Confidence::Certain) {
-        conclusion.next_steps.push("Add the log with the fault's address: the program's output, or `sudo dmesg`.".into());
+    if faulted > 0
+        && !is_near
+        && conclusion.culprit.as_ref().is_none_or(|it| it.confidence < Confidence::Certain)
+    {
+        conclusion
+            .next_steps
+            .push("Add the log with the fault's address: the program's output, or `sudo dmesg`.".into());
     }
     Some(conclusion)
 }
@@ -91,10 +102,15 @@ pub fn illegal_instruction(case: &mut Case) -> Option<Conclusion> {
         false => format!("{count} met an illegal instruction {}.", group.place()),
     };
     let side = (!code.zeroed).then_some(Side::Shader);
-    let mut conclusion = about_group(State::IllegalInstruction, Rank::IllegalInstruction, side, index, finding);
+    let mut conclusion =
+        about_group(State::IllegalInstruction, Rank::IllegalInstruction, side, index, finding);
     conclusion.evidence.extend(stop_detail(group));
     let at_pc = code.at_pc().map(|node| {
-        Culprit::new(code, code.pc, if node.inst.is_none() { Confidence::Certain } else { Confidence::Likely })
+        Culprit::new(
+            code,
+            code.pc,
+            if node.inst.is_none() { Confidence::Certain } else { Confidence::Likely },
+        )
     });
     conclusion.culprit = group.stop().and_then(|stop| Culprit::stated(code, stop)).or(at_pc);
     Some(conclusion)
@@ -106,13 +122,26 @@ pub fn trap(case: &mut Case) -> Option<Conclusion> {
     let finding = format!("{} stopped {}: {stop}.", waves(group.count(State::Trap)), group.place());
     let side = (stop.reason != Reason::FatalHalt).then_some(Side::Shader);
     let mut conclusion = about_group(State::Trap, Rank::Trap, side, index, finding);
-    let s_trap = [Some(code.pc), code.pc.checked_sub(1)].into_iter().flatten().find(|&at| code.operation(at) == "s_trap");
-    conclusion.culprit = Culprit::stated(code, stop).or(s_trap.map(|at| Culprit::new(code, at, Confidence::Certain)));
+    let s_trap = [Some(code.pc), code.pc.checked_sub(1)]
+        .into_iter()
+        .flatten()
+        .find(|&at| code.operation(at) == "s_trap");
+    conclusion.culprit =
+        Culprit::stated(code, stop).or(s_trap.map(|at| Culprit::new(code, at, Confidence::Certain)));
     // Only the lanes that fail an assert take the branch to its trap.
-    let exec = case.gpu.scalar(group.wave().id, Scalar::Exec).ok().flatten().filter(|_| stop.reason == Reason::Assert);
+    let exec = case
+        .gpu
+        .scalar(group.wave().id, Scalar::Exec)
+        .ok()
+        .flatten()
+        .filter(|_| stop.reason == Reason::Assert);
     if let Some(lanes) = exec.map(|exec| exec & group.wave().lane_mask()).filter(|&lanes| lanes != 0) {
         let plural = if lanes.count_ones() > 1 { "s" } else { "" };
-        conclusion.evidence.push(format!("{}: lane{plural} {} reached the trap.", group.wave(), lane_ranges(lanes)));
+        conclusion.evidence.push(format!(
+            "{}: lane{plural} {} reached the trap.",
+            group.wave(),
+            lane_ranges(lanes)
+        ));
         conclusion.culprit.iter_mut().for_each(|culprit| culprit.lanes = lanes);
     }
     Some(conclusion)

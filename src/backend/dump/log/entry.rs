@@ -43,13 +43,20 @@ pub struct Entries {
 
 impl Entries {
     /// `values` are those that `Phrase::names` lists, without line breaks. One that is lost is empty.
-    pub fn push(&mut self, phrase: &'static Phrase, values: &[String], time: Option<Time>, device: Option<&[u8]>) {
+    pub fn push(
+        &mut self,
+        phrase: &'static Phrase,
+        values: &[String],
+        time: Option<Time>,
+        device: Option<&[u8]>,
+    ) {
         // The limit on a file's size keeps its values far below 4 GiB.
         let start = self.values.len() as u32;
         values.iter().for_each(|value| self.values.extend([value, "\n"]));
         self.values.push('\n');
         let device = device.and_then(|name| self.device_index(name));
-        let stream = Stream { witness: phrase.witness, device: device.filter(|_| phrase.witness == Witness::Kernel) };
+        let stream =
+            Stream { witness: phrase.witness, device: device.filter(|_| phrase.witness == Witness::Kernel) };
         self.list.push(Entry { phrase, time, has_own_time: time.is_some(), start, device, stream, epoch: 0 });
     }
 
@@ -101,7 +108,8 @@ impl Entries {
     /// Some of the kernel's lines have no PCI address. A part of an event goes with the line before it, and any
     /// other line with the GPU of the nearest line that names one.
     fn assign_streams(&mut self) {
-        let mut named = (0..self.list.len()).filter(|&index| self.list[index].stream.device.is_some()).peekable();
+        let mut named =
+            (0..self.list.len()).filter(|&index| self.list[index].stream.device.is_some()).peekable();
         let (mut before, mut changes) = (None, Vec::new());
         let mut last_opener: Option<Stream> = None;
         for (index, entry) in self.list.iter().enumerate() {

@@ -33,10 +33,14 @@ impl Logs {
         for (stream, device) in entries.streams() {
             let Timeline { episodes, dropped, .. } = Timeline::of(stream, &entries);
             if dropped > 0 {
-                warnings.push(format!("of one GPU's incidents in a log, only the last {MAX_INCIDENTS} are listed"));
+                warnings.push(format!(
+                    "of one GPU's incidents in a log, only the last {MAX_INCIDENTS} are listed"
+                ));
             }
             if episodes.iter().any(|episode| episode.crowded) {
-                warnings.push(format!("an incident has over {MAX_EVENTS} different events: the rest are only counted"));
+                warnings.push(format!(
+                    "an incident has over {MAX_EVENTS} different events: the rest are only counted"
+                ));
             }
             let last = episodes.iter().rposition(is_trouble).or(episodes.len().checked_sub(1));
             self.accounts.extend(episodes.into_iter().enumerate().map(|(index, episode)| Account {
@@ -70,15 +74,23 @@ impl Logs {
             true => joined.iter().filter(|account| account.confirmed).collect(),
             false => {
                 let last: Vec<_> = joined.iter().filter(|account| leads(account)).collect();
-                last.iter().copied().filter(|one| !last.iter().any(|other| one.is_long_before(other))).collect()
+                last.iter()
+                    .copied()
+                    .filter(|one| !last.iter().any(|other| one.is_long_before(other)))
+                    .collect()
             }
         };
         let is_current = |account: &Account| {
-            let is_beside = |leader: &&Account| std::ptr::eq(*leader, account) || leads(account) && leader.is_near(account);
+            let is_beside = |leader: &&Account| {
+                std::ptr::eq(*leader, account) || leads(account) && leader.is_near(account)
+            };
             if leaders.is_empty() { account.is_last } else { leaders.iter().any(is_beside) }
         };
         let current: Vec<_> = joined.iter().map(is_current).collect();
-        joined.iter_mut().zip(current).for_each(|(account, current)| account.episode.incident.current = current);
+        joined
+            .iter_mut()
+            .zip(current)
+            .for_each(|(account, current)| account.episode.incident.current = current);
         joined.sort_by_key(|account| account.episode.start);
         joined.into_iter().map(|account| account.episode.incident).collect()
     }
@@ -119,10 +131,13 @@ impl Account {
         let apart_in_time = self.is_comparable_with(other) && !near_in_time;
         let may_be_one = match self.witness {
             Witness::Kernel => {
-                let same_gpu = self.device.as_ref().zip(other.device.as_ref()).is_none_or(|(own, other)| own == other);
+                let same_gpu =
+                    self.device.as_ref().zip(other.device.as_ref()).is_none_or(|(own, other)| own == other);
                 !same_file && other.is_last && same_gpu && !apart_in_time
             }
-            witness if same_file => witness != other.witness && (near_in_time || self.is_last && !apart_in_time),
+            witness if same_file => {
+                witness != other.witness && (near_in_time || self.is_last && !apart_in_time)
+            }
             _ => near_in_time || self.is_last,
         };
         if !may_be_one {
@@ -135,14 +150,19 @@ impl Account {
             pages().any(|page| page == fault.address || fault.other_pages.binary_search(&page).is_ok())
         };
         let bond = Bond {
-            same_process: theirs.events.iter().filter_map(|it| it.process.as_ref()).any(|it| Some(it.pid) == pid),
+            same_process: theirs
+                .events
+                .iter()
+                .filter_map(|it| it.process.as_ref())
+                .any(|it| Some(it.pid) == pid),
             same_page: theirs.events.iter().filter_map(|event| event.fault.as_ref()).any(has_page),
             near_in_time,
             is_last: other.is_last,
             is_trouble: is_trouble(&other.episode),
         };
         // The files are given as those of one incident, but two kernel logs may still be of two.
-        (self.witness != Witness::Kernel || bond.same_process || bond.same_page || near_in_time).then_some(bond)
+        (self.witness != Witness::Kernel || bond.same_process || bond.same_page || near_in_time)
+            .then_some(bond)
     }
 
     fn absorb(&mut self, other: Self, bond: Bond) {
@@ -178,7 +198,8 @@ pub fn faults(incidents: &[Incident], vmids: &FxHashSet<Option<u8>>) -> Vec<Page
     all.sort_by_key(|(rank, _)| *rank);
     let (mut ranked, mut by_address) = (Vec::<PageFault>::new(), FxHashMap::default());
     for (_, fault) in all {
-        let known = by_address.get(&(fault.address, fault.incidental)).map(|&index: &usize| &mut ranked[index]);
+        let known =
+            by_address.get(&(fault.address, fault.incidental)).map(|&index: &usize| &mut ranked[index]);
         let agrees = |known: &&mut PageFault| {
             known.vmid.zip(fault.vmid).is_none_or(|(known, new)| known == new)
                 && known.status.zip(fault.status).is_none_or(|(known, new)| known == new)

@@ -26,7 +26,10 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     /// Any text up to this many bytes.
-    Text { bytes: usize, one_line: bool },
+    Text {
+        bytes: usize,
+        one_line: bool,
+    },
     Word,
     Token,
     Symbol,
@@ -120,7 +123,8 @@ fn row(line: &'static str, witness: Witness) -> Option<Vec<Phrase>> {
         let pattern: &'static str = pattern.leak();
         let end = pattern.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(pattern.len());
         let (first, rest) = pattern.split_at(end);
-        let phrase = Phrase { role, witness, first, tokens: tokens(rest)?, sentence, constants: constants.clone() };
+        let phrase =
+            Phrase { role, witness, first, tokens: tokens(rest)?, sentence, constants: constants.clone() };
         (!first.is_empty()).then_some(phrase)
     };
     choices(pattern).into_iter().map(phrase).collect()
@@ -177,7 +181,10 @@ mod tests {
         for phrase in TABLE.iter() {
             for used in phrase.sentence.split('{').skip(1).filter_map(|rest| rest.split('}').next()) {
                 let constants = phrase.constants.iter().map(|(name, _)| *name);
-                assert!(phrase.names().chain(constants).chain(["first"]).any(|name| name == used), "{phrase:?}");
+                assert!(
+                    phrase.names().chain(constants).chain(["first"]).any(|name| name == used),
+                    "{phrase:?}"
+                );
             }
             assert_eq!(phrase.sentence.is_empty(), matches!(phrase.role, Role::Part(_)), "{phrase:?}");
         }

@@ -7,7 +7,8 @@ const DAY: i64 = 86_400 * SECOND;
 /// Events further apart are of different incidents. The longest default timeout of a job is 60 s.
 pub const INCIDENT_GAP: i64 = 120 * SECOND;
 
-const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+const MONTHS: [&str; 12] =
+    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 /// Every year counts as a leap year, since only order and short distances matter.
 const DAYS_BEFORE_MONTH: [i64; 12] = [0, 31, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335];
 const YEAR: i64 = 366 * DAY;
@@ -56,7 +57,10 @@ impl Time {
 
     /// The number of a month such as `Mar`.
     pub fn month(name: &[u8]) -> Option<u8> {
-        (1..).zip(MONTHS).find(|(_, month)| month.as_bytes().eq_ignore_ascii_case(name)).map(|(number, _)| number)
+        (1..)
+            .zip(MONTHS)
+            .find(|(_, month)| month.as_bytes().eq_ignore_ascii_case(name))
+            .map(|(number, _)| number)
     }
 }
 

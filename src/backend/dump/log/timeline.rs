@@ -80,7 +80,8 @@ impl Timeline {
             }
             Role::Event(kind) => (kind, Part::Header),
             Role::Part(part) => {
-                if let Some(draft) = self.draft.as_mut().filter(|draft| draft.continues_with(part, line, at)) {
+                if let Some(draft) = self.draft.as_mut().filter(|draft| draft.continues_with(part, line, at))
+                {
                     draft.reached = (part, at);
                     return draft.take_values(line);
                 }
@@ -100,7 +101,14 @@ impl Timeline {
                 self.dropped += 1;
             }
             let incident = Incident::default();
-            self.episodes.push_back(Episode { incident, start: at, end: at, reset: None, closed: false, crowded: false });
+            self.episodes.push_back(Episode {
+                incident,
+                start: at,
+                end: at,
+                reset: None,
+                closed: false,
+                crowded: false,
+            });
         }
         let Some(episode) = self.episodes.back_mut() else { return };
         if let Some((launch, time, _)) =
@@ -127,16 +135,20 @@ impl Draft {
             count: 1,
         };
         let (time, fault) = (line.time(), PageFault::default());
-        let mut draft = Self { event, time, at, reached: (part, at), fault, address: None, blank_status: false };
+        let mut draft =
+            Self { event, time, at, reached: (part, at), fault, address: None, blank_status: false };
         draft.take_values(line);
         draft
     }
 
     fn continues_with(&self, part: Part, line: &Line, at: Option<Instant>) -> bool {
         let (reached, when) = self.reached;
-        let is_prompt = when.zip(at).is_none_or(|(when, at)| elapsed(when, at).is_some_and(|it| it <= LINE_GAP));
+        let is_prompt =
+            when.zip(at).is_none_or(|(when, at)| elapsed(when, at).is_some_and(|it| it <= LINE_GAP));
         let fits = match self.event.kind {
-            EventKind::PageFault => self.fault.vmid.zip(line.get("vmid")).is_none_or(|(own, new)| new.parse() == Ok(own)),
+            EventKind::PageFault => {
+                self.fault.vmid.zip(line.get("vmid")).is_none_or(|(own, new)| new.parse() == Ok(own))
+            }
             kind => kind.is_hang() && part == Part::Process,
         };
         part > reached && is_prompt && fits
@@ -188,7 +200,8 @@ impl Draft {
             event.text = format!("a page fault{hub}{place}{vmid}{client}{}", event.text);
             event.fault = address.map(|address| PageFault { address, ..fault });
         } else if event.text.is_empty() {
-            event.text = event.process.as_ref().map(|_| "a process is named, after a line that is missing".into())?;
+            event.text =
+                event.process.as_ref().map(|_| "a process is named, after a line that is missing".into())?;
         }
         Some((event, self.time, self.at))
     }
@@ -256,7 +269,9 @@ impl Episode {
         if events.iter().any(|event| matches!(event.kind, EventKind::Guilty | EventKind::Innocent)) {
             events.retain(|event| event.kind != EventKind::ContextLost);
         }
-        for PageFault { address, other_pages, .. } in events.iter_mut().filter_map(|event| event.fault.as_mut()) {
+        for PageFault { address, other_pages, .. } in
+            events.iter_mut().filter_map(|event| event.fault.as_mut())
+        {
             other_pages.retain(|page| page != address);
             other_pages.sort_unstable();
             other_pages.dedup();
@@ -267,7 +282,10 @@ impl Episode {
             if events.iter().any(|event| event.kind != EventKind::Note) {
                 events.retain(|event| event.kind != EventKind::Note);
             }
-            events.iter_mut().filter(|event| event.fault.is_none()).for_each(|it| it.process.clone_from(&process));
+            events
+                .iter_mut()
+                .filter(|event| event.fault.is_none())
+                .for_each(|it| it.process.clone_from(&process));
             events.sort_by_key(|event| event.fault.is_none());
         }
     }

@@ -194,7 +194,11 @@ fn the_kernel_log_s_fault_for_these_waves_comes_first() {
         .iter()
         .map(|fault| (fault.address, fault.vmid, fault.client.as_deref()))
         .collect();
-    let others = [(0x8001_0800_0000, Some(1), Some("VCN")), (0x7f00_0000_9000, Some(9), None), (0x1_0019_0000, Some(2), Some("TC5"))];
+    let others = [
+        (0x8001_0800_0000, Some(1), Some("VCN")),
+        (0x7f00_0000_9000, Some(9), None),
+        (0x1_0019_0000, Some(2), Some("TC5")),
+    ];
     assert_eq!((faults[0], &faults[1..]), ((0x8001_0020_1000, Some(3), Some("TCP")), &others[..]));
     assert!(dump.says("process scale (pid 900)") && dump.says("ring gfx_0.0.0") && dump.says("multimedia"));
 }
@@ -242,7 +246,11 @@ fn a_chopped_or_wrapped_fault_line_invents_nothing() {
 #[test]
 fn a_dump_that_is_there_twice_counts_once() {
     let label_alone = "wave_1: pc=0x7f00000010e8 (stopped, reason: ASSERT_TRAP)\n\n".to_owned();
-    for once in ["umr_block_gfx11.txt", "agent_v2_gfx90a.txt"].map(|name| text(fixture(name))).into_iter().chain([label_alone]) {
+    for once in ["umr_block_gfx11.txt", "agent_v2_gfx90a.txt"]
+        .map(|name| text(fixture(name)))
+        .into_iter()
+        .chain([label_alone])
+    {
         let (single, double) = (parse(&once), parse(&once.repeat(2)));
         assert_eq!((double.waves.len(), single.evidence.comparison), (single.waves.len(), None));
         assert!(double.evidence.comparison.is_some_and(|it| it.other.is_none() && !it.waves.is_empty()));
@@ -255,7 +263,10 @@ fn shortened_rows_keep_the_lanes_whose_number_is_known() {
         v0: [0] 00000010 [1] 00000011 ... [59] 0000004b … [61] 0000004d ...  <- the index
         v1: [0] 00000020 [7] 00000027\n";
     let dump = parse(agent);
-    assert_eq!([1, 30, 59, 61].map(|lane| dump.lane(0, Vgpr(0), lane)), [Some(0x11), None, Some(0x4b), Some(0x4d)]);
+    assert_eq!(
+        [1, 30, 59, 61].map(|lane| dump.lane(0, Vgpr(0), lane)),
+        [Some(0x11), None, Some(0x4b), Some(0x4d)]
+    );
     assert_eq!(dump.lane(0, Vgpr(1), 7), None, "without `...`, a gap is damage");
     let umr = parse(&text(fixture("umr_bits_gfx9.txt")).replace("70010102 70010103", "..."));
     assert_eq!([1, 2, 4].map(|lane| umr.lane(1, Vgpr(1), lane)), [Some(0x7001_0101), None, None]);
@@ -274,7 +285,8 @@ fn what_umr_prints_around_the_code_is_no_damage() {
 
 #[test]
 fn a_cache_policy_tells_the_gpu() {
-    let agent = |text| format!("wave_1: pc=0x1008 (running)\n 0x1000 <+0>: {text}\n => 0x1008 <+8>: s_endpgm\n");
+    let agent =
+        |text| format!("wave_1: pc=0x1008 (running)\n 0x1000 <+0>: {text}\n => 0x1008 <+8>: s_endpgm\n");
     for (text, chip) in [
         (agent("global_load_dword v3, v[8:9], off sc0 sc1"), "gfx942"),
         (agent("global_store_dword v[8:9], v3, off offset:4 nt"), "gfx942"),
@@ -289,7 +301,9 @@ fn a_cache_policy_tells_the_gpu() {
 #[test]
 fn an_assert_s_pc_goes_back_to_its_trap() {
     for pc in [0x1000, 0x1004] {
-        let text = format!("wave_1: pc={pc:#x} (stopped, reason: ASSERT_TRAP)\n 0x1000: s_trap 2\n 0x1004: s_endpgm\n");
+        let text = format!(
+            "wave_1: pc={pc:#x} (stopped, reason: ASSERT_TRAP)\n 0x1000: s_trap 2\n 0x1004: s_endpgm\n"
+        );
         assert_eq!(parse(&text).get(0, Pc), Some(0x1000));
     }
 }
@@ -332,7 +346,9 @@ fn a_devcoredump_of_a_hang_has_no_fault() {
 fn a_snapshot_of_a_dump_is_that_dump() {
     let folder = tempfile::tempdir().unwrap();
     for (number, name) in
-        ["radv_hang", "radv_trap", "agent_v1.txt", "agent_v2_gfx11.txt", "dmesg.txt", "devcoredump.txt"].iter().enumerate()
+        ["radv_hang", "radv_trap", "agent_v1.txt", "agent_v2_gfx11.txt", "dmesg.txt", "devcoredump.txt"]
+            .iter()
+            .enumerate()
     {
         let path = folder.path().join(number.to_string());
         crate::target::snapshot::save(&mut open([fixture(name)]), Default::default(), &path).unwrap();

@@ -10,50 +10,107 @@ use crate::model::EventKind::{self, *};
 #[test]
 fn each_kind_of_line() {
     for (line, kind, text) in [
-        ("[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring sdma0 timeout, signaled seq=1", Timeout, "ring sdma0"),
+        (
+            "[drm:amdgpu_job_timedout [amdgpu]] *ERROR* ring sdma0 timeout, signaled seq=1",
+            Timeout,
+            "ring sdma0",
+        ),
         ("amdgpu: ring gfx_0.0.0 timeout, but soft recovered", SoftRecovery, "ring gfx_0.0.0"),
         ("amdgpu: GPU reset begin!. Source:  1", Reset, "reset the GPU"),
         ("amdgpu: Ring comp_1.0.0 reset succeeded", Recovered, "comp_1.0.0"),
         ("amdgpu: GPU reset(2) failed", ResetFailed, "failed"),
         ("*ERROR* Illegal register access in command stream", BadCommand, "register access"),
         ("*ERROR* Illegal instruction in SDMA command stream", BadCommand, "SDMA"),
-        ("amdgpu: MES failed to respond to msg=REMOVE_QUEUE", DriverError, "stopped responding to REMOVE_QUEUE"),
+        (
+            "amdgpu: MES failed to respond to msg=REMOVE_QUEUE",
+            DriverError,
+            "stopped responding to REMOVE_QUEUE",
+        ),
         ("amdgpu: MES(1) failed to respond to msg=SUSPEND", DriverError, "stopped responding"),
         ("*ERROR* MES failed to response msg=3", DriverError, "stopped responding"),
         ("amdgpu: SMU: I'm not done with your previous command: SMN", DriverError, "SMU"),
         ("amdgpu: Queue preemption failed for queue with doorbell_id: 80004008", QueueHang, "preempted"),
-        ("amdgpu: socket: 0, die: 1, 2 new uncorrectable hardware errors detected in umc block", HardwareError, "umc"),
+        (
+            "amdgpu: socket: 0, die: 1, 2 new uncorrectable hardware errors detected in umc block",
+            HardwareError,
+            "umc",
+        ),
         ("amdgpu: 3 correctable hardware errors detected in gfx block", Note, "corrected"),
         ("amdgpu: device lost from bus!", HardwareError, "bus"),
         ("sq_intr: error, detail 0x00000000, type 2, sh 0, priv 1, wave_id 3", MemoryViolation, "violation"),
         ("sq_intr: error, se 0, data 0x0, sh 0, priv 0, cu_id 1, err_type 1", IllegalInstruction, "illegal"),
         ("[gfxhub] VMC page fault (src_id:0 ring:24 vmid:3 pasid:1)", PageFault, "VMID 3"),
         ("HW Exception by GPU node-2 (Agent handle: 0x5000) reason :GPU Hang", ContextLost, "GPU Hang"),
-        ("Memory access fault by GPU node-1 (Agent handle: 0x1) on address (nil). Reason: Unknown.", PageFault, "at 0x0"),
-        ("Memory access fault by GPU node-1 on address 0x7000(may not be exact address). Reason: Unknown.", PageFault, "0x7000"),
-        ("Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x1000. Reason: DRAM ECC failure.", HardwareError, "ECC"),
-        ("Memory Fault Error [host: a, GPU index: 0, faulting addr: 0x7000, kernel: _Z5scalePf]", PageFault, "scale(float*)"),
-        ("aborting with error : HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION: The agent", IllegalInstruction, "HSA_STATUS"),
+        (
+            "Memory access fault by GPU node-1 (Agent handle: 0x1) on address (nil). Reason: Unknown.",
+            PageFault,
+            "at 0x0",
+        ),
+        (
+            "Memory access fault by GPU node-1 on address 0x7000(may not be exact address). Reason: Unknown.",
+            PageFault,
+            "0x7000",
+        ),
+        (
+            "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x1000. Reason: DRAM ECC failure.",
+            HardwareError,
+            "ECC",
+        ),
+        (
+            "Memory Fault Error [host: a, GPU index: 0, faulting addr: 0x7000, kernel: _Z5scalePf]",
+            PageFault,
+            "scale(float*)",
+        ),
+        (
+            "aborting with error : HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION: The agent",
+            IllegalInstruction,
+            "HSA_STATUS",
+        ),
         ("aborting with error : HSA_STATUS_ERROR_INVALID_PACKET_FORMAT: The AQL", BadCommand, "launch"),
         ("a.hip:3: void k(): Device-side assertion `i < n' failed.", Trap, "`i < n`"),
-        ("OFFLOAD ERROR: Memory access fault by GPU 8 (agent 0x5e) at virtual address 0x206000. Reasons: Unknown (0)", PageFault, "0x206000: Unknown"),
+        (
+            "OFFLOAD ERROR: Memory access fault by GPU 8 (agent 0x5e) at virtual address 0x206000. Reasons: Unknown (0)",
+            PageFault,
+            "0x206000: Unknown",
+        ),
         ("RuntimeError: MMU fault: 0x7C41B3A2F000 | NotPresent=1 ReadOnly=0", PageFault, "0x7c41b3a2f000"),
-        ("am 0000:03:00.0: GCVM_L2_PROTECTION_FAULT_STATUS: {'more_faults': 1, 'cid': 8, 'rw': 1, 'vmid': 0} 0x2000", PageFault, "0x2000"),
+        (
+            "am 0000:03:00.0: GCVM_L2_PROTECTION_FAULT_STATUS: {'more_faults': 1, 'cid': 8, 'rw': 1, 'vmid': 0} 0x2000",
+            PageFault,
+            "0x2000",
+        ),
         ("am 0000:03:00.0: sq_intr: error (MEMVIOL)", MemoryViolation, "violation"),
         ("HW fault: reset_type=0 reset_cause=1 memory_lost=1", HardwareError, "ECC"),
-        ("amdgpu: The CS has cancelled because the context is lost. This context is guilty of a soft recovery.", Guilty, "soft"),
-        ("radv/amdgpu: The CS has been cancelled because the context is lost. This context is innocent.", Innocent, "innocent"),
-        ("radv: GPU hang report will be saved to '/tmp/radv_dumps_1_2025.01.01'!", Saved, "radv_dumps_1_2025.01.01"),
+        (
+            "amdgpu: The CS has cancelled because the context is lost. This context is guilty of a soft recovery.",
+            Guilty,
+            "soft",
+        ),
+        (
+            "radv/amdgpu: The CS has been cancelled because the context is lost. This context is innocent.",
+            Innocent,
+            "innocent",
+        ),
+        (
+            "radv: GPU hang report will be saved to '/tmp/radv_dumps_1_2025.01.01'!",
+            Saved,
+            "radv_dumps_1_2025.01.01",
+        ),
     ] {
         let dump = parse(&format!("{line}\n"));
         let first = dump.events().next();
-        assert!(first.is_some_and(|event| event.kind == kind && event.text.contains(text)), "{line}: {first:?}");
+        assert!(
+            first.is_some_and(|event| event.kind == kind && event.text.contains(text)),
+            "{line}: {first:?}"
+        );
     }
 }
 
 #[test]
 fn only_the_last_launch_before_the_trouble_is_kept() {
-    let log = ["first", "second"].map(|name| format!(":3:rocvirtual.cpp :3056: 1 us:  ShaderName : {name}\n")).concat();
+    let log = ["first", "second"]
+        .map(|name| format!(":3:rocvirtual.cpp :3056: 1 us:  ShaderName : {name}\n"))
+        .concat();
     let dump = parse(&(log + "HSA_STATUS_ERROR_EXCEPTION\nShaderName : third\n"));
     assert_eq!(Vec::from_iter(dump.events().map(|event| event.kind)), [Note, Trap]);
     assert!(dump.says("launched was second"));
@@ -70,14 +127,28 @@ fn incidents_end_at_a_reset_a_pause_or_a_boot() {
     let line = |time: &str, text: &str| format!("{time} amdgpu 0000:03:00.0: amdgpu: {text}\n");
     let hang = |time| line(time, "ring gfx timeout, signaled seq=1") + &line(time, "GPU reset begin!");
     let (old, new) = ((false, vec![Timeout, Reset]), (true, vec![Timeout, Reset]));
-    for (first, second) in [("[10.0]", "[500.0]"), ("[10.0]", "[30.0]"), ("[9000.0]", "[40.0]"), ("Dec 31 10:00:00", "Jan 02 09:00:00"), ("", "")] {
-        let log = hang(first).replace("gfx", "old") + &line(first, "GPU reset begin!") + &hang(second) + &line(second, "VRAM is lost due to GPU reset!");
+    for (first, second) in [
+        ("[10.0]", "[500.0]"),
+        ("[10.0]", "[30.0]"),
+        ("[9000.0]", "[40.0]"),
+        ("Dec 31 10:00:00", "Jan 02 09:00:00"),
+        ("", ""),
+    ] {
+        let log = hang(first).replace("gfx", "old")
+            + &line(first, "GPU reset begin!")
+            + &hang(second)
+            + &line(second, "VRAM is lost due to GPU reset!");
         let found = incidents(&log);
         assert_eq!((found.len(), &found[0], found[1].0), (2, &old, true), "{log}");
         assert_eq!(parse(&log).evidence.incidents[1].ring(), Some("gfx"), "{log}");
     }
-    let recovered = hang("[10.0]") + &line("[11.0]", "GPU reset(1) succeeded!") + &line("[11.1]", "Failed to initialize parser -125!");
-    assert_eq!(incidents(&(recovered + &hang("[12.0]"))), [(false, vec![Timeout, Reset, Recovered, ContextLost]), new.clone()]);
+    let recovered = hang("[10.0]")
+        + &line("[11.0]", "GPU reset(1) succeeded!")
+        + &line("[11.1]", "Failed to initialize parser -125!");
+    assert_eq!(
+        incidents(&(recovered + &hang("[12.0]"))),
+        [(false, vec![Timeout, Reset, Recovered, ContextLost]), new.clone()]
+    );
     let later_note = hang("[10.0]") + &line("[900.0]", "Runlist is getting oversubscribed.");
     assert_eq!(incidents(&later_note), [new, (false, vec![Note])]);
 }
@@ -85,10 +156,13 @@ fn incidents_end_at_a_reset_a_pause_or_a_boot() {
 #[test]
 fn a_process_s_report_picks_its_incident() {
     let fault = |time, page: u64| {
-        format!("[{time}.0] amdgpu 0000:03:00.0: amdgpu:   in page starting at address {page:#018x} from client 0x1b\n")
+        format!(
+            "[{time}.0] amdgpu 0000:03:00.0: amdgpu:   in page starting at address {page:#018x} from client 0x1b\n"
+        )
     };
     let log = fault(100, 0x7f00_0000_1000) + &fault(900, 0x7f00_0000_9000);
-    let runtime = "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x7f0000001000. Reason: Unknown.\n";
+    let runtime =
+        "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x7f0000001000. Reason: Unknown.\n";
     assert_eq!(incidents(&(log + runtime)), [(true, vec![PageFault, PageFault]), (false, vec![PageFault])]);
 }
 
@@ -103,15 +177,23 @@ fn gpu_log(gpu: u64, steps: &[(u8, u64)]) -> Vec<(u64, String)> {
             0 | 1 => vec![
                 format!("[gfxhub] page fault (src_id:0 ring:24 vmid:{vmid} pasid:32770)"),
                 process,
-                format!("  in page starting at address {:#018x} from client 0x1b (UTCL2)", 0x8000 << 32 | gpu << 24 | number << 12),
-                format!("GCVM_L2_PROTECTION_FAULT_STATUS:{:#010x}", vmid << 20 | u64::from(what) << 18 | 0x1031),
+                format!(
+                    "  in page starting at address {:#018x} from client 0x1b (UTCL2)",
+                    0x8000 << 32 | gpu << 24 | number << 12
+                ),
+                format!(
+                    "GCVM_L2_PROTECTION_FAULT_STATUS:{:#010x}",
+                    vmid << 20 | u64::from(what) << 18 | 0x1031
+                ),
                 "\t Faulty UTCL2 client ID: TCP (0x8)".into(),
             ],
             2 => vec![format!("ring comp_1.{gpu}.0 timeout, signaled seq=1, emitted seq=2"), process],
             3 => vec!["GPU reset begin!".into(), "GPU reset(1) succeeded!".into()],
             _ => vec!["qcm fence wait loop timeout expired".into(), "GPU reset begin!".into()],
         };
-        lines.extend(messages.iter().map(|message| (second, format!("amdgpu 0000:0{gpu}:00.0: amdgpu: {message}"))));
+        lines.extend(
+            messages.iter().map(|message| (second, format!("amdgpu 0000:0{gpu}:00.0: amdgpu: {message}"))),
+        );
     }
     lines
 }

@@ -68,7 +68,9 @@ impl Dump {
     }
 
     fn says(&self, phrase: &str) -> bool {
-        let events = self.events().map(|event| format!("{} {:?}", event.text, event.process.as_ref().map(ToString::to_string)));
+        let events = self
+            .events()
+            .map(|event| format!("{} {:?}", event.text, event.process.as_ref().map(ToString::to_string)));
         events.chain(self.evidence.facts.clone()).any(|text| text.contains(phrase))
     }
 
@@ -105,14 +107,6 @@ impl Dump {
         let values: Vec<_> = waves.iter().map(|wave| self.values(wave.id)).collect();
         let mut evidence = self.evidence.clone();
         evidence.incidents.iter_mut().flat_map(|it| &mut it.events).for_each(|event| event.time = None);
-        (
-            &self.chip.name,
-            evidence,
-            self.dispatches(),
-            self.regions(),
-            self.code(),
-            waves,
-            values,
-        )
+        (&self.chip.name, evidence, self.dispatches(), self.regions(), self.code(), waves, values)
     }
 }

@@ -69,6 +69,7 @@ fn name_gpu(rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
     let major: u8 = rest.decimal()?;
     let mut next = || rest.expect(".").and_then(|()| rest.decimal::<u8>());
     let (minor, revision) = (next()?, next()?);
-    let names = [format!("GC{major}.{minor}.{revision}"), format!("gfx{major}.{minor}"), format!("gfx{major}")];
+    let names =
+        [format!("GC{major}.{minor}.{revision}"), format!("gfx{major}.{minor}"), format!("gfx{major}")];
     names.iter().find_map(|name| builder.hints.name_by_text(name))
 }

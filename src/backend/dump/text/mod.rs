@@ -59,7 +59,9 @@ pub fn read(source: impl Read, builder: &mut Builder) -> Result<bool> {
         let last = chunk.map_err(|error| Error::Input(error.to_string()))? == 0;
         if unescaped == 0 && is_quoted_printable(&window) {
             let file = builder.moments.current.file.clone();
-            builder.warn(format!("{file} is not read: it is a mail in quoted-printable encoding; save it as plain text"));
+            builder.warn(format!(
+                "{file} is not read: it is a mail in quoted-printable encoding; save it as plain text"
+            ));
             return Ok(false);
         }
         escaped = escapes::undo(&mut window, unescaped, last);
@@ -93,7 +95,9 @@ fn is_quoted_printable(text: &[u8]) -> bool {
 
 /// The reader that took the last record is asked first. That settles the rows that two formats share.
 fn offer(readers: &mut [Box<dyn Reader>], first: &[u8], cursor: &mut Cursor, builder: &mut Builder) -> bool {
-    let taker = readers.iter_mut().position(|reader| cursor.attempt(|rest| reader.record(first, rest, builder)).is_some());
+    let taker = readers
+        .iter_mut()
+        .position(|reader| cursor.attempt(|rest| reader.record(first, rest, builder)).is_some());
     match taker {
         Some(taker) => readers[..=taker].rotate_right(1),
         None => note_modifier(first, cursor, builder),

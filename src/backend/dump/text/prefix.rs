@@ -102,7 +102,10 @@ mod tests {
         ] {
             let line = format!("{text}amdgpu 0000:c3:00.0: amdgpu: ");
             let prefix = Prefix::read(line.as_bytes());
-            assert_eq!((prefix.time.unwrap().to_string(), prefix.device), (time.into(), Some(&b"0000:c3:00.0"[..])));
+            assert_eq!(
+                (prefix.time.unwrap().to_string(), prefix.device),
+                (time.into(), Some(&b"0000:c3:00.0"[..]))
+            );
         }
         assert!(Prefix::read(b"amdgpu 0000:03:00.0: [0] ").time.is_none());
     }

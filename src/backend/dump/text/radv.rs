@@ -1,7 +1,7 @@
 //! The logs of a RADV hang report, as Mesa's `radv_debug.c` writes them. `umr` and `phrases` read the others.
 
-use super::reader::Reader;
 use super::cursor::{self, Cursor, numbered, tidy};
+use super::reader::Reader;
 use super::sq::{self, Cell, Draft};
 use crate::amdgpu::isa;
 use crate::amdgpu::trap;
@@ -106,7 +106,8 @@ impl Radv {
         }
         let (drift, bytes) = (before.map_or(0, |last| last.drift), words.bytes());
         builder.moments.current.memory.space(None).code.write(pc.wrapping_add(drift), &bytes);
-        let place = line.map(|line| (pc.wrapping_add(drift), SourcePlace { function: None, line: Some(line) }));
+        let place =
+            line.map(|line| (pc.wrapping_add(drift), SourcePlace { function: None, line: Some(line) }));
         builder.moments.current.sources.extend(place);
         let drift = drift.wrapping_add((bytes.len() as u64).saturating_sub(size));
         self.last = Some(Annotation { pc, size, shader, waves: 0, drift });

@@ -50,7 +50,8 @@ impl Rocgdb {
     fn wave(&mut self, rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
         let line = rest.line_so_far(0);
         let has = |phrase: &[u8]| memchr::memmem::find(line, phrase).is_some();
-        let is_current = has(b"Switching to") || has(b"Current thread is") || line.trim_ascii_start().starts_with(b"*");
+        let is_current =
+            has(b"Switching to") || has(b"Current thread is") || line.trim_ascii_start().starts_with(b"*");
         // ROCm 3 and 4 call a wave a thread.
         (rest.accept("Wave") || rest.accept("Lane") || rest.accept("Thread")).then_some(())?;
         let label = tidy(rest.token().split(|&byte| byte == b'/').next().filter(|id| id.contains(&b':'))?);
@@ -104,7 +105,8 @@ fn frame(rest: &mut Cursor) -> Option<(Option<u64>, SourcePlace)> {
     rest.accept(")]");
     rest.attempt(|rest| rest.expect("\"").and_then(|()| rest.until(&["\""], 64)).and(rest.expect("\"")));
     rest.accept("#0");
-    let pc = rest.attempt(|rest| rest.clone().expect("0x").and_then(|()| rest.hex()).filter(|_| rest.accept("in")));
+    let pc = rest
+        .attempt(|rest| rest.clone().expect("0x").and_then(|()| rest.hex()).filter(|_| rest.accept("in")));
     rest.expect("")?;
     let function = rest.until(&[" (", "\n"], FRAME_BYTES).filter(|_| rest.accept("("))?;
     let line = rest.attempt(|rest| {

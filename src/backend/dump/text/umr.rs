@@ -4,8 +4,8 @@
 //! around its PC follow. In the older blocks more registers follow those, so a wave ends only where the next begins.
 
 use super::cursor::{self, Cursor, numbered};
-use super::sq::{self, ABSENT, Cell, Draft};
 use super::reader::{Reader, damaged};
+use super::sq::{self, ABSENT, Cell, Draft};
 use crate::backend::dump::builder::Builder;
 use crate::backend::dump::hints::Clue;
 use crate::backend::dump::wave::Source;
@@ -82,7 +82,16 @@ impl Open {
         let mut draft = Draft::new(Source::Sq);
         draft.wave.info.slot = slot;
         let reached = (Part::Title, 0);
-        Self { draft, form, reached, marked: Vec::new(), has_trap_base: false, has_code_heading: false, lacks_code: false, code: Vec::new() }
+        Self {
+            draft,
+            form,
+            reached,
+            marked: Vec::new(),
+            has_trap_base: false,
+            has_code_heading: false,
+            lacks_code: false,
+            code: Vec::new(),
+        }
     }
 
     /// Whether the last of the state registers has come.
@@ -131,7 +140,8 @@ impl Reader for Umr {
             b"PGM_MEM" => self.open.as_mut().map(|open| open.has_code_heading = true),
             // umr could not read the code, and has no more to print for this wave.
             b"ERROR" if rest.touches(b']') => {
-                let open = self.open.as_mut().filter(|open| open.has_code_heading && open.reached.0 < Part::Code)?;
+                let open =
+                    self.open.as_mut().filter(|open| open.has_code_heading && open.reached.0 < Part::Code)?;
                 open.lacks_code = true;
                 None
             }
@@ -431,8 +441,7 @@ impl Umr {
                 builder.fact("umr found no active waves. On a GPU with GFXOFF it needs `-go 0`");
             }
             b"No" if rest.accept("valid mapping for") => {
-                builder
-                    .fact("umr found no mapping for some addresses, which its scan of the ring can cause");
+                builder.fact("umr found no mapping for some addresses, which its scan of the ring can cause");
             }
             b"Wave" if rest.accept("listing is unreliable") => {
                 builder.warn("umr ran without `-O halt_waves`, which it needs to read GPRs and code");

@@ -154,7 +154,8 @@ impl Agent {
         settle_lanes(wave);
         wave.shrink();
         // The SGPRs come before the VGPRs.
-        let [has_first, has_last] = [0, Scalar::SGPRS - 1].map(|number| wave.scalar(Scalar::Sgpr(number)).is_some());
+        let [has_first, has_last] =
+            [0, Scalar::SGPRS - 1].map(|number| wave.scalar(Scalar::Sgpr(number)).is_some());
         if has_first && !has_last && wave.info.vgprs > 0 && !open.muddled && !open.is_abridged {
             builder.hints.clue(Clue::FewSgprs);
         }
@@ -255,7 +256,9 @@ impl Agent {
             builder.hints.sample(|| Some(mnemonic), None);
             let text = instruction::read(rest)?;
             let modifiers = text.rsplit([' ', ':']).take_while(|word| !word.ends_with(','));
-            modifiers.filter_map(|word| Hints::modifier(word.as_bytes())).for_each(|clue| builder.hints.clue(clue));
+            modifiers
+                .filter_map(|word| Hints::modifier(word.as_bytes()))
+                .for_each(|clue| builder.hints.clue(clue));
             self.code().listing.insert(canonical(address), text);
             return Some(());
         }
