@@ -55,7 +55,7 @@ pub fn figures(report: &mut Report) {
             "s",
             with,
             without,
-            1.5,
+            1.2,
         );
         if instructions >= 100_000_000 {
             report.ratio(&format!("reverse-stepi at the end against the run, {name}"), "s", back, with, 0.05);

@@ -5,6 +5,7 @@
 #[allow(dead_code, reason = "the benchmarks use a part of the tests' helpers")]
 #[path = "../../tests/it/common/mod.rs"]
 mod common;
+mod breakpoints;
 mod debugger;
 mod disasm;
 mod dumps;
@@ -21,6 +22,7 @@ use report::Report;
 type Area = (&'static str, fn(&mut Report));
 
 const AREAS: &[Area] = &[
+    ("breakpoints", breakpoints::figures),
     ("debugger", debugger::figures),
     ("editor", editor::figures),
     ("history", history::figures),

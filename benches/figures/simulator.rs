@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::common::{WAVESTUB, compile, repository, run};
-use crate::report::{Report, peak_megabytes, seconds};
+use crate::report::{Report, least_of_each, peak_megabytes, seconds};
 
 const ITEMS: usize = 4096;
 const ROUNDS: usize = 200_000;
@@ -39,11 +39,11 @@ pub fn figures(report: &mut Report) {
     ];
     let time = |mut command: Command| seconds(|| drop(run(&mut command).success()));
     let code = |gpu| compile("benches/figures/simulator/kernels.cl", gpu, &["-O3"], folder);
-    for (figure, kernel, host_arguments, flags, goal) in cases {
+    for (figure, kernel, host_arguments, flags, goal) in cases.clone() {
         let host = time(command(folder.join("host"), folder, &format!("{kernel} right {host_arguments}")));
         for gpu in ["gfx900", "gfx942", "gfx1030", "gfx1100"] {
             let mut simulator =
-                command(WAVESTUB, folder, &format!("run --batch --kernel={kernel} --save=0=out {flags}"));
+                command(WAVESTUB, folder, &format!("run --batch --jobs=1 --kernel={kernel} --save=0=out {flags}"));
             simulator.arg(code(gpu));
             report.ratio(
                 &format!("{figure}, {gpu}, against gcc -O3 -march=native"),
@@ -55,6 +55,19 @@ pub fn figures(report: &mut Report) {
             let [out, right] = ["out", "right"].map(|name| std::fs::read(folder.join(name)).unwrap());
             assert!(out == right, "{figure} on {gpu} differs from the host");
         }
+    }
+
+    let histogram = "--grid=4096 --block=256 --arg=zeros:1K".into();
+    for (figure, kernel, flags, goal) in [
+        ("FMA loop", "fma_loop", &cases[0].3, 1.0 / 1.7),
+        ("tiled LDS matmul", "matmul", &cases[1].3, 1.0 / 1.7),
+        ("workgroups that conflict", "histogram", &histogram, 1.1),
+    ] {
+        let code = code("gfx1100");
+        let [one, two] = least_of_each(|| {
+            [1, 2].map(|jobs| time(command(WAVESTUB, folder, &format!("run {code} --batch --jobs={jobs} --kernel={kernel} {flags}"))))
+        });
+        report.ratio(&format!("Two cores against one, {figure}"), "s", two, one, goal);
     }
 
     let items = 1 << 24;

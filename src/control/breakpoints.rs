@@ -3,7 +3,7 @@
 //! Traps are in GPUVM only while waves run. So no read or snapshot ever sees one, and a stub that is killed
 //! while the user thinks leaves none behind.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -37,6 +37,8 @@ pub struct Breakpoints {
     inserted: Vec<u64>,
     /// What it has removed since waves last moved.
     removed: Vec<u64>,
+    /// What it has had at the last continue, and at every resume since.
+    standing: BTreeSet<u64>,
     /// Addresses known to start an instruction. The check is slow, and gdb inserts anew at each resume.
     checked: HashSet<u64>,
     /// The traps that are in GPUVM now, each with the word that it replaced.
@@ -63,9 +65,15 @@ impl Breakpoints {
     pub(super) fn settle(&mut self, continues: bool) {
         self.inserted.clear();
         self.removed.clear();
+        self.standing.retain(|address| self.wanted.contains_key(address));
         if continues {
+            self.standing.extend(self.wanted.keys());
             self.attached.retain(|address, _| self.wanted.contains_key(address));
         }
+    }
+
+    pub(super) fn new_since_continue(&self) -> impl Iterator<Item = u64> {
+        self.wanted.keys().copied().filter(|address| !self.standing.contains(address))
     }
 
     pub(super) fn are_planted(&self) -> bool {
@@ -121,6 +129,7 @@ impl Breakpoints {
     /// Inserts a breakpoint, or replaces its conditions.
     pub(super) fn insert(
         &mut self,
+        view: &View,
         gpu: &mut dyn Inspect,
         address: u64,
         conditions: Vec<Rc<dyn Condition>>,
@@ -131,7 +140,7 @@ impl Breakpoints {
                 execute.breakpoint_word()?;
             }
             gpu.read_array::<4>(Address::global(address))?;
-            if code::splits_instruction(gpu, address) {
+            if code::splits_instruction(view, address) {
                 return Err(Error::Refused(format!(
                     "{address:#x} is inside an instruction: see `monitor disasm`"
                 )));

@@ -183,7 +183,7 @@ impl Debugger {
                 host.breakpoints.insert(address);
                 Ok(())
             }
-            _ => self.breakpoints.insert(&mut *self.gpu, address, conditions),
+            _ => self.breakpoints.insert(&self.view, &mut *self.gpu, address, conditions),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::code::{self, execute};
+use super::code::execute;
 use super::debugger::Debugger;
 use super::phase::{Next, Outcome, Phase, Purpose};
 use super::request::{Motion, Report, Request};
@@ -45,7 +45,7 @@ impl Debugger {
                 for &wave in request.also_step.iter().chain([&wave]) {
                     steppers.push_back(self.start_step(wave, &request)?);
                 }
-            } else if request.resumed == Run::All && self.awaits_return()? && self.gpu.wave(wave).is_some() {
+            } else if request.resumed == Run::All && self.awaits_return(wave) {
                 leader = Some(wave);
             }
         }
@@ -64,14 +64,13 @@ impl Debugger {
     }
 
     /// `finish`, and `next` over a call, resume every wave and wait at the return address. Were the others to
-    /// run first, the whole dispatch could end during one `next`.
-    fn awaits_return(&mut self) -> Result<bool> {
-        for address in self.breakpoints.addresses() {
-            if code::follows_call(&mut *self.gpu, address)? {
-                return Ok(true);
-            }
+    /// run first, the whole dispatch could end during one `next`. Any other breakpoint must leave the order alone.
+    fn awaits_return(&mut self, wave: WaveId) -> bool {
+        let mut new = self.breakpoints.new_since_continue().peekable();
+        new.peek().is_some() && {
+            let returns = self.view.return_addresses(&mut *self.gpu, wave);
+            new.any(|address| returns.contains(&address))
         }
-        Ok(false)
     }
 
     /// A client steps a thread off a breakpoint only if it sees the PC there, and an inactive lane shows its own.

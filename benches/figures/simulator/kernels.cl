@@ -24,3 +24,8 @@ kernel void matmul(global float *c, global const float *a, global const float *b
 }
 
 kernel void fill(global uchar *out) { out[global_id(x)] = global_id(x); }
+
+// Every workgroup updates every bin.
+kernel void histogram(global uint *bins) {
+  for (uint round = 0; round < 8; round++) __atomic_fetch_add(&bins[(global_id(x) * 2654435761u + round) >> 24], 1, __ATOMIC_RELAXED);
+}

@@ -1,6 +1,7 @@
 //! Properties of stopping and of history, tried through the traits that run control uses.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
@@ -13,6 +14,7 @@ use crate::amdgpu::object::CodeObject;
 use crate::model::{
     Address, Event, HwReg, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind, WaveId,
 };
+use crate::sim::memory::{Backing, Mapping};
 use crate::sim::{Argument, CheckKind, Config, Launch, Runtime, StopPolicy, memory};
 use crate::target::{Execute, Inspect, Plan, Rewind, Run};
 
@@ -185,6 +187,129 @@ proptest! {
         }
         prop_assert_eq!(plain.scan(end, &[pc]), Ok(None));
     }
+}
+
+/// What a user does between two stops.
+#[derive(Clone, Debug)]
+enum Move {
+    /// Continue to the instruction that a plain run has at some moment, and step over it.
+    Break(prop::sample::Index),
+    /// Continue to an access of some word of the buffer.
+    Watch(prop::sample::Index),
+    /// Go back. If the flag is set, also change a byte that the kernel never reads, so that the rest runs anew.
+    Reverse(prop::sample::Index, bool),
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    let index = any::<prop::sample::Index>;
+    prop_oneof![
+        index().prop_map(Move::Break),
+        index().prop_map(Move::Watch),
+        (index(), any::<bool>()).prop_map(|(moment, anew)| Move::Reverse(moment, anew)),
+    ]
+}
+
+const NEIGHBOURS: u32 = 12;
+
+/// Eight workgroups are resident at once. The last word of the buffer is spare.
+fn neighbours(build: usize, [period, reach, rounds]: [u32; 3], jobs: usize, history_bytes: u64) -> Simulator {
+    let numbers = [NEIGHBOURS, period, reach, rounds].map(number);
+    let arguments = [zeros(400 * u64::from(NEIGHBOURS) + 4)].into_iter().chain(numbers).collect();
+    let launch = launch(build, "neighbours", [NEIGHBOURS, 100], arguments);
+    let wave_slots = 8 * 128 / u32::from(launch.kernel.descriptor.lanes());
+    start(Launch { config: Config { wave_slots, jobs, ..Config::default() }, ..launch }, history_bytes)
+}
+
+/// How long the run took, and the words that it left.
+fn finish(simulator: &mut Simulator) -> (u64, Vec<u8>) {
+    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    let start = Address::global(buffer(simulator, 0).start);
+    (simulator.now(), (simulator as &mut dyn Inspect).read_up_to(start, 400 * NEIGHBOURS as usize).unwrap())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(11), ..Default::default() })]
+
+    #[test]
+    fn stops_history_reversing_and_jobs_never_change_the_output(
+        build in 0..TARGETS.len(),
+        shape in (1..16u32, 1..NEIGHBOURS, prop_oneof![1..4u32, 30..90u32]),
+        jobs in 1..4usize,
+        moves in prop::collection::vec(any_move(), 1..8),
+    ) {
+        let shape = shape.into();
+        let expected = finish(&mut neighbours(build, shape, 1, 0));
+        let plain = &mut neighbours(build, shape, 1, DEFAULT_HISTORY_BYTES);
+        prop_assert!(finish(plain) == expected);
+
+        let simulator = &mut neighbours(build, shape, jobs, DEFAULT_HISTORY_BYTES);
+        let data = buffer(simulator, 0);
+        for (count, one) in (1..).zip(moves) {
+            match one {
+                Move::Break(moment) => {
+                    let pc = pc_at(plain, moment.index(expected.0 as usize) as u64);
+                    simulator.patch(pc, simulator.breakpoint_word().unwrap()).unwrap();
+                    let events = go(simulator, &ALL);
+                    simulator.patch(pc, 0).unwrap();
+                    if let [Event::Stopped(wave, _)] = events[..] {
+                        step(simulator, wave);
+                    }
+                }
+                Move::Watch(word) => {
+                    let address = Address::global(data.start + 4 * word.index(100 * NEIGHBOURS as usize) as u64);
+                    simulator.set_watches(&[Watch { address, bytes: 4, kind: WatchKind::Access }]).unwrap();
+                    go(simulator, &ALL);
+                    simulator.set_watches(&[]).unwrap();
+                }
+                Move::Reverse(moment, anew) => {
+                    simulator.seek(moment.index(simulator.now() as usize + 1) as u64).unwrap();
+                    if anew {
+                        simulator.write(Address::global(data.end - 1), &[count]).unwrap();
+                    }
+                }
+            }
+        }
+        prop_assert!(finish(simulator) == expected);
+        for tick in (0..expected.0).step_by(97) {
+            let [ours, theirs] = [&*simulator, &*plain].map(|one| one.history.as_ref().unwrap().slice_at(tick).0);
+            prop_assert_eq!(ours, theirs, "at moment {}", tick);
+        }
+    }
+}
+
+/// `patient`, which spins until the second word of its buffer is set. That buffer is the file's page.
+fn on_the_hosts_page(file: &std::fs::File) -> Simulator {
+    let (mut device, runtime) = Runtime::start(launch(1, "patient", [1, 1], vec![zeros(8), number(u32::MAX)])).unwrap();
+    let region = device.memory().regions().find(|region| region.kind == RegionKind::Argument(0)).unwrap().clone();
+    let backing = Backing::Shared { map: memmap2::MmapRaw::map_raw(file).unwrap().into(), offset: 0, coherent: true };
+    device.unmap(region.range.clone());
+    device.map(Mapping { region, writable: true, executable: false, backing }).unwrap();
+    Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES).unwrap()
+}
+
+#[test]
+fn history_replays_the_hosts_writes_and_leaves_its_memory_alone() {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(4096).unwrap();
+    let simulator = &mut on_the_hosts_page(&file);
+    let start = Address::global(buffer(simulator, 0).start);
+    let shown = |simulator: &mut Simulator| (simulator as &mut dyn Inspect).read_array::<8>(start).unwrap();
+    let hosts = || {
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes, 0).map(|()| bytes).unwrap()
+    };
+    (0..100).for_each(|_| _ = step(simulator, WaveId(1)));
+    file.write_all_at(&[1], 4).unwrap();
+    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    let (end, result) = (simulator.now(), hosts());
+    assert!(result[..4] != [0; 4] && shown(simulator) == result);
+
+    simulator.seek(50).unwrap();
+    assert_eq!((shown(simulator), hosts()), ([0; 8], result));
+    assert!(simulator.write(start, &[9]).is_err());
+    file.write_all_at(&[0; 8], 0).unwrap();
+    simulator.seek(end - 1).unwrap();
+    assert_eq!((shown(simulator), hosts()), (result, [0; 8]));
 }
 
 #[test]

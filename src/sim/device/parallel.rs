@@ -96,6 +96,7 @@ impl Workers {
             round.batches.push(batch);
             round.overlays.push(overlay);
         }
+        log::debug!("committed {} of {count} batches, with {ticks} instructions", round.batches.len());
         // Most of the threads have to do useful work, or it is better to use one.
         if 2 * round.batches.len() > count {
             self.failures = 0;

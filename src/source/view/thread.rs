@@ -255,6 +255,17 @@ impl View {
         })
     }
 
+    /// Each code object, with the address in it that a GPUVM address would have.
+    pub fn objects_at(&self, address: u64) -> impl Iterator<Item = (&CodeObject, u64)> {
+        self.modules.iter().map(move |loaded| (&loaded.program.object, canonical(address.wrapping_sub(loaded.load_bias))))
+    }
+
+    /// Those of a wave's calls, innermost first.
+    pub fn return_addresses(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> Vec<u64> {
+        self.invalidate();
+        self.unwind(gpu, wave).0.frames.iter().skip(1).map(|frame| frame.pc).collect()
+    }
+
     /// The source line of an address in GPUVM.
     pub fn line_at(&self, address: u64) -> Option<&SourceLine> {
         (self.modules.iter()).find_map(|loaded| {

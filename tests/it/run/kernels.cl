@@ -74,3 +74,34 @@ kernel void churn(global int *data, uint words, uint rounds) {
   for (uint round = 0; round < rounds; round++)
     for (uint at = local_id(x); at < words; at += 1024) data[at] = data[at] * 3 + round;
 }
+
+// Each workgroup works on its own 100 words, through LDS and scratch. Every `period`th also reads and overwrites a
+// word of the workgroup `reach` further on, so the result shows the order in which workgroups ran.
+kernel void neighbours(global uint *data, uint groups, uint period, uint reach, uint rounds) {
+  local uint ring[100];
+  volatile uint kept[2];
+  uint value = data[global_id(x)] + global_id(x);
+  for (uint round = 0; round < rounds; round++) {
+    ring[local_id(x)] = value;
+    sync_group();
+    kept[round % 2] = ring[(local_id(x) + 65) % 100];
+    sync_group();
+    value = value * 31 + kept[round % 2];
+  }
+  data[global_id(x)] = value;
+  if (group_id(x) % period == period - 1 && local_id(x) == 7) {
+    global volatile uint *other = data + (group_id(x) + reach) % groups * 100 + 3;
+    data[global_id(x)] += *other;
+    *other = 0;
+  }
+}
+
+// Workgroup 0 counts until workgroup 1 sets the flag, so the count shows the schedule. No wave makes the call.
+kernel void count_until(global volatile uint *words) {
+  if (group_id(x) == 1) words[0] = 1;
+  else while (!words[0]) words[1]++;
+  if (words[3]) {
+    stir(0, 0);
+    words[3] = 0; // after_the_call
+  }
+}

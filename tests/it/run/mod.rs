@@ -2,6 +2,7 @@
 
 mod arrays;
 mod checks;
+mod device;
 mod faults;
 mod history;
 mod launch;
