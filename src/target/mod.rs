@@ -2,13 +2,13 @@
 //!
 //! Every back end offers [`Inspect`]. What one cannot do, it does not offer.
 
-mod device;
+mod registers;
 pub mod snapshot;
 
 use std::os::fd::BorrowedFd;
 
 pub use crate::os::host::*;
-pub use device::*;
+pub use registers::*;
 
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{self, Inst};
@@ -73,7 +73,7 @@ pub trait Inspect {
         None
     }
 
-    fn device(&mut self) -> Option<&mut dyn Device> {
+    fn device(&mut self) -> Option<&mut dyn ChipRegisters> {
         None
     }
 }

@@ -6,7 +6,7 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::regdb::Register;
 use crate::amdgpu::sqtt::{Format, LINE, PAGE};
 use crate::model::{Error, Result, Slot};
-use crate::target::{Bank, Device};
+use crate::target::{Bank, ChipRegisters};
 
 /// How long the unit gets to flush.
 const POLLS: u32 = 200;
@@ -61,13 +61,13 @@ impl Engine {
 }
 
 pub struct Unit<'a> {
-    device: &'a mut dyn Device,
+    device: &'a mut dyn ChipRegisters,
     chip: &'static Chip,
     format: &'static Format,
 }
 
 impl<'a> Unit<'a> {
-    pub fn new(device: &'a mut dyn Device, chip: &'static Chip) -> Result<Self> {
+    pub fn new(device: &'a mut dyn ChipRegisters, chip: &'static Chip) -> Result<Self> {
         let chip = device.trace_unit().unwrap_or(chip);
         Ok(Self { device, chip, format: Format::of(chip)? })
     }
@@ -220,7 +220,7 @@ mod tests {
     #[derive(Default)]
     struct Log(Vec<(Option<u8>, String, u32)>);
 
-    impl Device for Log {
+    impl ChipRegisters for Log {
         fn shader_engines(&self) -> u8 {
             2
         }

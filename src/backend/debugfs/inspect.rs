@@ -10,7 +10,7 @@ use crate::model::{
     Address, Error, Evidence, Lanes, LoadedCode, Region, RegionKind, Result, Scalar, Space, Vector, WaveId,
     WaveInfo,
 };
-use crate::target::{Bank, Device, Execute, Inspect, Mapping};
+use crate::target::{Bank, ChipRegisters, Execute, Inspect, Mapping};
 
 /// `regions` has this much code on either side of each PC, where it is mapped.
 const CODE_PAGE: u64 = 4096;
@@ -175,12 +175,12 @@ impl Inspect for Debugfs {
         Some(self)
     }
 
-    fn device(&mut self) -> Option<&mut dyn Device> {
+    fn device(&mut self) -> Option<&mut dyn ChipRegisters> {
         Some(self)
     }
 }
 
-impl Device for Debugfs {
+impl ChipRegisters for Debugfs {
     fn shader_engines(&self) -> u8 {
         self.nodes.identity.engines * self.nodes.identity.xccs().end
     }

@@ -16,7 +16,7 @@ use crate::model::{
     WaveInfo,
 };
 use crate::target::snapshot::Capture;
-use crate::target::{Bank, Device, Execute, Inspect, Mapping, Plan, Wake};
+use crate::target::{Bank, ChipRegisters, Execute, Inspect, Mapping, Plan, Wake};
 
 /// Waves stay halted for this part of the job timeout, and saving them may take as long again.
 const SHARE: u32 = 4;
@@ -245,7 +245,7 @@ impl Inspect for Watchdog {
         (!std::thread::panicking()).then_some(self)
     }
 
-    fn device(&mut self) -> Option<&mut dyn Device> {
+    fn device(&mut self) -> Option<&mut dyn ChipRegisters> {
         Some(self)
     }
 }
@@ -307,7 +307,7 @@ impl Execute for Watchdog {
     }
 }
 
-impl Device for Watchdog {
+impl ChipRegisters for Watchdog {
     fn shader_engines(&self) -> u8 {
         self.call(|watched| watched.live.shader_engines())
     }

@@ -4,7 +4,7 @@ use super::host::Host;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Chip;
 use crate::model::{Address, Dispatch, Lanes, LoadedCode, Region, Result, Scalar, Vector, WaveId, WaveInfo};
-use crate::target::{Device, Execute, Inspect, Mapping};
+use crate::target::{ChipRegisters, Execute, Inspect, Mapping};
 
 impl<H: Host> Inspect for Simulator<H> {
     fn chip(&self) -> &'static Chip {
@@ -60,7 +60,7 @@ impl<H: Host> Inspect for Simulator<H> {
         Some(self)
     }
 
-    fn device(&mut self) -> Option<&mut dyn Device> {
+    fn device(&mut self) -> Option<&mut dyn ChipRegisters> {
         Some(self)
     }
 }

@@ -6,9 +6,9 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::regdb::Register;
 use crate::model::{Address, Result};
 use crate::sim::sqtt::OWN_BUFFERS;
-use crate::target::{Bank, Device};
+use crate::target::{Bank, ChipRegisters};
 
-impl<H: Host> Device for Simulator<H> {
+impl<H: Host> ChipRegisters for Simulator<H> {
     fn shader_engines(&self) -> u8 {
         self.device.trace.engines.len() as u8
     }

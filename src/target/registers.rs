@@ -12,7 +12,7 @@ pub struct Bank {
     pub instance: Option<u8>,
 }
 
-pub trait Device {
+pub trait ChipRegisters {
     fn shader_engines(&self) -> u8;
 
     fn read_register(&mut self, bank: Bank, register: &Register) -> Result<u32>;
