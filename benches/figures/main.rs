@@ -2,10 +2,10 @@
 //!
 //! `cargo bench --all-features -- WORD` runs only the areas whose names contain WORD.
 
+mod breakpoints;
 #[allow(dead_code, reason = "the benchmarks use a part of the tests' helpers")]
 #[path = "../../tests/it/common/mod.rs"]
 mod common;
-mod breakpoints;
 mod debugger;
 mod disasm;
 mod dumps;

@@ -42,8 +42,11 @@ pub fn figures(report: &mut Report) {
     for (figure, kernel, host_arguments, flags, goal) in cases.clone() {
         let host = time(command(folder.join("host"), folder, &format!("{kernel} right {host_arguments}")));
         for gpu in ["gfx900", "gfx942", "gfx1030", "gfx1100"] {
-            let mut simulator =
-                command(WAVESTUB, folder, &format!("run --batch --jobs=1 --kernel={kernel} --save=0=out {flags}"));
+            let mut simulator = command(
+                WAVESTUB,
+                folder,
+                &format!("run --batch --jobs=1 --kernel={kernel} --save=0=out {flags}"),
+            );
             simulator.arg(code(gpu));
             report.ratio(
                 &format!("{figure}, {gpu}, against gcc -O3 -march=native"),
@@ -65,7 +68,13 @@ pub fn figures(report: &mut Report) {
     ] {
         let code = code("gfx1100");
         let [one, two] = least_of_each(|| {
-            [1, 2].map(|jobs| time(command(WAVESTUB, folder, &format!("run {code} --batch --jobs={jobs} --kernel={kernel} {flags}"))))
+            [1, 2].map(|jobs| {
+                time(command(
+                    WAVESTUB,
+                    folder,
+                    &format!("run {code} --batch --jobs={jobs} --kernel={kernel} {flags}"),
+                ))
+            })
         });
         report.ratio(&format!("Two cores against one, {figure}"), "s", two, one, goal);
     }

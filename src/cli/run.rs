@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             let _ = runtime.print(device, &mut std::io::stderr());
             runtime.check_printf_room(device)
         })?;
-        let waves = runtime.dispatch.end_wave().0 - 1;
+        let waves = device.last_submitted().map_or(0, |last| last.end_wave().0 - 1);
         ensure!(waves < 1 << 24, "a debugger can follow fewer than 2^24 waves: lower --grid, or use --batch");
         Ok(Box::new(Simulator::new(device, runtime, args.history)?))
     })

@@ -8,6 +8,8 @@ use super::{Incident, PageFault, Scalar, Vector, WaveId, printable};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evidence {
+    /// Only a snapshot of the simulator has one.
+    pub continuation: Option<super::continuation::Continuation>,
     /// Nothing in the report tells the generation, so `Inspect::chip` is only a default.
     pub chip_unknown: bool,
     /// The most trustworthy comes first.

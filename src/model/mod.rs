@@ -1,6 +1,7 @@
 //! Plain values that every other module shares.
 
 mod address;
+mod continuation;
 mod error;
 mod evidence;
 mod id;
@@ -12,6 +13,7 @@ mod text;
 mod wave;
 
 pub use address::{Address, PRIVATE_APERTURE, SHARED_APERTURE, Space, Watch, WatchKind, canonical};
+pub use continuation::*;
 pub use error::{Error, Result};
 pub use evidence::*;
 pub use id::{Focus, WaveId};

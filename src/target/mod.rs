@@ -13,8 +13,8 @@ pub use registers::*;
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{self, Inst};
 use crate::model::{
-    Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Stop, Vector,
-    Watch, WaveId, WaveInfo,
+    Address, Continuation, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Stop,
+    Vector, Watch, WaveId, WaveInfo,
 };
 
 /// Reads a GPU whose waves are at rest. A back end starts that way.
@@ -64,6 +64,11 @@ pub trait Inspect {
 
     fn evidence(&self) -> Option<&Evidence> {
         None
+    }
+
+    /// What a simulator needs to go on from here, if the source knows it.
+    fn continuation(&self) -> Option<Continuation> {
+        self.evidence()?.continuation.clone()
     }
 
     /// The user has turned to this wave. Where waves have different address spaces, `Space::Global` becomes its.

@@ -225,21 +225,30 @@ impl Gpuvm {
         })
     }
 
+    /// The ranges that can be read, in rising order, and joined where they touch.
+    pub fn held_ranges(&self, vmid: Option<u8>) -> Vec<Range<u64>> {
+        joined(self.visible(vmid).flat_map(|space| space.code.ranges().chain(space.data.ranges())))
+    }
+
     pub fn regions(&self, vmid: Option<u8>) -> Vec<Region> {
-        let code = self.visible(vmid).flat_map(|space| space.code.runs());
-        let mut code: Vec<_> = code.map(|(start, bytes)| start..start + bytes.len() as u64).collect();
-        code.sort_by_key(|range| range.start);
-        code.dedup_by(|next, joined| {
-            let touches = next.start <= joined.end;
-            if touches {
-                joined.end = joined.end.max(next.end);
-            }
-            touches
-        });
+        let code = joined(self.visible(vmid).flat_map(|space| space.code.ranges()));
         let code =
             code.into_iter().map(|range| Region { name: "shader".into(), range, kind: RegionKind::Code });
         code.chain(self.visible(vmid).flat_map(|space| space.regions.clone())).collect()
     }
+}
+
+fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> = ranges.collect();
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, joined| {
+        let touches = next.start <= joined.end;
+        if touches {
+            joined.end = joined.end.max(next.end);
+        }
+        touches
+    });
+    ranges
 }
 
 #[cfg(test)]

@@ -73,6 +73,11 @@ impl Dump {
         Ok(Self { chip, waves, memory, mapped, vmid: None, code_objects, dispatches, evidence })
     }
 
+    /// The ranges of global memory that it holds, in rising order.
+    pub fn held_ranges(&self) -> Vec<Range<u64>> {
+        self.memory.held_ranges(self.vmid)
+    }
+
     fn saved(&self, id: WaveId) -> Option<&SavedWave> {
         self.find(id)?.saved.as_deref()
     }

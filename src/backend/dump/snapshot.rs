@@ -61,6 +61,7 @@ pub fn read(file: &[u8], builder: &mut Builder) -> Result<()> {
     } = snapshot.evidence;
     builder.evidence.chip_unknown = gpu_unknown && builder.hints.named.is_none();
     builder.hints.name(chip);
+    builder.evidence.continuation = snapshot.continuation;
     builder.evidence.faults.extend(faults.into_iter().map(fault));
     for format::Incident { current, events } in incidents {
         let events = events.into_iter().filter_map(event).take(MAX_EVENTS).collect();

@@ -24,6 +24,11 @@ pub trait Host {
         device.memory().regions().cloned().collect()
     }
 
+    /// The addresses of the buffers that kernels print into, for a snapshot to name.
+    fn printf_buffers(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// The most lanes that a wave will ever have.
     fn max_lanes(&self) -> u8 {
         64
@@ -45,6 +50,10 @@ impl Host for Runtime {
         let mut regions = Runtime::regions(self, device);
         regions.retain(|region| region.range.start != self.dispatch.registers.scratch.base);
         regions
+    }
+
+    fn printf_buffers(&self) -> Vec<u64> {
+        self.printf_buffers.clone()
     }
 
     fn max_lanes(&self) -> u8 {

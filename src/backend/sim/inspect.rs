@@ -3,7 +3,9 @@
 use super::host::Host;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Chip;
-use crate::model::{Address, Dispatch, Lanes, LoadedCode, Region, Result, Scalar, Vector, WaveId, WaveInfo};
+use crate::model::{
+    Address, Continuation, Dispatch, Lanes, LoadedCode, Region, Result, Scalar, Vector, WaveId, WaveInfo,
+};
 use crate::target::{ChipRegisters, Execute, Inspect, Mapping};
 
 impl<H: Host> Inspect for Simulator<H> {
@@ -54,6 +56,10 @@ impl<H: Host> Inspect for Simulator<H> {
         let dispatches =
             self.device.dispatches().chain(self.device.last_submitted().filter(|_| self.device.is_idle()));
         dispatches.map(|dispatch| self.device.dispatch_info(dispatch)).collect()
+    }
+
+    fn continuation(&self) -> Option<Continuation> {
+        Some(Continuation { printf_buffers: self.host.printf_buffers(), ..self.device.continuation() })
     }
 
     fn execute(&mut self) -> Option<&mut dyn Execute> {

@@ -11,11 +11,13 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::object::CodeObject;
+use crate::backend::dump::Dump;
 use crate::model::{
     Address, Event, HwReg, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind, WaveId,
 };
 use crate::sim::memory::{Backing, Mapping};
 use crate::sim::{Argument, CheckKind, Config, Launch, Runtime, StopPolicy, memory};
+use crate::target::snapshot::{self, Capture};
 use crate::target::{Execute, Inspect, Plan, Rewind, Run};
 
 const TARGETS: [(&str, &str); 4] =
@@ -277,11 +279,71 @@ proptest! {
     }
 }
 
+/// Saves the simulator's state as a file would hold it, after `change`, and starts a new simulator from that.
+fn resumed(
+    simulator: &mut Simulator,
+    change: impl FnOnce(&mut snapshot::format::Snapshot),
+) -> crate::model::Result<Simulator> {
+    let mut saved = snapshot::decode(&Capture::take(simulator, Default::default())?.encode()?)?;
+    change(&mut saved);
+    let dump = Dump::parse(&snapshot::encode(&saved).unwrap())?;
+    let config = Config { checks: CheckKind::ALL.into_iter().collect(), ..Config::default() };
+    let held = dump.held_ranges();
+    let (device, runtime) = Runtime::resume(Box::new(dump), &held, config)?;
+    Simulator::new(device, runtime, 0)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+    #[test]
+    fn saving_and_resuming_never_changes_the_output(
+        build in 0..TARGETS.len(),
+        shape in (1..6u32, 1..NEIGHBOURS, 1..12u32),
+        moment: prop::sample::Index,
+    ) {
+        let simulator = &mut neighbours(build, shape.into(), 1, DEFAULT_HISTORY_BYTES);
+        let expected = finish(simulator);
+        simulator.seek(moment.index(expected.0 as usize - 1) as u64).unwrap();
+        // A step leaves the trap handler's marks in the registers.
+        step(simulator, simulator.recorded_slice().unwrap().0);
+        let resumed = &mut resumed(simulator, |_| {}).unwrap();
+        prop_assert!(finish(resumed) == expected);
+    }
+}
+
+#[test]
+fn a_file_that_holds_only_waves_resumes_them_or_says_what_it_lacks() {
+    for build in 0..3 {
+        let launch = launch(
+            build,
+            "neighbours",
+            [2, 100],
+            [zeros(4800)].into_iter().chain([2, 9, 1, 3].map(number)).collect(),
+        );
+        let simulator = &mut start(launch, DEFAULT_HISTORY_BYTES);
+        let (end, expected) = finish(simulator);
+        simulator.seek(end / 4).unwrap();
+        let bare = |saved: &mut snapshot::format::Snapshot| saved.continuation = None;
+        assert!(finish(&mut resumed(simulator, bare).unwrap()).1 == expected);
+
+        let no_vgprs = resumed(simulator, |saved| saved.waves[0].vgprs.clear());
+        assert!(no_vgprs.is_err_and(|error| error.to_string().contains("lacks v0 of wave 1")));
+        let data = buffer(simulator, 0).start;
+        let no_data = resumed(simulator, |saved| saved.spaces[0].memory.retain(|run| run.0 != data));
+        let [Event::Stopped(_, stop)] = &go(&mut no_data.unwrap(), &ALL)[..] else { panic!("it ran on") };
+        assert!(stop.detail.contains("unavailable"), "{stop}");
+    }
+}
+
 /// `patient`, which spins until the second word of its buffer is set. That buffer is the file's page.
 fn on_the_hosts_page(file: &std::fs::File) -> Simulator {
-    let (mut device, runtime) = Runtime::start(launch(1, "patient", [1, 1], vec![zeros(8), number(u32::MAX)])).unwrap();
-    let region = device.memory().regions().find(|region| region.kind == RegionKind::Argument(0)).unwrap().clone();
-    let backing = Backing::Shared { map: memmap2::MmapRaw::map_raw(file).unwrap().into(), offset: 0, coherent: true };
+    let (mut device, runtime) =
+        Runtime::start(launch(1, "patient", [1, 1], vec![zeros(8), number(u32::MAX)])).unwrap();
+    let region =
+        device.memory().regions().find(|region| region.kind == RegionKind::Argument(0)).unwrap().clone();
+    let backing =
+        Backing::Shared { map: memmap2::MmapRaw::map_raw(file).unwrap().into(), offset: 0, coherent: true };
     device.unmap(region.range.clone());
     device.map(Mapping { region, writable: true, executable: false, backing }).unwrap();
     Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES).unwrap()

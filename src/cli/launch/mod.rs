@@ -3,6 +3,7 @@
 mod argument;
 mod buffer;
 pub mod npy;
+mod resume;
 mod save;
 mod size;
 mod triton;
@@ -22,7 +23,7 @@ use triton::Triton;
 
 #[derive(clap::Args)]
 pub struct LaunchArgs {
-    /// A code object, an offload bundle, or a program or library that holds them
+    /// A code object, an offload bundle, or a program or library that holds them; or a snapshot or GPU core to resume
     code_object: PathBuf,
     /// The kernel to launch, if there are several
     #[arg(long, value_name = "NAME")]
@@ -56,6 +57,16 @@ impl LaunchArgs {
         &self,
         on_end: fn(&Runtime, &Device) -> crate::model::Result<()>,
     ) -> anyhow::Result<(Device, Runtime)> {
+        let ((device, mut runtime), saves) =
+            if resume::is_saved_gpu(&self.code_object) { self.resume()? } else { self.launch()? };
+        runtime.on_end = Some(Box::new(move |runtime, device| {
+            // One that fails must not cost the others.
+            saves.iter().map(|save| save.write(device.memory())).fold(on_end(runtime, device), Result::and)
+        }));
+        Ok((device, runtime))
+    }
+
+    fn launch(&self) -> anyhow::Result<((Device, Runtime), Vec<Save>)> {
         let path = &self.code_object;
         let (object, kernel) = object::open_kernel(path, self.gfx.as_deref(), self.kernel.as_deref())?;
         let triton = Triton::beside(path, &object, &kernel)?;
@@ -68,18 +79,24 @@ impl LaunchArgs {
         };
         // OpenCL, whose metadata alone names types, gets all its dynamic LDS through `local:` arguments.
         let guards_lds = lds.is_none() && kernel.parameters().all(|parameter| parameter.type_name.is_none());
-        let (device, mut runtime) = Runtime::start(Launch {
+        let started = Runtime::start(Launch {
             arguments: given.into_iter().map(|given| given.argument).collect(),
             dynamic_lds: lds.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             guards_lds,
             config: self.simulator.config(),
             ..Launch::new(name, object, kernel, self.grid, block)
         })?;
-        runtime.on_end = Some(Box::new(move |runtime, device| {
-            // One that fails must not cost the others.
-            saves.iter().map(|save| save.write(device.memory())).fold(on_end(runtime, device), Result::and)
-        }));
-        Ok((device, runtime))
+        Ok((started, saves))
+    }
+
+    fn resume(&self) -> anyhow::Result<((Device, Runtime), Vec<Save>)> {
+        let shapes = self.grid != [1; 3] || self.block.is_some() || self.lds.is_some();
+        anyhow::ensure!(
+            !shapes && self.kernel.is_none() && self.arguments.is_empty(),
+            "a snapshot holds its own launch: leave out --kernel, --grid, --block, --lds and --arg"
+        );
+        let (started, given) = resume::open(&self.code_object, self.gfx.as_deref(), self.simulator.config())?;
+        Ok((started, Save::plan(&self.save, &given, &self.code_object)?))
     }
 
     /// Every `--arg`, checked against the type that the kernel reads, and then those that Triton adds.

@@ -237,9 +237,12 @@ fn out_of_bounds(access: &Access, dispatch: &Dispatch, bus: &Bus) -> Option<Find
 
 fn arrive(site: &Site, own: &WaveRecord, meeting: &mut Option<Arrival>) -> Option<Finding> {
     let path = || own.calls.iter().map(|&(call, _)| call).chain([site.pc]);
+    // Paths are compared from the barrier outwards, since a wave from a snapshot has none of its earlier calls.
     match meeting {
-        Some(first) if first.signals == site.signals => (!path().eq(first.path.iter().copied()))
-            .then(|| Finding::BarrierDivergence { own: path().collect(), first: first.clone() }),
+        Some(first) if first.signals == site.signals => {
+            (path().rev().zip(first.path.iter().rev()).any(|(own, other)| own != *other))
+                .then(|| Finding::BarrierDivergence { own: path().collect(), first: first.clone() })
+        }
         _ => {
             *meeting = Some(Arrival { wave: site.point.0, signals: site.signals, path: path().collect() });
             None

@@ -210,7 +210,7 @@ impl Device {
         let scratch =
             self.group(wave).filter(|(group, _)| lane < group.dispatch.lanes()).map(|(group, index)| {
                 let dispatch = &group.dispatch;
-                let (base, lanes) = (dispatch.wave_scratch(group.slot, index).start, dispatch.lanes());
+                let (base, lanes) = (group.scratch(index).start, dispatch.lanes());
                 (offset..dispatch.registers.scratch.lane_bytes.into())
                     .map(move |offset| base + swizzle(offset, lane, lanes))
             });

@@ -77,7 +77,7 @@ pub struct Device {
     wave_slots: u32,
     /// The last that was given out of each.
     last_queue: u32,
-    last_dispatch: Option<Arc<Dispatch>>,
+    pub(super) last_dispatch: Option<Arc<Dispatch>>,
     last_code_version: u64,
 }
 

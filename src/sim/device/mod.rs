@@ -1,6 +1,7 @@
 //! The GPU as a whole: its queues, its tables of dispatches and workgroups, and the order in which they run.
 
 mod access;
+mod continuation;
 mod deadlock;
 mod findings;
 mod gpu;

@@ -29,7 +29,7 @@ pub struct State {
 pub struct ActiveDispatch {
     pub dispatch: Arc<Dispatch>,
     /// How many workgroups have been launched.
-    launched: u32,
+    pub launched: u32,
     /// The resident workgroups, by rising number.
     pub groups: VecDeque<WorkgroupSlot>,
 }
@@ -67,7 +67,7 @@ impl ActiveDispatch {
 }
 
 impl WorkgroupSlot {
-    fn new(number: u32, slot: u32) -> Self {
+    pub fn new(number: u32, slot: u32) -> Self {
         Self { number, slot, built: OnceCell::new() }
     }
 

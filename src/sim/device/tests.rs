@@ -25,7 +25,8 @@ const TG_SIZE_EN: u32 = 1 << 10;
 const TWO_AXES: u32 = 1 << 11;
 
 fn map(device: &mut Device, start: u64, pages: u64, backing: Backing) {
-    let region = Region { name: "test".into(), range: start..start + pages * PAGE as u64, kind: RegionKind::Data };
+    let region =
+        Region { name: "test".into(), range: start..start + pages * PAGE as u64, kind: RegionKind::Data };
     let executable = start == CODE;
     device.map(Mapping { region, writable: !executable, executable, backing }).unwrap();
 }
@@ -34,7 +35,8 @@ fn map(device: &mut Device, start: u64, pages: u64, backing: Backing) {
 fn device(gfx: &str, program: &str) -> Device {
     let mut clang = Command::new("clang-19");
     clang.args(["-target", "amdgcn-amd-amdhsa", "-c", "-xassembler", "-", "-o-", &format!("-mcpu={gfx}")]);
-    let mut clang = clang.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("clang-19 is installed");
+    let mut clang =
+        clang.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("clang-19 is installed");
     clang.stdin.take().unwrap().write_all(program.replace(';', "\n").as_bytes()).unwrap();
     let elf = clang.wait_with_output().unwrap().stdout;
     let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*elf).unwrap();
@@ -65,7 +67,9 @@ fn submit(device: &mut Device, registers: ComputeRegisters) -> QueueId {
 /// Runs until nothing more happens, and gives the events in words.
 fn run(device: &mut Device) -> Vec<String> {
     let describe = |event| match event {
-        DeviceEvent::DispatchComplete { queue, dispatch } => format!("{dispatch} of queue {} is complete", queue.0),
+        DeviceEvent::DispatchComplete { queue, dispatch } => {
+            format!("{dispatch} of queue {} is complete", queue.0)
+        }
         DeviceEvent::Idle => "idle".into(),
         DeviceEvent::Interrupt { m0, in_handler, .. } => format!("interrupt {m0} {in_handler}"),
         DeviceEvent::Trapped(trap) => trap.fault.map_or(format!("trap {}", trap.id), |fault| fault.detail),
@@ -95,11 +99,16 @@ fn the_last_workgroups_are_partial() {
 #[test]
 fn system_sgprs_follow_the_user_sgprs() {
     let size = 1 << 20 | 1 << 6 | 2;
-    for (gfx, expected) in [("gfx1030", [1, size, 3 << 10]), ("gfx1100", [1, size, 0]), ("gfx1201", [size, 0, 0])] {
+    for (gfx, expected) in
+        [("gfx1030", [1, size, 3 << 10]), ("gfx1100", [1, size, 0]), ("gfx1201", [size, 0, 0])]
+    {
         let device = &mut device(gfx, "s_endpgm");
         let resources = [1, SCRATCH_EN | TWO_USER_SGPRS | TGID_X_EN | TG_SIZE_EN, 0];
         let scratch = Scratch { base: DATA, wave_bytes: 1 << 10, waves: 5, lane_bytes: 16 };
-        submit(device, ComputeRegisters { resources, block: [128, 1, 1], grid: [3, 1, 1], scratch, ..registers(0) });
+        submit(
+            device,
+            ComputeRegisters { resources, block: [128, 1, 1], grid: [3, 1, 1], scratch, ..registers(0) },
+        );
         assert_eq!(device.waves().count(), 4, "scratch limits how many are resident");
         let wave = device.wave(WaveId(4)).unwrap();
         assert_eq!([2, 3, 4].map(|number| wave.scalar(Scalar::Sgpr(number))), expected, "{gfx}");
@@ -154,7 +163,11 @@ fn waves_and_the_host_see_each_others_writes() {
     for (access, is_shared) in accesses.into_iter().flat_map(|access| [(access, true), (access, false)]) {
         let (device, file) = (&mut device("gfx900", WAIT_AND_SET), Arc::new(tempfile::tempfile().unwrap()));
         file.set_len(PAGE as u64).unwrap();
-        let shared = Backing::Shared { map: memmap2::MmapRaw::map_raw(&*file).unwrap().into(), offset: 0, coherent: true };
+        let shared = Backing::Shared {
+            map: memmap2::MmapRaw::map_raw(&*file).unwrap().into(),
+            offset: 0,
+            coherent: true,
+        };
         map(device, DATA, 1, if is_shared { shared } else { Backing::Userptr(file.clone()) });
         device.set_host_access(access);
         let words = || {

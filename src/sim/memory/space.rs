@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::backing::Backing;
 use super::mapping::{Area, Mapping};
 use super::page::{Arc, PAGE, Page, page_parts, page_start, within_page};
-use crate::model::{Error, Region, Result, canonical, printable};
+use crate::model::{Error, Region, Result, SavedMapping, canonical, printable};
 
 /// How far an address may lie before a region, or past its start, and still be described by it.
 const REACH_BEFORE: u64 = 16 << 30;
@@ -108,6 +108,26 @@ impl Memory {
         self.areas.iter().map(|area| &*area.region)
     }
 
+    pub fn mappings(&self) -> impl Iterator<Item = SavedMapping> {
+        self.areas.iter().map(|Area { region, writable, executable, .. }| SavedMapping {
+            start: region.range.start,
+            end: region.range.end,
+            writable: [writable.start, writable.end],
+            executable: *executable,
+        })
+    }
+
+    /// The runs of unmapped pages that hold part of `range`.
+    pub fn gaps(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let (mut start, end) = (page_start(range.start), range.end.next_multiple_of(PAGE as u64));
+        let later = &self.areas[self.areas.partition_point(|area| area.pages.end <= start)..];
+        let mapped = later.iter().map(|area| area.pages.clone()).take_while(|pages| pages.start < end);
+        let gaps = mapped
+            .chain(std::iter::once(end..end))
+            .map(|pages| std::mem::replace(&mut start, pages.end)..pages.start);
+        gaps.filter(|gap| !gap.is_empty() && !range.is_empty()).collect()
+    }
+
     /// The region that holds `address`, or the one that it has most likely strayed from.
     pub fn nearest(&self, address: u64) -> Option<&Region> {
         if let Some(area) = self.area(address) {
@@ -146,9 +166,10 @@ impl Memory {
         self.area(address).is_some_and(|area| !area.writable.contains(&address))
     }
 
-    /// Of the device's own pages, waves fetch only what they cannot write. So they cannot make decoded code stale.
+    /// Where our own loader has put code, waves fetch only what they cannot write. Other loaders mix the two.
     pub fn is_executable(&self, address: u64) -> bool {
-        let is_stable = |area: &Area| area.backing.is_hosts() || !area.writable.contains(&address);
+        let is_stable =
+            |area: &Area| !matches!(area.backing, Backing::Zeros) || !area.writable.contains(&address);
         self.area(address).is_some_and(|area| area.executable && is_stable(area))
     }
 

@@ -1,9 +1,11 @@
 //! What `run` does in ROCr's place: it loads a code object, lays out arguments, submits packets, and prints.
 
+mod infer;
 mod kernarg;
 mod launch;
 mod loader;
 mod printf;
+mod resume;
 mod submit;
 
 pub use launch::{Argument, Launch};

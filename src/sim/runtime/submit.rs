@@ -7,7 +7,7 @@ use super::kernarg::{Kernarg, dimensions};
 use super::launch::Launch;
 use super::loader::Loader;
 use super::printf;
-use crate::amdgpu::object::{CodeObject, Descriptor, Property};
+use crate::amdgpu::object::{Descriptor, Property};
 use crate::model::{Error, PRIVATE_APERTURE, Region, RegionKind, Result, SHARED_APERTURE};
 use crate::sim::device::Device;
 use crate::sim::dispatch::aql::{Context, DispatchPacket};
@@ -31,9 +31,9 @@ pub struct Runtime {
     pub on_end: Option<Box<OnEnd>>,
     /// Of all the kernels that it runs.
     pub max_lanes: u8,
-    object: Arc<CodeObject>,
+    printf_formats: Vec<String>,
     /// In the order in which their kernels run.
-    printf_buffers: Vec<u64>,
+    pub printf_buffers: Vec<u64>,
 }
 
 pub type OnEnd = dyn FnMut(&Runtime, &Device) -> Result<()>;
@@ -69,8 +69,18 @@ impl Runtime {
             printf_buffers.extend(printf_buffer);
         }
         let dispatch = device.dispatches().nth(position).expect("none has run yet").clone();
+        let runtime = Self::new(&device, dispatch, launch.object.printf.clone(), printf_buffers);
+        Ok((device, runtime))
+    }
+
+    pub(super) fn new(
+        device: &Device,
+        dispatch: Arc<Dispatch>,
+        printf_formats: Vec<String>,
+        printf_buffers: Vec<u64>,
+    ) -> Self {
         let max_lanes = device.dispatches().map(|dispatch| dispatch.lanes()).fold(0, u8::max);
-        Ok((device, Self { dispatch, on_end: None, max_lanes, object: launch.object, printf_buffers }))
+        Self { dispatch, on_end: None, max_lanes, printf_formats, printf_buffers }
     }
 
     /// Calls `on_end` if these events say that the last kernel has ended.
@@ -85,7 +95,7 @@ impl Runtime {
     /// Writes what the kernels have printed so far.
     pub fn print(&self, device: &Device, out: &mut dyn Write) -> io::Result<()> {
         let mut buffers = self.printf_buffers.iter();
-        buffers.try_for_each(|&buffer| printf::print(device.memory(), buffer, &self.object.printf, out))
+        buffers.try_for_each(|&buffer| printf::print(device.memory(), buffer, &self.printf_formats, out))
     }
 
     /// Fails if a kernel may have lost a line for want of room.

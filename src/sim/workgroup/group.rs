@@ -1,5 +1,6 @@
 //! A resident workgroup: its waves, its LDS and its barrier.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::amdgpu::chip::Flag;
@@ -30,6 +31,7 @@ pub struct Workgroup {
 #[derive(Clone)]
 pub struct Resident {
     pub wave: Wave,
+    pub scratch_base: u64,
     /// Instructions that took a tick.
     pub retired: u64,
     /// How many times it has signalled the barrier, and how many times it has begun to wait for it.
@@ -52,7 +54,15 @@ impl Workgroup {
     pub fn new(dispatch: &Arc<Dispatch>, number: u32, slot: u32) -> Self {
         let resident = |index| {
             let wave = dispatch.wave(number, slot, index);
-            Some(Resident { wave, retired: 0, signals: 0, waits: 0, record: WaveRecord::default() })
+            let scratch_base = dispatch.wave_scratch(slot, index).start;
+            Some(Resident {
+                wave,
+                scratch_base,
+                retired: 0,
+                signals: 0,
+                waits: 0,
+                record: WaveRecord::default(),
+            })
         };
         Self {
             dispatch: dispatch.clone(),
@@ -82,14 +92,30 @@ impl Workgroup {
 
     #[inline]
     pub fn running<'a>(&'a mut self, index: u32, gpuvm: Gpuvm<'a>, now: Tick) -> Running<'a> {
-        let (id, dispatch) = (self.wave_id(index), &*self.dispatch);
+        let (id, scratch, dispatch) = (self.wave_id(index), self.scratch(index), &*self.dispatch);
         Running {
             id,
             dispatch,
             resident: self.waves[index as usize].as_mut().expect("only resident waves run"),
-            bus: Bus::new(dispatch, dispatch.wave_scratch(self.slot, index), gpuvm, &mut self.lds, now),
+            bus: Bus::new(dispatch, scratch, gpuvm, &mut self.lds, now),
             record: &mut self.record,
         }
+    }
+
+    /// That of a resident wave.
+    #[inline]
+    pub fn scratch(&self, index: u32) -> Range<u64> {
+        let base = self.resident(index).map_or(0, |resident| resident.scratch_base);
+        base..base + self.dispatch.registers.scratch.wave_bytes
+    }
+
+    /// Whether no wave has run, and nobody has changed a register or the LDS.
+    pub fn is_as_launched(&self) -> bool {
+        let is_new = |(index, resident): (u32, &Option<Resident>)| {
+            let launched = || self.dispatch.wave(self.number, self.slot, index);
+            resident.as_ref().is_some_and(|resident| resident.retired == 0 && resident.wave == launched())
+        };
+        (0..).zip(&self.waves).all(is_new) && self.lds.iter().all(|&byte| byte == 0)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -45,7 +45,7 @@ impl<'a> Lookahead<'a> {
             code,
             overlay: Overlay::default(),
             lds: group.lds.clone(),
-            scratch: group.dispatch.wave_scratch(group.slot, index),
+            scratch: group.scratch(index),
             now,
         })
     }

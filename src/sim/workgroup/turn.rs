@@ -1,7 +1,7 @@
 //! A workgroup's turn, in which each of its waves may retire an allowance of instructions. So every wave gets on,
 //! and a workgroup's state stays in the host's cache across barriers.
 
-use crate::model::WaveId;
+use crate::model::{SavedTurn, WaveId};
 use crate::sim::spec::MAX_WORKGROUP_SIZE;
 
 const ALLOWANCE: u16 = 8192;
@@ -42,6 +42,15 @@ impl Turn {
     #[inline]
     pub fn charge(&mut self, index: u32, instructions: u64) {
         self.allowances[index as usize] = self.allowance(index).saturating_sub(instructions) as u16;
+    }
+
+    pub fn save(&self) -> SavedTurn {
+        SavedTurn { group: self.group.0, index: self.index, allowances: self.allowances.into() }
+    }
+
+    pub fn restore(saved: &SavedTurn) -> Self {
+        let allowance = |index| saved.allowances.get(index).map_or(0, |&left: &u16| left.min(ALLOWANCE));
+        Self { group: WaveId(saved.group), index: saved.index, allowances: std::array::from_fn(allowance) }
     }
 
     /// How much of the allowances is gone.

@@ -257,7 +257,9 @@ impl View {
 
     /// Each code object, with the address in it that a GPUVM address would have.
     pub fn objects_at(&self, address: u64) -> impl Iterator<Item = (&CodeObject, u64)> {
-        self.modules.iter().map(move |loaded| (&loaded.program.object, canonical(address.wrapping_sub(loaded.load_bias))))
+        self.modules
+            .iter()
+            .map(move |loaded| (&loaded.program.object, canonical(address.wrapping_sub(loaded.load_bias))))
     }
 
     /// Those of a wave's calls, innermost first.

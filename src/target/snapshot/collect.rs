@@ -48,6 +48,7 @@ impl Capture {
             code_objects,
             dispatches: dispatches.into_iter().map(dispatch).collect(),
             evidence,
+            continuation: gpu.continuation(),
             blobs: collector.blobs.into_list(),
         };
         Ok(Self { snapshot, omissions })

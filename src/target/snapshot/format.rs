@@ -20,6 +20,9 @@ pub struct Snapshot {
     pub code_objects: Vec<CodeObject>,
     pub dispatches: Vec<Dispatch>,
     pub evidence: Evidence,
+    /// What `run` needs to resume a snapshot of the simulator exactly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continuation: Option<model::Continuation>,
     /// Each distinct string of bytes once: the waves of a workgroup share their LDS, and many pages are zeros.
     pub blobs: Vec<ByteBuf>,
 }

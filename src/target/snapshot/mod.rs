@@ -19,7 +19,7 @@ use crate::model::{Error, Probes, Result};
 use crate::target::Inspect;
 
 /// Its first and last bytes do not survive being treated as text.
-const MAGIC: &[u8; 16] = b"\x89wavestub snap\r\n";
+pub const MAGIC: &[u8; 16] = b"\x89wavestub snap\r\n";
 /// Rises only when an older release would misread a file. New fields alone do not raise it.
 const VERSION: u32 = 1;
 /// The most that the body may unpack to. What `collect` takes stays below it.

@@ -1,0 +1,210 @@
+//! Builds a device from a snapshot or a core, so that its waves go on where they were.
+
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use super::infer::infer;
+use super::submit::Runtime;
+use crate::amdgpu::chip::Flag;
+use crate::amdgpu::object::CodeObject;
+use crate::model::{
+    Address, Continuation, Error, HwReg, Reason, Region, RegionKind, Result, SavedProgress, Scalar, Space,
+    Vector, WaveId, WaveInfo,
+};
+use crate::sim::device::{Config, Device};
+use crate::sim::exec::swizzle;
+use crate::sim::memory::{Backing, Mapping, PAGE, Source};
+use crate::sim::wave::Wave;
+use crate::target::Inspect;
+
+type Saved = Arc<Mutex<Box<dyn Inspect + Send>>>;
+
+/// The SGPRs that every wave is given, however few its kernel uses.
+const FEWEST_SGPRS: u8 = 16;
+
+/// Part of the saved GPU's memory.
+struct SavedPages {
+    gpu: Saved,
+    start: u64,
+    /// What lies from here on was left out because nothing had written it.
+    zeros_from: u64,
+}
+
+impl Source for SavedPages {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let (address, mut gpu) = (self.start + offset, self.gpu.lock().expect("no read panics"));
+        if address >= self.zeros_from {
+            buffer.fill(0);
+        } else if gpu.read(Address::global(address), buffer).map_err(io::Error::other)? < buffer.len() {
+            return Err(io::Error::other("the file does not hold it"));
+        }
+        Ok(())
+    }
+}
+
+impl Runtime {
+    /// `held` are the ranges of GPUVM that the file has, in rising order. Touching anything else is a fault.
+    pub fn resume(
+        mut gpu: Box<dyn Inspect + Send>,
+        held: &[Range<u64>],
+        config: Config,
+    ) -> Result<(Device, Self)> {
+        let mut device = Device::new(gpu.chip(), config)?;
+        let mut objects = Vec::new();
+        for code in gpu.code_objects() {
+            objects.push((code.load_bias, Arc::new(CodeObject::parse(code.elf)?)));
+            objects
+                .last()
+                .inspect(|(load_bias, object)| device.load_code(code.name, *load_bias, object.clone()));
+        }
+        let saved = gpu.continuation().map_or_else(|| infer(&mut *gpu, &objects), Ok)?;
+        device.continue_from(&saved)?;
+        let Some(dispatch) = device.dispatches().next().cloned() else {
+            return Err(Error::Input("it has no waves to resume: look at it with `wavestub dump`".into()));
+        };
+        let (regions, gpu) = (gpu.regions(), Arc::new(Mutex::new(gpu)));
+        map_scratch(&mut device, &saved)?;
+        map_memory(&mut device, &gpu, regions, held, &saved)?;
+
+        let gpu = &mut **gpu.lock().expect("no read panics");
+        for one in &saved.dispatches {
+            let dispatch =
+                device.dispatches().find(|dispatch| dispatch.first_wave.0 == one.first_wave).cloned();
+            let dispatch = dispatch.expect("`continue_from` has made each");
+            for (group, progress) in
+                one.groups.iter().flat_map(|group| group.waves.iter().map(move |wave| (group, wave)))
+            {
+                fill_wave(&mut device, dispatch.wave_id(group.number, progress.index), gpu, progress)?;
+            }
+        }
+        let formats = objects.first().map(|(_, object)| object.printf.clone()).unwrap_or_default();
+        let runtime = Self::new(&device, dispatch, formats, saved.printf_buffers);
+        Ok((device, runtime))
+    }
+}
+
+/// Scratch is saved lane by lane, and only for the waves that are there. The rest starts as zeros in any run.
+fn map_scratch(device: &mut Device, saved: &Continuation) -> Result<()> {
+    let whole = device.dispatches().map(|dispatch| dispatch.group_scratch(0..dispatch.max_resident_groups));
+    let own = saved.dispatches.iter().flat_map(|one| {
+        let bases = one.groups.iter().flat_map(|group| &group.waves).map(|wave| wave.scratch_base);
+        bases.map(|base| base..base + one.scratch.1)
+    });
+    for range in whole.chain(own).filter(|range| range.start != 0).collect::<Vec<_>>() {
+        for range in device.memory().gaps(range) {
+            let region = Region { name: "scratch".into(), range, kind: RegionKind::Data };
+            device.map(Mapping { region, writable: true, executable: false, backing: Backing::Zeros })?;
+        }
+    }
+    Ok(())
+}
+
+fn map_memory(
+    device: &mut Device,
+    gpu: &Saved,
+    regions: Vec<Region>,
+    held: &[Range<u64>],
+    saved: &Continuation,
+) -> Result<()> {
+    let unnamed = held.iter().map(|range| Region {
+        name: "saved memory".into(),
+        range: range.clone(),
+        kind: RegionKind::Data,
+    });
+    for mut region in regions.into_iter().chain(unnamed).filter(|region| region.range.end >> 48 == 0) {
+        let known = saved.mappings.iter().find(|mapping| mapping.start == region.range.start);
+        let mut zeros_from = u64::MAX;
+        if let Some(mapping) = known.filter(|mapping| saved.printf_buffers.contains(&mapping.start)) {
+            (zeros_from, region.range.end) = (region.range.end.next_multiple_of(PAGE as u64), mapping.end);
+        }
+        for pages in device.memory().gaps(region.range.clone()) {
+            let (start, range) = (pages.start, pages.start..pages.end.min(region.range.end));
+            let backing = Backing::Source(Arc::new(SavedPages { gpu: gpu.clone(), start, zeros_from }));
+            let executable = known.is_none_or(|mapping| mapping.executable);
+            device.map(Mapping {
+                region: Region { range, ..region.clone() },
+                writable: true,
+                executable,
+                backing,
+            })?;
+            known.inspect(|mapping| device.protect(start, mapping.writable[0]..mapping.writable[1]));
+        }
+    }
+    Ok(())
+}
+
+/// Gives a wave its saved registers, LDS and scratch. What a trap or a debugger has marked stays as at the launch.
+fn fill_wave(device: &mut Device, id: WaveId, gpu: &mut dyn Inspect, progress: &SavedProgress) -> Result<()> {
+    let lacks = |what: &str| {
+        let advice = "so it cannot be resumed: look at it with `wavestub dump`";
+        Error::Input(format!("the file lacks {what} of wave {}, {advice}", progress.id))
+    };
+    let info = gpu.wave(WaveId(progress.id)).ok_or_else(|| lacks("the registers"))?;
+    let own = device.info(id).expect("`continue_from` has made it");
+    if let Some(what) = fill_registers(device.wave_mut(id).expect("it has its info"), gpu, &info)? {
+        return Err(lacks(&what));
+    }
+    if device
+        .group(id)
+        .is_some_and(|(group, _)| group.residents().next().is_some_and(|(first, _)| first == progress.index))
+    {
+        let lds =
+            gpu.read_up_to(Address { space: Space::Lds(info.id), offset: 0 }, own.lds_bytes as usize)?;
+        if lds.len() < own.lds_bytes as usize {
+            return Err(lacks("the LDS"));
+        }
+        device.write(Address { space: Space::Lds(id), offset: 0 }, &lds)?;
+    }
+    let mut scratch = vec![0; own.private_bytes.next_multiple_of(4) as usize * usize::from(own.lanes)];
+    for lane in (0..own.lanes).filter(|_| own.private_bytes > 0) {
+        let bytes = gpu.read_up_to(
+            Address { space: Space::Private(info.id, lane), offset: 0 },
+            own.private_bytes as usize,
+        )?;
+        if bytes.len() < own.private_bytes as usize || progress.scratch_base == 0 {
+            return Err(lacks("the scratch"));
+        }
+        for (offset, dword) in (0..).step_by(4).zip(bytes.chunks(4)) {
+            scratch[swizzle(offset, lane, own.lanes) as usize..][..dword.len()].copy_from_slice(dword);
+        }
+    }
+    let pages = (progress.scratch_base..).step_by(PAGE).zip(scratch.chunks(PAGE));
+    let mut used = pages.filter(|(_, page)| page.iter().any(|&byte| byte != 0));
+    used.try_for_each(|(address, page)| device.write(Address::global(address), page))
+}
+
+/// Returns the name of a register that the file lacks, if there is one.
+fn fill_registers(wave: &mut Wave, gpu: &mut dyn Inspect, info: &WaveInfo) -> Result<Option<String>> {
+    let state =
+        [Scalar::Pc, Scalar::Exec, Scalar::Vcc, Scalar::M0, Scalar::FlatScratch, Scalar::Hw(HwReg::Mode)];
+    for register in state.into_iter().chain((0..Scalar::SGPRS).map(Scalar::Sgpr)) {
+        match (gpu.scalar(info.id, register)?, register) {
+            (Some(value), _) => wave.set_scalar(register, value),
+            // gfx9 gives a wave only as many as its kernel asks for.
+            (None, Scalar::Sgpr(FEWEST_SGPRS..)) if !wave.chip().wave32 => break,
+            (None, Scalar::FlatScratch) if info.private_bytes == 0 => {}
+            (None, _) => return Ok(Some(register.to_string())),
+        }
+    }
+    let Some(scc) = gpu.flag(info.id, Flag::Scc)? else { return Ok(Some("scc".into())) };
+    wave.set_flag(Flag::Scc, scc);
+    wave.set_flag(Flag::DebugEn, false);
+    // A failed assert fails again.
+    wave.pc = info
+        .stop
+        .as_ref()
+        .filter(|stop| stop.reason == Reason::Assert)
+        .and_then(|stop| stop.instruction)
+        .unwrap_or(wave.pc);
+    let vgprs = (0..=u8::MAX).take(wave.vgpr_count().into()).map(Vector::Vgpr);
+    for register in vgprs.chain((0..=u8::MAX).take(wave.agpr_count().into()).map(Vector::Agpr)) {
+        let (saved, values) =
+            (gpu.vector(info.id, register)?, wave.vector_mut(register).expect("it has so many"));
+        if saved.known.trailing_ones() < values.len() as u32 {
+            return Ok(Some(register.to_string()));
+        }
+        values.copy_from_slice(&saved.values[..values.len()]);
+    }
+    Ok((!wave.shared_vgprs.is_empty()).then(|| "the shared VGPRs".into()))
+}
