@@ -77,6 +77,7 @@ impl Entries {
             self.list.reverse();
         }
         self.assign_streams();
+        self.keep_parts_together();
         self.complete_times();
         self.list.sort_unstable_by_key(|entry| {
             let (clock, micros) = entry.time.map(|time| (time.clock, time.micros)).unzip();
@@ -149,6 +150,18 @@ impl Entries {
         }
         for (index, stream) in changes {
             self.list[index as usize].stream = stream;
+        }
+    }
+
+    /// The first line of a paste is often cut inside its time, and may then show another logger's clock.
+    fn keep_parts_together(&mut self) {
+        for index in (1..self.list.len()).rev() {
+            let (entry, before) = (self.list[index], &mut self.list[index - 1]);
+            let continues = matches!((before.phrase.role, entry.phrase.role), (Role::Part(one), Role::Part(next)) if one < next);
+            let other_clock = before.time.zip(entry.time).is_some_and(|(one, next)| one.clock != next.clock);
+            if continues && other_clock && before.stream == entry.stream {
+                before.time = entry.time;
+            }
         }
     }
 

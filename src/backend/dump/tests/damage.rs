@@ -79,7 +79,9 @@ fn pastings(text: &str) -> Vec<(&'static str, Vec<u8>)> {
 fn pasting_changes_nothing(folder: PathBuf) {
     for (path, text) in texts(folder) {
         let clean = parse(&text).everything();
-        for (how, pasted) in pastings(&text) {
+        // Lines that a journal has dated already would be weeks apart from those that get their date here.
+        let has_dates = text.contains(" kernel: ");
+        for (how, pasted) in pastings(&text).into_iter().filter(|(how, _)| !has_dates || *how != "journal") {
             assert_eq!(Dump::parse(&pasted).unwrap().everything(), clean, "{how}: {}", path.display());
         }
     }

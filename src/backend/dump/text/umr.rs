@@ -214,6 +214,7 @@ impl Umr {
         };
         if falls || slot.is_some() && moments.has(&wave) || open.code.iter().any(is_other) {
             moments.split();
+            self.was_rising = false;
         }
         for (vmid, address, bytes) in &open.code {
             moments.current.memory.space(Some(*vmid)).code.write(*address, bytes);
