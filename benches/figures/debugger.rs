@@ -78,6 +78,18 @@ pub fn figures(report: &mut Report) {
         0.05,
     );
 
+    // gdb compiles no cast to float, so it takes a stop for each of the 2,048 lanes.
+    let last_lane = |operand: &str| {
+        let condition = format!("break {STORE_LINE} if {operand} == 2047");
+        let text = serve("fill", 64).gdb(&[&condition, &stopwatch("gdb.execute('continue')")]);
+        assert!(text.contains("(63,0,0)/0\" hit Breakpoint 1"), "{text}");
+        timed(&text)
+    };
+    let [in_gdb, steps] = least_of_each(|| {
+        [last_lane("(float) i"), timed(&serve("endless", 64).gdb(&[&stopwatch("gdb.execute('stepi 2048')")]))]
+    });
+    report.ratio("A condition that gdb evaluates on 2,048 lanes, against as many steps", "s", in_gdb, steps, 5.0);
+
     footprint(report, &full);
 }
 

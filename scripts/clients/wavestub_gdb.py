@@ -190,32 +190,79 @@ class Window(gdb.Function):
         return gdb.parse_and_eval(f"(void *) {query('apertures')[self.space] + sum(map(int, offsets))}")
 
 
-class ConditionSharer:
-    """gdb sends a stub only conditions on integers, and tries the rest on the focused lane. Given their text,
-    wavestub focuses a lane that matches."""
+def addresses(point: gdb.Breakpoint) -> list[int]:
+    return [location.address for location in point.locations if point.enabled and location.enabled and not point.pending]
+
+
+def is_dprintf(point: gdb.Breakpoint) -> bool:
+    """Python has no name for this type of breakpoint."""
+    is_plain = point.type in (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
+    return not is_plain and bool(addresses(point)) and "printf" in (point.commands or "")
+
+
+class Breakpoints:
+    """Tells wavestub what gdb's packets leave out, so that it offers a hit to just the lanes that need a turn."""
 
     def __init__(self) -> None:
         self.sent: object = None
+        self.hits: dict[int, int] = {}
+        self.enabled: dict[int, bool] = {}
 
-    def __call__(self, _: object) -> None:
+    def share(self, _: object) -> None:
         remote = connection()
-        conditions = [
-            (location.address, point.condition)
+        described = [
+            {
+                "address": address,
+                "condition": point.condition,
+                "prints": is_dprintf(point),
+                "scripted": hasattr(point, "stop"),
+            }
             for point in gdb.breakpoints()
-            if point.condition and point.enabled
-            for location in point.locations
+            for address in addresses(point)
         ]
-        if remote and self.sent != (remote.num, conditions):
+        if remote and self.sent != (remote.num, described):
             # While the waves run, it has to wait for the next event.
             with contextlib.suppress(gdb.error):
-                query("set_conditions", conditions=conditions)
-                self.sent = (remote.num, conditions)
+                query("set_breakpoints", breakpoints=described)
+                self.sent = (remote.num, described)
+
+    def changed(self, point: gdb.Breakpoint) -> None:
+        self.share(None)
+        self.enabled[point.number] = point.enabled
+        was_hit = point.hit_count > self.hits.get(point.number, 0)
+        self.hits[point.number] = point.hit_count
+        # An ignore count is of waves, so one matching lane stands for all.
+        if was_hit and point.condition and not is_dprintf(point):
+            others = {address for other in gdb.breakpoints() if other != point for address in addresses(other)}
+            if others.isdisjoint(addresses(point)):
+                with contextlib.suppress(gdb.error):
+                    query("counted_hit")
+
+    def revive(self, _: object) -> None:
+        """gdb disables a pending breakpoint with a condition, and tells nobody, when new symbols lack its place."""
+        for point in gdb.breakpoints():
+            if point.pending and not point.enabled and self.enabled.get(point.number):
+                point.enabled = True
+
+
+def finish_dprintf(_: object) -> None:
+    """A stop that the user sees on a dprintf has printed no lane past the focused one."""
+    points = list(filter(is_dprintf, gdb.breakpoints()))
+    with contextlib.suppress(gdb.error):
+        here = [point for point in points if gdb.newest_frame().pc() in addresses(point)]
+        if here and (numbers := query("unoffered_lanes")):
+            with lanes(""):
+                for number in numbers:
+                    focus(number)
+                    for point in here:
+                        if not point.condition or gdb.parse_and_eval(point.condition):
+                            gdb.execute(point.commands or "")
 
 
 def announce_line_step() -> None:
     """Lets a reverse step follow the focused lane. wavestub cannot tell it from `reverse-stepi` otherwise."""
     with contextlib.suppress(gdb.error):
-        query("announce_line_step")
+        query("announce_step", unit="line")
 
 
 def refuse_code_object() -> None:
@@ -235,10 +282,12 @@ gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  #
 Query("-wavestub-query")
 Window("local")
 Window("private")
-share_conditions = ConditionSharer()
-gdb.events.breakpoint_created.connect(share_conditions)
-gdb.events.breakpoint_modified.connect(share_conditions)
-gdb.events.stop.connect(share_conditions)
+breakpoints = Breakpoints()
+gdb.events.breakpoint_created.connect(breakpoints.changed)
+gdb.events.breakpoint_modified.connect(breakpoints.changed)
+gdb.events.new_objfile.connect(breakpoints.revive)
+gdb.events.stop.connect(breakpoints.share)
+gdb.events.stop.connect(finish_dprintf)
 gdb.execute("define hook-reverse-next\npython announce_line_step()\nend")
 gdb.execute("define hook-reverse-step\npython announce_line_step()\nend")
 gdb.execute("set breakpoint pending on")

@@ -182,6 +182,24 @@ def lane(context: Context, argument: str) -> None:
         raise Refusal(f"usage: {lane.__doc__}")
 
 
+def step_instructions(context: Context, line: str) -> None:
+    """wavestub would take a counted step for part of `next`, and run on while the focused lane is masked off."""
+    context.query("announce_step", unit="instruction")
+    context.print(context.run(line))
+
+
+@command("stepi")
+def stepi(context: Context, argument: str) -> None:
+    """Step the selected wave by instructions, into calls: stepi [-c COUNT]."""
+    step_instructions(context, f"thread step-inst {argument}")
+
+
+@command("nexti")
+def nexti(context: Context, argument: str) -> None:
+    """Step the selected wave by instructions, over calls: nexti [-c COUNT]."""
+    step_instructions(context, f"thread step-inst-over {argument}")
+
+
 def run_backwards(context: Context, line: str, stride: str = "") -> None:
     context.monitor(f"reverse {stride}")
     context.print(context.run(line))
@@ -217,6 +235,19 @@ def reverse_finish(context: Context, _: str) -> None:
     run_backwards(context, "thread step-inst", "finish")
 
 
+class StopHook:
+    """Tells wavestub which stops the user sees. It offers a breakpoint that lldb passes to the wave's next lane."""
+
+    def __init__(self, target: lldb.SBTarget, arguments: lldb.SBStructuredData, _: object) -> None:
+        pass
+
+    def handle_stop(self, where: lldb.SBExecutionContext, _: lldb.SBStream) -> bool:
+        context = Context(where.GetTarget().GetDebugger(), lldb.SBCommandReturnObject())
+        with contextlib.suppress(Refusal):
+            context.query("shown_stop", thread=where.GetThread().GetThreadID())
+        return True
+
+
 def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:
     # lldb's own disassembly is x86, and its command cannot be replaced; the short forms can.
     lines = ["settings set stop-disassembly-display never"]
@@ -224,8 +255,10 @@ def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:
     lines += ["settings set plugin.process.gdb-remote.packet-timeout 120"]
     # A flat pointer to LDS or private memory means other bytes in each wave and lane.
     lines += ["settings set target.process.disable-memory-cache true"]
-    lines += [f"command unalias {name}" for name in ("di", "dis")]
+    lines += [f"target stop-hook add -P {__name__}.StopHook"]
+    aliases = {"di": "disasm", "dis": "disasm", "si": "stepi", "ni": "nexti"}
+    lines += [f"command unalias {name}" for name in (*aliases, "stepi", "nexti")]
     lines += [f"command script add -o -f {__name__}.{function} {name}" for name, function in COMMANDS.items()]
-    lines += [f"command alias {name} disasm" for name in ("di", "dis")]
+    lines += [f"command alias {name} {meaning}" for name, meaning in aliases.items()]
     for line in lines:
         debugger.GetCommandInterpreter().HandleCommand(line, lldb.SBCommandReturnObject())

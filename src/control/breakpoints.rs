@@ -17,6 +17,17 @@ pub trait Condition {
     fn holds(&self, view: &mut View, gpu: &mut dyn Inspect, focus: Focus) -> Result<bool>;
 }
 
+/// A user's breakpoint, as the gdb script describes it. The client evaluates these itself.
+pub enum ClientBreakpoint {
+    Unconditional,
+    /// We can try its condition too, and so offer the hit only to the lanes that match.
+    Conditional(Rc<dyn Condition>),
+    /// Only the client can tell which lanes match.
+    Opaque,
+    /// A `dprintf`, which every lane gets a turn at even if it prints no variable.
+    Printing,
+}
+
 /// What a wave on a breakpoint's address should do.
 pub enum Verdict {
     NoBreakpoint,
@@ -30,9 +41,8 @@ pub struct Breakpoints {
     wanted: BTreeMap<u64, Vec<Rc<dyn Condition>>>,
     /// Conditions set by a monitor command. They outlast the client's removing a breakpoint to step over it.
     attached: BTreeMap<u64, Rc<dyn Condition>>,
-    /// Conditions that the client evaluates itself, on the focused lane. They only choose that lane, since the
-    /// client may have other breakpoints at the same address.
-    of_client: Vec<(u64, Rc<dyn Condition>)>,
+    /// They only choose lanes, and never pass a hit: the client may have breakpoints of its own at the same address.
+    of_client: BTreeMap<u64, Vec<ClientBreakpoint>>,
     /// What the client has inserted since waves last moved or a condition was attached.
     inserted: Vec<u64>,
     /// What it has removed since waves last moved.
@@ -48,6 +58,14 @@ pub struct Breakpoints {
 impl Breakpoints {
     pub(super) fn within(&self, range: Range<u64>) -> Option<u64> {
         self.wanted.range(range).next().map(|(address, _)| *address)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
+    pub(super) fn is_at(&self, address: u64) -> bool {
+        self.wanted.contains_key(&address)
     }
 
     /// The breakpoints in GPU code.
@@ -177,12 +195,32 @@ impl Breakpoints {
         Ok(())
     }
 
-    pub fn set_client_conditions(&mut self, conditions: Vec<(u64, Rc<dyn Condition>)>) {
-        self.of_client = conditions;
+    pub fn describe(&mut self, breakpoints: impl IntoIterator<Item = (u64, ClientBreakpoint)>) {
+        self.of_client.clear();
+        for (address, breakpoint) in breakpoints {
+            self.of_client.entry(address).or_default().push(breakpoint);
+        }
     }
 
-    pub(super) fn has_client_condition(&self, address: u64) -> bool {
-        self.of_client.iter().any(|(at, _)| *at == address)
+    fn described(&self, address: u64) -> impl Iterator<Item = &ClientBreakpoint> + Clone {
+        self.of_client.get(&address).into_iter().flatten()
+    }
+
+    pub(super) fn prints(&self, address: u64) -> bool {
+        self.described(address).any(|each| matches!(each, ClientBreakpoint::Printing))
+    }
+
+    /// Whether the client's conditions at `address` can hold only in the lanes that `evaluate` names.
+    pub(super) fn narrows_lanes(&self, address: u64) -> bool {
+        use ClientBreakpoint::{Conditional, Unconditional};
+        self.described(address).any(|each| matches!(each, Conditional(_)))
+            && self.described(address).all(|each| matches!(each, Conditional(_) | Unconditional))
+    }
+
+    /// Whether the user's breakpoints at `address` all have conditions that `evaluate` tries.
+    pub(super) fn knows_every_condition(&self, address: u64) -> bool {
+        self.narrows_lanes(address)
+            && self.described(address).all(|each| matches!(each, ClientBreakpoint::Conditional(_)))
     }
 
     /// Tries the breakpoint at the wave's PC on every active lane. The stop names the lanes that match.
@@ -196,34 +234,30 @@ impl Breakpoints {
         let Some(own) = self.wanted.get(&pc) else { return Ok(Verdict::NoBreakpoint) };
         let attached = self.attached.get(&pc);
         let conditions = attached.map_or(own.as_slice(), std::slice::from_ref);
-        let of_client = self.of_client.iter().filter(|(at, _)| attached.is_none() && *at == pc);
-        let texts: Vec<_> = of_client.map(|(_, condition)| condition.clone()).collect();
+        let client_decides = conditions.is_empty();
         let mut stop = Stop::from(Reason::Breakpoint);
-        if conditions.is_empty() && texts.is_empty() {
+        if client_decides && !self.narrows_lanes(pc) {
             return Ok(Verdict::Stop(stop));
         }
+        let described = self.described(pc).filter_map(|each| match each {
+            ClientBreakpoint::Conditional(condition) if client_decides => Some(condition),
+            _ => None,
+        });
         view.invalidate();
-        let (active, mut failure) = (view.active_lanes(gpu, wave), None);
-        // Texts come first: gdb's bytecode takes a C++ reference's address for its value. gdb checks each stop again.
-        for conditions in [&texts, conditions] {
-            for (lane, condition) in
-                lanes_in(active).flat_map(|lane| conditions.iter().map(move |it| (lane, it)))
-            {
+        let mut failure = None;
+        for lane in lanes_in(view.active_lanes(gpu, wave)) {
+            for condition in conditions.iter().chain(described.clone()) {
                 match condition.holds(view, gpu, Focus { wave, lane }) {
                     Ok(holds) => stop.lanes |= u64::from(holds) << lane,
                     Err(error) => failure = failure.or(Some((lane, error))),
                 }
             }
-            if stop.lanes != 0 {
-                return Ok(Verdict::Stop(stop));
-            }
         }
         // Passing a lane that might have matched would be a guess.
-        if let Some((lane, error)) = failure {
+        if let Some((lane, error)) = failure.filter(|_| stop.lanes == 0) {
             log::warn!("the breakpoint's condition cannot be evaluated on lane {lane}: {error}");
             stop.lanes = 1 << lane;
         }
-        let client_decides = conditions.is_empty();
         Ok(if stop.lanes == 0 && !client_decides { Verdict::Pass } else { Verdict::Stop(stop) })
     }
 }

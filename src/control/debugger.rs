@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::breakpoints::{Breakpoints, Condition, Verdict};
 use super::code::execute;
 use super::host::{self, Host};
+use super::offers::Offers;
 use super::request::Report;
 use super::threads::Threads;
 use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
@@ -23,6 +24,7 @@ pub struct Debugger {
     /// `Some` from a client's connecting on, if the program has CPU threads to show.
     pub host: Option<Host>,
     pub breakpoints: Breakpoints,
+    pub(super) offers: Offers,
     pub(super) watches: Vec<Watch>,
     /// Many waves can stop together, and a client takes one stop for each resume.
     pub(super) queued: VecDeque<(WaveId, Stop)>,
@@ -44,6 +46,7 @@ impl Debugger {
             view: View::new(Client::Gdb, directory)?,
             client: Client::Gdb,
             breakpoints: Breakpoints::default(),
+            offers: Offers::default(),
             watches: Vec::new(),
             queued: VecDeque::new(),
             also_stepped: Vec::new(),
@@ -101,29 +104,30 @@ impl Debugger {
 
     /// Forgets the client, and leaves the waves at rest for the next one.
     pub fn disconnect(&mut self) -> Result<()> {
-        self.breakpoints = Breakpoints::default();
+        (self.breakpoints, self.offers) = Default::default();
         self.set_watches(Vec::new())
     }
 
     /// Brings the thread list, the lane focus and the view in line with a report.
     pub(super) fn conclude(&mut self, mut report: Report) -> Result<Report> {
-        let gpu = &mut *self.gpu;
         if let Report::Stopped(wave, stop) = &mut report
             && (stop.reason, stop.lanes, stop.instruction) == (Reason::MemoryViolation, 0, None)
         {
-            crate::analysis::triage::name_culprit(gpu, *wave, stop)?;
+            crate::analysis::triage::name_culprit(&mut *self.gpu, *wave, stop)?;
         }
         self.view.invalidate();
+        if let Report::Stopped(wave, stop) = &report {
+            self.focus_stop(*wave, stop)?;
+        }
+        let gpu = &mut *self.gpu;
         match &report {
             Report::Exited(_) => {}
             // The list holds still across steps: lldb steps over a wave that appears on a breakpoint, unreported.
             Report::Stopped(wave, stop) if stop.reason == Reason::Step => {
-                self.threads.refocus(*wave, stop, self.view.active_lanes(gpu, *wave));
                 self.threads.drop_ended(gpu, *wave);
             }
             Report::Stopped(wave, stop) => {
                 self.failed_check |= stop.reason == Reason::Check;
-                self.threads.refocus(*wave, stop, self.view.active_lanes(gpu, *wave));
                 self.threads.relist(gpu, &[*wave])?;
             }
             _ => self.threads.relist(gpu, report.wave().as_slice())?,
@@ -197,14 +201,6 @@ impl Debugger {
         self.breakpoints.evaluate(&mut self.view, &mut *self.gpu, wave, pc)
     }
 
-    /// Whether this is a hit of a breakpoint for which we know no condition.
-    pub fn is_unconditional(&mut self, report: &Report) -> bool {
-        let Report::Stopped(wave, Stop { reason: Reason::Breakpoint, lanes: 0, .. }) = report else {
-            return false;
-        };
-        self.pc(*wave).is_ok_and(|pc| !self.breakpoints.has_client_condition(pc))
-    }
-
     pub fn set_watches(&mut self, watches: Vec<Watch>) -> Result<()> {
         if watches != self.watches {
             let on_gpu = if self.host.is_some() {
@@ -220,7 +216,7 @@ impl Debugger {
 
     /// Why a wave other than the reported one has stopped: a finished step, or a hit that is yet to be reported.
     pub fn unreported_reason(&self, wave: WaveId) -> Option<Reason> {
-        let hit =
+        let hit = self.is_offered_again(wave) ||
             self.queued.iter().any(|(queued, stop)| *queued == wave && stop.reason == Reason::Breakpoint);
         if self.also_stepped.contains(&wave) { Some(Reason::Step) } else { hit.then_some(Reason::Breakpoint) }
     }

@@ -8,6 +8,7 @@ mod code;
 mod debugger;
 mod forward;
 mod host;
+mod offers;
 mod phase;
 mod request;
 mod reverse;
@@ -16,7 +17,7 @@ mod step;
 mod task;
 mod threads;
 
-pub use breakpoints::Condition;
+pub use breakpoints::{ClientBreakpoint, Condition};
 pub use debugger::Debugger;
 pub use request::{Motion, Report, Request, Stride};
 pub use task::Task;

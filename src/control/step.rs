@@ -37,7 +37,9 @@ impl Debugger {
         let pc = self.pc(wave)?;
         stepper.passing_breakpoint = request.resumed != Run::All && self.breakpoints.was_removed(pc);
         if let Motion::StepLane(range) = &request.motion {
-            let lane = self.focus(wave).lane;
+            // Stepping off a passed breakpoint may have shown another lane, which the user never saw.
+            let wanted = self.threads.focus(wave).filter(|_| self.offers.has_passed).map(|focus| focus.wanted);
+            let lane = wanted.unwrap_or_else(|| self.focus(wave).lane);
             self.threads.choose(wave, lane);
             stepper.lane_step = Some(LaneStep { range: range.clone(), lane });
         }
@@ -123,7 +125,10 @@ impl Debugger {
             return Ok(outcome.stalled.then(|| Report::Stuck(Some(wave), why.into())));
         }
         let mut done = Stop::from(Reason::Step);
-        if let Verdict::Stop(hit) = self.evaluate_breakpoint(wave)? {
+        // A client ends its step at any hit on a new line, even one whose condition it finds false.
+        if let Verdict::Stop(hit) = self.evaluate_breakpoint(wave)?
+            && (hit.lanes != 0 || !self.breakpoints.knows_every_condition(pc))
+        {
             // A client that steps by instruction sees the breakpoint for itself, but not which lanes match.
             done.lanes = hit.lanes;
             return Ok(Some(Report::Stopped(wave, if stepper.lane_step.is_some() { hit } else { done })));

@@ -23,6 +23,7 @@ impl Task {
         execute(&mut *debugger.gpu)?;
         debugger.also_stepped.clear();
         debugger.host.iter_mut().for_each(|host| host.arrived.clear());
+        debugger.pass_offers(&request);
         if !request.reverse {
             return Ok(match debugger.exit_status {
                 Some(status) => Self::Done(Report::Exited(status)),

@@ -16,8 +16,8 @@ pub struct Threads {
 
 /// While steps lead through code where the `wanted` lane is masked off, an active one is shown in its place.
 #[derive(Clone, Copy)]
-struct LaneFocus {
-    wanted: u8,
+pub struct LaneFocus {
+    pub wanted: u8,
     shown: u8,
 }
 
@@ -59,6 +59,15 @@ impl Threads {
     /// `None` until a stop or the user has chosen one.
     pub fn lane(&self, wave: WaveId) -> Option<u8> {
         self.lanes.get(&wave).map(|focus| focus.shown)
+    }
+
+    pub fn focus(&self, wave: WaveId) -> Option<LaneFocus> {
+        self.lanes.get(&wave).copied()
+    }
+
+    pub fn restore(&mut self, wave: WaveId, focus: Option<LaneFocus>) {
+        self.lanes.remove(&wave);
+        self.lanes.extend(focus.map(|focus| (wave, focus)));
     }
 
     pub fn choose(&mut self, wave: WaveId, lane: u8) {

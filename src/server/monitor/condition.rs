@@ -1,4 +1,4 @@
-//! `monitor condition`: lldb evaluates its own conditions on one lane, and never sends them to a stub.
+//! `monitor condition`: lldb never sends its conditions to a stub, and takes a stop for each lane to try them.
 
 use std::rc::Rc;
 

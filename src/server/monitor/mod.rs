@@ -71,7 +71,7 @@ enum Command {
     Trace(trace::Args),
     /// Save a snapshot, which `wavestub dump` reopens, as a new file in the --save-dir folder
     Save { name: String },
-    /// Give a breakpoint a condition that is tried on every active lane
+    /// Give a breakpoint a condition that the stub tries, which is faster than lldb's own
     Condition(condition::Args),
     /// Make the next command that runs the waves run them backwards, in lldb
     Reverse {
@@ -82,9 +82,10 @@ enum Command {
 
 pub struct Monitor {
     directory: SaveDir,
-    /// `monitor reverse` is in force, with this `stride`.
-    backward: bool,
-    stride: Option<Stride>,
+    /// A `monitor reverse` that waits for the next resume, with its stride.
+    requested_reverse: Option<Option<Stride>>,
+    /// The one that applies to the command in progress.
+    reverse: Option<Option<Stride>>,
     /// The registers for `reg`, if the user has added to the chip's.
     pub registers: Option<Database>,
     /// The latest trace that the user started.
@@ -93,7 +94,7 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory: SaveDir(directory), backward: false, stride: None, registers: None, trace: None }
+        Self { directory: SaveDir(directory), requested_reverse: None, reverse: None, registers: None, trace: None }
     }
 
     pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {
@@ -138,7 +139,7 @@ impl Monitor {
                 Err(Error::Refused("only the simulator runs backwards".into()))
             }
             Command::Reverse { stride } => {
-                (self.backward, self.stride) = (true, stride);
+                self.requested_reverse = Some(stride);
                 Ok("The next `continue` or `stepi` runs backwards.".into())
             }
         }
@@ -152,15 +153,16 @@ impl Monitor {
     }
 
     /// Applies `monitor reverse`, if that is in force.
-    pub fn turn(&self, request: &mut Request) {
-        request.reverse |= self.backward;
-        if let Some(stride) = self.stride.filter(|_| self.backward && request.motion != Motion::Continue) {
+    pub fn turn(&mut self, request: &mut Request) {
+        self.reverse = self.requested_reverse.take().or(self.reverse);
+        request.reverse |= self.reverse.is_some();
+        if let Some(stride) = self.reverse.flatten().filter(|_| request.motion != Motion::Continue) {
             request.motion = Motion::Back(stride);
         }
     }
 
     /// The user has been shown a stop, which ends `monitor reverse`.
     pub fn face_forward(&mut self) {
-        self.backward = false;
+        self.reverse = None;
     }
 }

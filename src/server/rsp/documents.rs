@@ -8,6 +8,7 @@ use super::description::describe;
 use super::framing::{MAX_PACKET, escape};
 use super::packet::Document;
 use super::stub::Stub;
+use crate::control::Report;
 use crate::model::Result;
 use crate::source::view::Library;
 
@@ -84,6 +85,9 @@ fn as_shared_object(library: &Library, ours: &Path) -> Option<Library> {
 }
 
 fn threads(stub: &mut Stub) -> String {
+    if let Report::Stopped(wave, _) = stub.report {
+        stub.client.unoffered_lanes |= stub.debugger.close_offer(wave);
+    }
     stub.end_command();
     let mut xml = String::from("<threads>");
     for thread in stub.threads() {

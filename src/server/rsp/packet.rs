@@ -45,6 +45,8 @@ pub enum Packet {
     EnableErrorStrings,
     ThreadsInfo,
     ThreadStopInfo(ThreadId),
+    /// With no thread, it asks whether the packet is known.
+    ThreadExtendedInfo(Option<ThreadId>),
     MemoryRegion(u64),
 
     /// The JSON of a `query::Query`.
@@ -154,6 +156,12 @@ impl Packet {
             "qProcessInfo" => Self::ProcessInfo,
             "QEnableErrorStrings" => Self::EnableErrorStrings,
             "jThreadsInfo" => Self::ThreadsInfo,
+            "jThreadExtendedInfo" if arguments.is_empty() => Self::ThreadExtendedInfo(None),
+            // The closing brace comes escaped, as `}]`.
+            "jThreadExtendedInfo" => {
+                let fields: serde_json::Value = serde_json::from_str(arguments.trim_end_matches(']')).ok()?;
+                Self::ThreadExtendedInfo(Some(fields["thread"].as_u64()?.try_into().ok()?))
+            }
             "qMemoryRegionInfo" => Self::MemoryRegion(number(arguments)?),
             "qwavestub.json" => Self::Query(hex::decode(arguments).ok()?),
             _ if name.starts_with("qwavestub.") => Self::OutdatedScript,

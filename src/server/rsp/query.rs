@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::registers::Register;
-use super::stub::Stub;
+use super::stub::{StepUnit, Stub};
 use super::thread::ThreadId;
-use crate::control::Condition;
-use crate::model::{Error, Focus, PRIVATE_APERTURE, Result, SHARED_APERTURE};
+use crate::control::ClientBreakpoint;
+use crate::model::{Error, Focus, PRIVATE_APERTURE, Result, SHARED_APERTURE, lanes_in};
 use crate::server::monitor::{self, lanes};
 use crate::source::view;
 
@@ -52,11 +52,37 @@ enum Query {
     Registers { select: String },
     /// `{local, private}`: the flat addresses of the workgroup's LDS and the focused lane's scratch.
     Apertures,
-    /// Every condition that the client evaluates itself, by address, in place of the last list. We use those
-    /// that we can parse to focus a lane that matches.
-    SetConditions { conditions: Vec<(u64, String)> },
-    /// Says that the next command steps by line. Backwards, gdb's packets do not tell.
-    AnnounceLineStep,
+    /// The user's breakpoints, in place of the last list. They save offering a hit to lanes that cannot match.
+    SetBreakpoints { breakpoints: Vec<Breakpoint> },
+    /// Says that the client has counted the wave's hit, so that no other lane is offered it.
+    CountedHit,
+    /// Says that the user sees the thread's stop. lldb's packets do not always tell.
+    ShownStop,
+    /// The active lanes that were not offered the hit that the user sees.
+    UnofferedLanes,
+    /// Says whether the next command steps by `line` or by `instruction`. The packets do not always tell.
+    AnnounceStep { unit: StepUnit },
+}
+
+#[derive(Deserialize)]
+struct Breakpoint {
+    address: u64,
+    condition: Option<String>,
+    /// It is a `dprintf`.
+    prints: bool,
+    /// A script decides whether it stops.
+    scripted: bool,
+}
+
+impl Breakpoint {
+    fn classify(&self, view: &view::View) -> ClientBreakpoint {
+        match self.condition.as_ref().map(|text| view::Condition::parse(view, self.address, text)) {
+            Some(Ok(condition)) if !self.scripted => ClientBreakpoint::Conditional(Rc::new(condition)),
+            None if self.prints => ClientBreakpoint::Printing,
+            None if !self.scripted => ClientBreakpoint::Unconditional,
+            _ => ClientBreakpoint::Opaque,
+        }
+    }
 }
 
 pub fn answer(stub: &mut Stub, text: &[u8]) -> String {
@@ -98,17 +124,26 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
         Query::FoldLanes { values } => json!(lanes::fold(&lanes::of(stub.debugger, needed()?.wave)?, values)),
         Query::Registers { select } => json!(register_names(stub, thread, &select)),
         Query::Apertures => json!({"local": SHARED_APERTURE, "private": PRIVATE_APERTURE}),
-        Query::SetConditions { conditions } => {
-            let parse = |(address, text): (u64, String)| {
-                let condition = view::Condition::parse(&stub.debugger.view, address, &text).ok()?;
-                Some((address, Rc::new(condition) as Rc<dyn Condition>))
-            };
-            let conditions = conditions.into_iter().filter_map(parse).collect();
-            stub.debugger.breakpoints.set_client_conditions(conditions);
+        Query::SetBreakpoints { breakpoints } => {
+            let described = breakpoints.iter().map(|each| (each.address, each.classify(&stub.debugger.view)));
+            stub.debugger.breakpoints.describe(described);
             Value::Null
         }
-        Query::AnnounceLineStep => {
-            stub.client.steps_by_line = true;
+        Query::CountedHit => {
+            stub.debugger.note_counted_hit(needed()?.wave);
+            Value::Null
+        }
+        Query::ShownStop => {
+            stub.client.script_saw_stop = true;
+            stub.end_command();
+            if let Some(wave) = wave {
+                stub.debugger.close_offer(wave);
+            }
+            Value::Null
+        }
+        Query::UnofferedLanes => json!(Vec::from_iter(lanes_in(stub.client.unoffered_lanes))),
+        Query::AnnounceStep { unit } => {
+            stub.client.step_unit = Some(unit);
             Value::Null
         }
     })

@@ -197,6 +197,7 @@ impl<'a> Session<'a> {
             Packet::MoreThreads => "l".into(),
             Packet::ThreadsInfo => return Ok(lldb::threads_info(stub)),
             Packet::ThreadStopInfo(thread) => lldb::thread_stop_info(stub, thread),
+            Packet::ThreadExtendedInfo(thread) => if thread.is_some() { "{}]" } else { "OK" }.into(),
             Packet::MemoryRegion(address) => lldb::memory_region(stub, address),
             Packet::Transfer { document, offset, length } => {
                 return self.transfer.read(stub, document, offset, length);
@@ -243,7 +244,12 @@ impl<'a> Session<'a> {
         {
             return self.finish(&format!("X{signal:02x}"), Ending::Faulted);
         }
-        if let Some(report) = skipped {
+        let due = stub.debugger.due_offers(&request);
+        if !due.is_empty() && std::mem::take(&mut self.interrupt_waits) && stub.client.command_in_progress.is_some() {
+            return self.stop(Report::Interrupted(due.first().copied()));
+        }
+        if let Some(report) = skipped.or_else(|| self.dialect.offer_again(stub, &mut request, &due)) {
+            stub.client.command_in_progress.get_or_insert(request);
             return self.stop(report);
         }
         let continues_command = stub.client.command_in_progress.replace(request.clone()).is_some();
@@ -278,7 +284,7 @@ impl<'a> Session<'a> {
     }
 
     fn stop(&mut self, report: Report) {
-        (self.stub.report, self.stub.ended) = (report, None);
+        (self.stub.report, self.stub.ended, self.stub.client.unoffered_lanes) = (report, None, 0);
         let announcement = self.dialect.stopped(&mut self.stub);
         self.print(&announcement.map(|line| line + "\n").unwrap_or_default());
         let reply = self.dialect.stop_reply(&mut self.stub);

@@ -21,6 +21,13 @@ pub enum Origin {
     Child,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepUnit {
+    Line,
+    Instruction,
+}
+
 /// What the client has told us, and what its packets give away.
 #[derive(Default)]
 pub struct ClientState {
@@ -28,8 +35,14 @@ pub struct ClientState {
     /// The last resume, while one user command is still running. Cleared when the client fetches the thread
     /// list, as it does before prompting.
     pub command_in_progress: Option<Request>,
-    /// Our gdb script has said that the command in progress steps by line.
-    pub steps_by_line: bool,
+    /// What the client script has said that the command in progress steps by.
+    pub step_unit: Option<StepUnit>,
+    /// The lldb script has said that the user sees this stop.
+    pub script_saw_stop: bool,
+    /// The active lanes that were not offered the hit that the user sees.
+    pub unoffered_lanes: u64,
+    /// The waves whose PC lldb is told is one byte further on. It takes no second hit without a move in between.
+    pub displaced: Vec<WaveId>,
     pub wants_error_text: bool,
     pub has_fetched_files: bool,
     pub has_outdated_script: bool,
@@ -61,7 +74,8 @@ impl<'a> Stub<'a> {
 
     /// The client has shown the user a stop.
     pub fn end_command(&mut self) {
-        (self.client.command_in_progress, self.client.steps_by_line) = (None, false);
+        (self.client.command_in_progress, self.client.step_unit) = (None, None);
+        self.debugger.end_command();
         self.monitor.face_forward();
     }
 
@@ -131,7 +145,8 @@ impl<'a> Stub<'a> {
         match (self.resident(thread), thread, &self.report) {
             (Some(wave), ..) => {
                 let focus = self.debugger.focus(wave);
-                self.debugger.with_view(|view, gpu| view.pc(gpu, focus))
+                let pc = self.debugger.with_view(|view, gpu| view.pc(gpu, focus));
+                pc.map(|pc| pc + u64::from(self.client.displaced.contains(&wave)))
             }
             (None, ThreadId::Host(_), _) => self.number(thread, None, Register::Scalar(Scalar::Pc)).ok()?,
             (None, ThreadId::Wave(_), _) => Some(WAVE_ENDED),

@@ -190,6 +190,15 @@ impl View {
         Some(focus.wave)
     }
 
+    /// The wave in whose lanes `address` shows different things.
+    pub fn lane_owner(address: u64, selected: Option<WaveId>) -> Option<WaveId> {
+        match Window::at(address, selected.map(|wave| Focus { wave, lane: 0 }))? {
+            Window::Slots { focus: Focus { wave, .. }, .. }
+            | Window::Memory(Address { space: Space::Private(wave, _), .. }) => Some(wave),
+            _ => None,
+        }
+    }
+
     /// The inverse of `resolve`.
     pub fn flat(address: Address) -> u64 {
         Window::Memory(address).address()

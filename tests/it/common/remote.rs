@@ -45,6 +45,10 @@ impl Remote {
         serde_json::from_slice(&hex::decode(reply).unwrap()).unwrap()
     }
 
+    pub fn interrupt(&mut self) {
+        self.0.get_mut().write_all(&[3]).unwrap();
+    }
+
     pub fn pc(&mut self) -> u64 {
         u64::from_str_radix(&self.ask("p10"), 16).unwrap().swap_bytes()
     }

@@ -29,37 +29,6 @@ fn lldb_gets_conditions_from_a_monitor_command() {
 }
 
 #[test]
-fn the_gdb_script_tries_every_lane_where_gdb_compiles_no_condition() {
-    let launch = Launch::new(Route::SIMULATOR, "halve", "-O0");
-    let text = scripted_gdb(
-        &launch.args(),
-        &[
-            "break 48 if x == 34.5",
-            "continue",
-            "p $lane",
-            "condition 1 big == 1 && x > 127",
-            "continue",
-            "p x",
-        ],
-    );
-    assert_in_order(&text, &["(0,0,0)/2\" hit Breakpoint 1", "$1 = 5", "(1,0,0)/3\" hit", "$2 = 127.5"]);
-    assert!(!text.contains("one lane only"), "{text}");
-
-    let commands =
-        ["break 48 if x == 34.5", "break 48", "ignore 2 99", "continue", "p x", "continue", "i b 2"];
-    let text = scripted_gdb(&launch.args(), &commands);
-    assert_in_order(&text, &["$1 = 34.5", "exited normally", "already hit 8 times"]);
-}
-
-#[test]
-fn a_condition_that_gdb_tries_on_one_lane_gets_a_warning() {
-    let launch = Launch::new(Route::SIMULATOR, "halve", "-O0");
-    let warnings = |text: String| text.matches("one lane only").count();
-    assert_eq!(warnings(launch.serve().gdb(&["break 48 if x == 34.5", "continue"])), 1);
-    assert_eq!(warnings(launch.serve().gdb(&["break 48", "continue", "p x", "ignore 1 99", "continue"])), 0);
-}
-
-#[test]
 fn a_plain_watch_stops_in_the_wave_that_writes() {
     let commands = ["tbreak 5", "continue", "watch out[69]", "continue", "p i", "continue"];
     let text = scale().serve().gdb(&commands);

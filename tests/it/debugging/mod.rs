@@ -1,5 +1,6 @@
 //! The built binary under real gdb and lldb.
 
+mod conditions;
 mod demo;
 mod dumps;
 mod editors;

@@ -4,12 +4,13 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::plain::{Dialect, announcement, expedited, reply_head};
+use super::skipped_stops::ShownStops;
 use crate::control::{Motion, Report, Request};
-use crate::model::{Address, Error, Reason, RegionKind, Result, Stop};
+use crate::model::{Address, Error, Reason, RegionKind, Result, Stop, WaveId};
 use crate::server::rsp::framing::escape;
 use crate::server::rsp::packet::Packet;
 use crate::server::rsp::signal::{self, SIGSTOP, Signal};
-use crate::server::rsp::stub::Stub;
+use crate::server::rsp::stub::{StepUnit, Stub};
 use crate::server::rsp::thread::ThreadId;
 use crate::source::view::{KERNEL_END, WINDOWS};
 use crate::target::{HostMapping, HostStop, Run};
@@ -21,6 +22,7 @@ const MOST_EXPEDITED: usize = 1024;
 
 #[derive(Default)]
 pub struct Lldb {
+    shown_stops: ShownStops,
     knows_libraries: bool,
     has_probed_registers: bool,
     /// Where the last read ended, if it was cut short.
@@ -28,7 +30,8 @@ pub struct Lldb {
 }
 
 impl Dialect for Lldb {
-    fn amend(&mut self, _: &mut Stub, packet: &Packet, answer: Result<Vec<u8>>) -> Result<Vec<u8>> {
+    fn amend(&mut self, stub: &mut Stub, packet: &Packet, answer: Result<Vec<u8>>) -> Result<Vec<u8>> {
+        self.shown_stops.packet(stub, packet);
         let short_read_end = self.short_read_end.take();
         match (packet, answer) {
             // An error here would make lldb write all registers at once from then on. It drops the value.
@@ -56,6 +59,7 @@ impl Dialect for Lldb {
 
     fn interpret(&mut self, stub: &mut Stub, request: &mut Request) -> Option<Report> {
         self.knows_libraries = true;
+        let has_passed_hit = self.shown_stops.resumed(stub);
         // To continue all the threads that it knows, lldb may name each. The unlisted waves go with them.
         if let (Motion::Continue, Run::Only(named)) = (&request.motion, &request.resumed)
             && stub.debugger.listed().iter().all(|wave| named.binary_search(wave).is_ok())
@@ -68,6 +72,8 @@ impl Dialect for Lldb {
         let goes_on = |last: &Request| last.motion != Motion::Continue && last.wave == request.wave;
         if request.motion == Motion::Step
             && request.also_step.is_empty()
+            && !has_passed_hit
+            && stub.client.step_unit != Some(StepUnit::Instruction)
             && stub.client.command_in_progress.as_ref().is_some_and(goes_on)
         {
             request.motion = Motion::StepLane(0..0);
@@ -75,8 +81,33 @@ impl Dialect for Lldb {
         None
     }
 
+    /// lldb steps off a breakpoint until the PC changes. So that step gets a made-up PC, and the next resume the hit.
+    fn offer_again(&mut self, stub: &mut Stub, request: &mut Request, due: &[WaveId]) -> Option<Report> {
+        if due.is_empty() || stub.client.step_unit == Some(StepUnit::Instruction) {
+            return None;
+        }
+        let displaced = &mut stub.client.displaced;
+        let stepped = request.wave.filter(|_| request.motion != Motion::Continue);
+        let (leaving, mut moving): (Vec<_>, Vec<_>) = (request.also_step.iter().copied().chain(stepped))
+            .partition(|wave| due.contains(wave) && !displaced.contains(wave));
+        let Some(&last) = leaving.last() else {
+            displaced.retain(|wave| !due.contains(wave));
+            return Vec::from_iter(due.iter().map(|wave| stub.debugger.offer_next_lane(*wave))).into_iter().next();
+        };
+        displaced.extend(leaving);
+        let Some(wave) = moving.pop() else { return Some(Report::Stopped(last, Reason::Step.into())) };
+        request.resumed = Run::Only(moving.iter().copied().chain([wave]).collect());
+        (request.wave, request.also_step) = (Some(wave), moving);
+        None
+    }
+
     /// The other stops carry their text as a description.
     fn stopped(&mut self, stub: &mut Stub) -> Option<String> {
+        if matches!(&stub.report, Report::Stopped(_, stop) if stop.reason == Reason::Breakpoint)
+            && let Err(error) = stub.debugger.offer_unreported_hits()
+        {
+            log::warn!("{error}");
+        }
         let is_watch = matches!(&stub.report, Report::Stopped(_, stop) if stop.reason == Reason::Watch);
         if is_watch { announcement(stub) } else { None }
     }
@@ -141,9 +172,9 @@ pub fn machine(stub: &Stub) -> String {
     format!("triple:{};endian:little;ptrsize:8;", hex::encode(triple))
 }
 
-/// lldb asks for this before it shows the user a stop.
+/// lldb asks for this before it shows the user a stop, so every PC is the true one.
 pub fn threads_info(stub: &mut Stub) -> Vec<u8> {
-    stub.end_command();
+    stub.client.displaced.clear();
     let threads = stub.threads().into_iter().map(|thread| {
         let registers = expedited(stub, thread).map(|(number, value)| (number.to_string(), value.into()));
         StopInfo { registers: registers.collect(), ..stop_info(stub, thread) }
@@ -191,7 +222,10 @@ fn stop_info(stub: &mut Stub, thread: ThreadId) -> StopInfo {
             stopped(stub, &Reason::Breakpoint.into())
         }
         _ if thread != subject(stub) => {
-            let reason = thread.wave().and_then(|wave| stub.debugger.unreported_reason(wave));
+            let reason = thread.wave().and_then(|wave| {
+                let is_displaced = stub.client.displaced.contains(&wave);
+                if is_displaced { Some(Reason::Step) } else { stub.debugger.unreported_reason(wave) }
+            });
             reason.map(|reason| stopped(stub, &reason.into())).unwrap_or_default()
         }
         Report::Stopped(_, stop) => stopped(stub, stop),

@@ -21,10 +21,17 @@ pub trait Dialect {
         None
     }
 
+    /// `request` would move the waves in `due`, whose hits another lane is due a turn at. A report is sent in
+    /// place of resuming.
+    fn offer_again(&mut self, _: &mut Stub, _: &mut Request, _due: &[WaveId]) -> Option<Report> {
+        None
+    }
+
     /// Called once for each new `stub.report`. Returns what to print on the client's console.
     fn stopped(&mut self, stub: &mut Stub) -> Option<String> {
         // Only a debugger makes several resumes of one command.
         stub.monitor.face_forward();
+        stub.debugger.close_offers();
         announcement(stub)
     }
 
