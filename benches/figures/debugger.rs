@@ -88,7 +88,13 @@ pub fn figures(report: &mut Report) {
     let [in_gdb, steps] = least_of_each(|| {
         [last_lane("(float) i"), timed(&serve("endless", 64).gdb(&[&stopwatch("gdb.execute('stepi 2048')")]))]
     });
-    report.ratio("A condition that gdb evaluates on 2,048 lanes, against as many steps", "s", in_gdb, steps, 5.0);
+    report.ratio(
+        "A condition that gdb evaluates on 2,048 lanes, against as many steps",
+        "s",
+        in_gdb,
+        steps,
+        5.0,
+    );
 
     footprint(report, &full);
 }

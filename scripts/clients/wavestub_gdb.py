@@ -6,8 +6,9 @@ The rules are wavestub's: this file only asks it, and passes the answers to gdb.
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import gdb
 import gdb.disassembler
@@ -194,10 +195,20 @@ def addresses(point: gdb.Breakpoint) -> list[int]:
     return [location.address for location in point.locations if point.enabled and location.enabled and not point.pending]
 
 
-def is_dprintf(point: gdb.Breakpoint) -> bool:
-    """Python has no name for this type of breakpoint."""
-    is_plain = point.type in (gdb.BP_BREAKPOINT, gdb.BP_HARDWARE_BREAKPOINT)
-    return not is_plain and bool(addresses(point)) and "printf" in (point.commands or "")
+class Dprintf(NamedTuple):
+    address: int
+    condition: str | None
+    command: str
+
+
+def dprintfs() -> Iterator[Dprintf]:
+    """Each enabled place of a dprintf. Python has no objects for them, so they are read from gdb's table."""
+    table = gdb.execute("info breakpoints", to_string=True) or ""
+    for entry in re.split(r"^(?=\d+ )", table, flags=re.MULTILINE):
+        if re.match(r"\d+ +dprintf +\w+ +y ", entry) and (printf := re.search(r"\n {8}(\w.*)", entry)):
+            condition = re.search(r"\tstop only if (.*?)( \(\w+ evals\))?\n", entry)
+            for address in re.findall(r"^\d[\w. ]* y +(0x\w+)", entry, flags=re.MULTILINE):
+                yield Dprintf(int(address, 16), condition[1] if condition else None, printf[1])
 
 
 class Breakpoints:
@@ -205,21 +216,18 @@ class Breakpoints:
 
     def __init__(self) -> None:
         self.sent: object = None
+        self.dprintfs: list[Dprintf] = []
         self.hits: dict[int, int] = {}
         self.enabled: dict[int, bool] = {}
 
     def share(self, _: object) -> None:
         remote = connection()
+        self.dprintfs = list(dprintfs())
         described = [
-            {
-                "address": address,
-                "condition": point.condition,
-                "prints": is_dprintf(point),
-                "scripted": hasattr(point, "stop"),
-            }
+            {"address": address, "condition": point.condition, "scripted": hasattr(point, "stop")}
             for point in gdb.breakpoints()
             for address in addresses(point)
-        ]
+        ] + [{"address": each.address, "condition": each.condition, "prints": True} for each in self.dprintfs]
         if remote and self.sent != (remote.num, described):
             # While the waves run, it has to wait for the next event.
             with contextlib.suppress(gdb.error):
@@ -232,9 +240,9 @@ class Breakpoints:
         was_hit = point.hit_count > self.hits.get(point.number, 0)
         self.hits[point.number] = point.hit_count
         # An ignore count is of waves, so one matching lane stands for all.
-        if was_hit and point.condition and not is_dprintf(point):
+        if was_hit and point.condition:
             others = {address for other in gdb.breakpoints() if other != point for address in addresses(other)}
-            if others.isdisjoint(addresses(point)):
+            if others.union(each.address for each in self.dprintfs).isdisjoint(addresses(point)):
                 with contextlib.suppress(gdb.error):
                     query("counted_hit")
 
@@ -244,19 +252,17 @@ class Breakpoints:
             if point.pending and not point.enabled and self.enabled.get(point.number):
                 point.enabled = True
 
-
-def finish_dprintf(_: object) -> None:
-    """A stop that the user sees on a dprintf has printed no lane past the focused one."""
-    points = list(filter(is_dprintf, gdb.breakpoints()))
-    with contextlib.suppress(gdb.error):
-        here = [point for point in points if gdb.newest_frame().pc() in addresses(point)]
-        if here and (numbers := query("unoffered_lanes")):
-            with lanes(""):
-                for number in numbers:
-                    focus(number)
-                    for point in here:
-                        if not point.condition or gdb.parse_and_eval(point.condition):
-                            gdb.execute(point.commands or "")
+    def finish_printing(self, _: object) -> None:
+        """At a stop that the user sees, the lanes after the focused one have had no turn at a dprintf."""
+        with contextlib.suppress(gdb.error):
+            here = [each for each in self.dprintfs if each.address == gdb.newest_frame().pc()]
+            if here and (numbers := query("unoffered_lanes")):
+                with lanes(""):
+                    for number in numbers:
+                        focus(number)
+                        for each in here:
+                            if not each.condition or gdb.parse_and_eval(each.condition):
+                                gdb.execute(each.command)
 
 
 def announce_line_step() -> None:
@@ -286,8 +292,8 @@ breakpoints = Breakpoints()
 gdb.events.breakpoint_created.connect(breakpoints.changed)
 gdb.events.breakpoint_modified.connect(breakpoints.changed)
 gdb.events.new_objfile.connect(breakpoints.revive)
-gdb.events.stop.connect(breakpoints.share)
-gdb.events.stop.connect(finish_dprintf)
+gdb.events.cont.connect(breakpoints.share)
+gdb.events.stop.connect(breakpoints.finish_printing)
 gdb.execute("define hook-reverse-next\npython announce_line_step()\nend")
 gdb.execute("define hook-reverse-step\npython announce_line_step()\nend")
 gdb.execute("set breakpoint pending on")

@@ -216,8 +216,8 @@ impl Debugger {
 
     /// Why a wave other than the reported one has stopped: a finished step, or a hit that is yet to be reported.
     pub fn unreported_reason(&self, wave: WaveId) -> Option<Reason> {
-        let hit = self.is_offered_again(wave) ||
-            self.queued.iter().any(|(queued, stop)| *queued == wave && stop.reason == Reason::Breakpoint);
+        let hit = self.is_offered_again(wave)
+            || self.queued.iter().any(|(queued, stop)| *queued == wave && stop.reason == Reason::Breakpoint);
         if self.also_stepped.contains(&wave) { Some(Reason::Step) } else { hit.then_some(Reason::Breakpoint) }
     }
 

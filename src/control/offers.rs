@@ -38,10 +38,13 @@ impl Debugger {
         }
         let pc = self.pc(wave)?;
         if self.breakpoints.is_at(pc) {
-            let lanes = if stop.lanes == 0 && !self.breakpoints.narrows_lanes(pc) { active } else { stop.lanes };
+            let lanes =
+                if stop.lanes == 0 && !self.breakpoints.narrows_lanes(pc) { active } else { stop.lanes };
             let untried = lanes & !self.threads.lane(wave).map_or(0, |lane| 1 << lane);
             let depends_on_lane = self.breakpoints.prints(pc);
-            self.offers.open.insert(wave, Offer { pc, untried, depends_on_lane, is_repeat: false, focus_before });
+            self.offers
+                .open
+                .insert(wave, Offer { pc, untried, depends_on_lane, is_repeat: false, focus_before });
         }
         Ok(())
     }
@@ -88,9 +91,10 @@ impl Debugger {
 
     /// The waves that `request` would move although another lane of theirs is due a turn.
     pub fn due_offers(&mut self, request: &Request) -> Vec<WaveId> {
-        let due = self.offers.open.iter().filter(|(wave, offer)| {
-            offer.depends_on_lane && offer.untried != 0 && request.admits(**wave)
-        });
+        let due =
+            self.offers.open.iter().filter(|(wave, offer)| {
+                offer.depends_on_lane && offer.untried != 0 && request.admits(**wave)
+            });
         let due = Vec::from_iter(due.map(|(wave, offer)| (*wave, offer.pc)));
         due.into_iter().filter(|(wave, pc)| self.pc(*wave) == Ok(*pc)).map(|(wave, _)| wave).collect()
     }
@@ -110,7 +114,9 @@ impl Debugger {
 
     /// The waves that `request` moves have passed their hits, and get back the focus that they had.
     pub(super) fn pass_offers(&mut self, request: &Request) {
-        for (wave, offer) in self.offers.open.extract_if(.., |wave, _| request.reverse || request.admits(*wave)) {
+        for (wave, offer) in
+            self.offers.open.extract_if(.., |wave, _| request.reverse || request.admits(*wave))
+        {
             self.threads.restore(wave, offer.focus_before);
             self.offers.has_passed = true;
         }

@@ -38,7 +38,8 @@ impl Debugger {
         stepper.passing_breakpoint = request.resumed != Run::All && self.breakpoints.was_removed(pc);
         if let Motion::StepLane(range) = &request.motion {
             // Stepping off a passed breakpoint may have shown another lane, which the user never saw.
-            let wanted = self.threads.focus(wave).filter(|_| self.offers.has_passed).map(|focus| focus.wanted);
+            let wanted =
+                self.threads.focus(wave).filter(|_| self.offers.has_passed).map(|focus| focus.wanted);
             let lane = wanted.unwrap_or_else(|| self.focus(wave).lane);
             self.threads.choose(wave, lane);
             stepper.lane_step = Some(LaneStep { range: range.clone(), lane });

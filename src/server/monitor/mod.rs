@@ -94,7 +94,13 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory: SaveDir(directory), requested_reverse: None, reverse: None, registers: None, trace: None }
+        Self {
+            directory: SaveDir(directory),
+            requested_reverse: None,
+            reverse: None,
+            registers: None,
+            trace: None,
+        }
     }
 
     pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {

@@ -69,8 +69,10 @@ struct Breakpoint {
     address: u64,
     condition: Option<String>,
     /// It is a `dprintf`.
+    #[serde(default)]
     prints: bool,
     /// A script decides whether it stops.
+    #[serde(default)]
     scripted: bool,
 }
 

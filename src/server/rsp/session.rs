@@ -245,7 +245,10 @@ impl<'a> Session<'a> {
             return self.finish(&format!("X{signal:02x}"), Ending::Faulted);
         }
         let due = stub.debugger.due_offers(&request);
-        if !due.is_empty() && std::mem::take(&mut self.interrupt_waits) && stub.client.command_in_progress.is_some() {
+        if !due.is_empty()
+            && std::mem::take(&mut self.interrupt_waits)
+            && stub.client.command_in_progress.is_some()
+        {
             return self.stop(Report::Interrupted(due.first().copied()));
         }
         if let Some(report) = skipped.or_else(|| self.dialect.offer_again(stub, &mut request, &due)) {

@@ -43,13 +43,23 @@ fn gdb_tries_its_own_conditions_on_every_lane() {
         "info breakpoints",
     ];
     for text in both_gdbs(&halve(), &commands) {
-        assert_in_order(&text, &["(0,0,0)/2\" hit", "$1 = 5", "$2 = 100.5", "$3 = 30", "already hit 3 times"]);
+        assert_in_order(
+            &text,
+            &["(0,0,0)/2\" hit", "$1 = 5", "$2 = 100.5", "$3 = 30", "already hit 3 times"],
+        );
     }
 }
 
 #[test]
 fn lldb_tries_its_own_conditions_on_every_lane() {
-    let commands = ["br set -l 48 -c '(int) (x * 2) % 100 == 69'", "continue", "v x", "continue", "v x", "continue"];
+    let commands = [
+        "br set -l 48 -c 'x == 34.5f || (x == 84.5f && (char) big)'",
+        "continue",
+        "v x",
+        "continue",
+        "v x",
+        "continue",
+    ];
     for text in both_lldbs(&halve(), &commands) {
         assert_in_order(&text, &["x = 34.5", "x = 84.5", "exited with status = 0"]);
     }
@@ -59,7 +69,7 @@ fn lldb_tries_its_own_conditions_on_every_lane() {
 #[test]
 fn waves_that_stop_together_each_get_every_lane_tried() {
     let launch = Launch::new(Route { via: Some("kfd"), target: "gfx1100" }, "halve", "-O0");
-    for text in both_lldbs(&launch, &["br set -l 48 -c 'x == 100.5'", "continue", "v x", "continue"]) {
+    for text in both_lldbs(&launch, &["br set -l 48 -c 'x == 100.5f'", "continue", "v x", "continue"]) {
         assert_in_order(&text, &["x = 100.5", "exited with status = 0"]);
     }
 }
@@ -81,7 +91,8 @@ fn with_the_gdb_script_an_ignore_count_is_of_waves() {
         let text = scripted_gdb(&scale().args(), &[condition, "ignore 1 2", "continue", "p i"]);
         assert!(text.contains("$1 = 64"), "{text}");
     }
-    let commands = ["break 48 if x == 34.5", "break 48", "ignore 2 99", "continue", "p x", "continue", "i b 2"];
+    let commands =
+        ["break 48 if x == 34.5", "break 48", "ignore 2 99", "continue", "p x", "continue", "i b 2"];
     let text = scripted_gdb(&halve().args(), &commands);
     assert_in_order(&text, &["$1 = 34.5", "exited normally", "already hit 8 times"]);
 }
@@ -95,6 +106,8 @@ fn dprintf_prints_each_active_lane_once() {
     for text in both_gdbs(&scale(), &[dprintf, "condition 1 i > 250", "continue"]) {
         assert_eq!(printed(&text), [251, 253, 255], "{text}");
     }
+    let text = scripted_gdb(&scale().args(), &[r#"dprintf 7,"i=0\n""#, "continue"]);
+    assert_eq!(printed(&text).len(), 128, "{text}");
     let text = scripted_gdb(&scale().args(), &[dprintf, "break 7 if i == 5", "continue", "p i"]);
     assert_eq!(printed(&text), Vec::from_iter((1..32).step_by(2)), "{text}");
     assert!(text.contains("$1 = 5"), "{text}");
@@ -112,12 +125,14 @@ fn a_passed_breakpoint_leaves_the_focus() {
 
 #[test]
 fn a_reverse_run_tries_every_lane_and_keeps_its_direction() {
-    let commands = ["break 8 if i == 70", "continue", "break 6 if (float) i == 37", "reverse-continue", "p i"];
+    let commands =
+        ["break 8 if i == 70", "continue", "break 6 if (float) i == 37", "reverse-continue", "p i"];
     for text in both_gdbs(&scale(), &commands) {
         assert!(text.contains("$1 = 37\n"), "{text}");
     }
     let back = ["process plugin packet monitor reverse", "continue", "v i", "frame info"];
-    let commands = [&["b 5", "continue", "b 8", "continue", "br set -l 6 -c 'i == 1000'"][..], &back].concat();
+    let commands =
+        [&["b 5", "continue", "b 8", "continue", "br set -l 6 -c 'i == 1000'"][..], &back].concat();
     for text in both_lldbs(&scale(), &commands) {
         assert_in_order(&text, &["(int) i = 0", "kernels.cl:5"]);
     }
@@ -129,10 +144,12 @@ fn a_condition_can_be_set_before_connecting() {
     let script = tempfile::Builder::new().suffix(".py").tempfile().unwrap();
     std::fs::write(&script, crate::common::wavestub(["script", "gdb"]).success()).unwrap();
     let stub = launch.serve();
-    let (source, connect) = (format!("source {}", script.path().display()), format!("target remote {}", stub.address));
+    let (source, connect) =
+        (format!("source {}", script.path().display()), format!("target remote {}", stub.address));
     let commands = [&source, "break kernels.cl:8", "condition 1 i == 69", &connect, "continue", "p i"];
     let arguments = commands.into_iter().flat_map(|command| ["-ex", command]);
-    let text = crate::common::transcript(std::process::Command::new("gdb").args(["-nx", "-batch"]).args(arguments));
+    let text =
+        crate::common::transcript(std::process::Command::new("gdb").args(["-nx", "-batch"]).args(arguments));
     assert!(text.contains("$1 = 69"), "{text}");
 }
 

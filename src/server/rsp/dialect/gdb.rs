@@ -50,7 +50,8 @@ impl Dialect for Gdb {
 
     fn interpret(&mut self, stub: &mut Stub, request: &mut Request) -> Option<Report> {
         // Backwards, gdb sends the same packets for a line as for an instruction.
-        if stub.client.step_unit == Some(StepUnit::Line) && request.reverse && request.motion == Motion::Step {
+        if stub.client.step_unit == Some(StepUnit::Line) && request.reverse && request.motion == Motion::Step
+        {
             request.motion = Motion::StepLane(0..0);
         }
         self.skipped_watch.resumed(request, stub.client.command_in_progress.is_none())
@@ -60,7 +61,8 @@ impl Dialect for Gdb {
     fn offer_again(&mut self, stub: &mut Stub, _: &mut Request, due: &[WaveId]) -> Option<Report> {
         // `stepi N` would count each hit as an instruction. gdb's steps off a breakpoint hold the other waves.
         let counts_steps = |last: &Request| last.motion == Motion::Step && last.resumed == Run::All;
-        let wave = due.first().filter(|_| !stub.client.command_in_progress.as_ref().is_some_and(counts_steps))?;
+        let wave =
+            due.first().filter(|_| !stub.client.command_in_progress.as_ref().is_some_and(counts_steps))?;
         Some(stub.debugger.offer_next_lane(*wave))
     }
 

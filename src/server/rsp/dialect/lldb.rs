@@ -92,7 +92,9 @@ impl Dialect for Lldb {
             .partition(|wave| due.contains(wave) && !displaced.contains(wave));
         let Some(&last) = leaving.last() else {
             displaced.retain(|wave| !due.contains(wave));
-            return Vec::from_iter(due.iter().map(|wave| stub.debugger.offer_next_lane(*wave))).into_iter().next();
+            return Vec::from_iter(due.iter().map(|wave| stub.debugger.offer_next_lane(*wave)))
+                .into_iter()
+                .next();
         };
         displaced.extend(leaving);
         let Some(wave) = moving.pop() else { return Some(Report::Stopped(last, Reason::Step.into())) };
