@@ -16,6 +16,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // This comes first, since it needs no GPU.
+    if args.resume.is_none() {
+        let out = &mut Vec::new();
+        print_route(out, "Simulated GPU (exec)", &[super::exec::doctor()])?;
+        super::stdout::print(out)?;
+    }
     let host = live::find_host()?;
     if let Some(number) = args.resume {
         let waves = debugfs::resume_halted_waves(&host.card(number)?)?;
@@ -30,7 +36,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             writeln!(out, "  note  {}", printable(&hazard))?;
         }
     }
-    print_route(out, "Simulated GPU (exec)", &[super::exec::doctor()])?;
     super::stdout::print(out)?;
     Ok(if any { ExitCode::SUCCESS } else { ExitCode::from(3) })
 }

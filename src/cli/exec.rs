@@ -1,10 +1,14 @@
 //! `wavestub exec`.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::rc::Rc;
 
 use anyhow::Context;
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -12,9 +16,12 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use object::{Object, ObjectSection};
 
+use super::launch::parse_bytes;
+use super::serve::{self, Source};
 use super::simulator::SimulatorArgs;
 use crate::amdgpu::chip::Chip;
-use crate::amdgpu::object::extract;
+use crate::amdgpu::object::{CodeObject, extract};
+use crate::backend::sim::{Program, Simulator};
 use crate::os::Check;
 use crate::sim::Config;
 use crate::sim::amdkfd::{Driver, MAX_GPUS, Topology};
@@ -32,21 +39,41 @@ pub struct Args {
     gpus: u32,
     #[command(flatten)]
     simulator: SimulatorArgs,
+    /// The most memory that reverse execution may keep; 0 turns it off
+    #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
+    history: u64,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    serve: Option<serve::Args>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a program")?;
-    let name = program.to_string_lossy();
-    let chip = choose_chip(program, args.gfx.as_deref())?;
+    let (chip, embedded) = choose_chip(program, args.gfx.as_deref())?;
     let driver = Driver::new(Topology::new(chip, args.gpus)?, args.simulator.config());
     let mut command = Command::new(program);
     command.args(arguments);
-    let mut supervisor = Supervisor::new(driver, command)?;
-    supervisor.child.start().with_context(|| format!("cannot run {name}"))?;
-    run_to_end(supervisor)
+    let Some(mut serving) = args.serve else { return run_alone(Supervisor::new(driver, command)?) };
+    // lldb would else give a breakpoint on a kernel's line a second place, at the host's next line.
+    serving.tell_lldb("settings set target.move-to-nearest-code false");
+    if serving.uses_stdout() {
+        command.stdout(std::io::stderr());
+    }
+    // The terminal's input and its Ctrl-C are the client's.
+    if !serving.leaves_stdio_free() {
+        command.process_group(0);
+        if serving.uses_stdout() || std::io::stdin().is_terminal() {
+            command.stdin(File::open("/dev/null")?);
+        }
+    }
+    let supervisor = Rc::new(RefCell::new(Supervisor::new(driver, command)?));
+    let served = serve::serve(serving, Source::Simulator, || {
+        let (device, program) = Program::start(supervisor.clone(), embedded)?;
+        Ok(Box::new(Simulator::new(device, program, args.history)?))
+    })?;
+    Ok(supervisor.borrow().status().filter(|&status| status != 0).map_or(served, ExitCode::from))
 }
 
 /// Goes through all of a start but the `execve`.
@@ -60,10 +87,11 @@ pub fn doctor() -> Check {
 }
 
 /// Signals that would end us are the program's to handle, and it needs the driver while it does.
-fn run_to_end(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
+fn run_alone(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
     let forwarded = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
     forwarded.thread_block()?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    supervisor.child.start()?;
     loop {
         supervisor.turn(supervisor.pause(), Some(signals.as_fd()));
         if let Some(status) = supervisor.status() {
@@ -77,22 +105,25 @@ fn run_to_end(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
     }
 }
 
+/// Returns the program's own code for that chip too.
+///
 /// A runtime that finds no code for its GPU fails only at the first launch, and few programs check that.
-fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<&'static Chip> {
+fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<(&'static Chip, Vec<CodeObject>)> {
     let wanted = Chip::named(gfx.unwrap_or(DEFAULT_GPU))?;
-    let Some(code) = locate(program).and_then(|path| offloaded_code(&path)) else { return Ok(wanted) };
-    let only =
-        gfx.is_none().then(|| extract(&code, None).ok()?.first().map(|object| object.target.chip)).flatten();
-    let chip = match only {
+    let Some(code) = locate(program).and_then(|path| offloaded_code(&path)) else {
+        return Ok((wanted, Vec::new()));
+    };
+    let only = gfx.is_none().then(|| extract(&code, None).ok()?.first().map(|object| object.target.chip));
+    let chip = match only.flatten() {
         Some(chip) if chip.name.ends_with("-generic") => {
             chip.family.as_deref().map_or(Ok(chip), Chip::named)?
         }
-        _ => only.unwrap_or(wanted),
+        only => only.unwrap_or(wanted),
     };
-    for target in [chip.name.clone(), Topology::target_id(chip)] {
-        extract(&code, Some(&target)).with_context(|| program.to_string_lossy().into_owned())?;
-    }
-    Ok(chip)
+    // The features are named only when they are what differs.
+    let objects =
+        extract(&code, Some(&chip.name)).and_then(|_| extract(&code, Some(&Topology::target_id(chip))));
+    Ok((chip, objects.with_context(|| program.to_string_lossy().into_owned())?))
 }
 
 /// The file that `execvp` would run.

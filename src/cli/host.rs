@@ -29,7 +29,7 @@ impl Host {
     pub fn on(sys: Sys, journals: Option<PathBuf>) -> Result<Self> {
         let cards = Card::all(&sys, journals.as_deref())?;
         if cards.is_empty() {
-            let remedy = "`wavestub demo`, `run`, `dump` and `triage` need none";
+            let remedy = "`wavestub demo`, `run`, `exec`, `dump` and `triage` need none";
             return Err(Error::System(format!("no AMD GPU was found in /sys/class/drm; {remedy}")));
         }
         Ok(Self { sys, cards, journals })

@@ -70,6 +70,17 @@ impl Args {
         !self.stdio && self.client().is_none()
     }
 
+    /// Has the lldb that we start, if any, run a command before the user's.
+    pub fn tell_lldb(&mut self, command: &str) {
+        if self.lldb {
+            self.client_arg.splice(..0, ["-o", command].map(OsString::from));
+        }
+    }
+
+    pub fn uses_stdout(&self) -> bool {
+        self.stdio
+    }
+
     /// Starts gdb unless the user has asked for another way to connect.
     pub fn prefer_gdb(&mut self) {
         self.gdb |= self.listen.is_none() && !self.stdio && !self.lldb;

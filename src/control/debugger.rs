@@ -62,6 +62,10 @@ impl Debugger {
         &mut *self.gpu
     }
 
+    pub fn sustains_program(&mut self) -> bool {
+        self.gpu.execute().is_some_and(|execute| execute.sustains_program())
+    }
+
     pub fn host_threads(&mut self) -> Option<&mut dyn HostThreads> {
         self.host.as_ref().and(host::threads_of(&mut *self.gpu))
     }

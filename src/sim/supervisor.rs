@@ -20,8 +20,10 @@ use crate::model::{Error, Result};
 use crate::os::intercept::{AddressSpace, Caller, Child, Listener, Request, Tree};
 use crate::os::{Errno, SysResult};
 
-/// About how long waves run between two looks at the program's system calls.
-const SLICE: Duration = Duration::from_millis(1);
+/// About how long waves run between two looks at the program's system calls: the longer, the longer nothing
+/// has needed the driver.
+const SLICE: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+const MIN_BUDGET: u64 = 1 << 10;
 /// Rings are polled, the more rarely the longer nothing has happened, up to this pause.
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// How often timeouts, signals for waiting threads and ended processes are looked for.
@@ -32,9 +34,13 @@ pub struct Supervisor {
     pub child: Child,
     listener: Listener,
     pending: Vec<Ioctl>,
+    /// The threads that our own tracer has interrupted, and not yet resumed.
+    stopping: BTreeSet<i32>,
     /// Instructions in a slice.
     budget: u64,
     last_work: Instant,
+    /// When a system call, a packet or a wave's event last needed the driver.
+    last_call: Instant,
     last_round: Instant,
     /// The program's own status, once it has ended.
     status: Option<u8>,
@@ -76,8 +82,10 @@ impl Supervisor {
             child,
             listener,
             pending: Vec::new(),
-            budget: 1 << 10,
+            stopping: BTreeSet::new(),
+            budget: MIN_BUDGET,
             last_work: now,
+            last_call: now,
             last_round: now,
             status: None,
             faulted: false,
@@ -101,11 +109,7 @@ impl Supervisor {
     pub fn turn(&mut self, pause: Duration, other: Option<BorrowedFd>) {
         self.take_calls(pause, other);
         let start = Instant::now();
-        if self.driver.run(self.budget) {
-            self.last_work = Instant::now();
-            let is_short = self.last_work - start < SLICE;
-            self.budget = if is_short { self.budget * 2 } else { self.budget / 2 }.clamp(1 << 10, 1 << 18);
-        }
+        self.run_slice(start);
         self.print_reports();
         let is_round = start - self.last_round >= ROUND;
         if self.driver.take_news() || is_round {
@@ -117,6 +121,48 @@ impl Supervisor {
         }
     }
 
+    /// A slice that uses its whole budget tells how fast waves run.
+    fn run_slice(&mut self, start: Instant) {
+        let ticks =
+            |driver: &Driver| driver.processes.values().map(|process| process.device.now()).sum::<u64>();
+        let before = ticks(&self.driver);
+        if !self.driver.run(self.budget) {
+            return;
+        }
+        self.last_work = Instant::now();
+        if ticks(&self.driver) - before < self.budget {
+            (self.last_call, self.budget) = (start, self.budget.min(MIN_BUDGET << 6));
+        } else if self.last_work - start < ((start - self.last_call) / 8).clamp(SLICE[0], SLICE[1]) {
+            self.budget *= 2;
+        } else {
+            self.budget = MIN_BUDGET.max(self.budget / 2);
+        }
+    }
+
+    pub fn run_to_end(&mut self) -> u8 {
+        loop {
+            match self.status() {
+                Some(status) => return status,
+                None => self.turn(self.pause(), None),
+            }
+        }
+    }
+
+    /// Our own tracer has interrupted a thread, which cannot stop while it waits for us.
+    pub fn let_stop(&mut self, thread: i32) {
+        self.stopping.insert(thread);
+        self.pending
+            .extract_if(.., |ioctl| ioctl.caller.thread == thread)
+            .for_each(|ioctl| ioctl.caller.restart());
+    }
+
+    /// Our own tracer is about to resume a thread.
+    pub fn let_run(&mut self, thread: i32) {
+        self.stopping.remove(&thread);
+        self.last_work = Instant::now();
+        self.driver.processes.get_mut(&self.child.pid).into_iter().for_each(|process| process.forget_spin());
+    }
+
     /// A thread often makes its next call at once, so several are taken before waves run again.
     fn take_calls(&mut self, mut pause: Duration, other: Option<BorrowedFd>) {
         for _ in 0..16 {
@@ -124,12 +170,18 @@ impl Supervisor {
             let mut files: Vec<_> = files.map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
             let _ = ppoll(&mut files, Some(std::mem::take(&mut pause).into()), None);
             let has_call = files[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN));
-            if files[1].any() == Some(true) && self.status.is_none() {
+            let [is_ready, has_ended] = [0, 1].map(|index| files[index].any() == Some(true));
+            if has_ended && self.status.is_none() {
                 self.status = Some(self.child.wait());
             }
             if !has_call {
+                // A listener whose processes have all ended is always ready, with nothing.
+                if is_ready && self.status.is_none() {
+                    std::thread::sleep(SLICE[0]);
+                }
                 return;
             }
+            self.last_call = Instant::now();
             match self.listener.receive() {
                 Some((caller, Request::Open)) => self.open(caller),
                 Some((caller, Request::Ioctl { descriptor, request, argument })) => {
@@ -174,6 +226,9 @@ impl Supervisor {
         let mut result =
             match self.driver.ioctl(ioctl.pid, ioctl.request, &mut argument, ioctl.start.elapsed()) {
                 Ok(Poll::Ready(value)) => Ok(value),
+                Ok(Poll::Pending) if self.stopping.contains(&ioctl.caller.thread) => {
+                    return ioctl.caller.restart();
+                }
                 Ok(Poll::Pending) if may_interrupt && ioctl.caller.may_be_interrupted() => Err(Errno::EINTR),
                 Ok(Poll::Pending) => return self.pending.push(ioctl),
                 Err(error) => Err(error),

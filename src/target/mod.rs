@@ -193,6 +193,11 @@ pub trait Execute {
         None
     }
 
+    /// Whether the program needs us to run at all. It is then killed when we end, unless a client detaches from it.
+    fn sustains_program(&self) -> bool {
+        false
+    }
+
     fn rewind(&mut self) -> Option<&mut dyn Rewind> {
         None
     }

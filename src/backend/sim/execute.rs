@@ -5,7 +5,7 @@ use super::plan::ActivePlan;
 use super::simulator::Simulator;
 use crate::amdgpu::trap::BREAKPOINT;
 use crate::model::{Address, Error, Event, Lanes, Result, Scalar, Vector, Watch, WaveId, lanes_in};
-use crate::target::{Execute, Plan, Rewind, Wake};
+use crate::target::{Execute, HostThreads, Plan, Rewind, Wake};
 
 impl<H: Host> Execute for Simulator<H> {
     fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
@@ -80,7 +80,24 @@ impl<H: Host> Execute for Simulator<H> {
     }
 
     fn release(&mut self) -> Result<()> {
-        self.halt().map(drop)
+        self.halt()?;
+        // Only a real program goes on without us, and it has seen the end of history.
+        if let Some(history) = self.history.as_ref().filter(|_| H::IS_A_PROGRAM) {
+            self.seek(history.end())?;
+        }
+        self.host.release(&mut self.device)
+    }
+
+    fn kill(&mut self) -> Result<()> {
+        self.halt().and_then(|_| self.host.kill())
+    }
+
+    fn sustains_program(&self) -> bool {
+        H::IS_A_PROGRAM
+    }
+
+    fn host(&mut self) -> Option<&mut dyn HostThreads> {
+        self.host.threads()
     }
 
     fn rewind(&mut self) -> Option<&mut dyn Rewind> {

@@ -2,12 +2,20 @@
 
 use crate::model::{Region, Result};
 use crate::sim::{Device, DeviceEvent, Runtime};
-use crate::target::Wake;
+use crate::target::{HostThreads, Wake};
 
 pub trait Host {
+    /// Whether it is a real process, as opposed to a part of wavestub.
+    const IS_A_PROGRAM: bool = false;
+
     /// Maps, submits and answers events. It is called at each poll and after each event, but never in the past.
     /// Returns the exit status once the program has ended.
     fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>>;
+
+    /// What `serve` can do without the device, which is in the past.
+    fn serve_in_the_past(&mut self) -> Result<Option<u8>> {
+        Ok(None)
+    }
 
     /// Whether the host could still free waves that spin on these addresses. If so, they are in no deadlock.
     fn may_intervene(&mut self, _polled: &[u64]) -> bool {
@@ -32,6 +40,19 @@ pub trait Host {
     /// The most lanes that a wave will ever have.
     fn max_lanes(&self) -> u8 {
         64
+    }
+
+    fn threads(&mut self) -> Option<&mut dyn HostThreads> {
+        None
+    }
+
+    /// The debugger has left for good, and the device is in the present.
+    fn release(&mut self, _device: &mut Device) -> Result<()> {
+        Ok(())
+    }
+
+    fn kill(&mut self) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -7,14 +7,15 @@ mod host;
 mod inspect;
 mod marks;
 mod plan;
+mod preview;
+mod program;
 mod registers;
 mod resume;
 mod rewind;
 mod simulator;
 
 pub use history::DEFAULT_HISTORY_BYTES;
-#[allow(unused_imports, reason = "the driver for whole programs implements it")]
-pub use host::Host;
+pub use program::Program;
 pub use simulator::Simulator;
 
 #[cfg(test)]

@@ -20,8 +20,11 @@ const HELD_POLL_TICKS: Tick = 1 << 16;
 impl<H: Host> Simulator<H> {
     /// Runs for a few milliseconds, or until something happens.
     pub(super) fn follow_plan(&mut self) -> Result<Vec<Event>> {
-        let Some(mut plan) = self.plan.take_if(|plan| !plan.stalled) else { return Ok(Vec::new()) };
         let (started, first_tick, mut events) = (Instant::now(), self.device.now(), Vec::new());
+        // The program's CPU threads may run although no wave can.
+        let Some(mut plan) = self.plan.take_if(|plan| !plan.stalled) else {
+            return self.hear_host(&mut events).map(|()| events);
+        };
         let mut look_at = first_tick + CLOCK_TICKS;
         plan.awaits_host = false;
         self.hear_host(&mut events)?;

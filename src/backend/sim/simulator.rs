@@ -62,10 +62,10 @@ impl<H: Host> Simulator<H> {
         self.history.as_ref().is_some_and(|history| self.device.now() < history.end())
     }
 
-    /// Lets the host do its work, unless the device is in the past. Returns the program's exit status, if it has one.
+    /// Lets the host do its work. Returns the program's exit status, if it has one.
     pub fn serve(&mut self) -> Result<Option<u8>> {
         if self.is_in_the_past() {
-            return Ok(None);
+            return self.host.serve_in_the_past();
         }
         let events = std::mem::take(&mut self.host_events);
         self.with_device(|device, host| host.serve(device, &events))?

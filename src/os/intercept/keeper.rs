@@ -11,6 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc;
@@ -19,6 +20,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, getpid, setpgid};
 
 use super::filter;
@@ -30,6 +32,7 @@ use crate::model::{Error, Result};
 /// The program. Dropping it kills it, with all that it has started.
 pub struct Child {
     pub pid: i32,
+    name: String,
     keeper: Pid,
     /// The keeper sends the program's status here, and takes our end's closing as the order to kill.
     link: UnixStream,
@@ -44,6 +47,7 @@ impl Child {
     #[allow(unsafe_code)]
     pub fn spawn(command: Command, tree: Tree) -> Result<(Self, Listener)> {
         filter::check_support()?;
+        let name = command.get_program().display().to_string();
         let failed = |error: std::io::Error| Error::System(format!("cannot start a process: {error}"));
         let (link, keeper_link) = UnixStream::pair().map_err(failed)?;
         let (gate, program_gate) = UnixStream::pair().map_err(failed)?;
@@ -58,7 +62,7 @@ impl Child {
             }
         };
         drop((keeper_link, program_gate));
-        let mut child = Self { pid: 0, keeper, link, gate };
+        let mut child = Self { pid: 0, name, keeper, link, gate };
         let listener = child.receive_listener().map_err(|error| failed(error.into()))?;
         AddressSpace::open(child.pid).map_err(|_| {
             Error::System(
@@ -83,11 +87,13 @@ impl Child {
     }
 
     /// Lets the program go, and waits for its `execve`.
-    pub fn start(&mut self) -> std::io::Result<()> {
+    pub fn start(&mut self) -> Result<()> {
         let mut error = [0; 4];
-        self.gate.write_all(&[0])?;
-        match self.gate.read_exact(&mut error) {
-            Ok(()) => Err(std::io::Error::from_raw_os_error(i32::from_ne_bytes(error))),
+        match self.gate.write_all(&[0]).and_then(|()| self.gate.read_exact(&mut error)) {
+            Ok(()) => {
+                let cause = Errno::from_raw(i32::from_ne_bytes(error)).desc();
+                Err(Error::Input(format!("cannot run {}: {cause}; check its path and mode", self.name)))
+            }
             Err(_) => Ok(()),
         }
     }
@@ -111,7 +117,13 @@ impl AsFd for Child {
 impl Drop for Child {
     fn drop(&mut self) {
         let _ = self.link.shutdown(Shutdown::Both);
-        while nix::sys::wait::waitpid(self.keeper, None) == Err(Errno::EINTR) {}
+        // The keeper cannot reap a thread that we still trace. If one is left, it finishes once we have gone.
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while waitpid(self.keeper, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive)
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 

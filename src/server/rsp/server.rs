@@ -113,7 +113,12 @@ impl Server {
                 () = wait_for_shutdown(signals, &mut client) => Ok(Ending::Left),
             };
             monitor.release(&mut debugger);
-            let released = debugger.release(matches!(ending, Ok(Ending::Killed | Ending::Faulted)));
+            let kill = match ending {
+                Ok(Ending::Killed | Ending::Faulted) => true,
+                Ok(Ending::Detached) => false,
+                _ => debugger.sustains_program(),
+            };
+            let released = debugger.release(kill);
             if client.is_some() {
                 tokio::select! {
                     () = wait_for_shutdown(signals, &mut client) => {}
@@ -122,7 +127,7 @@ impl Server {
             }
             let failed = match ending? {
                 Ending::Lost(error) => return Err(error),
-                Ending::Left | Ending::Killed | Ending::Exited(0) => debugger.failed_check,
+                Ending::Left | Ending::Detached | Ending::Killed | Ending::Exited(0) => debugger.failed_check,
                 Ending::Faulted | Ending::Exited(_) => true,
             };
             released.map(|()| failed.into())

@@ -27,6 +27,8 @@ const FEATURES: &str = "vContSupported+;multiprocess+;QStartNoAckMode+;swbreak+;
 pub enum Ending {
     /// The client has detached, vanished or broken the protocol.
     Left,
+    /// The client has detached from a program that needs us until it ends.
+    Detached,
     Killed,
     /// The client has let a fault take its course.
     Faulted,
@@ -151,6 +153,7 @@ impl<'a> Session<'a> {
                 return Err(Error::Refused("the thread has ended".into()));
             }
             Packet::IsAlive(_) => {}
+            Packet::Detach if stub.debugger.sustains_program() => self.ending = Some(Ending::Detached),
             Packet::Detach => self.ending = Some(Ending::Left),
             Packet::Kill { reports_exit } => {
                 self.ending = Some(Ending::Killed);
@@ -188,6 +191,8 @@ impl<'a> Session<'a> {
             Packet::Offsets if let Some(host) = &stub.debugger.host => {
                 format!("TextSeg={:x}", host.executable.range.start)
             }
+            // A client that quits then kills the program, as it does one that it started itself.
+            Packet::Attached if stub.debugger.sustains_program() => "0".into(),
             Packet::ListActions => "vCont;c;C;s;S;r".into(),
             Packet::StopReason => self.dialect.stop_reply(stub),
             Packet::CurrentThread => format!("QC{}", stub.spell(stub.selection.general)),

@@ -8,19 +8,34 @@ use std::time::Duration;
 use super::client::Client;
 use super::process::Process;
 use super::topology::Topology;
+use crate::model::Result;
 use crate::os::{Errno, SysResult};
-use crate::sim::device::Config;
+use crate::sim::device::{Config, Device};
+use crate::sim::workgroup::DeviceEvent;
 
 pub struct Driver {
     pub topology: Topology,
     config: Config,
     /// By pid.
     pub processes: BTreeMap<i32, Process>,
+    loan: Option<Loan>,
+}
+
+/// One pid's device belongs to a debugger's back end, which runs it. It outlasts the pid's `Process`, which comes
+/// with the first `open` and goes with an `execve`.
+///
+/// The real device and a blank one change places whenever the back end lets the driver work.
+struct Loan {
+    pid: i32,
+    /// Stands for `Process::device` while there is no process.
+    device: Device,
+    /// Whether the driver has the real device.
+    is_here: bool,
 }
 
 impl Driver {
     pub fn new(topology: Topology, config: Config) -> Self {
-        Self { topology, config, processes: BTreeMap::new() }
+        Self { topology, config, processes: BTreeMap::new(), loan: None }
     }
 
     /// The process opens `/dev/kfd` or a render node. As in KFD, its state lasts as long as its address space.
@@ -29,10 +44,55 @@ impl Driver {
         pid: i32,
         client: impl FnOnce() -> SysResult<Arc<dyn Client>>,
     ) -> SysResult<&Process> {
-        if !self.processes.get(&pid).is_some_and(|process| process.client.exists()) {
-            self.processes.insert(pid, Process::new(client()?, self.topology, self.config)?);
+        self.forget_ended();
+        if !self.processes.contains_key(&pid) {
+            let mut process = Process::new(client()?, self.topology, self.config)?;
+            if let Some(loan) = self.loan.as_mut().filter(|loan| loan.pid == pid) {
+                std::mem::swap(&mut process.device, &mut loan.device);
+            }
+            self.processes.insert(pid, process);
         }
         Ok(&self.processes[&pid])
+    }
+
+    /// The device that `pid` will use, for the caller to run.
+    pub fn lend(&mut self, pid: i32) -> Result<Device> {
+        self.loan =
+            Some(Loan { pid, device: Device::new(self.topology.chip, Config::default())?, is_here: false });
+        Device::new(self.topology.chip, self.config)
+    }
+
+    fn exchange(&mut self, device: &mut Device) {
+        let Some(loan) = &mut self.loan else { return };
+        std::mem::swap(
+            device,
+            self.processes.get_mut(&loan.pid).map_or(&mut loan.device, |process| &mut process.device),
+        );
+        loan.is_here ^= true;
+    }
+
+    /// Takes the lent device until `give_back`, with what has happened on it.
+    pub fn borrow(&mut self, device: &mut Device, events: &[DeviceEvent]) {
+        self.exchange(device);
+        if let Some(process) = self.loan.as_ref().and_then(|loan| self.processes.get_mut(&loan.pid)) {
+            process.handle(events);
+        }
+    }
+
+    pub fn give_back(&mut self, device: &mut Device) {
+        self.exchange(device);
+    }
+
+    /// Ends the loan.
+    pub fn take_back(&mut self, device: &mut Device) {
+        device.release();
+        self.exchange(device);
+        self.loan = None;
+    }
+
+    /// The process that must wait, since its device is away.
+    fn absent(&self) -> Option<i32> {
+        self.loan.as_ref().filter(|loan| !loan.is_here).map(|loan| loan.pid)
     }
 
     /// `argument` has the size that `request` states, and is copied back even on an error. A call that is pending
@@ -44,6 +104,9 @@ impl Driver {
         argument: &mut [u8],
         waited: Duration,
     ) -> SysResult<Poll<i64>> {
+        if self.absent() == Some(pid) {
+            return Ok(Poll::Pending);
+        }
         let process = self.processes.get_mut(&pid).ok_or(Errno::EBADF)?;
         Ok(process.ioctl(request, argument, waited)?.map(|()| 0))
     }
@@ -55,16 +118,24 @@ impl Driver {
 
     /// Runs the packets of each process, and its waves for about `budget` instructions. Returns whether any ran.
     pub fn run(&mut self, budget: u64) -> bool {
-        let mut moved = false;
-        for process in self.processes.values_mut().filter(|process| !process.is_doomed) {
-            moved |= process.run_packets();
-            moved |= !process.is_lent && process.run_waves(budget);
+        let (mut moved, absent, lent) = (false, self.absent(), self.loan.as_ref().map(|loan| loan.pid));
+        for (&pid, process) in self.processes.iter_mut().filter(|(_, process)| !process.is_doomed) {
+            moved |= Some(pid) != absent && process.run_packets();
+            moved |= Some(pid) != lent && process.run_waves(budget);
         }
         moved
     }
 
-    /// Frees all that the processes which have ended still hold.
+    /// Frees all that the processes which have ended still hold. A debugger sees the end of its own by itself.
     pub fn forget_ended(&mut self) {
-        self.processes.retain(|_, process| process.client.exists());
+        let lent = self.loan.as_ref().map(|loan| loan.pid);
+        self.processes.retain(|&pid, process| Some(pid) == lent || process.client.exists());
+    }
+
+    /// The process whose `device` is lent has become another program.
+    pub fn forget_lent(&mut self, device: &mut Device) {
+        if let Some(mut process) = self.loan.as_ref().and_then(|loan| self.processes.remove(&loan.pid)) {
+            process.clear(device);
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::uapi::{self, HwException, MemoryException, SaveAreaHeader};
 use super::vm::{Allocation, Sharing};
 use crate::amdgpu::object::demangle;
 use crate::amdgpu::trap::{ASSERT, DEBUG_TRAP};
-use crate::model::{Reason, Scalar, Space, Stop, WaveId, lane_ranges, printable};
+use crate::model::{Reason, Space, Stop, WaveId, printable};
 use crate::sim::packets::Failure;
 use crate::sim::workgroup::Trapped;
 
@@ -60,31 +60,17 @@ impl Process {
 
     /// `None` for a trap that a program survives.
     pub(super) fn fault_of(&self, trapped: &Trapped) -> Option<Stop> {
-        let (reason, what) = match trapped.id {
+        let (reason, detail) = match trapped.id {
             0 if trapped.fault.is_some() => return trapped.fault.clone(),
             0 => {
-                return self
-                    .device
-                    .abi()
-                    .reason(self.device.wave(trapped.wave)?)
-                    .filter(|stop| stop.reason.is_fault());
+                let stop = self.device.abi().reason(self.device.wave(trapped.wave)?);
+                return stop.filter(|stop| stop.reason.is_fault());
             }
             ASSERT => (Reason::Assert, String::new()),
             DEBUG_TRAP => return None,
-            id => (Reason::DebugTrap, format!("trap id {id} in ")),
+            id => (Reason::DebugTrap, format!("trap id {id}")),
         };
-        let wave = self.device.wave(trapped.wave)?;
-        let lanes = wave.scalar(Scalar::Exec) & u64::MAX >> (64 - wave.lanes());
-        Some(Stop {
-            detail: format!(
-                "{what}{} {}",
-                if lanes.count_ones() == 1 { "lane" } else { "lanes" },
-                lane_ranges(lanes)
-            ),
-            instruction: Some(trapped.pc),
-            lanes,
-            ..reason.into()
-        })
+        Some(Stop { detail, instruction: Some(trapped.pc), ..reason.into() })
     }
 
     /// A wave has faulted, failed a check or deadlocked. The user hears of the first in each queue, and the runtime

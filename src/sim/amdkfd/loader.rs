@@ -42,7 +42,7 @@ impl Loader {
         self.update(list, client, device);
     }
 
-    fn update(&mut self, list: Vec<ListedCode>, client: &dyn Client, device: &mut Device) {
+    pub fn update(&mut self, list: Vec<ListedCode>, client: &dyn Client, device: &mut Device) {
         for gone in self.listed.iter().filter(|listed| !list.contains(listed)) {
             device.unload_code(gone.load_bias);
         }

@@ -18,8 +18,6 @@ use crate::sim::packets::{Processor, Ring};
 pub struct Process {
     /// All of its GPUs, which share one address space.
     pub device: Device,
-    /// Whether someone else runs the device, and passes its events to `handle`.
-    pub is_lent: bool,
     /// For the user, since their reader last took them.
     pub reports: Vec<Report>,
     /// Its GPU work has failed, and it has no way to hear of that. It would wait for ever.
@@ -76,7 +74,6 @@ impl Process {
     pub(super) fn new(client: Arc<dyn Client>, topology: Topology, config: Config) -> SysResult<Self> {
         Ok(Self {
             device: Device::new(topology.chip, config).map_err(|_| Errno::ENODEV)?,
-            is_lent: false,
             reports: Vec::new(),
             is_doomed: false,
             client,
@@ -94,6 +91,18 @@ impl Process {
     /// What the process is given when it opens `/dev/kfd` or a render node.
     pub fn file(&self) -> &File {
         &self.vm.file
+    }
+
+    /// Takes all that is this process's out of the device.
+    pub(super) fn clear(&mut self, device: &mut Device) {
+        self.queues.values().for_each(|queue| device.destroy_queue(queue.id_in_device));
+        self.vm.mapped().for_each(|allocation| device.unmap(allocation.range.clone()));
+        self.loader.update(Vec::new(), &*self.client, device);
+    }
+
+    /// The program was held by a debugger, so its silence until now says nothing.
+    pub fn forget_spin(&mut self) {
+        self.spin = None;
     }
 
     pub(super) fn check_gpu(&self, gpu_id: u32) -> SysResult<()> {

@@ -128,10 +128,10 @@ impl Process {
         }
     }
 
-    pub fn handle(&mut self, events: &[DeviceEvent]) {
+    pub(super) fn handle(&mut self, events: &[DeviceEvent]) {
         for event in events {
             match event {
-                &DeviceEvent::DispatchComplete { queue, .. } => {
+                &DeviceEvent::DispatchComplete { queue } => {
                     let own = self.queues.values_mut().find(|own| own.id_in_device == queue);
                     own.into_iter().for_each(|queue| queue.busy = false);
                 }

@@ -174,6 +174,15 @@ impl Device {
         Ok(self.own_handler.map_or_else(|| self.load_trap_handler(SPARE_PAGE), Ok)?.tba)
     }
 
+    /// Undoes what a debugger's back end has set.
+    pub fn release(&mut self) {
+        self.intercepts_traps = false;
+        self.watches.clear();
+        // Stores in place would pass by the device's copies of the host's pages.
+        self.state.memory.acquire();
+        self.set_host_access(HostAccess::InPlace);
+    }
+
     pub fn create_queue(&mut self, queue: Queue) -> QueueId {
         self.note(Change::Replayable);
         self.last_queue += 1;
@@ -267,7 +276,7 @@ impl Device {
         if self.state.active[at].groups.is_empty() {
             let dispatch = self.state.active.remove(at).dispatch;
             self.state.memory.write_back();
-            self.events.push(DeviceEvent::DispatchComplete { queue: dispatch.queue, dispatch: dispatch.id });
+            self.events.push(DeviceEvent::DispatchComplete { queue: dispatch.queue });
             self.start_next(dispatch.queue);
             if self.is_idle() && !matches!(self.events.last(), Some(DeviceEvent::Idle)) {
                 self.events.push(DeviceEvent::Idle);

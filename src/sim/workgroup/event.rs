@@ -5,7 +5,7 @@ use crate::sim::dispatch::QueueId;
 
 pub enum DeviceEvent {
     /// Its stores have reached the host.
-    DispatchComplete { queue: QueueId, dispatch: u64 },
+    DispatchComplete { queue: QueueId },
     /// No dispatch is running or waiting any more.
     Idle,
     /// `s_sendmsg sendmsg(MSG_INTERRUPT)`.
@@ -19,7 +19,6 @@ pub enum DeviceEvent {
 }
 
 pub struct Trapped {
-    pub queue: QueueId,
     pub wave: WaveId,
     /// The operand of an `s_trap`, or else 0.
     pub id: u8,

@@ -182,7 +182,7 @@ impl<'a> Runner<'a> {
         let pc = canonical(wave.pc);
         let ttmps = std::array::from_fn(|number| wave.scalar(Scalar::Ttmp(number as u8)));
         let planted = id != 0 && self.code.traps_at(pc);
-        let trapped = Trapped { queue: dispatch.queue, wave: wave_id, id, pc, fault, planted, ttmps };
+        let trapped = Trapped { wave: wave_id, id, pc, fault, planted, ttmps };
         self.events.push(DeviceEvent::Trapped(Box::new(trapped)));
         let Some(handler) = queue.trap_handler.filter(|_| !wave.flag(Flag::Priv)) else {
             if id == 0 {

@@ -28,8 +28,12 @@ fn a_fault_is_reported_and_then_the_runtime_aborts() {
     for gfx in GPUS {
         let outcome = run_to_crash(exec(&["--gfx", gfx]).arg(&*SCENES).arg("null"));
         assert_eq!(outcome.status, ABORTED, "{outcome:?}");
-        let parts =
-            ["SIGSEGV, memory violation: lanes 0-3", &line("LOAD"), "add(", "Memory access fault by GPU"];
+        let parts = [
+            "SIGSEGV, memory violation: lanes 0-3",
+            &line("LOAD"),
+            "increase(",
+            "Memory access fault by GPU",
+        ];
         assert_in_order(&outcome.stderr, &parts);
     }
 }
@@ -41,7 +45,7 @@ fn a_failed_assert_goes_through_the_runtimes_trap_handler() {
         assert_eq!(outcome.status, ABORTED, "{outcome:?}");
         assert_in_order(
             &outcome.stderr,
-            &[&line("ASSERT"), "SIGABRT, assert trap: lane 5", "insist(", "HSA_STATUS_ERROR_EXCEPTION"],
+            &[&line("ASSERT"), "SIGABRT, assert trap in lanes 5", "insist(", "HSA_STATUS_ERROR_EXCEPTION"],
         );
     }
 }
@@ -73,6 +77,7 @@ fn code_for_other_gpus_is_refused() {
 fn rocrand_generates_sobols_sequence() {
     let program = build(
         "runtimes/rocrand.cpp",
+        "rocrand",
         Command::new("g++").args(["-Wl,--no-as-needed", "-lrocrand", "-lamdhip64"]),
     );
     assert_eq!(run(exec(&["--gfx", "gfx90a"]).arg(program)).success(), "ok\n");

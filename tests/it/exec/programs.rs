@@ -9,21 +9,28 @@ use crate::common::{WAVESTUB, repository, run};
 /// Those that Debian's ROCm knows, one of each wave size.
 pub const GPUS: [&str; 2] = ["gfx90a", "gfx1030"];
 
-pub static SCENES: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static SCENES: LazyLock<PathBuf> = LazyLock::new(|| scenes("-O1"));
+pub static UNOPTIMIZED_SCENES: LazyLock<PathBuf> = LazyLock::new(|| scenes("-O0"));
+
+fn scenes(level: &str) -> PathBuf {
     let targets = GPUS.map(|gfx| format!("--offload-arch={gfx}"));
-    build("scenes.hip", Command::new("hipcc").args(["-std=c++17", "-g", "-O1"]).args(targets))
-});
+    build(
+        "scenes.hip",
+        &format!("scenes{level}"),
+        Command::new("hipcc").args(["-std=c++17", "-g", level]).args(targets),
+    )
+}
 
 pub static RAW: LazyLock<PathBuf> = LazyLock::new(|| {
     let linux = run(&mut Command::new(repository("scripts/kernel-source"))).success();
     let headers = Path::new(linux.trim()).join("include/uapi");
-    build("raw.c", Command::new("gcc").args(["-static", "-D__user=", "-idirafter"]).arg(headers))
+    build("raw.c", "raw", Command::new("gcc").args(["-static", "-D__user=", "-idirafter"]).arg(headers))
 });
 
 /// A program that is newer than its source is kept from an earlier run.
-pub fn build(name: &str, compiler: &mut Command) -> PathBuf {
-    let source = repository("tests/it/exec").join(name);
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.file_stem().unwrap());
+pub fn build(source: &str, name: &str, compiler: &mut Command) -> PathBuf {
+    let source = repository("tests/it/exec").join(source);
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     let [written, built] =
         [&source, &program].map(|path| path.metadata().and_then(|file| file.modified()).ok());
     if built <= written {

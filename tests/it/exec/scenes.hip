@@ -35,7 +35,7 @@ static Words ramp(size_t count, unsigned first) {
   return words;
 }
 
-__global__ void add(unsigned *values, unsigned amount) {
+__global__ void increase(unsigned *values, unsigned amount) {
   unsigned item = blockIdx.x * blockDim.x + threadIdx.x;
   unsigned old = values[item];  // LOAD
   values[item] = old + amount;  // STORE
@@ -43,7 +43,7 @@ __global__ void add(unsigned *values, unsigned amount) {
 
 static void launches() {
   unsigned *values = upload(ramp(128, 0));
-  for (unsigned amount : {10, 200}) add<<<2, 64>>>(values, amount);  // LAUNCH
+  for (unsigned amount : {10, 200}) increase<<<2, 64>>>(values, amount);  // LAUNCH
   EXPECT(download(values, 128) == ramp(128, 210));
 }
 
@@ -76,7 +76,7 @@ static void streams() {
   await<<<1, 4, 0, first>>>(flag, values);
   OK(hipEventRecord(end, first));
   OK(hipStreamWaitEvent(second, end, 0));
-  add<<<1, 4, 0, second>>>(values, 1);
+  increase<<<1, 4, 0, second>>>(values, 1);
   usleep(300000);
   EXPECT(hipStreamQuery(second) == hipErrorNotReady);
   __atomic_store_n(flag, 1, __ATOMIC_RELEASE);
@@ -122,7 +122,7 @@ static void host_memory() {
   Words heap = ramp(64, 0);
   OK(hipHostRegister(heap.data(), 256, hipHostRegisterMapped));
   OK(hipHostGetDevicePointer((void **)&registered, heap.data(), 0));
-  add<<<1, 64>>>(registered, 5);
+  increase<<<1, 64>>>(registered, 5);
   OK(hipDeviceSynchronize());
   EXPECT(heap == ramp(64, 5));
 }
@@ -154,12 +154,12 @@ static void two_gpus() {
   OK(hipGetDeviceCount(&count));
   EXPECT(count == 2);
   unsigned *first = upload(ramp(64, 0));
-  add<<<1, 64>>>(first, 1);
+  increase<<<1, 64>>>(first, 1);
   OK(hipDeviceSynchronize());
   OK(hipSetDevice(1));
   unsigned *second = upload(Words(64, 0));
   OK(hipMemcpyPeer(second, 1, first, 0, 256));
-  add<<<1, 64>>>(second, 2);
+  increase<<<1, 64>>>(second, 2);
   EXPECT(download(second, 64) == ramp(64, 3));
 }
 
@@ -190,7 +190,7 @@ int main(int count, char **arguments) {
       {"launches", launches}, {"copies", copies}, {"streams", streams}, {"scratch", scratch},
       {"host-memory", host_memory}, {"services", services}, {"forks", forks}, {"two-gpus", two_gpus},
       {"sparse", sparse},
-      {"null", [] { add<<<1, 4>>>(nullptr, 1); }},
+      {"null", [] { increase<<<1, 4>>>(nullptr, 1); }},
       {"assert", [] { insist<<<1, 8>>>(upload(ramp(8, 0))); }},
       {"endless", [] { halve<<<1, 2>>>(upload({8, ~0u})); }},
       {"race", [] { race<<<1, 128>>>(upload(ramp(128, 0))); }},
