@@ -130,7 +130,7 @@ pub fn dwarf(bytes: &[u8]) {
         view.invalidate();
         for carrier in [Carrier::Rbx, Carrier::Rsp] {
             if let Some(address) = view.carrier(&mut gpu, Some(FOCUS), carrier) {
-                let _ = view.read(&mut gpu, Some(FOCUS), address, &mut [0; 1024]);
+                let _ = view.read(&mut gpu, Some(FOCUS), address as u64, &mut [0; 1024]);
             }
         }
     }

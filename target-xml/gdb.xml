@@ -5,7 +5,7 @@
   <!-- gdb drops a description whose architecture it does not know, so x86-64 is the carrier. -->
   <architecture>i386:x86-64</architecture>
   <osabi>none</osabi>
-  <!-- All 40 are required. rip is the PC; rax, rbx, rsp and r12 serve the symbol files. -->
+  <!-- All 40 are required. rip is the PC; rbx, rsp and r12 serve the symbol files, and others carry arguments and results. -->
   <feature name="org.gnu.gdb.i386.core">
     <reg name="rax" bitsize="64" type="int64"/>
     <reg name="rbx" bitsize="64" type="int64"/>
@@ -48,7 +48,7 @@
     <reg name="fooff" bitsize="32" type="int32"/>
     <reg name="fop" bitsize="32" type="int32"/>
   </feature>
-  <!-- For xmm0, in which `finish` looks for a float. -->
+  <!-- For floats that are passed to a function or returned. -->
   <feature name="org.gnu.gdb.i386.sse">
     <reg name="xmm0" bitsize="128" type="uint128"/>
     <reg name="xmm1" bitsize="128" type="uint128"/>

@@ -17,9 +17,10 @@
     <reg name="rsp" regnum="7" bitsize="64" group="carrier" generic="sp" dwarf_regnum="7" ehframe_regnum="7"/>
     <reg name="r12" regnum="12" bitsize="64" group="carrier" dwarf_regnum="12" ehframe_regnum="12"/>
     <reg name="xmm0" regnum="40" bitsize="128" group="carrier" encoding="vector" format="vector-uint8" dwarf_regnum="17"/>
+    <reg name="rdx" regnum="3" bitsize="64" group="carrier" generic="arg3" dwarf_regnum="1" ehframe_regnum="1"/>
+    <reg name="xmm1" regnum="41" bitsize="128" group="carrier" encoding="vector" format="vector-uint8" dwarf_regnum="18"/>
     <!-- The rest of what host threads have. -->
     <reg name="rcx" regnum="2" bitsize="64" group="host" generic="arg4" dwarf_regnum="2" ehframe_regnum="2"/>
-    <reg name="rdx" regnum="3" bitsize="64" group="host" generic="arg3" dwarf_regnum="1" ehframe_regnum="1"/>
     <reg name="rsi" regnum="4" bitsize="64" group="host" generic="arg2" dwarf_regnum="4" ehframe_regnum="4"/>
     <reg name="rdi" regnum="5" bitsize="64" group="host" generic="arg1" dwarf_regnum="5" ehframe_regnum="5"/>
     <reg name="rbp" regnum="6" bitsize="64" group="host" generic="fp" dwarf_regnum="6" ehframe_regnum="6"/>
@@ -31,7 +32,6 @@
     <reg name="r14" regnum="14" bitsize="64" group="host" dwarf_regnum="14" ehframe_regnum="14"/>
     <reg name="r15" regnum="15" bitsize="64" group="host" dwarf_regnum="15" ehframe_regnum="15"/>
     <reg name="rflags" regnum="17" bitsize="32" group="host" generic="flags"/>
-    <reg name="xmm1" regnum="41" bitsize="128" group="host" encoding="vector" format="vector-uint8" dwarf_regnum="18"/>
     <reg name="xmm2" regnum="42" bitsize="128" group="host" encoding="vector" format="vector-uint8" dwarf_regnum="19"/>
     <reg name="xmm3" regnum="43" bitsize="128" group="host" encoding="vector" format="vector-uint8" dwarf_regnum="20"/>
     <reg name="xmm4" regnum="44" bitsize="128" group="host" encoding="vector" format="vector-uint8" dwarf_regnum="21"/>

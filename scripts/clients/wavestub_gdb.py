@@ -5,15 +5,20 @@ The rules are wavestub's: this file only asks it, and passes the answers to gdb.
 """
 
 import contextlib
+import functools
 import json
 import re
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gdb
 import gdb.disassembler
+import gdb.unwinder
 
 EM_AMDGPU = b"\xe0\x00"
+# As in src/source/view/window.rs and dwarf/carrier.rs. The unwinder cannot ask: a packet would crash gdb there.
+STACK_WINDOW, OUTERMOST_RECORD, FRAME_BYTES = 6, 0x8000, 0x400000
 
 
 def command(name: str, prefix: bool = False) -> Callable[[Callable[[str], None]], None]:
@@ -271,6 +276,103 @@ def announce_line_step() -> None:
         query("announce_step", unit="line")
 
 
+class Unwinder(gdb.unwinder.Unwinder):
+    """DWARF has no numbers for the GPU's registers, so gdb would show a callee's as its callers'.
+    Those that an unwinder does not give count as not saved. It follows the symbol files' own rules."""
+
+    def __call__(self, frame: gdb.PendingFrame) -> "gdb.UnwindInfo | None":
+        try:
+            sp = frame.read_register("rsp")
+            if int(sp) >> 60 != STACK_WINDOW or int(sp) & 0xFFFF == OUTERMOST_RECORD:
+                return None
+            record = sp.cast(sp.type.pointer())
+            pc, function = record[0], record[1]
+            if not int(function):
+                return None
+            info = frame.create_unwind_info(types.SimpleNamespace(sp=(record + 2).cast(sp.type), pc=function))
+            info.add_saved_register("rip", pc)
+            info.add_saved_register("rsp", record + 2)
+            info.add_saved_register("rbx", frame.read_register("rbx") - FRAME_BYTES)
+        except (gdb.error, ValueError):
+            return None
+        for each in frame.architecture().registers("all"):
+            if each.name in ("r12", "lane") or each.name.startswith("_"):
+                with contextlib.suppress(gdb.error, ValueError):
+                    info.add_saved_register(each.name, frame.read_register(each.name))
+        return info
+
+    def switch(self, enabled: bool) -> None:
+        if self.enabled != enabled:
+            level = 0
+            with contextlib.suppress(gdb.error):
+                level = gdb.selected_frame().level()
+            self.enabled = enabled
+            gdb.invalidate_cached_frames()
+            with contextlib.suppress(gdb.error):
+                gdb.execute(f"select-frame {level}")
+
+
+class SetHooks:
+    """Around `set`, which may change the lane."""
+
+    def __init__(self) -> None:
+        self.was_innermost = False
+
+    def before(self) -> None:
+        """gdb cannot assign to an unwinder's copy of `$lane`."""
+        self.was_innermost = False
+        with contextlib.suppress(gdb.error):
+            self.was_innermost = gdb.selected_frame().level() == 0
+        unwinder.switch(self.was_innermost)
+
+    def after(self) -> None:
+        """gdb keeps a frame selected even if the new lane has others inside it."""
+        unwinder.switch(True)
+        if self.was_innermost:
+            with contextlib.suppress(gdb.error):
+                gdb.newest_frame().select()
+
+
+class RegisterWindow:
+    """A TUI window. gdb groups an x86-64 target's registers by its own rules, which have no group for ours."""
+
+    def __init__(self, window: "gdb.TuiWindow", group: str) -> None:
+        self.window, self.group, self.first_line = window, group, 0
+        window.title = f"{group} registers"
+        gdb.events.before_prompt.connect(self.render)
+
+    def render(self) -> None:
+        if not self.window.is_valid():
+            return
+        try:
+            cells = gdb.execute(f"info registers {self.group}", to_string=True).splitlines()
+        except gdb.error as error:
+            cells = [str(error)]
+        width = self.window.width
+        if self.group == "scalar":
+            cells = [" ".join(cell.split()[:2]).ljust(24) for cell in cells]
+            count = max(1, width // 24)
+            cells = ["".join(cells[start : start + count]) for start in range(0, len(cells), count)]
+        self.window.erase()
+        shown = cells[self.first_line :][: self.window.height]
+        self.window.write("\n".join(line[: width - 1] for line in shown))
+
+    def vscroll(self, lines: int) -> None:
+        self.first_line = max(0, self.first_line + lines)
+        self.render()
+
+    def close(self) -> None:
+        gdb.events.before_prompt.disconnect(self.render)
+
+
+def add_layouts() -> None:
+    """`layout scalar` and `layout vector`, in a gdb that has a TUI."""
+    for group in ("scalar", "vector"):
+        with contextlib.suppress(gdb.error, RuntimeError, AttributeError):
+            gdb.register_window_type(f"{group}_registers", functools.partial(RegisterWindow, group=group))
+            gdb.execute(f"tui new-layout {group} {group}_registers 1 src 1 status 0 cmd 1")
+
+
 def refuse_code_object() -> None:
     """gdb takes a code object for i386 code, and then misplaces breakpoints."""
     path = gdb.selected_inferior().progspace.filename
@@ -296,6 +398,17 @@ gdb.events.cont.connect(breakpoints.share)
 gdb.events.stop.connect(breakpoints.finish_printing)
 gdb.execute("define hook-reverse-next\npython announce_line_step()\nend")
 gdb.execute("define hook-reverse-step\npython announce_line_step()\nend")
+unwinder = Unwinder("wavestub")
+gdb.unwinder.register_unwinder(None, unwinder, replace=True)
+set_hooks = SetHooks()
+for name in ("hook-set", "set hook-variable"):
+    gdb.execute(f"define {name}\npython set_hooks.before()\nend")
+    gdb.execute(f"define {name.replace('hook', 'hookpost')}\npython set_hooks.after()\nend")
+# A command that fails skips its second hook.
+gdb.events.before_prompt.connect(lambda: unwinder.switch(True))
+add_layouts()
+# The symbol files are temporary ones of wavestub's, whose names tell the user nothing.
+gdb.execute("set print symbol-loading off")
 gdb.execute("set breakpoint pending on")
 # Large code objects take seconds to rewrite.
 gdb.execute("set remotetimeout 120")

@@ -28,7 +28,6 @@ impl Debugger {
     }
 
     pub fn write(&mut self, focus: Option<Focus>, address: u64, bytes: &[u8]) -> Result<()> {
-        self.edit()?;
         let on_host = self.host.is_some()
             && !WINDOWS.contains(&address)
             && !gpu_reaches(&mut *self.gpu, Address::global(address));

@@ -117,6 +117,11 @@ impl CodeObject {
     }
 }
 
+/// `CATEGORY: MESSAGE`, if this names the function that clang makes up for a `__builtin_verbose_trap`.
+pub fn trap_message(function: &str) -> Option<String> {
+    Some(printable(&function.strip_prefix("__clang_trap_msg$")?.replacen('$', ": ", 1)).into())
+}
+
 fn add_inlined_calls(context: &Context, found: &mut Symbolized) -> Option<()> {
     let mut frames = context.find_frames(found.address).skip_all_loads().ok()?;
     while let Ok(Some(frame)) = frames.next() {
@@ -125,8 +130,8 @@ fn add_inlined_calls(context: &Context, found: &mut Symbolized) -> Option<()> {
             place.filter(|(_, line)| *line > 0).map(|(file, line)| SourceLine { file: file.into(), line }),
         );
         let name = frame.function.map(|function| function.name.to_string_lossy()).unwrap_or_default();
-        if let Some(message) = name.strip_prefix("__clang_trap_msg$") {
-            found.trap_message = Some(printable(&message.replacen('$', ": ", 1)).into());
+        if let Some(message) = trap_message(&name) {
+            found.trap_message = Some(message);
         } else if name.starts_with(KERNEL_BODY_PREFIX) {
             break;
         }

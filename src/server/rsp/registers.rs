@@ -16,8 +16,6 @@ use crate::target::Inspect;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Register {
     Carrier(Carrier),
-    /// xmm0, where `finish` looks for a float. It holds what rax does.
-    FloatResult,
     /// A carrier register that carries nothing, with its number and its size in bytes.
     Idle(usize, usize),
     Scalar(Scalar),
@@ -32,9 +30,16 @@ static NUMBERED: LazyLock<Vec<Register>> = LazyLock::new(|| {
         (0..).map_while(X86_64CoreRegId::from_raw_id).enumerate().map(|(number, (id, bytes))| match id {
             X86_64CoreRegId::Gpr(0) => Register::Carrier(Carrier::Rax),
             X86_64CoreRegId::Gpr(1) => Register::Carrier(Carrier::Rbx),
+            X86_64CoreRegId::Gpr(2) => Register::Carrier(Carrier::Rcx),
+            X86_64CoreRegId::Gpr(3) => Register::Carrier(Carrier::Rdx),
+            X86_64CoreRegId::Gpr(4) => Register::Carrier(Carrier::Rsi),
+            X86_64CoreRegId::Gpr(5) => Register::Carrier(Carrier::Rdi),
+            X86_64CoreRegId::Gpr(6) => Register::Carrier(Carrier::Rbp),
             X86_64CoreRegId::Gpr(7) => Register::Carrier(Carrier::Rsp),
+            X86_64CoreRegId::Gpr(8) => Register::Carrier(Carrier::R8),
+            X86_64CoreRegId::Gpr(9) => Register::Carrier(Carrier::R9),
             X86_64CoreRegId::Gpr(12) => Register::Carrier(Carrier::R12),
-            X86_64CoreRegId::Xmm(0) => Register::FloatResult,
+            X86_64CoreRegId::Xmm(number @ ..8) => Register::Carrier(Carrier::Xmm(number)),
             X86_64CoreRegId::Rip => Register::Scalar(Scalar::Pc),
             _ => Register::Idle(number, bytes.map_or(0, NonZeroUsize::get)),
         });
@@ -85,8 +90,8 @@ impl Register {
 
     pub fn bytes(self) -> usize {
         match self {
+            Self::Carrier(Carrier::Xmm(_)) => 16,
             Self::Carrier(_) => 8,
-            Self::FloatResult => 16,
             Self::Idle(_, bytes) => bytes,
             Self::Scalar(scalar) => scalar.bytes(),
             Self::Scc | Self::Lane => 4,
@@ -103,8 +108,7 @@ pub fn number_in(
     register: Register,
 ) -> Result<Option<u64>> {
     Ok(match (register, focus) {
-        (Register::Carrier(carrier), _) => view.carrier(gpu, focus, carrier),
-        (Register::FloatResult, _) => view.carrier(gpu, focus, Carrier::Rax),
+        (Register::Carrier(carrier), _) => view.carrier(gpu, focus, carrier).map(|value| value as u64),
         (Register::Scalar(scalar), Some(focus)) => gpu.scalar(focus.wave, scalar)?,
         (Register::Scc, Some(focus)) => gpu.flag(focus.wave, Flag::Scc)?.map(u64::from),
         (Register::Lane, Some(focus)) => Some(focus.lane.into()),

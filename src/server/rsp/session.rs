@@ -12,9 +12,9 @@ use super::packet::{Action, Packet};
 use super::stub::{Origin, Stub};
 use super::{query, resume};
 use crate::control::{Debugger, Motion, Report, Task};
-use crate::model::{Error, Result};
+use crate::model::{Error, Focus, Reason, Result};
 use crate::server::monitor::Monitor;
-use crate::source::view::Client;
+use crate::source::view::{Client, View};
 use crate::target::Wake;
 
 /// The name by which `WAVESTUB_LOG` knows the packet log.
@@ -159,6 +159,7 @@ impl<'a> Session<'a> {
                 self.ending = Some(Ending::Killed);
                 return Ok(if reports_exit { "X09" } else { "OK" }.into());
             }
+            Packet::InsertBreakpoint { address, .. } if View::is_in_stack(address) => {}
             Packet::InsertBreakpoint { address, ref conditions } => {
                 stub.focus(stub.selection.general);
                 let conditions = conditions.iter().map(|code| Rc::new(Bytecode(code.clone())) as _);
@@ -238,6 +239,14 @@ impl<'a> Session<'a> {
 
     fn resume(&mut self, actions: &[Action], reverse: bool) {
         let stub = &mut self.stub;
+        if let Some((Focus { wave, .. }, made)) = stub.debugger.with_view(View::make_call) {
+            return self.stop(match made {
+                Ok(()) => Report::Stopped(wave, Reason::Breakpoint.into()),
+                Err(error) => {
+                    Report::Stuck(Some(wave), format!("the call has changed nothing, because {error}"))
+                }
+            });
+        }
         let mut request = resume::request(actions, reverse, stub.selection.general);
         let skipped = self.dialect.interpret(stub, &mut request);
         stub.monitor.turn(&mut request);

@@ -9,7 +9,7 @@ use crate::amdgpu::chip::Flag;
 use crate::control::{Debugger, Report, Request};
 use crate::model::{Error, Focus, Lanes, Result, Scalar, WaveId};
 use crate::server::monitor::Monitor;
-use crate::source::view::{Library, NO_WAVES, WAVE_ENDED};
+use crate::source::view::{Carrier, Library, NO_WAVES, WAVE_ENDED};
 
 /// How the client's process is related to ours.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -186,6 +186,10 @@ impl<'a> Stub<'a> {
             return Ok(self.host_register(thread, register));
         }
         let focus = self.focus(thread);
+        if let Register::Carrier(carrier) = register {
+            let value = self.debugger.with_view(|view, gpu| view.carrier(gpu, focus, carrier));
+            return Ok(value.map(|value| value.to_le_bytes()[..register.bytes()].to_vec()));
+        }
         let (Register::Vector(vector, width), Some(Focus { wave, .. })) = (register, focus) else {
             let value = self.number(thread, focus, register)?;
             return Ok(value.map(|value| u128::from(value).to_le_bytes()[..register.bytes()].to_vec()));
@@ -202,12 +206,24 @@ impl<'a> Stub<'a> {
             let number = register.host_number().ok_or_else(|| refused("only a wave has this register"))?;
             return host.write_register(thread, number, bytes);
         }
-        let Focus { wave, .. } = self.focus(thread).ok_or_else(|| refused("this thread is not a wave"))?;
+        let focus @ Focus { wave, .. } =
+            self.focus(thread).ok_or_else(|| refused("this thread is not a wave"))?;
         if bytes.len() != register.bytes() {
             return Err(refused("the value has another size than the register"));
         }
         let value = bytes.iter().take(8).rev().fold(0, |value, byte| value << 8 | u64::from(*byte));
+        // After a call gdb writes every register back, and a write would discard the history ahead.
+        let always_acts = matches!(register, Register::Lane | Register::Carrier(Carrier::Rax | Carrier::Rdx));
+        if !always_acts && self.read_register(thread, register)?.is_some_and(|old| old == bytes) {
+            return Ok(());
+        }
         match register {
+            Register::Scalar(Scalar::Pc) => {
+                self.debugger.with_view(|view, gpu| view.set_pc(gpu, focus, value))
+            }
+            Register::Carrier(carrier) => {
+                self.debugger.with_view(|view, gpu| view.set_carrier(gpu, focus, carrier, value.into()))
+            }
             Register::Lane => self.debugger.set_lane(wave, value),
             Register::Scalar(scalar) => self.debugger.write_scalar(wave, scalar, value),
             Register::Scc => {
@@ -224,9 +240,7 @@ impl<'a> Stub<'a> {
                 lanes.known &= self.debugger.gpu().wave(wave).map_or(0, |info| info.lane_mask());
                 self.debugger.write_vector(wave, vector, &lanes)
             }
-            Register::Carrier(_) | Register::FloatResult | Register::Idle(..) => {
-                Err(refused("the GPU has no such register"))
-            }
+            Register::Idle(..) => Err(refused("the GPU has no such register")),
         }
     }
 }

@@ -13,17 +13,27 @@ pub enum Client {
     Lldb,
 }
 
-/// The x86-64 registers that the symbol files' DWARF is based on. The others are unavailable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The x86-64 registers that carry something. The others are unavailable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Carrier {
-    /// Just after a call, its result: v1 and v0 of the focused lane.
-    Rax,
     /// The frame's slots, as the focused lane sees them.
     Rbx,
-    /// The frame's record in a made-up call stack. It starts with the return address.
+    /// The frame's record in a made-up call stack. It holds the return address, and then for our gdb script's
+    /// unwinder the start of the frame's function, or 0 if backtraces end there.
     Rsp,
     /// The start of LDS.
     R12,
+    /// These hold a function's result just after it returns, or the arguments of the client's own call.
+    Rax,
+    Rdx,
+    Xmm(u8),
+    Rdi,
+    Rsi,
+    Rcx,
+    R8,
+    R9,
+    /// gdb knows the frame of its call by this.
+    Rbp,
 }
 
 pub const RECORD_BYTES: u64 = 16;

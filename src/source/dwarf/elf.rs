@@ -50,6 +50,7 @@ impl Image {
             }));
             anyhow::Ok(())
         })?;
+        sections.extend(entry.map(|_| Section::build_id()));
         let functions = self.functions.iter().map(|(function, _)| (function, elf::STT_FUNC));
         let symbols: Vec<_> = (functions
             .chain(self.labels.iter().map(|label| (label, elf::STT_FUNC)))
@@ -155,6 +156,15 @@ impl Section {
         let sh_size = if client == Client::Gdb { 0 } else { span };
         let header = SectionHeader { sh_type, sh_flags, sh_size, ..loaded_header(range) };
         Self { name: ".bss", header, bytes: Vec::new(), span }
+    }
+
+    /// The same in every run. A gdb that connects again still has the last stub's executable: with this it compares
+    /// the two, and so fetches ours, which tells it from a gdb that was given a file of the user's.
+    fn build_id() -> Self {
+        let sizes = [4, 8, elf::NT_GNU_BUILD_ID.0].into_iter().flat_map(u32::to_le_bytes);
+        let bytes: Vec<_> = sizes.chain(*b"GNU\0wavestub").collect();
+        let header = SectionHeader { sh_type: elf::SHT_NOTE, sh_size: bytes.len() as u64, ..blank_header() };
+        Self { name: ".note.gnu.build-id", header, bytes, span: 0 }
     }
 
     fn segment(&self) -> ProgramHeader {

@@ -184,18 +184,11 @@ impl Emitter<'_> {
                 vec![(DW_AT_ranges, AttributeValue::RangeListRef(list))]
             }
         };
-        if entry.tag == DW_TAG_subprogram && !self.returns_like_x86(id) {
+        // gdb neither calls such a function nor shows its result.
+        if entry.tag == DW_TAG_subprogram && self.tree.result(id).is_none() {
             attributes.push((DW_AT_calling_convention, AttributeValue::CallingConvention(DW_CC_nocall)));
         }
         attributes
-    }
-
-    /// Whether `finish` finds the result in `Carrier::Rax`. gdb shows none for a function marked otherwise.
-    fn returns_like_x86(&self, function: Id) -> bool {
-        self.tree.type_of(function).is_none_or(|ty| {
-            let is_scalar = !matches!(self.tree.shape(ty), Some(Shape::Record { .. } | Shape::Array { .. }));
-            is_scalar && self.tree.bytes(ty).is_some_and(|bytes| bytes <= 8)
-        })
     }
 }
 

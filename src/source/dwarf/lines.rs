@@ -9,7 +9,7 @@ use super::image::Image;
 use super::tree::{Id, Row, Tree, Value};
 use crate::amdgpu::flow::{self, Graph, Transfer};
 use crate::amdgpu::isa::{Encoding, Role};
-use crate::amdgpu::object::demangle;
+use crate::amdgpu::object::{demangle, trap_message};
 use crate::source::unwind::Program;
 
 impl Tree {
@@ -52,13 +52,20 @@ impl Tree {
         let starts =
             self.ids().filter(is_function).filter_map(|id| Some((self[id].ranges.first()?.start, id)));
         let functions: BTreeMap<_, _> = starts.collect();
+        let rows = self.rows().take_while(|_| !program.object.labels.is_empty());
+        let lines: BTreeMap<_, _> = rows.map(|row| (row.address, row.line)).collect();
         for label in &program.object.labels {
             let address = label.range.start;
             let Some(code) = program.object.function_at(address).map(|it| it.range.clone()) else { continue };
             let Some(&function) = functions.get(&code.start) else { continue };
             if client == Client::Gdb {
                 let name = (DW_AT_name, Value::Text(crate::model::printable(&label.name).into()));
-                let id = self.add(Some(function), DW_TAG_label, vec![name]);
+                let line = lines.range(..=address).next_back().map_or(0, |(_, line)| *line);
+                let id = self.add(
+                    Some(function),
+                    DW_TAG_label,
+                    vec![name, (DW_AT_decl_line, Value::number(line))],
+                );
                 self[id].ranges.push(address..address + 1);
             } else if address > code.start
                 && !self[function].children.iter().any(|&id| self[id].is_variable())
@@ -75,8 +82,51 @@ impl Tree {
     pub fn adjust_lines(&mut self, program: &Program, client: Client) {
         self.postpone_hoisted_lines(program, client);
         self.end_prologues_past_entries(program);
+        self.reveal_traps(program, client);
         self.merge_rows(program, client);
         self.add_call_lines(program, client);
+    }
+
+    /// The inlined calls around an `s_trap` are the assertion and its message. The trap gets the line of the
+    /// innermost, and for gdb, which hides calls that begin at the PC, they begin a byte earlier.
+    fn reveal_traps(&mut self, program: &Program, client: Client) {
+        let is_trap = |start: &u64| {
+            let around = Graph::of(&program.object, *start..start + 4);
+            around.nodes.first().is_some_and(|node| node.transfer == Transfer::Trap)
+        };
+        let calls = self.ids().filter(|&id| self[id].tag == DW_TAG_inlined_subroutine);
+        let starts = calls.flat_map(|id| &self[id].ranges).map(|code| code.start);
+        let is_inside =
+            |start: &u64| program.object.function_at(*start).is_some_and(|it| it.range.start < *start);
+        let traps: BTreeSet<_> = starts.filter(is_inside).filter(is_trap).collect();
+        let mut lines = BTreeMap::new();
+        for id in self.ids().filter(|&id| self[id].tag == DW_TAG_inlined_subroutine) {
+            if let (Some(&Value::File(file)), Some(line)) =
+                (self[id].get(DW_AT_call_file), self.number(id, DW_AT_call_line))
+            {
+                let starts =
+                    self[id].ranges.iter().map(|code| code.start).filter(|start| traps.contains(start));
+                lines.extend(starts.map(|start| ((self[id].unit, start), (file, line as u32))));
+            }
+        }
+        for (index, unit) in self.units.iter_mut().enumerate() {
+            for row in
+                unit.sequences.iter_mut().flat_map(|sequence| &mut sequence.rows).filter(|row| row.line == 0)
+            {
+                (row.file, row.line) = lines.get(&(index, row.address)).copied().unwrap_or((row.file, 0));
+            }
+        }
+        for id in self.ids().filter(|_| client == Client::Gdb) {
+            // gdb would read `$CATEGORY$some words` as a C++ declaration, and keep only its last word.
+            if let Some(message) = self[id].get(DW_AT_name).and(self.name(id)).and_then(trap_message) {
+                self[id].set(DW_AT_name, Value::Text(format!("trap: {message}").into()));
+            }
+            let is_scope = matches!(self[id].tag, DW_TAG_inlined_subroutine | DW_TAG_lexical_block);
+            for code in self[id].ranges.iter_mut().filter(|_| is_scope) {
+                [code.start, code.end] =
+                    [code.start, code.end].map(|end| end - u64::from(traps.contains(&end)));
+            }
+        }
     }
 
     /// Keeps breakpoints and steps off the parts of a line that the compiler has moved ahead of earlier lines.

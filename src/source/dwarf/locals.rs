@@ -136,6 +136,10 @@ impl Locals<'_> {
                 line: self.line_of(variable.id),
                 is_parameter: self.tree[variable.id].tag == DW_TAG_formal_parameter,
                 is_launched: arguments.contains_key(&variable.id),
+                is_scalar: !matches!(
+                    self.tree.shape(variable.ty),
+                    Some(Shape::Record { .. } | Shape::Array { .. })
+                ),
                 end: self.scope_of(variable.id).end,
             };
             variable.verdict = audit.check(&order, &declaration, &variable.stated);
@@ -237,7 +241,7 @@ impl Locals<'_> {
 /// would show zeros for the piece, and gdb 13 may abort.
 fn state(subject: &Subject, code: Range<u64>, ops: &Expression) -> Option<(Stated, bool)> {
     let probe = Probe::of(ops)?;
-    let is_in_memory = probe.location.address().is_some();
+    let is_in_memory = probe.location.address().is_some_and(|(space, _)| space != space::PRIVATE_WAVE);
     let is_frame = |register: &Register| {
         matches!(register, Register::Sgpr(STACK_POINTER | FRAME_POINTER))
             && (is_in_memory || !subject.is_in_kernel)

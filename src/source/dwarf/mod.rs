@@ -7,6 +7,7 @@
 mod audit;
 mod builtins;
 pub mod carrier;
+mod convention;
 mod elf;
 mod embedded;
 mod emit;
@@ -27,6 +28,7 @@ mod wrapper;
 
 pub use builtins::Builtin;
 pub use carrier::Client;
+pub use convention::{Part, Passed};
 pub use image::Image;
 pub use listing::Listing;
 pub use location::{Place, Pointee, Shown, Slot, Source};

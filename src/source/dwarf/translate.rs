@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::audit::Lines;
 use super::builtins::Builtin;
-use super::carrier::Client;
+use super::carrier::{Caller, Client};
 use super::image::Image;
 use super::locals::Locals;
 use super::location::{Place, Slot};
 use super::probe::Probe;
-use super::tree::{DW_AT_LLVM_lane_pc, Id, Places, Row, Tree, Value};
+use super::tree::{DW_AT_LLVM_lane_pc, Id, Places, Row, Tree, Unit, Value};
 use super::upstream::{is_unplaced_lds, without_address_spaces};
 use crate::amdgpu::object::CodeObject;
 use crate::source::expression::{Expression, space};
@@ -25,6 +25,7 @@ pub struct Translation {
     pub(super) client: Client,
     /// By the ELF address of their code.
     functions: FxHashMap<u64, Function>,
+    wrapped: Vec<u64>,
 }
 
 struct Function {
@@ -36,7 +37,7 @@ struct Function {
 impl Translation {
     /// For code that has no debug information.
     pub fn empty(client: Client) -> Self {
-        Self { tree: Tree::default(), client, functions: FxHashMap::default() }
+        Self { tree: Tree::default(), client, functions: FxHashMap::default(), wrapped: Vec::new() }
     }
 
     /// Also corrects the names in `image`.
@@ -73,7 +74,8 @@ impl Translation {
         for unit in 0..tree.units.len() {
             tree.add_builtins(tree.units[unit].root);
         }
-        Self { tree, client, functions }
+        let wrapped = image.functions.iter().filter(|(_, caller)| *caller == Caller::Wrapper);
+        Self { tree, client, functions, wrapped: wrapped.map(|(function, _)| function.range.start).collect() }
     }
 
     /// Call it once every function has its lines.
@@ -83,6 +85,24 @@ impl Translation {
 
     pub fn tree(&self) -> &Tree {
         &self.tree
+    }
+
+    /// The entry of the function that starts at this ELF address.
+    pub fn function(&self, start: u64) -> Option<Id> {
+        self.functions.get(&start).map(|function| function.id)
+    }
+
+    /// Whether backtraces end at this function, although a kernel's wrapper has called it.
+    pub fn hides_caller(&self, start: u64) -> bool {
+        self.wrapped.contains(&start)
+    }
+
+    /// Adds a unit that describes nothing. gdb remarks on a file that has none.
+    pub fn add_empty_unit(&mut self, name: &str) {
+        let attributes =
+            vec![(DW_AT_name, Value::Text(name.into())), (DW_AT_language, Value::number(DW_LANG_C99.0))];
+        let root = self.tree.add(None, DW_TAG_compile_unit, attributes);
+        self.tree.units.push(Unit { root, files: Vec::new(), sequences: Vec::new() });
     }
 
     pub fn slot(&self, function: u64, slot: usize) -> Option<&Slot> {

@@ -61,6 +61,11 @@ impl Frame {
         self.site.frame_base == Base::Zero
     }
 
+    /// What the stack pointer grows by for one byte of each lane.
+    pub fn stack_scale(&self) -> u32 {
+        self.site.stack_scale
+    }
+
     /// Where its variables start in each lane's private memory.
     pub(super) fn base(&self) -> Option<u32> {
         self.private_address(self.site.frame_base)

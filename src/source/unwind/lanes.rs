@@ -24,8 +24,8 @@ pub struct Wait {
 #[derive(Default)]
 pub struct Waits {
     places: Vec<(u64, Wait)>,
-    /// By level, the lanes that are known to have entered that frame.
-    entered: Vec<u64>,
+    /// By level, the lanes that are known to have entered that frame, and whether no other has.
+    entered: Vec<(u64, bool)>,
 }
 
 impl Waits {
@@ -34,7 +34,11 @@ impl Waits {
     }
 
     pub fn entered(&self, level: usize) -> u64 {
-        self.entered.get(level).copied().unwrap_or(0)
+        self.entered.get(level).map_or(0, |(lanes, _)| *lanes)
+    }
+
+    pub fn exactly_entered(&self, level: usize) -> Option<u64> {
+        self.entered.get(level).and_then(|&(lanes, is_exact)| is_exact.then_some(lanes))
     }
 }
 
@@ -58,7 +62,11 @@ pub fn find_waits(search: Search, active: u64) -> Waits {
             let last = exit.filter(|_| launched.is_some()).map(|(address, _)| Wait { level, address });
             walk.places.extend(last.map(|wait| (still_off, wait)));
         }
-        entered.push(if frame.is_kernel() { launched.unwrap_or(all) } else { inside });
+        entered.push(if frame.is_kernel() {
+            (launched.unwrap_or(all), true)
+        } else {
+            (inside, still_off == walk.waiting)
+        });
     }
     Waits { places: walk.places, entered }
 }

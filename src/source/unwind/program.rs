@@ -71,6 +71,10 @@ impl Program {
         self.flow(address).iter().flat_map(|flow| flow.calls.values().flatten().copied()).collect()
     }
 
+    pub fn makes_calls(&self, address: u64) -> bool {
+        self.flow(address).is_some_and(|flow| !flow.calls.is_empty())
+    }
+
     /// Of the function at `address`.
     pub fn graph(&self, address: u64) -> Option<Rc<Graph>> {
         let function = &self.object.function_at(address)?.range;

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::frame::{Frame, Loaded};
 use super::lanes::{self, Wait, Waits};
 use super::search::{LaneContext, Search};
-use super::state::Register;
+use super::state::{RETURN_ADDRESS, Register};
 use crate::amdgpu::isa::Inst;
 use crate::model::{Reason, Scalar, WaveId};
 use crate::target::Inspect;
@@ -78,6 +78,22 @@ impl Stack {
     /// Whether `lane` is known to have entered frame `level`. If it has not, its memory there is left over.
     pub fn has_entered(&self, gpu: &mut dyn Inspect, level: usize, lane: u8) -> bool {
         self.is_active(lane) || self.waits(gpu).entered(level) >> lane & 1 == 1
+    }
+
+    /// The lanes that have entered frame `level`, if that is known of every lane.
+    pub fn entered(&self, gpu: &mut dyn Inspect, level: usize) -> Option<u64> {
+        self.waits(gpu).exactly_entered(level)
+    }
+
+    /// The registers that frame `level` expects back as they were, and that its callees have changed.
+    pub fn to_restore(&self, modules: &[Loaded], level: usize) -> impl Iterator<Item = Register> {
+        let Frame { module, address, .. } = self.frames[level];
+        let is_changed = move |it: &Register| {
+            self.frames[..level].iter().any(|frame| !frame.site.state.untouched().contains(*it))
+        };
+        let is_expected = move |it: &Register| modules[module].program.survives(address, *it);
+        let is_linkage = |it: &Register| matches!(it, Register::Sgpr(n) if RETURN_ADDRESS.contains(n));
+        Register::all().filter(move |it| is_changed(it) && is_expected(it) && !is_linkage(it))
     }
 
     fn waits(&self, gpu: &mut dyn Inspect) -> &Waits {

@@ -49,7 +49,11 @@ impl Files {
         let path = self.new_path("wavestub");
         // lldb forgets where the other files are loaded when it meets an executable among them.
         let entry = (self.client == Client::Gdb).then_some(entry);
-        save(path, &image, &Translation::empty(self.client), entry, 0)
+        let mut translation = Translation::empty(self.client);
+        if self.client == Client::Gdb {
+            translation.add_empty_unit("wavestub");
+        }
+        save(path, &image, &translation, entry, 0)
     }
 
     pub fn code_object(&mut self, name: &str, loaded: &Loaded) -> Result<(Library, Translation)> {

@@ -22,7 +22,16 @@ impl View {
         match Window::at(address, focus) {
             None => Ok(0),
             Some(Window::Memory(source)) => gpu.read(source, buffer),
-            Some(Window::Stack { wave, offset }) => Ok(self.read_records(gpu, wave, offset, buffer)),
+            Some(Window::Stack { offset: offset @ window::RESULT_OFFSET.., .. }) => {
+                let start = (offset - window::RESULT_OFFSET) as usize;
+                let copy = |_: &_, value: &[u8]| fill(buffer, value.get(start..).unwrap_or_default());
+                Ok(focus.and_then(|focus| self.with_result(gpu, focus, copy)).unwrap_or(0))
+            }
+            Some(Window::Stack { wave, offset }) => {
+                let length = self.read_records(gpu, wave, offset, buffer);
+                self.overlay_stack(offset, &mut buffer[..length]);
+                Ok(length)
+            }
             Some(Window::Slots { focus, depth, offset }) => {
                 Ok(self.read_slot(gpu, focus, depth, offset, buffer).unwrap_or(0))
             }
@@ -31,7 +40,8 @@ impl View {
 
     fn read_records(&mut self, gpu: &mut dyn Inspect, wave: WaveId, start: u64, buffer: &mut [u8]) -> usize {
         let client = self.client;
-        let frames = &self.unwind(gpu, wave).0.frames;
+        let (stack, translations) = self.unwind(gpu, wave);
+        let frames = &stack.frames;
         for (index, byte) in buffer.iter_mut().enumerate() {
             let offset = start + index as u64;
             let return_address = match (window::record_depth(offset), client) {
@@ -44,7 +54,12 @@ impl View {
                     .and_then(|depth| frames.get(frames.len().checked_sub(depth)?))
                     .map_or(0, |caller| caller.pc),
             };
-            *byte = u128::from(return_address).to_le_bytes()[(offset % RECORD_BYTES) as usize];
+            let own = window::record_depth(offset).and_then(|depth| frames.iter().nth_back(depth));
+            let own = own
+                .filter(|own| client == Client::Gdb && !translations[own.module].hides_caller(own.function));
+            let function = own.map_or(0, |own| own.function.wrapping_add(own.load_bias));
+            *byte = (u128::from(function) << 64 | u128::from(return_address)).to_le_bytes()
+                [(offset % RECORD_BYTES) as usize];
         }
         buffer.len()
     }
@@ -86,9 +101,7 @@ impl View {
             return None;
         }
         content[SLOT_STATUS as usize] = filled.is_some().into();
-        let length = buffer.len().min(content.len() - start);
-        buffer[..length].copy_from_slice(&content[start..][..length]);
-        Some(length)
+        Some(fill(buffer, &content[start..]))
     }
 
     fn builtin(
@@ -124,11 +137,13 @@ impl View {
         address: u64,
         bytes: &[u8],
     ) -> Result<()> {
-        execute(gpu)?;
         let written = match Window::at(address, focus) {
             Some(Window::Memory(target)) => Some(execute(gpu)?.write(target, bytes)),
             Some(Window::Slots { focus, depth, offset }) => self.write_slot(gpu, focus, depth, offset, bytes),
-            Some(Window::Stack { .. }) | None => None,
+            Some(Window::Stack { offset, .. }) => {
+                focus.and_then(|focus| self.write_stack(focus, offset, bytes)).map(Ok)
+            }
+            None => None,
         };
         self.invalidate();
         written.unwrap_or_else(|| {
@@ -203,4 +218,11 @@ impl View {
     pub fn flat(address: Address) -> u64 {
         Window::Memory(address).address()
     }
+}
+
+/// Copies as much as fits, and returns its length.
+fn fill(buffer: &mut [u8], source: &[u8]) -> usize {
+    let length = buffer.len().min(source.len());
+    buffer[..length].copy_from_slice(&source[..length]);
+    length
 }

@@ -1,8 +1,12 @@
 //! A wave as a debugger that knows no amdgcn sees it: symbol files, carrier registers and one flat memory.
 
+mod call;
 mod condition;
 mod files;
 mod memory;
+mod passing;
+mod pending;
+mod sandbox;
 mod slot;
 #[cfg(test)]
 mod tests;

@@ -3,18 +3,20 @@
 use std::ops::Range;
 use std::path::Path;
 
+use rustc_hash::FxHashMap;
+
 use super::files::{Files, Library};
+use super::pending::PendingCall;
 use super::window::{self, Window};
 use crate::amdgpu::isa::Inst;
 use crate::amdgpu::object::{CodeObject, SourceLine};
 use crate::model::{
-    Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, Vector, WaveId, canonical,
-    printable,
+    Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, WaveId, canonical, printable,
 };
 use crate::source::dwarf::carrier::Carrier;
 use crate::source::dwarf::{Client, Translation};
 use crate::source::expression::{self, Context};
-use crate::source::unwind::{self, Frame, Loaded, Program, Stack, Wait};
+use crate::source::unwind::{self, Loaded, Program, Stack, Wait};
 use crate::target::Inspect;
 
 /// The PC of the placeholder thread: the function `no_waves` of the main symbol file.
@@ -56,7 +58,12 @@ pub struct View {
     pub(super) translations: Vec<Translation>,
     libraries: Vec<Library>,
     /// Of the wave that was last asked about. Clients and conditions both go wave by wave.
-    stack: Option<Stack>,
+    pub(super) stack: Option<Stack>,
+    /// By return address, the function that was last seen to be called there, as its module and ELF address.
+    pub(super) callees: FxHashMap<u64, (usize, u64)>,
+    pub(super) call: Option<PendingCall>,
+    /// The last call since the waves moved. gdb reads a result from its stack only when it needs it.
+    pub(super) last_call: Option<PendingCall>,
 }
 
 impl View {
@@ -78,6 +85,9 @@ impl View {
             translations: Vec::new(),
             libraries: Vec::new(),
             stack: None,
+            callees: FxHashMap::default(),
+            call: None,
+            last_call: None,
         })
     }
 
@@ -103,6 +113,7 @@ impl View {
 
     pub(super) fn load(&mut self, code_objects: Vec<LoadedCode>) -> Result<()> {
         self.invalidate();
+        self.callees.clear();
         self.libraries.truncate(self.modules.len());
         let is_of = |loaded: &Loaded, code: &LoadedCode| {
             loaded.load_bias == code.load_bias && loaded.program.object.elf == code.elf
@@ -172,7 +183,13 @@ impl View {
 
     pub(super) fn unwind(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> (&Stack, &[Translation]) {
         self.stack.take_if(|stack| stack.wave != wave);
-        (self.stack.get_or_insert_with(|| Stack::unwind(gpu, &self.modules, wave)), &self.translations)
+        let stack = self.stack.get_or_insert_with(|| {
+            let stack = Stack::unwind(gpu, &self.modules, wave);
+            self.callees
+                .extend(stack.frames.windows(2).map(|pair| (pair[1].pc, (pair[0].module, pair[0].function))));
+            stack
+        });
+        (stack, &self.translations)
     }
 
     /// The lanes that are running the wave's current code, whatever a register spill has done to EXEC.
@@ -195,8 +212,8 @@ impl View {
         Position { depth, line }
     }
 
-    /// The PC that the client is shown: the wave's, or the place where the focused lane waits.
-    pub fn pc(&mut self, gpu: &mut dyn Inspect, focus: Focus) -> Option<u64> {
+    /// The wave's PC, or the place where the focused lane waits.
+    pub(super) fn lane_pc(&mut self, gpu: &mut dyn Inspect, focus: Focus) -> Option<u64> {
         match self.wait(gpu, focus) {
             Some(Wait { level, address }) => {
                 Some(address.wrapping_add(self.unwind(gpu, focus.wave).0.frames[level].load_bias))
@@ -227,31 +244,24 @@ impl View {
         Some(Wait { address: first_statement(program, wait.address).unwrap_or(wait.address), ..wait })
     }
 
-    /// `focus` is `None` on the placeholder thread, here and below.
-    pub fn carrier(&mut self, gpu: &mut dyn Inspect, focus: Option<Focus>, register: Carrier) -> Option<u64> {
+    /// One of the three registers that point into windows.
+    pub(super) fn window(
+        &mut self,
+        gpu: &mut dyn Inspect,
+        focus: Option<Focus>,
+        register: Carrier,
+    ) -> Option<u64> {
         let Some(focus) = focus else {
             let stack = Window::Stack { wave: WaveId(0), offset: window::record_offset(0) };
             return (register == Carrier::Rsp).then(|| stack.address());
         };
-        let Focus { wave, lane } = focus;
+        let wave = focus.wave;
         let level = self.wait(gpu, focus).map_or(0, |wait| wait.level);
         let depth = self.unwind(gpu, wave).0.frames.len().saturating_sub(level + 1);
         Some(match register {
             Carrier::Rbx => Window::Slots { focus, depth, offset: 0 }.address(),
-            Carrier::Rsp => {
-                // gdb keeps a frame selected for as long as it finds it. If the kernel's frame were the same for a
-                // lane that has made no call, it would stay selected on turning back to a lane that has.
-                let apart = if level > 0 && depth == 0 { window::OTHER_STACK } else { 0 };
-                Window::Stack { wave, offset: window::record_offset(depth) }.address() + apart
-            }
-            Carrier::R12 => Window::Memory(Address { space: Space::Lds(wave), offset: 0 }).address(),
-            Carrier::Rax => {
-                // Clients ask for every listed wave's, and VGPRs are slow to read from hardware.
-                let pc = self.unwind(gpu, wave).0.frames.first()?.pc;
-                Frame::returning_to(&self.modules, pc)?;
-                let mut vgpr = |n| gpu.vector(wave, Vector::Vgpr(n)).ok()?.get(lane).map(u64::from);
-                vgpr(0)? | vgpr(1)? << 32
-            }
+            Carrier::Rsp => Window::Stack { wave, offset: window::record_offset(depth) }.address(),
+            _ => Window::Memory(Address { space: Space::Lds(wave), offset: 0 }).address(),
         })
     }
 

@@ -14,11 +14,12 @@ pub const WINDOWS: std::ops::Range<u64> = SHARED_APERTURE..0xc << 60;
 const LDS: u64 = 4;
 const PRIVATE: u64 = 5;
 const STACK: u64 = 6;
-/// Added to an address in the stack window, this gives another address for the same byte.
-pub const OTHER_STACK: u64 = 1 << 28;
 const OFFSET_MASK: u64 = (1 << 28) - 1;
 /// Where the outermost frame's record is in the stack window.
 const STACK_TOP: u64 = 2 * MAX_DEPTH as u64 * RECORD_BYTES;
+
+/// Where the stack window shows a function's result that x86-64 would return in memory.
+pub const RESULT_OFFSET: u64 = STACK_TOP + 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Window {

@@ -1,9 +1,12 @@
 //! Source-level debugging in bare gdb and lldb, and the files that code comes in.
 
 mod awkward;
+mod calls;
 mod conditions;
 mod containers;
 mod foreign;
+mod optimized;
+mod places;
 mod sessions;
 mod walks;
 

@@ -119,19 +119,12 @@ fn lldb_steps_and_edits_one_lane() {
 fn optimized_variables_are_never_stale() {
     let build = Build::new("calls.hip", "19 hip gfx900 -O2 -g");
     let stop = format!("b {}", build.line("greedy"));
-    let gdb = ["p kept", "p depth", "p depth == 1", "set var kept = 1", "set $lane = 1", "p kept == 1"];
+    let gdb = ["p kept", "p depth", "p depth == 1", "set var kept = 1"];
     let finish = ["set $lane = 2", "frame 0", "finish"];
     let commands = [&[&stop, "continue", "set $lane = 2", "frame 3"], &gdb[..], &finish].concat();
     assert_in_order(
         &build.serve("calls", "32").gdb(&commands),
-        &[
-            "$1 = 3",
-            "$2 = <optimized out>",
-            "has been optimized out",
-            "Cannot access",
-            "not available",
-            "is $3 = 1\n",
-        ],
+        &["$1 = 3", "$2 = <optimized out>", "has been optimized out", "Cannot access", "is $3 = 1\n"],
     );
     let lldb = [&stop, "continue", "register write lane 2", "frame select 3", "v kept depth"];
     assert_in_order(
@@ -141,15 +134,16 @@ fn optimized_variables_are_never_stale() {
 }
 
 #[test]
-fn a_lane_that_made_no_call_has_no_arguments() {
+fn a_lane_that_made_no_call_has_no_frame_for_it() {
     let build = Build::new("calls.hip", "19 hip gfx1030 -O0 -g");
-    let text =
-        build.serve("calls", "32").gdb(&["b descend", "continue", "set $lane = 1", "bt", "up", "p triple"]);
-    assert_in_order(&text, &["#0  descend (depth=<unavailable>, kept=<unavailable>)", "n=2)", "$1 = 3"]);
+    let text = build.serve("calls", "32").gdb(&["b descend", "continue", "set $lane = 1", "bt", "p triple"]);
+    assert_in_order(&text, &["Breakpoint 1, descend", "#0  calls (out=0x", "n=2)", "$1 = 3"]);
+    assert!(!text.contains("#1"), "{text}");
 
     let after_branches = format!("b {}", build.line("rejoined"));
-    let lanes = [&after_branches, "continue", "set $lane = 1", "p kept", "set $lane = 2", "p kept"];
-    assert_in_order(&build.serve("calls", "32").gdb(&lanes), &["$1 = <unavailable>", "$2 = 4"]);
+    let lanes =
+        [&after_branches, "continue", "set $lane = 1", "p kept", "set $lane = 2", "frame 0", "p kept"];
+    assert_in_order(&build.serve("calls", "32").gdb(&lanes), &["No symbol \"kept\"", "$1 = 4"]);
 }
 
 #[test]

@@ -14,6 +14,8 @@ pub struct Declaration {
     pub is_parameter: bool,
     /// A kernel's argument has its first value elsewhere, so that any location may be of a later one.
     pub is_launched: bool,
+    /// It is one number, so that all of its dwords change together.
+    pub is_scalar: bool,
     /// Where its scope ends.
     pub end: u64,
 }
@@ -332,7 +334,14 @@ impl Check<'_> {
             // A step at a loop's head may be that of an index which has replaced the counter.
             None => assigned.time().is_multiple_of(2),
         };
-        is_in_order && stated.parts.iter().zip(&run.value).all(is_kept)
+        // LLVM keeps the location of a wide number when one of its registers is overwritten.
+        let is_held = |value: &&Value| !matches!(value, Value::Constant(_) | Value::Formula(_));
+        let is_partial = previous
+            .is_some_and(|(last, _)| run.value.iter().filter(is_held).any(|it| last.value.contains(it)));
+        let is_now = |value: &Value| matches!(*value, Value::Result(node, _) if self.late(node) == Some(assigned.time()));
+        let is_whole =
+            !(self.declaration.is_scalar && is_partial) || run.value.iter().filter(is_held).all(is_now);
+        is_in_order && is_whole && stated.parts.iter().zip(&run.value).all(is_kept)
     }
 
     /// Whether a location that starts at `node` is about the value that `register` holds there: it has just been

@@ -63,7 +63,7 @@ impl Node {
         let unavailable = || Error::Refused("a value in it is optimized out or cannot be read".into());
         Ok(match self {
             Self::Constant(value) => *value,
-            Self::Carrier(register) => view.carrier(gpu, Some(focus), *register).ok_or_else(unavailable)?,
+            Self::Carrier(register) => view.window(gpu, Some(focus), *register).ok_or_else(unavailable)?,
             Self::Lane => focus.lane.into(),
             Self::Load(number, address) => {
                 let (address, mut stored) = (address.evaluate(view, gpu, focus)?, [0; 8]);
