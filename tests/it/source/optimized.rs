@@ -94,10 +94,10 @@ macro_rules! builds {
 }
 
 builds! {
-    o1_hip_19_gfx1100 "19 hip gfx1100 -O1" 5
-    o1_opencl_22_gfx900 "22 cl gfx900 -O1" 5
-    o2_opencl_19_gfx1030 "19 cl gfx1030 -O2" 5
-    o2_hip_22_gfx942 "22 hip gfx942 -O2" 5
-    o3_hip_19_gfx90a "19 hip gfx90a -O3" 5
-    o3_opencl_22_gfx1201 "22 cl gfx1201 -O3" 5
+    o1_hip_19_gfx1100 "19 hip gfx1100 -O1" 13
+    o1_opencl_22_gfx900 "22 cl gfx900 -O1" 34
+    o2_opencl_19_gfx1030 "19 cl gfx1030 -O2" 13
+    o2_hip_22_gfx942 "22 hip gfx942 -O2" 34
+    o3_hip_19_gfx90a "19 hip gfx90a -O3" 22
+    o3_opencl_22_gfx1201 "22 cl gfx1201 -O3" 19
 }
