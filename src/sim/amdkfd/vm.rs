@@ -87,7 +87,10 @@ impl Vm {
             | uapi::MEMORY_DOORBELL
             | uapi::MEMORY_MMIO;
         let userptr = (call.flags & uapi::MEMORY_USERPTR != 0).then_some(call.mmap_offset);
-        if call.size == 0 || call.flags & KINDS == 0 || (call.va_addr | userptr.unwrap_or(0)) % PAGE != 0 {
+        if call.size == 0
+            || call.flags & KINDS == 0
+            || !(call.va_addr | userptr.unwrap_or(0)).is_multiple_of(PAGE)
+        {
             return Err(Errno::EINVAL);
         }
         let bank = if call.flags & uapi::MEMORY_VRAM != 0 { call.gpu_id } else { 0 };

@@ -127,11 +127,14 @@ impl Backing {
                 self.update(offset + start as u64, 4, merged).map(drop)
             });
         }
-        let Some(first) = changed.next() else { return Ok(()) };
-        let mut host = vec![0; changed.next_back().unwrap_or(first) + 4 - first];
-        self.read(offset + first as u64, &mut host)?;
-        merge(&mut host, first);
-        self.write(offset + first as u64, &host)
+        // The host may be storing between the changes in its own pages, so there each run goes by itself.
+        let (is_userptr, starts) = (matches!(self, Self::Userptr(_)), Vec::from_iter(changed));
+        starts.chunk_by(|before, after| !is_userptr || before + 4 == *after).try_for_each(|run| {
+            let (first, mut host) = (run[0], vec![0; run[run.len() - 1] + 4 - run[0]]);
+            self.read(offset + first as u64, &mut host)?;
+            merge(&mut host, first);
+            self.write(offset + first as u64, &host)
+        })
     }
 
     /// Updates 4 or 8 aligned bytes of the host's, and returns their old value.

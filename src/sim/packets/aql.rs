@@ -3,6 +3,8 @@
 //! The sources are the HSA System Architecture Specification, and ROCr's `amd_hsa_queue.h`, `amd_hsa_signal.h` and
 //! `amd_aql_queue.cpp`.
 
+use std::mem::offset_of;
+
 use super::engine::{Engine, Failure, Outcome, Ring, gpu_counter, wide};
 use super::pm4::Pm4;
 use crate::sim::dispatch::Scratch;
@@ -50,6 +52,7 @@ mod signal {
 pub struct Aql {
     stage: Stage,
     pm4: Pm4,
+    has_enlarged_a_stack: bool,
 }
 
 /// How far the packet at the read index has got. The index moves only when the packet is complete.
@@ -128,9 +131,22 @@ impl Aql {
     /// Launches the packet at `at`, or else asks for the scratch that it needs and returns false.
     fn dispatch(&mut self, ring: &Ring, at: u64, queue: u64, engine: &mut Engine) -> Outcome<bool> {
         let (address, field) = (ring.address(at), |offset| queue.wrapping_add(offset));
-        let packet: DispatchPacket = engine.load(address)?;
-        let (lanes, lane_bytes) =
-            (packet.descriptor(engine.device.memory())?.lanes(), packet.private_segment_size);
+        let mut packet: DispatchPacket = engine.load(address)?;
+        let descriptor = packet.descriptor(engine.device.memory())?;
+        let (lanes, given) = (descriptor.lanes(), packet.private_segment_size);
+        let lane_bytes = given.max(descriptor.private_segment_fixed_size);
+        // HIP 6.3 caps a dynamic stack at 16 KiB, even below the frames that the compiler has counted. The runtime
+        // sizes scratch by the packet, so that is where the need is stated.
+        if lane_bytes > given {
+            if !std::mem::replace(&mut self.has_enlarged_a_stack, true) {
+                log::warn!(
+                    "the runtime gives a kernel {given} bytes of stack, and it needs {lane_bytes}: it gets them \
+                     here, but on a GPU it would overrun its scratch"
+                );
+            }
+            packet.private_segment_size = lane_bytes;
+            engine.store(address + offset_of!(DispatchPacket, private_segment_size) as u64, lane_bytes)?;
+        }
         let mut scratch = Scratch::default();
         if lane_bytes > 0 {
             let base = engine.load::<u64>(field(queue::SCRATCH_RESOURCE_DESCRIPTOR))? & ((1 << 48) - 1);

@@ -58,6 +58,13 @@ fn an_endless_loop_is_reported_as_a_deadlock() {
 }
 
 #[test]
+fn a_wait_for_a_flag_that_the_program_never_sets_becomes_a_deadlock() {
+    let outcome = run(exec(&["--gfx", "gfx1030"]).arg(&*SCENES).arg("forgotten-flag"));
+    assert_eq!(outcome.status, 1);
+    assert_in_order(&outcome.stderr, &["deadlock", "of device memory", &line("SPIN")]);
+}
+
+#[test]
 fn a_failed_check_ends_the_program() {
     let outcome = run(exec(&["--gfx", "gfx1030", "--check"]).arg(&*SCENES).args(["launches", "race"]));
     assert_eq!((outcome.status, &*outcome.stdout), (1, ""));

@@ -109,6 +109,11 @@ __global__ void count_up(unsigned *counter, unsigned times) {
   while (times--) atomicAdd_system(counter, 1);
 }
 
+// The host counts in the word between the two.
+__global__ void count_between(volatile unsigned *counters, unsigned times) {
+  while (times--) counters[2 * threadIdx.x] = counters[2 * threadIdx.x] + 1;
+}
+
 static void host_memory() {
   unsigned *managed, *pinned, *registered, own = 0;
   OK(hipMallocManaged(&managed, 4));
@@ -125,6 +130,10 @@ static void host_memory() {
   increase<<<1, 64>>>(registered, 5);
   OK(hipDeviceSynchronize());
   EXPECT(heap == ramp(64, 5));
+  count_between<<<1, 2>>>(registered, 2000);
+  volatile unsigned &between = heap[1];
+  for (own = 0; hipStreamQuery(0) == hipErrorNotReady; own++) between = between + 1;
+  EXPECT(heap[0] == 2005 && heap[1] == 6 + own && heap[2] == 2007);
 }
 
 __global__ void greet(unsigned *out) {
@@ -193,6 +202,7 @@ int main(int count, char **arguments) {
       {"null", [] { increase<<<1, 4>>>(nullptr, 1); }},
       {"assert", [] { insist<<<1, 8>>>(upload(ramp(8, 0))); }},
       {"endless", [] { halve<<<1, 2>>>(upload({8, ~0u})); }},
+      {"forgotten-flag", [] { await<<<1, 4>>>(upload({0}), upload(ramp(4, 0))); }},
       {"race", [] { race<<<1, 128>>>(upload(ramp(128, 0))); }},
   };
   for (int index = 1; index < count; index++) scenes.at(arguments[index])();
