@@ -7,9 +7,9 @@ import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
-from formats import FAMILIES, FOLDER
+from formats import CHIPS, FAMILIES, FOLDER
 from names import operation
-from probe import Row, bare, rows_of, symbols_of
+from probe import Row, bare, lacking, rows_of, symbols_of
 
 HEADER = "# Written by `python3 scripts/opcodes`. README.md describes the syntax.\n"
 
@@ -32,6 +32,20 @@ def spans(numbers: list[tuple[str, int]]) -> str:
     )
 
 
+def gaps() -> list[str]:
+    """What chips lack of their family's table, in a group for each set of them."""
+    siblings = {chip: family for chip, family in CHIPS.items() if family}
+    chips_without: dict[str, list[str]] = defaultdict(list)
+    with ProcessPoolExecutor() as pool:
+        for chip, mnemonics in zip(siblings, pool.map(lacking, siblings, siblings.values())):
+            for mnemonic in mnemonics:
+                chips_without[mnemonic].append(chip)
+    groups: dict[str, str] = defaultdict(str)
+    for mnemonic, chips in sorted(chips_without.items()):
+        groups[" ".join(chips)] += f"  {mnemonic}\n"
+    return [f"\nlacking {chips}\n{rows}" for chips, rows in sorted(groups.items())]
+
+
 def table() -> str:
     with ProcessPoolExecutor() as pool:
         learnt = dict(zip(FAMILIES, pool.map(learn, FAMILIES)))
@@ -48,7 +62,7 @@ def table() -> str:
     for signature, names in sorted(groups.items()):
         lines.append(f"\n{signature}\n")
         lines += [f"  {name} @ {spans(numbers)}\n" for name, numbers in sorted(names.items())]
-    return "".join(lines)
+    return "".join(lines + gaps())
 
 
 def main() -> int:

@@ -7,6 +7,9 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parents[2] / "regdb" / "isa"
 ENCODINGS = json.loads((FOLDER / "encodings.json").read_text())
 FAMILIES: list[str] = ENCODINGS["families"]
+CHIPS: dict[str, str | None] = {
+    chip["name"]: chip["family"] for chip in json.loads((FOLDER.parent / "chips.json").read_text())["chips"]
+}
 
 
 class Bits:

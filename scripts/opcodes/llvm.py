@@ -22,7 +22,15 @@ def commands(family: str) -> list[list[str]]:
     old, new = ["llvm-mc-19", *flags], ["llvm-mc-22", *flags]
     if family == "gfx950":
         return [new]
+    if family == "gfx1250":
+        return [new, [*new, "-mattr=+real-true16"]]
     return [old, [*new, "-mattr=+real-true16"]] if re.match("gfx1[12]", family) else [old]
+
+
+def sibling_command(chip: str) -> list[str]:
+    """LLVM 22 has dropped two names."""
+    tool = "llvm-mc-19" if chip in ("gfx940", "gfx941") else "llvm-mc-22"
+    return [tool, "-triple=amdgcn-amd-amdhsa", f"-mcpu={chip}", "-disassemble"]
 
 
 def block(word: int, dwords: int) -> str:
@@ -34,7 +42,7 @@ def disassemble(command: list[str], wanted: Iterable[Code]) -> dict[Code, str]:
     """The text of each instruction, empty where LLVM rejects it or complains of an operand."""
     codes = list(dict.fromkeys(wanted))
     separator = block(SEPARATOR, 1)
-    source = "".join(f"{block(word | LITERAL << 32 * n, n + 1)}\n{separator}\n" for word, n in codes)
+    source = "".join(f"{block(word | (LITERAL << 32 | LITERAL) << 32 * n, n + 2)}\n{separator}\n" for word, n in codes)
     result = subprocess.run(
         command,
         input=source,
@@ -45,6 +53,12 @@ def disassemble(command: list[str], wanted: Iterable[Code]) -> dict[Code, str]:
         check=False,
     )
     answers = result.stdout.removeprefix("\t.text\n").split(f"\ts_nop {SEPARATOR & 0xFFFF:#x}\n")[:-1]
+    if result.returncode < 0 and len(codes) == 1:
+        return {codes[0]: ""}
+    if result.returncode < 0:
+        # Some invalid words crash it.
+        half = len(codes) // 2
+        return disassemble(command, codes[:half]) | disassemble(command, codes[half:])
     if len(answers) != len(codes):
         raise SystemExit(f"{' '.join(command)} stopped after {len(answers)} of {len(codes)} instructions")
     lines = (answer.partition("\n")[0].strip() for answer in answers)
@@ -57,7 +71,7 @@ def split(text: str) -> tuple[str, list[str], list[str]]:
     words = re.findall(r"(?:[^\s,(\[]|\([^)]*\)|\[(?:[^\[\]]|\[[^\]]*\])*\])+", rest)
     is_modifier = re.compile(
         r"\w+:|(glc|slc|dlc|scc|sc[01]|nt|gds|lds|tfe|lwe|offen|idxen|unorm|da|r128"
-        r"|[ad]16|clamp|high|done|compr|vm|row_en)$"
+        r"|[ad]16|clamp|nv|scale_offset|matrix_._reuse|high|done|compr|vm|row_en)$"
     ).match
     count = next((n for n, word in enumerate(words) if is_modifier(word)), len(words))
     return mnemonic, words[:count], words[count:]

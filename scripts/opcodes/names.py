@@ -8,6 +8,9 @@ SMALL = {"ubyte": "u8", "sbyte": "i8", "byte": "b8", "ushort": "u16", "sshort": 
 # To gfx11's names, in order. They apply to the mnemonics that gfx11 lacks.
 RENAMES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"^v_dual_", "v_"),
+    # gfx1250
+    (r"^s_(get|set|swap)_pc_i64", r"s_\1pc_b64"),
+    (r"^s_(call|rfe)_i64", r"s_\1_b64"),
     # gfx12
     (r"^s_(add|sub)_co_ci_u32", lambda m: {"add": "s_addc_u32", "sub": "s_subb_u32"}[m[1]]),
     (r"^(s_addk?|s_sub|v_mad)_co_", r"\1_"),
@@ -74,7 +77,7 @@ TYPES = [
     (r"v_", "carry", "mask"),
     (r"v_(dual_)?cndmask|v_(addc|subb)|v_.*_co_ci_", "src2", "mask"),
     (r"v_mad_[iu]32_[iu]16|v_(dual_)?dot2.*_[fiu]32_", "src2", "b32"),
-    (r"v_mad_(co_)?i64", "src2", "i64"),
+    (r"v_mad_(co_|nc_)?i64", "src2", "i64"),
     (r"v_dot2_f16", "src2", "f16"),
     (r"v_dot2_bf16", "src2", "bf16"),
     (r"v_ldexp_f16|v_cmpx?_class_f16", "src1", "i16"),
@@ -82,7 +85,13 @@ TYPES = [
     (r"s_pack|s_sext|v_sat_pk|s_cvt_hi|v_s?[wm][fm]ma|v_.*_mix", "src.", "b32"),
     (r"v_sad_u16|v_s_|v_interp_p1", "dst", "b32"),
     (r"v_sad_u16", "src.", "b32"),
-    (r"v_cvt_scalef32", "src[12]", "b32"),
+    (r"v_cvt_sr_[fb][pf]8_f16", "src1", "b32"),
+    (r"v_cvt_scale_|v_cvt_f16_[fb][pf]8", "src0", "b32"),
+    (r"v_cvt_sr_pk|v_cvt_scalef32_(sr_)?pk8", "dst", "b32"),
+    (r"v_cvt_pk_[fb][pf]8_f16|v_sat_pk4", "dst", "i16"),
+    (r"v_cvt_pk_[fb][pf]8_f16", "src0", "pk_f16"),
+    (r"v_cvt_pk_f16_[fb][pf]8", "src0", "i16"),
+    (r"v_cvt_scale", "src[12]", "b32"),
     (r"v_interp_p(1ll|1lv|2|2_legacy)_f16", "src0", "b32"),
 ]
 

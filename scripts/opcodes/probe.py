@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from formats import Format, formats_of
-from llvm import Code, commands, disassemble, split
+from llvm import CPUS, Code, commands, disassemble, sibling_command, split
 from names import operand_type
 
 VGPR, AGPR = 256, 768
@@ -16,7 +16,8 @@ REGISTER = 32
 REGISTERS = {
     "matrix_d": "dst", "vdst": "dst", "adst": "dst", "sdst": "dst", "carry": "carry",
     "matrix_a": "src", "matrix_b": "src", "matrix_c": "src",
-    "src0": "src", "asrc0": "src", "src1": "src", "src2": "src", "src3": "src",
+    "src0": "src", "asrc0": "src", "src1": "src", "src2": "src", "ssrc2": "src", "src3": "src",
+    "group0": "src", "group1": "src", "group2": "src", "group3": "src",
     "vaddr": "address", "sbase": "base", "saddr": "base",
     "srsrc": "resource", "ssamp": "sampler", "soffset": "offset",
     "sdata": "data", "vdata": "data", "vdata1": "data1",
@@ -25,14 +26,17 @@ IMMEDIATES = ["simm16", "imm8", "offset", "attr", "param", "target"]
 # In the order that LLVM prints them.
 MODIFIERS = [
     "neg", "abs", "sext", "format", "idxen", "offen", "offset", "offset0", "offset1", "gds", "dmask", "dim",
-    "unorm", "glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope", "lds", "r128", "a16", "tfe",
-    "lwe", "da", "d16", "high", "bitop3", "op_sel", "op_sel_hi", "index_key", "neg_lo", "neg_hi", "cbsz",
+    "unorm", "scale_offset", "glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope", "nv",
+    "lds", "r128", "a16", "tfe",
+    "lwe", "da", "d16", "high", "bitop3", "op_sel", "op_sel_hi", "index_key",
+    "matrix_a_fmt", "matrix_b_fmt", "matrix_a_scale", "matrix_b_scale", "matrix_a_scale_fmt",
+    "matrix_b_scale_fmt", "matrix_a_reuse", "matrix_b_reuse", "scale_sel", "neg_lo", "neg_hi", "cbsz",
     "abid", "blgp", "neg_matrix", "byte_sel", "src_byte_sel", "clamp", "omod", "wait_exp", "wait_vdst",
     "wait_va_vdst", "wait_vm_vsrc", "done", "compr", "vm", "row_en",
 ]  # fmt: skip
 FIRST_MODIFIERS = {"buffer_store_lds": ["offset", "lds"], "v_interp_p.*_f16_f32": ["clamp"]}
 # The table says `cache` for whichever of these a family has.
-CACHE = {"glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope"}
+CACHE = {"glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope", "nv"}
 # How a modifier shows in the text, where that is not its name.
 SIGNS = {
     "neg": r" -[|\w]|neg\(",
@@ -78,6 +82,9 @@ SEEDS: dict[str, list[dict[str, int]]] = {
     "VINTERP": SOURCES,
     "VOPD": [{"src0": VGPR}],
     "VOPDY": [{"src0": VGPR}],
+    "VOPD3": [{"src0": VGPR}],
+    "VOPD3Y": [{"src0": VGPR}],
+    "TENSOR": [{"vaddr4": 124}],
     "EXP": [{"en": 15}],
     "DS": [{}, {"gds": 1}],
     "MUBUF": BUFFER, "MTBUF": BUFFER,
@@ -140,7 +147,7 @@ class Opcode:
             yield from self.extension_probes(extension)
 
     def text(self, code: Code) -> str:
-        return self.texts[code].split(" :: ")[-1 if self.form.name == "VOPDY" else 0]
+        return self.texts[code].split(" :: ")[-1 if self.form.name.endswith("Y") else 0]
 
     def row(self) -> Row:
         text = self.text((self.word, self.form.dwords))
@@ -238,7 +245,7 @@ class Opcode:
                 specs.append(immediate)
                 continue
             elif operand.startswith("0x"):
-                name, dwords, role = "literal", 1, "src"
+                name, dwords, role = "literal", 2 if mnemonic.endswith("_f64") else 1, "src"
             else:
                 raise SystemExit(f"no field explains {operand} in {mnemonic} {', '.join(operands)}")
             if role == "src":
@@ -256,6 +263,8 @@ def bare(mnemonic: str) -> str:
 def register_role(mnemonic: str, field: str) -> str:
     if field == "sdst" and re.match(r"s_cmpk|s_setreg|s_cbranch|s_waitcnt", mnemonic):
         return "src"
+    if field == "vdst" and "_to_lds" in mnemonic:
+        return "data"
     reads_memory = re.match(r"(?!ds_).*(load|sample|gather|get_|intersect|time)", mnemonic)
     return "dst" if REGISTERS[field] == "data" and reads_memory else REGISTERS[field]
 
@@ -264,7 +273,7 @@ def hidden_operands(mnemonic: str, specs: list[str]) -> list[str]:
     """Operands that the text leaves out."""
     if re.match(r"[sv]_(dual_|pk_)?(f?mac_|dot\d(c|acc)_)", mnemonic):
         return [f"({specs[0].replace('dst', 'src2', 1)})"]
-    if mnemonic.startswith("v_dual_cndmask"):
+    if mnemonic.startswith("v_dual_cndmask") and len(specs) == 3:
         return ["(src2=vcc:mask)"]
     if "_atomic_" in mnemonic and specs[0].startswith("data="):
         field, _, kind = specs[0].removeprefix("data=").partition(":")
@@ -278,10 +287,11 @@ def candidates(form: Format, formats: dict[str, Format]) -> Iterator[tuple[int, 
     blank = form.blank()
     if form.name.startswith("VOPD"):
         # The other half is v_dual_mul_f32.
-        blank = formats["VOPDY"].set(formats["VOPD"].set(formats["VOPD"].blank(), op=3), op=3)
+        x, y = formats[form.name.removesuffix("Y")], formats[form.name.removesuffix("Y") + "Y"]
+        blank = y.set(x.set(x.blank(), op=3), op=3)
     elif not form.prefix:
         return
-    longer = [other for other in formats.values() if len(other.prefix) > len(form.prefix or "110010")]
+    longer = [other for other in formats.values() if len(other.prefix) > len(form.prefix or x.prefix)]
     seeds = [seed for seed in SEEDS.get(form.name, [{}]) if form.fields.keys() >= set(list(seed)[:1])]
     for number in range(1 << form.fields["op"].width if "op" in form.fields else 1):
         word = form.set(blank, op=number)
@@ -304,11 +314,29 @@ def rows_of(family: str) -> list[Row]:
                 opcodes.append(Opcode(form, number, valid[0], extensions))
         ask(command, opcodes)
         for opcode in opcodes:
-            if re.search("wmma|_load_tr_", texts[opcode.word, opcode.form.dwords]):
+            if family != "gfx1250" and re.search("wmma|_load_tr_", texts[opcode.word, opcode.form.dwords]):
                 opcode.wave64 = Opcode(opcode.form, opcode.number, opcode.word, [])
         ask([*command, "-mattr=+wavefrontsize64"], [opcode.wave64 for opcode in opcodes if opcode.wave64])
         rows += [opcode.row() for opcode in opcodes]
     return rows
+
+
+def lacking(chip: str, family: str) -> list[str]:
+    """The mnemonics of a family that one of its chips does not have."""
+    if chip == CPUS.get(family, family):
+        return []
+    formats = formats_of(family)
+    codes = [
+        (word, form.dwords)
+        for form in formats.values()
+        for _, words in candidates(form, formats)
+        for word in words
+    ]
+    own, all_of_them = (
+        {bare(split(text)[0]) for text in disassemble(sibling_command(name), codes).values()}
+        for name in (chip, CPUS.get(family, family))
+    )
+    return sorted(all_of_them - own)
 
 
 def ask(command: list[str], opcodes: list[Opcode]) -> None:
@@ -325,7 +353,7 @@ def symbols_of(family: str, rows: list[Row]) -> list[Row]:
             "register",
             "s_cmp_eq_u32",
             "src0",
-            [*range(102, 128), *range(235, 240), *range(249, 254)],
+            [*range(102, 128), *([230, 231] if family == "gfx1250" else []), *range(235, 240), *range(249, 254)],
             r" (\w+),",
         ),
         ("hwreg", "s_getreg_b32", "simm16", range(64), r"HW_REG_(\w+)"),

@@ -27,11 +27,20 @@ pub struct Instruction {
 /// A place for an instruction at each dword of a page.
 pub type CodePage = [Option<Instruction>; PAGE / 4];
 
+/// What an instruction's meaning depends on, beside its bytes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Reading {
+    lanes: u8,
+    vgpr_banks: u8,
+}
+
 pub struct Code {
     chip: &'static Chip,
     spec: &'static Spec,
-    /// By the page's number and the wave size.
-    pages: FxHashMap<(u64, u8), Box<CodePage>>,
+    /// By the page's number.
+    pages: FxHashMap<(u64, Reading), Box<CodePage>>,
+    /// Those that any page has been decoded for.
+    readings: BTreeSet<Reading>,
     breakpoints: BTreeSet<u64>,
     /// The `s_trap` that waves find at a breakpoint while `armed`.
     trap_word: u32,
@@ -42,8 +51,8 @@ pub struct Code {
 
 impl Code {
     pub fn new(chip: &'static Chip, spec: &'static Spec, trap_word: u32) -> Self {
-        let (pages, breakpoints) = Default::default();
-        Self { chip, spec, pages, breakpoints, trap_word, armed: true, generation: 0 }
+        let (pages, readings, breakpoints) = Default::default();
+        Self { chip, spec, pages, readings, breakpoints, trap_word, armed: true, generation: 0 }
     }
 
     /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
@@ -88,34 +97,41 @@ impl Code {
     /// The page that holds a wave's next instruction, with that one decoded.
     #[inline]
     pub fn page(&mut self, wave: &Wave, memory: &Memory) -> Option<&CodePage> {
-        let (key, index) = ((wave.pc / PAGE as u64, wave.lanes()), wave.pc as usize % PAGE / 4);
+        let reading = Reading { lanes: wave.lanes(), vgpr_banks: wave.mode.vgpr_banks };
+        let (key, index) = ((wave.pc / PAGE as u64, reading), wave.pc as usize % PAGE / 4);
         if !wave.pc.is_multiple_of(4) || self.pages.get(&key).is_none_or(|page| page[index].is_none()) {
-            self.decode_run(wave.pc, wave.lanes(), memory)?;
+            self.decode_run(wave.pc, reading, memory)?;
         }
         self.pages.get(&key).map(|page| &**page)
     }
 
     /// Decodes the instruction at `pc`, and those in its page that run straight on from it.
     #[cold]
-    fn decode_run(&mut self, mut pc: u64, lanes: u8, memory: &Memory) -> Option<()> {
-        let (number, mut next) = (pc / PAGE as u64, Some(self.decode(pc, lanes, memory)?));
+    fn decode_run(&mut self, mut pc: u64, reading: Reading, memory: &Memory) -> Option<()> {
+        self.readings.insert(reading);
+        let (number, mut next) = (pc / PAGE as u64, Some(self.decode(pc, reading, memory)?));
         while let Some(instruction) = next.take() {
-            let page = self.pages.entry((number, lanes)).or_insert_with(empty_page);
+            let page = self.pages.entry((number, reading)).or_insert_with(empty_page);
             let op = &page[pc as usize % PAGE / 4].insert(instruction).op;
             pc += op.bytes();
             if op.is_straight() && pc / PAGE as u64 == number && page[pc as usize % PAGE / 4].is_none() {
-                next = self.decode(pc, lanes, memory);
+                next = self.decode(pc, reading, memory);
             }
         }
         Some(())
     }
 
-    fn decode(&self, pc: u64, lanes: u8, memory: &Memory) -> Option<Instruction> {
+    fn decode(
+        &self,
+        pc: u64,
+        Reading { lanes, vgpr_banks }: Reading,
+        memory: &Memory,
+    ) -> Option<Instruction> {
         let mut bytes = bytes_at(pc, memory)?;
         if self.armed {
             self.show_breakpoints(pc, &mut bytes);
         }
-        let inst = isa::decode(self.chip, lanes, &bytes)?;
+        let inst = isa::decode(self.chip, lanes, &bytes)?.in_banks(vgpr_banks);
         Some(Instruction {
             op: Op::new(&inst, self.chip, lanes),
             block: OnceCell::new(),
@@ -138,8 +154,8 @@ impl Code {
         }
         self.generation += 1;
         let pcs = (written.start.saturating_sub(MAX_BYTES as u64) & !3..written.end).step_by(4);
-        for (pc, lanes) in pcs.flat_map(|pc| [(pc, 32), (pc, 64)]) {
-            if let Some(page) = self.pages.get_mut(&(pc / PAGE as u64, lanes)) {
+        for (pc, &reading) in pcs.flat_map(|pc| self.readings.iter().map(move |reading| (pc, reading))) {
+            if let Some(page) = self.pages.get_mut(&(pc / PAGE as u64, reading)) {
                 let index = pc as usize % PAGE / 4;
                 if page[index].take_if(|old| pc + old.op.bytes() > written.start).is_some() {
                     page[..index].iter_mut().flatten().for_each(|earlier| drop(earlier.block.take()));
@@ -188,7 +204,12 @@ impl Code {
 
     /// An empty cache with the same breakpoints, for another thread.
     pub fn fork(&self) -> Self {
-        Self { pages: FxHashMap::default(), breakpoints: self.breakpoints.clone(), ..*self }
+        Self {
+            pages: FxHashMap::default(),
+            readings: BTreeSet::new(),
+            breakpoints: self.breakpoints.clone(),
+            ..*self
+        }
     }
 
     /// Whether a fork is still true to `original`.

@@ -57,7 +57,7 @@ impl Spec {
             chip.family.as_ref().and_then(|name| SPECS.iter().find(|spec| spec.families.contains(name)));
         spec.ok_or_else(|| {
             Error::Input(format!(
-                "the simulator cannot run {} code: build the kernel for a GPU from gfx900 to gfx1201",
+                "the simulator cannot run {} code: build the kernel for a GPU from gfx900 to gfx1251",
                 chip.name
             ))
         })

@@ -82,6 +82,8 @@ pub struct Mode {
     /// The float exceptions that trap, in the order of TRAPSTS.EXCP.
     pub exceptions: u8,
     pub gpr_index: bool,
+    /// The banks of an instruction's VGPRs, as `Inst::in_banks` takes them.
+    pub vgpr_banks: u8,
     /// VSKIP: vector instructions do nothing.
     pub skips_vectors: bool,
     /// The classes of instructions that must leave their fast paths.
@@ -91,6 +93,9 @@ pub struct Mode {
 }
 
 impl Mode {
+    /// Where `vgpr_banks` is in MODE, by the kernel's trap handler for gfx12.1. Its register headers lack the field.
+    pub const BANKS_SHIFT: u32 = 12;
+
     /// Classes of instructions: all of them, and those on f32, on f64 and on f16.
     pub const ALWAYS: u8 = 1;
     pub const SINGLE: u8 = 2;
@@ -153,8 +158,9 @@ impl Wave {
         usize::from(self.lanes) / Row::LANES
     }
 
+    /// Those that a `Vector` can name: the first bank's.
     pub fn vgpr_count(&self) -> u16 {
-        (self.vgprs.len() / self.halves()) as u16
+        (self.vgprs.len() / self.halves()).min(256) as u16
     }
 
     pub fn agpr_count(&self) -> u16 {
@@ -330,6 +336,7 @@ impl Wave {
             dx10_clamp: dx10_clamp != Some(0),
             exceptions,
             gpr_index: gpr_index != 0,
+            vgpr_banks: if chip.vgpr_banks { (mode >> Mode::BANKS_SHIFT) as u8 } else { 0 },
             skips_vectors: skip != 0,
             unusual: classes(&unusual)
                 | (skip * Mode::ALWAYS)

@@ -18,13 +18,16 @@ pub struct Chip {
     /// `gfx6` to `gfx12`: for people and for JSON, not for code to branch on.
     pub generation: String,
     /// The chip that stands for its siblings in every table of `regdb/`: gfx803, gfx900, gfx906, gfx908, gfx90a,
-    /// gfx942, gfx950, gfx1010, gfx1030, gfx1100, gfx1150 or gfx1201. `None` if we know only its name.
+    /// gfx942, gfx950, gfx1010, gfx1030, gfx1100, gfx1150, gfx1201 or gfx1250. `None` if we know only its name.
     pub family: Option<String>,
     /// The generic target whose code it runs too, by LLVM's table "AMDGPU Generic Processors".
     pub generic: Option<String>,
     /// Whether it has wave32, and with it WGPs.
     pub wave32: bool,
     pub agprs: bool,
+    /// MODE says in which bank of 256 VGPRs each operand is.
+    #[serde(default)]
+    pub vgpr_banks: bool,
     /// A key of `Catalog::register_sets`.
     register_set: Option<String>,
     #[serde(skip)]

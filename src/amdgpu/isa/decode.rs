@@ -21,22 +21,24 @@ pub fn decode(chip: &Chip, lanes: u8, bytes: &[u8]) -> Option<Inst> {
     let length = bytes.len().min(padded.len());
     padded[..length].copy_from_slice(&bytes[..length]);
     let word = u128::from_le_bytes(padded);
-    let decoder = Decoder { table, word, bytes, wave64: lanes == 64 || !chip.wave32 };
+    let decoder =
+        Decoder { table, word, bytes, wave64: lanes == 64 || !chip.wave32, vgpr_banks: chip.vgpr_banks };
 
     let format = table.formats.iter().find(|f| f.mask != 0 && word as u32 & f.mask == f.pattern)?;
     let mut inst = decoder.instruction(format)?;
     if inst.opcode.encoding == Encoding::Vopd {
-        let second = decoder.instruction(table.formats.iter().find(|format| format.name == "VOPDY")?)?;
+        let is_second = |other: &&&Format| other.name.strip_suffix('Y') == Some(format.name);
+        let second = decoder.instruction(table.formats.iter().find(is_second)?)?;
         inst.size = inst.size.max(second.size);
         inst.dual = Some(Box::new(second));
     }
     if inst.opcode.mnemonic.contains("_ld_scale")
         && let Some(rest) = bytes.get(inst.size..).and_then(|rest| rest.get(..inst.size))
-        && let Some(product) = decode(chip, lanes, rest).filter(|it| it.opcode.mnemonic.ends_with("f8f6f4"))
+        && let Some(product) = decode(chip, lanes, rest).filter(|it| it.opcode.mnemonic.ends_with("f4"))
     {
         inst = with_scales(product, inst);
     }
-    (inst.size <= bytes.len()).then_some(inst)
+    (inst.size <= bytes.len() && !table.is_lacking(inst.opcode, chip)).then_some(inst)
 }
 
 /// A scaled matrix product is two instructions in a row, of which the first gives the scales.
@@ -51,6 +53,7 @@ struct Decoder<'a> {
     word: u128,
     bytes: &'a [u8],
     wave64: bool,
+    vgpr_banks: bool,
 }
 
 impl Decoder<'_> {
@@ -70,14 +73,17 @@ impl Decoder<'_> {
                 inst.operands.push(operand);
             }
         }
-        if inst.operands.iter().any(|operand| matches!(operand.place, Place::Literal(_))) {
-            inst.size += 4;
-        }
+        let literal_bytes = |operand: &Operand| match operand.place {
+            Place::Literal(_) => 4,
+            Place::Literal64(_) => 8,
+            _ => 0,
+        };
+        inst.size += inst.operands.iter().map(literal_bytes).max().unwrap_or(0);
         if opcode.mnemonic.ends_with("f8f6f4") {
             narrow_matrices(&mut inst)?;
         }
         memory::shape(&mut inst, self.bytes)?;
-        inst.operands.iter_mut().try_for_each(fit)?;
+        inst.operands.iter_mut().try_for_each(|operand| fit(operand, self.vgpr_banks))?;
         let valid_extension = extension.is_none() || inst.sdwa().is_some() || inst.dpp().is_some();
         valid_extension.then_some(inst)
     }
@@ -92,6 +98,7 @@ impl Decoder<'_> {
                 self.place(inst, inst.field(Field::Sdst))?
             }
             Source::Vcc => Place::Special(Special::VccLo),
+            Source::Literal if slot.ty == Type::F64 => self.literal64(inst)?,
             Source::Literal => self.literal(inst)?,
         };
         let mut operand = Operand::new(slot.role, place, slot.dwords[usize::from(self.wave64)], slot.ty);
@@ -113,12 +120,17 @@ impl Decoder<'_> {
             code @ 128..=192 => Place::Integer((code - 128) as i8),
             code @ 193..=208 => Place::Integer(-((code - 192) as i8)),
             code @ 240..=248 => Place::Float(FLOATS[code as usize - 240]),
+            254 if inst.opcode.signature.format.literal64 => self.literal64(inst)?,
             254 if inst.opcode.mnemonic.starts_with("v_") => Place::Special(Special::SrcLdsDirect),
             255 => self.literal(inst)?,
             256.. if code >= 0x200 => Place::Agpr(code as u8),
             256.. => Place::Vgpr(code as u8),
             code => self.table.register(code)?,
         })
+    }
+
+    fn literal64(&self, inst: &Inst) -> Option<Place> {
+        inst.extension.is_none().then(|| Place::Literal64((self.word >> (8 * inst.size)) as u64))
     }
 
     fn literal(&self, inst: &Inst) -> Option<Place> {
@@ -153,20 +165,21 @@ fn modify(inst: &Inst, slot: &OperandSlot, operand: &mut Operand) {
     operand.high = applies(Field::OpSel) || unlisted && is_set(Field::OpSel);
     operand.high_hi = applies(Field::OpSelHi);
     if operand.high_hi && inst.is_mixed_precision() {
-        operand.ty = Type::F16;
+        operand.ty = if inst.opcode.mnemonic.ends_with("bf16") { Type::Bf16 } else { Type::F16 };
     }
 }
 
-/// CBSZ and BLGP give the formats of the two matrices, whose elements have 8, 6 or 4 bits.
+/// Two fields give the formats of the two matrices, whose elements have 8, 6 or 4 bits.
 fn narrow_matrices(inst: &mut Inst) -> Option<()> {
-    for (index, field) in [(1, Field::Cbsz), (2, Field::Blgp)] {
-        inst.operands[index].dwords = *[8, 8, 6, 6, 4].get(inst.field(field) as usize)?;
+    for (index, fields) in [(1, [Field::Cbsz, Field::MatrixAFmt]), (2, [Field::Blgp, Field::MatrixBFmt])] {
+        let bits = [8, 8, 6, 6, 4].get((inst.field(fields[0]) | inst.field(fields[1])) as usize)?;
+        inst.operands[index].dwords = inst.operands[index].dwords / 8 * bits;
     }
     Some(())
 }
 
 /// Aligns a group of scalar registers as the hardware does. `None` if a group runs off its register file.
-fn fit(operand: &mut Operand) -> Option<()> {
+fn fit(operand: &mut Operand, spans_banks: bool) -> Option<()> {
     let dwords = operand.dwords;
     let fits = match &mut operand.place {
         Place::Sgpr(first) | Place::Ttmp(first) => {
@@ -174,9 +187,9 @@ fn fit(operand: &mut Operand) -> Option<()> {
             let end = *first + dwords;
             end <= if matches!(operand.place, Place::Sgpr(_)) { Scalar::SGPRS } else { Scalar::TTMPS }
         }
-        Place::Vgpr(first) | Place::Agpr(first) => first.checked_add(dwords - 1).is_some(),
+        Place::Vgpr(first) | Place::Agpr(first) => spans_banks || first.checked_add(dwords - 1).is_some(),
         Place::Special(special) => special.name(dwords).is_some(),
-        Place::Integer(_) | Place::Float(_) | Place::Literal(_) => true,
+        Place::Integer(_) | Place::Float(_) | Place::Literal(_) | Place::Literal64(_) => true,
     };
     fits.then_some(())
 }

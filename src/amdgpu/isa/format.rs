@@ -15,7 +15,7 @@ pub enum Encoding {
     Sop1, Sop2, Sopk, Sopc, Sopp, Smem,
     Vop1, Vop2, Vopc, Vop3, Vop3p, Vopd,
     Vintrp, Vinterp, Ldsdir, Exp,
-    Ds, Mubuf, Mtbuf, Mimg, Flat, Global, Scratch,
+    Ds, Mubuf, Mtbuf, Mimg, Flat, Global, Scratch, Tensor,
 }
 
 /// The fields of all formats, named as in AMD's manuals or else as LLVM prints them.
@@ -27,15 +27,17 @@ pub enum Field {
     // Operand codes.
     Sdst, Vdst, Adst, Carry, Src0, Src1, Src2, Src3, Asrc0, MatrixA, MatrixB, MatrixC, MatrixD,
     Sdata, Sbase, Soffset, Saddr, Srsrc, Ssamp, Vaddr, Vaddr1_3, Vaddr4, Vdata, Vdata1,
+    Ssrc2, Group0, Group1, Group2, Group3,
     // Immediates.
     Simm16, Imm8, Vmcnt, Expcnt, Lgkmcnt, HoldCnt, Attr, Param, Target,
     // Vector ALU.
     Neg, Abs, Clamp, Omod, OpSel, OpSelHi, NegLo, NegHi, High, ByteSel, SrcByteSel, Bitop3,
-    Cbsz, Abid, Blgp, NegMatrix, IndexKey,
+    Cbsz, Abid, Blgp, NegMatrix, IndexKey, ScaleSel, MatrixAFmt, MatrixBFmt, MatrixAReuse, MatrixBReuse,
+    MatrixAScale, MatrixBScale, MatrixAScaleFmt, MatrixBScaleFmt,
     Sext, Sd, DstSel, DstUnused, Src0Sel, Src1Sel, DppCtrl, Dpp8, RowMask, BankMask, BoundCtrl, Fi,
     // Memory. `Returns` is whichever bit makes an atomic return the old value.
     Offset, Offset0, Offset1, Imm, Soe, Sve, Offen, Idxen, Gds, Lds, Tfe, Format, Returns,
-    Glc, Slc, Dlc, Scc, Sc0, Sc1, Nt, Th, Scope,
+    Glc, Slc, Dlc, Scc, Sc0, Sc1, Nt, Th, Scope, Nv, ScaleOffset,
     // Graphics.
     Dmask, Dim, Nsa, Unorm, Da, R128, A16, D16, Lwe,
     En, Compr, Done, Vm, RowEn, WaitExp, WaitVdst, WaitVaVdst, WaitVmVsrc,
@@ -119,6 +121,8 @@ pub(super) struct Format {
     pub selectors: &'static [u32],
     /// Whether a literal can follow.
     pub literal: bool,
+    /// Whether one of 64 bits can.
+    pub literal64: bool,
     /// Whether the top bit of a 16-bit operand's VGPR number selects the register's high half.
     pub half_registers: bool,
     pub fields: FxHashMap<Field, &'static Bits>,
@@ -144,6 +148,8 @@ struct Entry {
     selectors: Option<Vec<u32>>,
     #[serde(default)]
     literal: bool,
+    #[serde(default)]
+    literal64: bool,
     #[serde(default)]
     half_registers: bool,
     #[serde(default)]
@@ -177,6 +183,7 @@ pub(super) fn formats_of(family: &str) -> FxHashMap<&'static str, Format> {
             format.dwords = entry.dwords.unwrap_or(format.dwords);
             format.selectors = entry.selectors.as_deref().unwrap_or(format.selectors);
             format.literal |= entry.literal;
+            format.literal64 |= entry.literal64;
             format.half_registers |= entry.half_registers;
             if let Some(prefix) = entry.prefix {
                 let bits = |wanted: &str| -> u32 {

@@ -155,7 +155,19 @@ pub(super) fn temporal_hint(inst: &Inst) -> String {
         (true, _) => {
             ("ATOMIC", ["RETURN", "NT", "NT_RETURN", "CASCADE_RT", "CASCADE_RT", "CASCADE_NT", "CASCADE_NT"])
         }
-        (_, true) => ("STORE", ["NT", "HT", "RT_WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB"]),
+        // LLVM 22, which alone knows the chips with NV, has renamed one.
+        (_, true) => (
+            "STORE",
+            [
+                "NT",
+                "HT",
+                if inst.has(Field::Nv) { "WB" } else { "RT_WB" },
+                "NT_RT",
+                "RT_NT",
+                "NT_HT",
+                "NT_WB",
+            ],
+        ),
         _ if hint == 7 => return format!("{hint:#x}"),
         _ => ("LOAD", ["NT", "HT", "LU", "NT_RT", "RT_NT", "NT_HT", ""]),
     };

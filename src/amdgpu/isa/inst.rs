@@ -158,6 +158,28 @@ impl Inst {
             || name.starts_with("v_cmpx")
     }
 
+    /// The instruction as a wave runs it whose MODE has these bits 19:12: two each for the result and three sources.
+    pub fn in_banks(mut self, banks: u8) -> Self {
+        let is_buffer = self.opcode.encoding == Encoding::Mubuf;
+        for operand in &mut self.operands {
+            let field = match operand.role {
+                Role::Src2 if self.opcode.operation.contains("fmac") => 0,
+                Role::Data if is_buffer || self.opcode.operation.contains("_to_lds") => 0,
+                Role::Src0 | Role::Address | Role::ScaleA => 1,
+                Role::Src1 | Role::Data | Role::ScaleB => 2,
+                Role::Src2 | Role::Data1 => 3,
+                _ => 0,
+            };
+            operand.bank = banks >> (2 * field) & 3;
+        }
+        Self { dual: self.dual.map(|dual| Box::new(dual.in_banks(banks))), ..self }
+    }
+
+    /// For `s_set_vgpr_msb`, what `in_banks` takes from then on. Its own order has the result last.
+    pub fn new_banks(&self) -> Option<u8> {
+        (self.opcode.operation == "s_set_vgpr_msb").then(|| (self.field(Field::Simm16) as u8).rotate_left(2))
+    }
+
     /// Of any memory but LDS.
     pub fn is_atomic(&self) -> bool {
         self.opcode.mnemonic.contains("_atomic_")
@@ -287,10 +309,10 @@ impl Inst {
     }
 
     /// The register, first bit and bit count of `s_getreg` and `s_setreg`. The name is LLVM's, after
-    /// `HW_REG_`.
+    /// `HW_REG_` or `HW_REG_WAVE_`.
     pub fn hardware_register(&self) -> Option<(&'static str, u32, u32)> {
         let (id, first, count) = hwreg_parts(self.immediate(Style::Hwreg)?);
-        Some((self.table.symbol("hwreg", id)?, first, count))
+        Some((self.table.symbol("hwreg", id)?.trim_start_matches("WAVE_"), first, count))
     }
 }
 

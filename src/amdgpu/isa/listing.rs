@@ -1,6 +1,7 @@
 //! Machine code as text.
 
 use super::decode::decode;
+use super::inst::Inst;
 use super::table::Table;
 use crate::amdgpu::chip::Chip;
 
@@ -16,7 +17,11 @@ pub fn buffer_format(chip: &Chip, code: u32) -> Option<&'static str> {
 
 /// The size and text of whatever `bytes` start with: an instruction, else `.long`, else `.byte`.
 pub fn disassemble(chip: &Chip, lanes: u8, bytes: &[u8]) -> (usize, String) {
-    if let Some(inst) = decode(chip, lanes, bytes) {
+    text(decode(chip, lanes, bytes), bytes)
+}
+
+fn text(inst: Option<Inst>, bytes: &[u8]) -> (usize, String) {
+    if let Some(inst) = inst {
         return (inst.size, inst.to_string());
     }
     match bytes.first_chunk() {
@@ -35,8 +40,11 @@ pub fn listing(
     mut address: u64,
     mut bytes: &[u8],
 ) -> impl Iterator<Item = (u64, String)> {
+    let mut banks = 0;
     std::iter::from_fn(move || {
-        let (size, text) = (!bytes.is_empty()).then(|| disassemble(chip, lanes, bytes))?;
+        let inst = decode(chip, lanes, bytes).map(|inst| inst.in_banks(banks));
+        banks = inst.as_ref().and_then(Inst::new_banks).unwrap_or(banks);
+        let (size, text) = (!bytes.is_empty()).then(|| text(inst, bytes))?;
         let start = address;
         (address, bytes) = (address.wrapping_add(size as u64), &bytes[size..]);
         Some((start, text))

@@ -15,6 +15,10 @@ pub(super) fn shape(inst: &mut Inst, bytes: &[u8]) -> Option<()> {
         Encoding::Flat | Encoding::Global | Encoding::Scratch => flat(inst),
         Encoding::Mimg => image(inst, bytes)?,
         Encoding::Exp => export(inst),
+        // A tensor of two dimensions has only two groups of SGPRs.
+        Encoding::Tensor if is_null(inst, Role::Src2) && is_null(inst, Role::Src3) => {
+            inst.operands.truncate(2)
+        }
         _ => return Some(()),
     }
     let returns = !inst.is_atomic() || inst.is_set(Field::Returns);
@@ -68,7 +72,7 @@ fn flat(inst: &mut Inst) {
     let no_saddr = inst.field(Field::Saddr) == NO_SADDR;
     let has_base = !no_saddr && !is_null(inst, Role::Base);
     let address = match inst.opcode.encoding {
-        Encoding::Global if has_base => 1,
+        Encoding::Global | Encoding::Flat if has_base && inst.operand(Role::Base).is_some() => 1,
         Encoding::Scratch if inst.has(Field::Sve) => inst.field(Field::Sve) as u8,
         // Before SVE, one of the two is on; but gfx10.3 turns the VGPR on with `null`, and both off with
         // 0x7f.

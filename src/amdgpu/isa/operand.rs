@@ -21,7 +21,7 @@ pub enum Role {
     /// The scales of a matrix product, in the byte that `high_hi` and `high` number.
     ScaleA,
     ScaleB,
-    /// Exports only.
+    /// Exports and tensor transfers only.
     Src3,
     /// The VGPRs of an address, an index or an offset; absent if `off`. An image instruction may have
     /// several.
@@ -92,6 +92,8 @@ pub enum Special {
     SrcSharedLimit,
     SrcPrivateBase,
     SrcPrivateLimit,
+    SrcFlatScratchBaseLo,
+    SrcFlatScratchBaseHi,
     SrcPopsExitingWaveId,
     SrcVccz,
     SrcExecz,
@@ -121,6 +123,8 @@ impl Special {
             Self::SrcSharedLimit => "src_shared_limit",
             Self::SrcPrivateBase => "src_private_base",
             Self::SrcPrivateLimit => "src_private_limit",
+            Self::SrcFlatScratchBaseLo => "src_flat_scratch_base_lo",
+            Self::SrcFlatScratchBaseHi => "src_flat_scratch_base_hi",
             Self::SrcPopsExitingWaveId => "src_pops_exiting_wave_id",
             Self::SrcVccz => "src_vccz",
             Self::SrcExecz => "src_execz",
@@ -146,6 +150,8 @@ pub enum Place {
     Float(f64),
     /// The dword after the instruction.
     Literal(u32),
+    /// The two dwords after it.
+    Literal64(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -153,6 +159,8 @@ pub struct Operand {
     pub role: Role,
     pub place: Place,
     pub dwords: u8,
+    /// For a VGPR, the bank of 256 in which it is. See `Inst::in_banks`.
+    pub bank: u8,
     pub ty: Type,
     /// Applied after `abs`. In packed maths, to the low half only.
     pub neg: bool,
@@ -174,6 +182,7 @@ impl Operand {
             role,
             place,
             dwords,
+            bank: 0,
             ty,
             neg: false,
             abs: false,
@@ -205,6 +214,7 @@ impl Operand {
             (Place::Literal(value), Type::F64) => u64::from(value) << 32,
             (Place::Literal(value), Type::I64) => i64::from(value as i32) as u64,
             (Place::Literal(value), _) => value.into(),
+            (Place::Literal64(value), _) => value,
             _ => return None,
         })
     }

@@ -52,7 +52,13 @@ fn parse_single(table: &'static Table, text: &str) -> Option<Inst> {
                 let dwords = if opcode.mnemonic.contains("cmpswap") { dwords.div_ceil(2) } else { dwords };
                 inst.operands.push(Operand::new(slot.role, place, dwords, slot.ty));
             }
-            Slot::Operand(slot) => add_operand(&mut inst, slot, operands.next()?)?,
+            Slot::Operand(slot) => match operands.next() {
+                Some(word) => add_operand(&mut inst, slot, word)?,
+                None if matches!(opcode.encoding, Encoding::Flat | Encoding::Tensor)
+                    && inst.operands.len()
+                        > usize::from(has_result && !opcode.mnemonic.contains("prefetch")) => {}
+                None => return None,
+            },
             Slot::Immediate(_, Style::Waitcnt) => {}
             Slot::Immediate(field, style) => match operands.next().and_then(|word| number(word)) {
                 Some(value) => inst.set(*field, value),

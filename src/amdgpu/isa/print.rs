@@ -14,8 +14,12 @@ const DEFAULT_FORMAT: u32 = 1;
 
 impl Display for Inst {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.scales {
-            Some(_) => f.write_str(&self.opcode.mnemonic.replacen("ma_", "ma_scale_", 1))?,
+        match &self.scales {
+            Some(scales) => f.write_str(&self.opcode.mnemonic.replacen(
+                "ma_",
+                if scales.operands[0].dwords == 2 { "ma_scale16_" } else { "ma_scale_" },
+                1,
+            ))?,
             None => f.write_str(self.opcode.mnemonic)?,
         }
         f.write_str(self.extension.map_or(self.opcode.suffix, |extension| extension.suffix))?;
@@ -32,18 +36,16 @@ impl Display for Inst {
                 separator = if matches!(slot, Slot::Immediate(_, Style::Target)) { " " } else { ", " };
             }
         }
-        if let Some(scales) = &self.scales {
-            scales.operands.iter().try_for_each(|operand| write!(f, ", {operand}"))?;
-            for (field, name) in [(Field::OpSel, "op_sel"), (Field::OpSelHi, "op_sel_hi")] {
-                let value = scales.field(field) & 3;
-                if value != 0 || field == Field::OpSelHi {
-                    write!(f, " {name}:{}", list([value & 1, value >> 1, 0]))?;
-                }
-            }
+        // LLVM puts the scales' modifiers after a WMMA's formats, and before all others.
+        let modifiers = &self.opcode.signature.modifiers;
+        let (formats, others) = modifiers
+            .split_at(if modifiers.first().is_some_and(|it| it.field == Field::MatrixAFmt) { 2 } else { 0 });
+        for operand in self.scales.iter().flat_map(|scales| &scales.operands) {
+            write!(f, ", {operand}")?;
         }
-        for modifier in &self.opcode.signature.modifiers {
-            self.write_modifier(f, modifier)?;
-        }
+        formats.iter().try_for_each(|modifier| self.write_modifier(f, modifier))?;
+        self.scales.as_ref().map_or(Ok(()), |scales| scales.write_scale_modifiers(f))?;
+        others.iter().try_for_each(|modifier| self.write_modifier(f, modifier))?;
         self.write_sdwa(f)?;
         self.write_dpp(f)?;
         self.dual.as_ref().map_or(Ok(()), |second| write!(f, " :: {second}"))
@@ -51,6 +53,18 @@ impl Display for Inst {
 }
 
 impl Inst {
+    fn write_scale_modifiers(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.opcode.signature.modifiers.iter().try_for_each(|modifier| {
+            match (modifier.field, self.field(modifier.field) & 3) {
+                (Field::OpSel, 0) => Ok(()),
+                (Field::OpSel | Field::OpSelHi, bits) => {
+                    write!(f, " {}:{}", modifier.name, list([bits & 1, bits >> 1, 0]))
+                }
+                _ => self.write_modifier(f, modifier),
+            }
+        })
+    }
+
     /// Empty if nothing is printed in this place.
     fn operand_text(&self, slot: &OperandSlot) -> String {
         if slot.role == Role::Offset && self.offset_replaces_register() {
@@ -62,10 +76,18 @@ impl Inst {
         {
             return format!("{value:#x}");
         }
+        if let (Source::Literal, Some(Place::Literal64(value))) =
+            (slot.source, self.operand(slot.role).map(|it| it.place))
+        {
+            return format!("{:#x}", if value as u32 == 0 { value >> 32 } else { value });
+        }
         let operands = self.operands.iter().filter(|operand| operand.role == slot.role && !slot.hidden);
         let mut texts: Vec<_> = operands.map(|operand| self.modified_text(operand)).collect();
         match texts.len() {
-            0 if slot.hidden || slot.role == Role::Dst => String::new(),
+            0 if slot.hidden || slot.role == Role::Dst || self.opcode.encoding == Encoding::Tensor => {
+                String::new()
+            }
+            0 if slot.role == Role::Base && self.opcode.encoding == Encoding::Flat => String::new(),
             0 => "off".into(),
             1 => texts.remove(0),
             _ => format!("[{}]", texts.join(", ")),
@@ -145,6 +167,14 @@ impl Inst {
             Field::Th => write!(f, " th:{}", immediate::temporal_hint(self)),
             Field::Scope => write!(f, " scope:SCOPE_{}", ["SE", "DEV", "SYS"][value as usize - 1]),
             Field::SrcByteSel => write!(f, " byte_sel:{value}"),
+            Field::MatrixAFmt | Field::MatrixBFmt => {
+                write!(f, " {name}:MATRIX_FMT_{}", ["BF8", "FP6", "BF6", "FP4"][(value as usize - 1) % 4])
+            }
+            Field::MatrixAScale | Field::MatrixBScale => write!(f, " {name}:MATRIX_SCALE_ROW1"),
+            Field::MatrixAScaleFmt | Field::MatrixBScaleFmt if value < 3 => {
+                write!(f, " {name}:MATRIX_SCALE_FMT_E{}M3", 6 - value)
+            }
+            Field::IndexKey => write!(f, " {name}:{value}"),
             Field::Dmask => write!(f, " dmask:{value:#x}"),
             Field::Bitop3 if value > 10 => write!(f, " bitop3:{value:#x}"),
             _ if self.field_max(field) == 1 => write!(f, " {name}"),
@@ -226,15 +256,32 @@ impl Display for Operand {
             Place::Special(special) => return f.write_str(special.name(self.dwords).unwrap_or_default()),
             Place::Integer(value) => return write!(f, "{value}"),
             Place::Float(_) | Place::Literal(_) => return self.write_constant(f),
+            Place::Literal64(value) => return self.write_literal64(f, value),
         };
-        match self.dwords {
+        let write = |f: &mut Formatter<'_>, first: u16| match u16::from(self.dwords) {
             1 => write!(f, "{bank}{first}"),
-            dwords => write!(f, "{bank}[{first}:{}]", first + (dwords - 1)),
+            dwords => write!(f, "{bank}[{first}:{}]", first + dwords - 1),
+        };
+        write(f, first.into())?;
+        if self.bank != 0 && matches!(self.place, Place::Vgpr(_)) {
+            f.write_str(" /*")?;
+            write(f, 256 * u16::from(self.bank) + u16::from(first))?;
+            f.write_str("*/")?;
         }
+        Ok(())
     }
 }
 
 impl Operand {
+    /// LLVM marks one that 32 bits could have held.
+    fn write_literal64(&self, f: &mut Formatter<'_>, value: u64) -> fmt::Result {
+        match (self.ty, value >> 32, value as u32) {
+            (Type::F64, high, 0) => write!(f, "lit64({high:#x})"),
+            (Type::F64, ..) | (_, 1.., _) => write!(f, "{value:#x}"),
+            _ => write!(f, "lit64({value:#x})"),
+        }
+    }
+
     /// A literal that could have been an inline constant is printed as one.
     fn write_constant(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if let (Place::Float(value), Type::I16) = (self.place, self.ty) {

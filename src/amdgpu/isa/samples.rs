@@ -55,6 +55,7 @@ fn fill(random: &mut TestRng, format: &Format, opcode: &Opcode, mut word: u128) 
                     random,
                     &[any, any & 0x2ff | 0x100, any & 0x7c | 0x100, any & 0x5c, 124, 125, 193, 255],
                 ),
+                Field::Vaddr4 if opcode.encoding == Encoding::Tensor => 124,
                 Field::Saddr => pick(random, &[124, 125, 127]),
                 _ => pick(random, &[any, any, any & 0x3f, any & 0x3ff, 1, u32::MAX]),
             };
@@ -71,7 +72,11 @@ pub(super) fn random_case(random: &mut TestRng, table: &Table, number: u32, opco
     };
     let mut word = u128::from(format.pattern);
     if opcode.encoding == Encoding::Vopd {
-        for half in table.formats.iter().filter(|it| it.encoding == Some(opcode.encoding)) {
+        for half in table
+            .formats
+            .iter()
+            .filter(|it| it.name.trim_end_matches('Y') == format.name.trim_end_matches('Y'))
+        {
             word = set(half, Field::Op, word | u128::from(half.pattern), 3);
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::{LazyLock, OnceLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
 use super::format::{Encoding, Field, Format, families, formats_of, span_holds, variant};
@@ -13,7 +13,7 @@ use crate::amdgpu::chip::Chip;
 const OPCODES: &str = include_str!("../../../regdb/isa/opcodes.txt");
 
 /// What the table's `cache` stands for, in the order that LLVM prints them.
-const CACHE_POLICY: [&str; 9] = ["glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope"];
+const CACHE_POLICY: [&str; 10] = ["glc", "sc0", "slc", "nt", "dlc", "scc", "sc1", "th", "scope", "nv"];
 
 /// One row of the opcode table.
 #[derive(Debug)]
@@ -177,6 +177,8 @@ pub(super) struct Table {
     /// By format and opcode number.
     pub opcodes: FxHashMap<(&'static str, u32), Opcode>,
     by_mnemonic: FxHashMap<&'static str, (&'static str, u32)>,
+    /// Mnemonics, each with a chip that does not have it.
+    lacking: FxHashSet<(&'static str, &'static str)>,
     /// The names of some fields' values, by kind and value.
     symbols: FxHashMap<(&'static str, u32), &'static str>,
 }
@@ -202,6 +204,7 @@ impl Table {
             formats: formats.values().collect(),
             opcodes: FxHashMap::default(),
             by_mnemonic: FxHashMap::default(),
+            lacking: FxHashSet::default(),
             symbols: FxHashMap::default(),
         };
         table.formats.sort_by_key(|format| Reverse(format.mask));
@@ -210,6 +213,10 @@ impl Table {
             let rows: Vec<_> = lines.lines().flat_map(|line| rows_in(line, family)).collect();
             if let Some(kind) = header.strip_prefix("symbols ") {
                 table.symbols.extend(rows.into_iter().map(|(name, value)| ((kind, value), name)));
+            } else if let Some(chips) = header.strip_prefix("lacking ") {
+                table
+                    .lacking
+                    .extend(lines.lines().flat_map(|line| chips.split(' ').map(|chip| (line.trim(), chip))));
             } else if !rows.is_empty() {
                 let signature: &'static _ = Box::leak(Box::new(Signature::parse(header, formats)?));
                 for (names, number) in rows {
@@ -226,6 +233,11 @@ impl Table {
         let bare =
             ["_dpp", "_sdwa", "_e32", "_e64"].iter().fold(name, |name, suffix| name.trim_end_matches(suffix));
         self.opcodes.get(self.by_mnemonic.get(bare)?)
+    }
+
+    /// Whether an opcode is only for other chips of the family.
+    pub fn is_lacking(&self, opcode: &Opcode, chip: &Chip) -> bool {
+        self.lacking.contains(&(opcode.mnemonic, &chip.name))
     }
 
     pub fn symbol(&self, kind: &'static str, value: u32) -> Option<&'static str> {

@@ -12,6 +12,8 @@ use super::table::Table;
 use super::*;
 use crate::amdgpu::chip::Chip;
 
+const ONLY_IN_LLVM_22: [&str; 2] = ["gfx950", "gfx1250"];
+
 /// An `s_nop` that no case holds.
 const SEPARATOR: u32 = 0xbf80_7abc;
 
@@ -24,6 +26,7 @@ struct Llvm {
     version: u8,
     family: &'static str,
     lanes: u8,
+    true16: bool,
 }
 
 impl Llvm {
@@ -35,7 +38,7 @@ impl Llvm {
         let output = Command::new(&tool)
             .args(["-triple=amdgcn-amd-amdhsa", flag, &format!("-mcpu={cpu}")])
             .arg(format!("-mattr=+wavefrontsize{}", self.lanes))
-            .args((self.version == 22 && self.family != "gfx950").then_some("-mattr=+real-true16"))
+            .args((self.version == 22 && self.true16).then_some("-mattr=+real-true16"))
             .arg(input.path())
             .stderr(Stdio::null())
             .output()
@@ -109,22 +112,38 @@ fn misreading(chip: &Chip, inst: &Inst, text: &str) -> Option<String> {
 
 /// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
 fn compare(family: &'static str, lanes: u8) -> Vec<String> {
-    let llvm = Llvm { version: if family == "gfx950" { 22 } else { 19 }, family, lanes };
-    let chip = Chip::named(family).unwrap();
+    let llvm = Llvm {
+        version: if ONLY_IN_LLVM_22.contains(&family) { 22 } else { 19 },
+        family,
+        lanes,
+        true16: false,
+    };
+    let chip = Chip::named(if family == "gfx1010" { "gfx1012" } else { family }).unwrap();
     let table = Table::of(chip).unwrap();
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[lanes; 32]);
     let mut unproven: BTreeSet<_> = table.opcodes.keys().copied().collect();
     unproven.retain(|key| lanes == 32 || table.opcodes[key].encoding != Encoding::Vopd);
     let (mut differing, mut problems) = (Vec::new(), Vec::new());
     // LLVM 22 is asked only about the opcodes that 19 has not taken.
-    for (llvm, tries) in
-        [(llvm, 6), (llvm, 32), (llvm, 512), (llvm, 8192), (Llvm { version: 22, ..llvm }, 128)]
-    {
+    for (llvm, tries) in [
+        (llvm, 6),
+        (llvm, 32),
+        (llvm, 512),
+        (llvm, 8192),
+        (Llvm { version: 22, true16: family != "gfx950", ..llvm }, 128),
+    ] {
         let (mut keys, mut cases) = (Vec::new(), Vec::new());
         for key in unproven.iter().flat_map(|&key| std::iter::repeat_n(key, tries)) {
             let bytes = random_case(&mut random, table, key.1, &table.opcodes[&key]);
             // LLVM crashes on some of the words that we reject.
-            if let Some(inst) = decode(chip, lanes, &bytes) {
+            let crashes_llvm = |inst: &Inst| {
+                let is_scalar =
+                    |role| inst.operand(role).is_some_and(|it| !matches!(it.place, Place::Vgpr(_)));
+                inst.opcode.mnemonic.starts_with("v_wmma")
+                    && inst.opcode.mnemonic.ends_with("f8f6f4")
+                    && (is_scalar(Role::Src0) || is_scalar(Role::Src1))
+            };
+            if let Some(inst) = decode(chip, lanes, &bytes).filter(|inst| !crashes_llvm(inst)) {
                 keys.push(key);
                 cases.push(bytes[..inst.size].to_vec());
             }
@@ -156,10 +175,23 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
 }
 
 #[test]
-fn every_opcode_prints_as_llvm_does() {
+fn every_opcode_prints_as_llvm_19_does() {
+    compare_all(families().iter().filter(|family| !ONLY_IN_LLVM_22.contains(family)));
+}
+
+#[test]
+fn every_opcode_of_newer_chips_prints_as_llvm_22_does() {
+    compare_all(ONLY_IN_LLVM_22.iter());
+}
+
+fn compare_all<'a>(families: impl Iterator<Item = &'a &'static str>) {
     let mut problems = Vec::new();
-    for &family in families() {
-        let sizes: &[u8] = if Chip::named(family).unwrap().wave32 { &[32, 64] } else { &[64] };
+    for &family in families {
+        let sizes: &[u8] = match Chip::named(family).unwrap() {
+            chip if chip.vgpr_banks => &[32],
+            chip if chip.wave32 => &[32, 64],
+            _ => &[64],
+        };
         problems.extend(sizes.iter().flat_map(|&lanes| compare(family, lanes)));
     }
     assert!(problems.is_empty(), "{} problems:\n{}", problems.len(), problems.join("\n"));
@@ -168,7 +200,8 @@ fn every_opcode_prints_as_llvm_does() {
 fn assembled(family: &'static str, text: &str) -> Inst {
     let chip = Chip::named(family).unwrap();
     let lanes = if chip.wave32 { 32 } else { 64 };
-    decode(chip, lanes, &Llvm { version: 19, family, lanes }.assemble(&[text.into()])[0]).unwrap()
+    decode(chip, lanes, &Llvm { version: 19, family, lanes, true16: false }.assemble(&[text.into()])[0])
+        .unwrap()
 }
 
 #[test]
@@ -181,6 +214,37 @@ fn an_operation_has_one_name_in_every_generation() {
         ("gfx1201", "s_add_co_ci_u32 s0, s1, s2", "s_addc_u32"),
     ] {
         assert_eq!(assembled(family, text).opcode.operation, operation);
+    }
+}
+
+#[test]
+fn a_chip_lacks_what_only_its_siblings_have() {
+    let dot4c = 0x1a02_0100u32.to_le_bytes();
+    let has = |name| decode(Chip::named(name).unwrap(), 32, &dot4c).is_some();
+    assert_eq!(["gfx1010", "gfx1011", "gfx1012", "gfx10-1-generic"].map(has), [false, true, true, false]);
+}
+
+#[test]
+fn scaled_products_and_wide_literals_print_as_they_assemble() {
+    for (family, text) in [
+        (
+            "gfx950",
+            "v_mfma_scale_f32_16x16x128_f8f6f4 a[0:3], v[4:11], v[12:15], 0, v30, v31 op_sel:[1,0,0] op_sel_hi:[0,1,0] blgp:4",
+        ),
+        (
+            "gfx1250",
+            "v_wmma_scale16_f32_32x16x128_f4 v[0:15], v[16:31], v[32:39], v[0:15], v[40:41], v[42:43] matrix_b_reuse",
+        ),
+        (
+            "gfx1250",
+            "v_wmma_scale_f32_16x16x128_f8f6f4 v[0:7], v[8:15], v[24:39], 0, v40, v41 matrix_a_fmt:MATRIX_FMT_FP4 matrix_b_scale:MATRIX_SCALE_ROW1",
+        ),
+        ("gfx1250", "s_mov_b64 s[8:9], lit64(0xffffffff)"),
+        ("gfx1250", "v_add_f64_e32 v[0:1], 0x123456789, v[4:5]"),
+    ] {
+        let lanes = if family == "gfx950" { 64 } else { 32 };
+        let bytes = &Llvm { version: 22, family, lanes, true16: false }.assemble(&[text.into()])[0];
+        assert_eq!(disassemble(Chip::named(family).unwrap(), lanes, bytes), (bytes.len(), text.into()));
     }
 }
 

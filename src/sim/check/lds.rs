@@ -102,7 +102,9 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn new(inst: &Inst) -> Option<Self> {
-        let Place::Vgpr(number) = inst.operand(Role::Address)?.place else { return None };
+        let Place::Vgpr(number) = inst.operand(Role::Address).filter(|it| it.bank == 0)?.place else {
+            return None;
+        };
         let is_read = inst.opcode.operation.starts_with("ds_load");
         is_read.then(|| Self { address: number, shape: OnceCell::new() })
     }

@@ -12,8 +12,8 @@ use crate::amdgpu::isa::{Counters, Encoding, Inst, Operand, Place, Role, Special
 use crate::model::{Scalar, Vector};
 
 /// Registers are numbered: VGPRs, AGPRs, SGPRs, VCC.
-const AGPR: u16 = 256;
-const SGPR: u16 = 512;
+const AGPR: u16 = 1024;
+const SGPR: u16 = AGPR + 256;
 const VCC: u16 = SGPR + Scalar::SGPRS as u16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Hazards {
 
 fn numbers(operand: &Operand) -> Option<Range<u16>> {
     let first = match operand.place {
-        Place::Vgpr(number) => number.into(),
+        Place::Vgpr(number) => 256 * u16::from(operand.bank) + u16::from(number),
         Place::Agpr(number) => AGPR + u16::from(number),
         Place::Sgpr(number) => SGPR + u16::from(number),
         Place::Special(Special::VccLo) => VCC,
@@ -105,7 +105,7 @@ pub struct Early {
 impl Early {
     pub fn register(&self) -> String {
         match self.register {
-            number @ ..AGPR => Vector::Vgpr(number as u8).to_string(),
+            number @ ..AGPR => format!("v{number}"),
             number @ ..SGPR => Vector::Agpr((number - AGPR) as u8).to_string(),
             number @ ..VCC => Scalar::Sgpr((number - SGPR) as u8).to_string(),
             _ => Scalar::Vcc.to_string(),

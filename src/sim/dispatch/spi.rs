@@ -308,7 +308,12 @@ fn blank_wave(registers: &ComputeRegisters, resources: Resources, spec: &Spec) -
     } else {
         (total, if chip.agprs { total } else { 0 })
     };
-    let mut wave = Wave::new(chip, lanes, vgprs.min(256) as u16, agprs.min(256) as u16);
+    let mut wave = Wave::new(
+        chip,
+        lanes,
+        vgprs.min(if chip.vgpr_banks { 1024 } else { 256 }) as u16,
+        agprs.min(256) as u16,
+    );
     if lanes == 64 && spec.shared_vgprs {
         wave.share_vgprs(8 * resource(3, "SHARED_VGPR_CNT") as u16);
     }

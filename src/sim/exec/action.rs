@@ -20,7 +20,7 @@ pub enum Outcome {
     Sleep,
     /// `s_sendmsg` with this immediate, or the message of an `s_sendmsg_rtn`.
     Message(u16),
-    /// HALT may have changed, or PRIV, or DEBUG_EN: `s_sethalt`, `s_setreg`, `s_sendmsghalt`.
+    /// HALT may have changed, or PRIV, DEBUG_EN or the banks of VGPRs: `s_sethalt`, `s_setreg`, `s_sendmsghalt`.
     StateChanged,
     /// `s_rfe` has cleared PRIV and jumped.
     Returned,

@@ -7,7 +7,7 @@ use super::operand::{Context, Uniform};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::isa::{Field, Role};
 use crate::model::{HwReg, PRIVATE_APERTURE, SHARED_APERTURE, canonical};
-use crate::sim::wave::{Wave, slot};
+use crate::sim::wave::{Mode, Wave, slot};
 
 pub fn prepare(context: &Context) -> Prepared {
     if does_nothing(context.name()) {
@@ -28,6 +28,9 @@ fn does_nothing(name: &str) -> bool {
         "buffer_gl",
         "buffer_inv",
         "global_wb",
+        "global_prefetch",
+        "flat_prefetch",
+        "s_setprio",
     ];
     const NAMES: &[&str] = &[
         "s_nop",
@@ -35,7 +38,6 @@ fn does_nothing(name: &str) -> bool {
         "ds_nop",
         "s_clause",
         "s_delay_alu",
-        "s_setprio",
         "s_version",
         "s_wakeup",
         "v_pipeflush",
@@ -88,6 +90,7 @@ fn branches(context: &Context) -> Prepared {
         name if name.starts_with("s_cbranch_cdbg") => branch(slot::ZERO, false),
         "s_getpc_b64" => call(link()?, Uniform::constant(0), true),
         "s_call_b64" => call(link()?, Uniform::constant(distance()?), true),
+        "s_add_pc_i64" => call(slot::DISCARD, context.uniform(Role::Src0)?, true),
         "s_setpc_b64" => call(slot::DISCARD, context.uniform(Role::Src0)?, false),
         "s_swappc_b64" => call(link()?, context.uniform(Role::Src0)?, false),
         "s_rfe_b64" | "s_rfe_restore_b64" => {
@@ -176,7 +179,7 @@ fn events(context: &Context) -> Prepared {
         "s_endpgm" | "s_endpgm_ordered_ps_done" => always(Outcome::End),
         "s_endpgm_saved" => always(Outcome::EndSaved),
         "s_trap" => always(Outcome::Trap(immediate as u8)),
-        "s_sleep" | "s_sleep_var" => always(Outcome::Sleep),
+        "s_sleep" | "s_sleep_var" | "s_monitor_sleep" => always(Outcome::Sleep),
         "s_sendmsg" => always(Outcome::Message(immediate)),
         "s_barrier" => in_block(Outcome::Barrier),
         "s_barrier_wait" if immediate == WORKGROUP_BARRIER => in_block(Outcome::BarrierWait),
@@ -192,7 +195,9 @@ fn events(context: &Context) -> Prepared {
                 Outcome::StateChanged
             }))
         }
-        "s_memtime" | "s_memrealtime" => query(context, |_, memory| memory.clock()),
+        "s_memtime" | "s_memrealtime" | "s_get_shader_cycles_u64" => {
+            query(context, |_, memory| memory.clock())
+        }
         "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => match context.inst.field(Field::Imm8) {
             128 => query(context, |_, memory| memory.doorbell().into()),
             // GET_DDID and SAVE_WAVE: a compute wave has no draw, and may always be saved.
@@ -236,6 +241,16 @@ fn state(context: &Context) -> Prepared {
     match context.name() {
         "s_round_mode" => set_mode("FP_ROUND", immediate),
         "s_denorm_mode" => set_mode("FP_DENORM", immediate),
+        "s_set_vgpr_msb" => {
+            let banks = u32::from(context.inst.new_banks()?) << Mode::BANKS_SHIFT;
+            Some(ending(move |wave| {
+                wave.set_hardware(
+                    HwReg::Mode,
+                    wave.hardware(HwReg::Mode) & !(0xff << Mode::BANKS_SHIFT) | banks,
+                );
+                Outcome::StateChanged
+            }))
+        }
         "s_setvskip" => {
             let (bits, index) = (context.uniform(Role::Src0)?, context.uniform(Role::Src1)?);
             Some(steering(move |wave| {

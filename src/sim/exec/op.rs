@@ -93,6 +93,9 @@ impl Op {
 
 pub(super) fn prepare(inst: &Inst, chip: &'static Chip, lanes: u8) -> Prepared {
     let context = &Context { inst, chip, quirks: Quirks::of(chip)?, lanes };
+    if context.quirks.unknown.iter().any(|start| context.name().starts_with(start)) {
+        return None;
+    }
     let tables = [
         scaled::prepare,
         alu::prepare,

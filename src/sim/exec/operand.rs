@@ -9,6 +9,9 @@ use crate::sim::wave::{Row, Wave, slot};
 /// One dword for each lane of the widest wave.
 pub type Column = [u32; 64];
 
+/// `src_flat_scratch_base`. Compiled code takes any pointer with the same top six bits for one to scratch.
+pub const SCRATCH_BASE: u64 = 1 << 58;
+
 /// An instruction that is being prepared, and the waves that will run it.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -99,6 +102,8 @@ impl Uniform {
             Place::Special(Special::SrcSharedLimit) => Some(SHARED_APERTURE + limit),
             Place::Special(Special::SrcPrivateBase) => Some(PRIVATE_APERTURE),
             Place::Special(Special::SrcPrivateLimit) => Some(PRIVATE_APERTURE + limit),
+            Place::Special(Special::SrcFlatScratchBaseLo) => Some(SCRATCH_BASE),
+            Place::Special(Special::SrcFlatScratchBaseHi) => Some(SCRATCH_BASE >> 32),
             _ => operand.constant(),
         };
         constant.map(Self::constant).or_else(|| slot_of(operand.place).map(Self::slot))
@@ -131,7 +136,10 @@ pub struct Register {
 impl Register {
     fn of(operand: &Operand) -> Option<Self> {
         match operand.place {
-            Place::Vgpr(number) => Some(Self { accumulator: false, number: number.into() }),
+            Place::Vgpr(number) => Some(Self {
+                accumulator: false,
+                number: 256 * usize::from(operand.bank) + usize::from(number),
+            }),
             Place::Agpr(number) => Some(Self { accumulator: true, number: number.into() }),
             _ => None,
         }

@@ -18,6 +18,14 @@ pub struct Quirks {
     pub fp8_has_one_zero: bool,
     /// `v_min` and `v_max` are IEEE 754-2019's minimumNumber and maximumNumber.
     pub min_max_ignore_signalling_nans: bool,
+    /// The VGPR that is added to a scalar base address is signed.
+    pub signed_vector_offsets: bool,
+    /// A generic pointer to scratch is `SCRATCH_BASE` plus the offset, with the lane's number from bit 52 up.
+    pub scratch_pointers_hold_lane: bool,
+    /// CLAMP on a conversion of fp8 chooses a format that we lack.
+    pub clamp_selects_e5m3: bool,
+    /// The starts of the names of operations that differ from other chips' in ways that we have no source for.
+    pub unknown: Vec<String>,
 }
 
 impl Quirks {

@@ -7,7 +7,7 @@ mod random;
 use oracle::{Build, CLANGS, Oracle, TARGETS};
 
 /// `WAVESTUB_BUILDS="gfx942 clang-22"` tries every build whose description has those words. Set to nothing, it
-/// tries all 208, which takes about half an hour.
+/// tries all 240, which takes about half an hour.
 fn chosen_builds() -> Option<Vec<Build>> {
     let words = std::env::var("WAVESTUB_BUILDS").ok()?;
     let is_chosen = |build: &Build| words.split_whitespace().all(|word| format!("{build:?}").contains(word));

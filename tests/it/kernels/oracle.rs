@@ -11,6 +11,7 @@ pub const TARGETS: &[&str] = &[
     "gfx908",
     "gfx90a",
     "gfx942",
+    "gfx950",
     "gfx1010",
     "gfx1030",
     "gfx1030:w64",
@@ -19,6 +20,7 @@ pub const TARGETS: &[&str] = &[
     "gfx1151",
     "gfx1201",
     "gfx1201:w64",
+    "gfx1250",
 ];
 
 pub const CLANGS: [&str; 2] = ["clang-19", "clang-22"];
@@ -98,7 +100,8 @@ impl Oracle {
         let language =
             if build.hip { "-munsafe-fp-atomics" } else { "-cl-fp32-correctly-rounded-divide-sqrt" };
         let flags = [&DEFINED[..], &[build.level, &include, &lanes, language]].concat();
-        compile_with(build.clang, &source, build.target, &flags, &code);
+        let clang = if matches!(build.target, "gfx950" | "gfx1250") { "clang-22" } else { build.clang };
+        compile_with(clang, &source, build.target, &flags, &code);
         code
     }
 

@@ -5,6 +5,7 @@ use half::f16;
 use super::float::product;
 use super::formula::{Bit, Halves, Lane};
 use super::operation::{Flush, Operation, hot, op, through_f32};
+use crate::amdgpu::isa::Field;
 use crate::sim::exec::host::Shared;
 use crate::sim::exec::number::{self, Float, Minifloat, bf16_to_f32, f32_to_bf16};
 use crate::sim::exec::operand::Context;
@@ -12,6 +13,13 @@ use crate::sim::wave::slot;
 
 pub fn table(context: &Context, name: &str) -> Option<Operation> {
     match name.strip_prefix("cvt_") {
+        Some(name)
+            if context.quirks.clamp_selects_e5m3
+                && name.contains("fp8")
+                && context.inst.field(Field::Clamp) != 0 =>
+        {
+            None
+        }
         Some(name) => to_float(name)
             .or_else(|| to_integer(name))
             .or_else(|| to_halves(name))

@@ -6,7 +6,7 @@ use super::formula::{Bit, Halves, Lane, Usually};
 use super::operation::{Flush, Operation, hot, hottest, op, through_f32};
 use super::{division, transcendental};
 use crate::sim::exec::number::{
-    Float, Format, Minifloat, bf16_to_f32, frexp, ldexp, ldexp_factors, power_of_two,
+    Float, Format, Minifloat, bf16_to_f32, f32_to_bf16, frexp, ldexp, ldexp_factors, power_of_two,
 };
 use crate::sim::exec::operand::Context;
 use crate::sim::wave::slot;
@@ -38,6 +38,36 @@ pub fn halves(stem: &str) -> Option<Operation> {
             |a: f32, b: f32, c: f32| sum_to_odd(a * b, c),
         )
         .exactly(|terms| terms),
+        _ => return None,
+    })
+}
+
+/// bf16 arithmetic, which is f32 arithmetic with one more rounding.
+pub fn brains(stem: &str) -> Option<Operation> {
+    let function = |function: fn(f64) -> f64| {
+        op(move |a: u16| Minifloat::BF16.encode(function(brain(a)), None, false) as u16)
+    };
+    let single = |bits: u16| bf16_to_f32(bits.into());
+    Some(match stem {
+        "add" => op(move |a: u16, b: u16| f32_to_bf16(single(a) + single(b))),
+        "mul" => op(move |a: u16, b: u16| f32_to_bf16(single(a) * single(b))),
+        "fma" => op(
+            #[inline(always)]
+            |a: u16, b: u16, c: u16| {
+                Minifloat::BF16.encode(brain(a) * brain(b) + brain(c), None, false) as u16
+            },
+        ),
+        "min" => op(move |a: u16, b: u16| f32_to_bf16(smaller(single(a), single(b)))),
+        "max" => op(move |a: u16, b: u16| f32_to_bf16(larger(single(a), single(b)))),
+        "fma_mixlo" | "fma_mixhi" => op(|a: f32, b: f32, c: f32| f32_to_bf16(a.mul_add(b, c))),
+        "rcp" => function(f64::recip),
+        "sqrt" => function(f64::sqrt),
+        "rsq" => function(|a| a.sqrt().recip()),
+        "exp" => function(transcendental::exp2),
+        "log" => function(transcendental::log2),
+        "sin" => function(transcendental::sine_of_turns),
+        "cos" => function(transcendental::cosine_of_turns),
+        "tanh" => function(f64::tanh),
         _ => return None,
     })
 }
@@ -144,6 +174,7 @@ fn functions<T: Float + Lane>(stem: &str) -> Option<Operation> {
         _ if T::FORMAT == Format::F64 => return None,
         "exp" | "exp_legacy" => exact!(transcendental::exp2).flushing(flush),
         "log" | "log_legacy" => exact!(transcendental::log2).flushing(flush),
+        "tanh" => exact!(f64::tanh),
         "sin" => exact!(transcendental::sine_of_turns),
         "cos" => exact!(transcendental::cosine_of_turns),
         _ => return None,
@@ -261,7 +292,7 @@ pub fn special(context: &Context, name: &str) -> Option<Operation> {
                 if b > f32::MIN && c > 0.0 { dx9_product(a, b) } else { f32::MIN }
             },
         ),
-        "fma_mix_f32" => op(f32::mul_add).exactly(|terms| terms),
+        "fma_mix_f32" | "fma_mix_f32_bf16" => op(f32::mul_add).exactly(|terms| terms),
         "fma_mixlo_f16" | "fma_mixhi_f16" => {
             through_f32(|a: f32, b: f32, c: f32| f16::from_f32(a.mul_add(b, c)), f32::mul_add)
         }

@@ -17,7 +17,11 @@ pub fn arithmetic<T: Lane + Ord + Into<i64>>(stem: &str) -> Option<Operation> {
         "subrev" | "subrev_nc" => hot(|a: T, b: T| fit::<T>(b.into() - a.into())),
         "mul_lo" => hot(|a: T, b: T| fit::<T>(a.into().wrapping_mul(b.into()))),
         "mul_hi" => hot(|a: T, b: T| T::from_lane((a.into().wrapping_mul(b.into()) >> 32) as u64)),
-        "mad" | "mad_legacy" => op(|a: T, b: T, c: T| fit::<T>(a.into() * b.into() + c.into())),
+        "mad" | "mad_legacy" => {
+            op(|a: T, b: T, c: T| fit::<T>(a.into().wrapping_mul(b.into()).wrapping_add(c.into())))
+        }
+        "add_max" => op(|a: T, b: T, c: T| saturating_sum(a, b).max(c)),
+        "add_min" => op(|a: T, b: T, c: T| saturating_sum(a, b).min(c)),
         "ashrrev" => op(move |shift: T, a: T| fit::<T>(a.into() >> (shift.into() & last_bit))),
         "min" => hot(T::min),
         "max" => hot(T::max),
@@ -28,6 +32,12 @@ pub fn arithmetic<T: Lane + Ord + Into<i64>>(stem: &str) -> Option<Operation> {
         "maxmin" => op(|a: T, b: T, c: T| a.max(b).min(c)),
         _ => return None,
     })
+}
+
+#[inline(always)]
+fn saturating_sum<T: Lane + Into<i64>>(a: T, b: T) -> T {
+    let least = if T::from_lane(u64::MAX).into() < 0 { -1 << (T::KIND.bits() - 1) } else { 0 };
+    T::from_lane((a.into() + b.into()).clamp(least, least + (1 << T::KIND.bits()) - 1) as u64)
 }
 
 /// Operations that exist for b16 and b32.
@@ -55,6 +65,12 @@ pub fn table(context: &Context, name: &str) -> Option<Operation> {
     if let Some(suffix) = name.strip_prefix("bitop3_") {
         let table = context.inst.field(Field::Bitop3);
         return Some(if suffix == "b16" { truth_table::<u16>(table) } else { truth_table::<u32>(table) });
+    }
+    if name == "bitop2_b32" {
+        let rows = [0, 2, 4, 6].map(|row| (context.inst.field(Field::Bitop3) >> row & 1).wrapping_neg());
+        return Some(hot(move |a: u32, b: u32| {
+            !a & !b & rows[0] | !a & b & rows[1] | a & !b & rows[2] | a & b & rows[3]
+        }));
     }
     carries(name)
         .or_else(|| products(context, name))
@@ -112,11 +128,20 @@ fn products(context: &Context, name: &str) -> Option<Operation> {
         "mad_i32_i24" => hot(move |a: i32, b: i32, c: i32| fit::<i32>(i24(a) * i24(b) + i64::from(c))),
         "mad_u32_u16" => op(|a: u16, b: u16, c: u32| fit::<u32>(i64::from(a) * i64::from(b) + i64::from(c))),
         "mad_i32_i16" => op(|a: i16, b: i16, c: i32| fit::<i32>(i64::from(a) * i64::from(b) + i64::from(c))),
-        "mad_u64_u32" if clamps => op(|a: u32, b: u32, c: u64| {
+        "add_nc_u64" if clamps => op(u64::saturating_add),
+        "sub_nc_u64" if clamps => op(u64::saturating_sub),
+        "add_nc_u64" => hot(u64::wrapping_add),
+        "sub_nc_u64" => op(u64::wrapping_sub),
+        "mul_u64" => op(u64::wrapping_mul),
+        "min_u64" => op(<u64 as Ord>::min),
+        "max_u64" => op(<u64 as Ord>::max),
+        "min_i64" => op(<i64 as Ord>::min),
+        "max_i64" => op(<i64 as Ord>::max),
+        "mad_u64_u32" | "mad_nc_u64_u32" if clamps => op(|a: u32, b: u32, c: u64| {
             let (sum, carry) = mad_u64(a, b, c);
             (if carry { u64::MAX } else { sum }, carry)
         }),
-        "mad_u64_u32" if drops_carry => hot(
+        "mad_u64_u32" | "mad_nc_u64_u32" if drops_carry => hot(
             #[inline(always)]
             |a: u32, b: u32, c: u64| mad_u64(a, b, c).0,
         ),
@@ -125,7 +150,7 @@ fn products(context: &Context, name: &str) -> Option<Operation> {
             |a: u32, b: u32, c: u64| mad_u64(a, b, c),
         ),
         // The mask gets bit 64 of the sum, which is its sign.
-        "mad_i64_i32" => op(move |a: i32, b: i32, c: i64| {
+        "mad_i64_i32" | "mad_nc_i64_i32" => op(move |a: i32, b: i32, c: i64| {
             let product = i64::from(a) * i64::from(b);
             let (sum, bounded) = (product.wrapping_add(c), product.saturating_add(c));
             (if clamps { bounded } else { sum }, bounded < 0)

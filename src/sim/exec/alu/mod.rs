@@ -19,7 +19,7 @@ use half::f16;
 
 use super::action::{Prepared, plain};
 use super::operand::{Context, Source, Uniform};
-use crate::amdgpu::isa::{Encoding, Field, Operand, Role, Select, Unused};
+use crate::amdgpu::isa::{Encoding, Field, Operand, Role, Select, Type, Unused};
 use crate::sim::wave::slot;
 use formula::Kind;
 use general::General;
@@ -55,6 +55,9 @@ fn operation(context: &Context, name: &str) -> Option<Operation> {
     }
     match suffix {
         "f16" => float::halves(stem).or_else(|| float::table::<f16>(context, stem)),
+        "bf16" if context.inst.field(Field::Clamp) | context.inst.field(Field::Omod) == 0 => {
+            float::brains(stem)
+        }
         "f32" => float::table::<f32>(context, stem),
         "f64" => float::table::<f64>(context, stem),
         "u16" => integer::arithmetic::<u16>(stem),
@@ -136,6 +139,10 @@ fn input(context: &Context, operand: &Operand, kind: Kind, index: usize) -> Opti
     let unsigned = |part| Extract::Part { part, signed: false };
     let extract = match (selected, kind.bits()) {
         (Some(select), _) => Extract::Part { part: select.into(), signed: operand.sext },
+        // A bf16 is the top half of an f32.
+        _ if operand.ty == Type::Bf16 && name.contains("_mix") => {
+            Extract::Halves([Part::NOTHING, Part::half(operand.high)])
+        }
         _ if name.contains("_mix") && operand.high_hi => Extract::Widened(Part::half(operand.high)),
         (_, 8) => unsigned(Part::byte(inst.field(Field::SrcByteSel))),
         (_, 16) => unsigned(Part::half(operand.high)),

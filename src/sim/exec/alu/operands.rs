@@ -15,6 +15,7 @@ pub struct Part {
 }
 
 impl Part {
+    pub const NOTHING: Self = Self { start: 0, bits: 0 };
     pub const WHOLE: Self = Self { start: 0, bits: 32 };
 
     pub fn half(high: bool) -> Self {

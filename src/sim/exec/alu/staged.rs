@@ -307,7 +307,9 @@ fn shape(vectors: Vectors, input: &Input, [raw, raw_high]: [&Row; 2], [low, high
             #[inline(always)]
             move |raw, row| {
                 row.fill(|lane| {
-                    (raw.0[lane] >> first.start & 0xffff | raw.0[lane] >> second.start << 16) & keep ^ flip
+                    (raw.0[lane] >> first.start & ((1 << first.bits) - 1) | raw.0[lane] >> second.start << 16)
+                        & keep
+                        ^ flip
                 });
             },
         ),

@@ -5,7 +5,7 @@ use super::places::{Piece, Places};
 use crate::amdgpu::isa::{Encoding, Field, Role};
 use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE, lanes_in};
 use crate::sim::exec::access::Segment;
-use crate::sim::exec::operand::{Context, Register, Uniform};
+use crate::sim::exec::operand::{Context, Register, SCRATCH_BASE, Uniform};
 use crate::sim::wave::{Wave, slot};
 
 /// The part of an address that differs between lanes.
@@ -13,6 +13,8 @@ use crate::sim::wave::{Wave, slot};
 pub enum PerLane {
     Nothing,
     Offset(Register),
+    /// A signed number of elements of this size.
+    Index(Register, u32),
     Pointer(Register),
     /// The lane's number times this.
     Number(u32),
@@ -26,6 +28,11 @@ impl PerLane {
             Self::Offset(register) => {
                 for (address, &offset) in addresses.iter_mut().zip(register.read(wave)) {
                     *address = base.wrapping_add(offset.into());
+                }
+            }
+            Self::Index(register, size) => {
+                for (address, &index) in addresses.iter_mut().zip(register.read(wave)) {
+                    *address = base.wrapping_add_signed(i64::from(index as i32) * i64::from(size));
                 }
             }
             Self::Pointer(register) => {
@@ -63,8 +70,10 @@ pub enum Addressing {
         offset: i64,
     },
     Flat {
-        pointer: Register,
+        per_lane: PerLane,
+        base: Uniform,
         offset: i64,
+        scratch_holds_lane: bool,
     },
     Buffer(Buffer),
 }
@@ -76,6 +85,12 @@ impl Addressing {
         let per_lane = match context.dwords(Role::Address) {
             0 if name.contains("addtid") => PerLane::Number(4),
             0 => PerLane::Nothing,
+            1 if context.quirks.signed_vector_offsets && inst.opcode.encoding != Encoding::Ds => {
+                PerLane::Index(
+                    context.register(Role::Address)?,
+                    if inst.field(Field::ScaleOffset) == 0 { 1 } else { bytes },
+                )
+            }
             1 => PerLane::Offset(context.register(Role::Address)?),
             _ => PerLane::Pointer(context.register(Role::Address)?),
         };
@@ -93,7 +108,12 @@ impl Addressing {
             }
             Encoding::Global => Self::Global { per_lane, base, offset },
             Encoding::Scratch => Self::Scratch { per_lane, base, offset },
-            Encoding::Flat => Self::Flat { pointer: context.register(Role::Address)?, offset },
+            Encoding::Flat => Self::Flat {
+                per_lane,
+                base,
+                offset,
+                scratch_holds_lane: context.quirks.scratch_pointers_hold_lane,
+            },
             Encoding::Mubuf | Encoding::Mtbuf => Self::Buffer(Buffer::new(context)?),
             _ => return None,
         })
@@ -135,13 +155,17 @@ impl Addressing {
                 per_lane.fill(wave, u64::from(base.word(wave)).wrapping_add_signed(offset), addresses);
                 places.push(Piece { segment: private, ..whole });
             }
-            Self::Flat { pointer, offset } => {
-                PerLane::Pointer(pointer).fill(wave, offset as u64, addresses);
-                let lanes_at = |aperture: u64| -> u64 {
-                    let inside = |&lane: &u8| addresses[usize::from(lane)] >> 32 == aperture >> 32;
+            Self::Flat { per_lane, base, offset, scratch_holds_lane } => {
+                per_lane.fill(wave, base.pair(wave).wrapping_add_signed(offset), addresses);
+                let lanes_at = |aperture: &dyn Fn(u64) -> u64| -> u64 {
+                    let inside =
+                        |&lane: &u8| addresses[usize::from(lane)] >> 32 == aperture(lane.into()) >> 32;
                     lanes_in(whole.lanes).filter(inside).map(|lane| 1 << lane).sum()
                 };
-                let (in_lds, in_scratch) = (lanes_at(SHARED_APERTURE), lanes_at(PRIVATE_APERTURE));
+                let in_lds = lanes_at(&|_| SHARED_APERTURE);
+                let in_scratch = lanes_at(&|lane| {
+                    if scratch_holds_lane { SCRATCH_BASE | lane << 52 } else { PRIVATE_APERTURE }
+                });
                 places.push(Piece { lanes: whole.lanes & !in_lds & !in_scratch, ..whole });
                 places.push(Piece { segment: Segment::Lds, lanes: in_lds, ..whole });
                 places.push(Piece { segment: private, lanes: in_scratch, ..whole });

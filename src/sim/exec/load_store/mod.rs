@@ -87,6 +87,15 @@ fn work(context: &Context, name: &str) -> Option<(Width, Work)> {
 
 /// For a transfer between memory and LDS, the addresses in LDS.
 fn lds_side(context: &Context, bytes: u32) -> Option<Addressing> {
+    if context.name().contains("_async_") {
+        let per_lane = PerLane::Offset(context.register(Role::Data)?);
+        return Some(Addressing::Lds {
+            per_lane,
+            from_m0: false,
+            offset: context.inst.offset() as u32,
+            second: None,
+        });
+    }
     (context.name().contains("_lds_") || context.inst.field(Field::Lds) != 0).then(|| Addressing::Lds {
         per_lane: PerLane::Number(bytes.next_power_of_two().max(4)),
         from_m0: true,

@@ -110,6 +110,21 @@ impl Offsets {
         self.fill_in();
     }
 
+    #[inline(always)]
+    fn read_per_lane(&mut self, wave: &Wave, per_lane: PerLane) -> Option<()> {
+        match per_lane {
+            PerLane::Nothing => {}
+            PerLane::Offset(register) => self.read(wave, Some(register)),
+            PerLane::Index(register, size) => {
+                self.read(wave, Some(register));
+                (u64::from(self.greatest(|index| index)) * u64::from(size) < 1 << 31).then_some(())?;
+                self.change(|index, _| index * size);
+            }
+            PerLane::Pointer(_) | PerLane::Number(_) => return None,
+        }
+        Some(())
+    }
+
     /// The high dword of a pointer, if all lanes agree on it. The low ones become the offsets.
     #[inline(always)]
     fn read_pointer(&mut self, wave: &Wave, pointer: Register) -> Option<u64> {
@@ -168,11 +183,6 @@ impl Offsets {
     /// that do not have this form.
     #[inline(always)]
     pub fn resolve(&mut self, wave: &Wave, addressing: &Addressing, bytes: u32) -> Option<()> {
-        let register = |per_lane| match per_lane {
-            PerLane::Nothing => Some(None),
-            PerLane::Offset(register) => Some(Some(register)),
-            PerLane::Pointer(_) | PerLane::Number(_) => None,
-        };
         let scratch = wave.pair(slot::FLAT_SCRATCH);
         let base = match *addressing {
             Addressing::Lds { per_lane: PerLane::Offset(address), .. } => {
@@ -182,24 +192,25 @@ impl Offsets {
             Addressing::Lds { .. } => return None,
             Addressing::Buffer(ref buffer) => return self.in_buffer(wave, buffer, bytes),
             Addressing::Scratch { per_lane, base, offset } => {
-                self.read(wave, register(per_lane)?);
+                self.read_per_lane(wave, per_lane)?;
                 return self.in_scratch(scratch, base.word(wave).wrapping_add(offset as u32), bytes);
             }
             Addressing::Global { per_lane: PerLane::Pointer(pointer), offset, .. } => {
                 self.read_pointer(wave, pointer)?.wrapping_add_signed(offset)
             }
             Addressing::Global { per_lane, base, offset } => {
-                self.read(wave, register(per_lane)?);
+                self.read_per_lane(wave, per_lane)?;
                 base.pair(wave).wrapping_add_signed(offset)
             }
-            Addressing::Flat { pointer, offset } => {
+            Addressing::Flat { per_lane, offset, scratch_holds_lane, .. } => {
+                let PerLane::Pointer(pointer) = per_lane else { return None };
                 let (high, step) = (self.read_pointer(wave, pointer)?, offset as i32);
                 // A carry might take a lane into an aperture or out of one.
                 (self.greatest(|low| (low.overflowing_add_signed(step).1).into()) == 0).then_some(())?;
                 self.change(|low, _| low.wrapping_add_signed(step));
                 match high {
                     SHARED_APERTURE => return Some(()),
-                    PRIVATE_APERTURE => return self.in_scratch(scratch, 0, bytes),
+                    PRIVATE_APERTURE if !scratch_holds_lane => return self.in_scratch(scratch, 0, bytes),
                     _ => high,
                 }
             }

@@ -4,7 +4,7 @@ use super::atomic::{self, Update};
 use super::buffer::Resource;
 use super::places::translated;
 use super::transfer::{Width, words};
-use crate::amdgpu::isa::Role;
+use crate::amdgpu::isa::{Field, Role};
 use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment};
 use crate::sim::exec::action::{Action, Needs, Outcome, Prepared, Shortcut, straight};
 use crate::sim::exec::host::{Compiled, Step};
@@ -24,8 +24,8 @@ enum Base {
 struct ScalarTransfer {
     base: Base,
     offset: Uniform,
-    /// `s_scratch_*` count it in units of 64 bytes.
-    offset_shift: u32,
+    /// The bytes that `offset` counts in.
+    offset_unit: u32,
     immediate: i64,
     width: Width,
     direction: Direction,
@@ -36,7 +36,7 @@ struct ScalarTransfer {
 
 pub fn prepare(context: &Context) -> Prepared {
     let name = context.name().strip_prefix("s_")?;
-    let (name, offset_shift) = name.strip_prefix("scratch_").map_or((name, 0), |name| (name, 6));
+    let (name, unit) = name.strip_prefix("scratch_").map_or((name, 1), |name| (name, 64));
     let (base, name) = match name.strip_prefix("buffer_") {
         Some(name) => (Base::Buffer(Resource::new(context, Role::Base)?), name),
         None => (Base::Pointer(context.uniform(Role::Base)?), name),
@@ -54,7 +54,7 @@ pub fn prepare(context: &Context) -> Prepared {
     let transfer = ScalarTransfer {
         base,
         offset: context.uniform_or_zero(Role::Offset)?,
-        offset_shift,
+        offset_unit: if context.inst.field(Field::ScaleOffset) == 0 { unit } else { width.bytes },
         immediate: context.inst.offset().into(),
         width,
         direction,
@@ -87,8 +87,8 @@ impl Step for ScalarTransfer {
 impl ScalarTransfer {
     /// The address, whose lowest bits the hardware ignores, and how many of the bytes are in range.
     fn place(&self, wave: &Wave) -> (u64, usize) {
-        let offset =
-            (u64::from(self.offset.word(wave)) << self.offset_shift).wrapping_add_signed(self.immediate);
+        let offset = (u64::from(self.offset.word(wave)) * u64::from(self.offset_unit))
+            .wrapping_add_signed(self.immediate);
         let (bytes, unit) = (u64::from(self.width.bytes), u64::from(self.width.bytes.min(4)));
         let (base, bytes) = match &self.base {
             Base::Pointer(pointer) => (pointer.pair(wave), bytes),

@@ -71,7 +71,7 @@ pub enum Work {
         step: u32,
         result: Register,
     },
-    /// Between memory and LDS, with no register between. In LDS a lane has at least a dword.
+    /// Between memory and LDS, with no register between. Where M0 gives the address, a lane has at least a dword.
     ToLds(Addressing),
     FromLds(Addressing),
 }
@@ -108,7 +108,8 @@ impl Transfer {
     }
 
     fn places_in_lds(&self, wave: &Wave, lds: &Addressing) -> Places {
-        lds.places(wave, self.width.bytes.max(4))
+        let least = if matches!(lds, Addressing::Lds { from_m0: true, .. }) { 4 } else { 1 };
+        lds.places(wave, self.width.bytes.max(least))
     }
 
     fn transfer(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Result<(), Box<Fault>> {

@@ -24,11 +24,16 @@ impl Transposition {
             "ds_load_b64_tr_b16" => (8, 16, |lane, at| lane & !15 | (4 * at) | (lane / 4 % 4)),
             "ds_load_b64_tr_b8" => (8, 8, |lane, at| lane & !15 | (2 * at) | (lane / 8 % 2)),
             "ds_load_b64_tr_b4" => (8, 4, |lane, at| lane & !15 | at),
-            "ds_load_b96_tr_b6" => {
+            "ds_load_b96_tr_b6" | "ds_load_tr6_b96" | "global_load_tr6_b96" => {
                 (12, 6, |lane, at| lane & !31 | (at / 4 * 8) | (lane / 16 % 2 * 4) | (at % 4))
             }
-            "global_load_tr_b128" => (16, 16, |lane, at| lane & !7 | at),
-            "global_load_tr_b64" => {
+            "global_load_tr_b128" | "global_load_tr16_b128" | "ds_load_tr16_b128" => {
+                (16, 16, |lane, at| lane & !7 | at)
+            }
+            "ds_load_tr4_b64" | "global_load_tr4_b64" => {
+                (8, 4, |lane, at| (at / 8 * 16) | (lane / 16 * 8) | (at % 8))
+            }
+            "global_load_tr_b64" | "global_load_tr8_b64" | "ds_load_tr8_b64" => {
                 (8, 8, |lane, at| lane & !15 | (at / 4 * 8) | (lane / 8 % 2 * 4) | (at % 4))
             }
             _ => return None,

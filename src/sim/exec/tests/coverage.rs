@@ -59,35 +59,41 @@ fn the_manual_lists_exactly_the_missing_instructions() {
     let manual = include_str!("../../../../docs/simulator.md");
     let section = manual.split("\n## ").find(|section| section.starts_with("What is missing")).unwrap();
     let rows = section.lines().filter(|line| line.starts_with('|'));
-    let patterns: Vec<_> = rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect();
+    // A row that starts with a chip's name holds for that chip alone.
+    let patterns: Vec<_> = rows
+        .flat_map(|row| {
+            let chip = row.split([' ', ':']).nth(1).filter(|word| word.starts_with("gfx"));
+            row.split('`').skip(1).step_by(2).map(move |pattern| (chip, pattern))
+        })
+        .collect();
 
     let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
-    let (mut missing, mut running) = (BTreeSet::new(), BTreeSet::new());
+    let (mut idle, mut untrue, mut running) = (BTreeSet::from_iter(&patterns), BTreeSet::new(), 0);
     for chip in Chip::all()
         .iter()
         .filter(|chip| chip.family.as_ref() == Some(&chip.name) && Quirks::of(chip).is_some())
     {
         let lanes = if chip.wave32 { 32 } else { 64 };
         for (mnemonic, sample) in samples::opcodes(chip, lanes) {
-            let mut forms = (0..600).filter_map(|_| sample(&mut random)).peekable();
-            if forms.peek().is_some() {
-                let runs = forms.any(|inst| prepare(&inst, chip, lanes).is_some());
-                if runs {
-                    running.insert(mnemonic)
-                } else {
-                    missing.insert(mnemonic)
-                };
+            let listed = patterns.iter().find(|(only, pattern)| {
+                only.is_none_or(|name| name == chip.name) && matches(pattern, mnemonic)
+            });
+            let tries = if listed.is_some() { 20 } else { 2000 };
+            let mut forms = (0..tries).filter_map(|_| sample(&mut random)).peekable();
+            if forms.peek().is_none() {
+                continue;
             }
+            let runs = forms.any(|inst| prepare(&inst, chip, lanes).is_some());
+            listed.inspect(|entry| _ = idle.remove(entry));
+            if runs == listed.is_some() {
+                untrue.insert((runs, mnemonic));
+            }
+            running += usize::from(runs);
         }
     }
-    let is_listed = |name: &str| patterns.iter().any(|pattern| matches(pattern, name));
-    let unlisted: Vec<_> = missing.iter().filter(|name| !is_listed(name)).collect();
-    let wrongly_listed: Vec<_> = running.difference(&missing).filter(|name| is_listed(name)).collect();
-    let idle: Vec<_> =
-        patterns.iter().filter(|pattern| !missing.iter().any(|name| matches(pattern, name))).collect();
-    assert!(running.len() > 1500);
+    assert!(running > 10_000);
     assert!(
-        unlisted.is_empty() && wrongly_listed.is_empty() && idle.is_empty(),
-        "missing but not listed: {unlisted:?}\nlisted, but they run: {wrongly_listed:?}\nno such instructions: {idle:?}"
+        untrue.is_empty() && idle.is_empty(),
+        "whether these run: {untrue:?}\nno such instructions: {idle:?}"
     );
 }

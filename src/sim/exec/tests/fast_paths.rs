@@ -14,8 +14,8 @@ use crate::sim::exec::op::prepare;
 use crate::sim::exec::{Block, Direction, Op, Outcome};
 use crate::sim::wave::{Mode, Wave, slot};
 
-const TARGETS: [(&str, u8); 5] =
-    [("gfx906", 64), ("gfx950", 64), ("gfx1030", 32), ("gfx1151", 64), ("gfx1201", 32)];
+const TARGETS: [(&str, u8); 6] =
+    [("gfx906", 64), ("gfx950", 64), ("gfx1030", 32), ("gfx1151", 64), ("gfx1201", 32), ("gfx1250", 32)];
 
 /// How many forms of each opcode are tried. Memory instructions get more, since few of them meet usable addresses.
 const FORMS: usize = if cfg!(debug_assertions) { 3 } else { 24 };

@@ -37,7 +37,8 @@ fn run(gpu: &str, source: &str) -> (Wave, Outcome) {
     let encodings = text.lines().filter_map(|line| line.split_once("encoding: [")?.1.strip_suffix(']'));
     let code = hex::decode(encodings.collect::<String>().replace("0x", "").replace(',', "")).unwrap();
     while wave.pc < code.len() as u64 {
-        let inst = decode(chip, wave.lanes(), &code[wave.pc as usize..]).unwrap();
+        let inst =
+            decode(chip, wave.lanes(), &code[wave.pc as usize..]).unwrap().in_banks(wave.mode.vgpr_banks);
         match Op::new(&inst, chip, wave.lanes()).execute(&mut wave, &mut memory) {
             Outcome::Next | Outcome::StateChanged => {}
             outcome => return (wave, outcome),
@@ -159,6 +160,18 @@ fn corners_of_the_alus() {
             "s_mov_b32 exec_lo, 0; v_mov_b32 v41, v0; s_mov_b32 exec_lo, -1; v_mov_b32 v1, v41",
             34,
         ),
+    ]);
+}
+
+#[test]
+fn gfx1250_has_banks_of_vgprs_and_scaled_offsets() {
+    assert_results(&[
+        // The wave has no v257, so the write is dropped, and a read gives v0.
+        ("gfx1250", "s_set_vgpr_msb 0x40; v_mov_b32 v1, 5; s_set_vgpr_msb 0; v_add_nc_u32 v1, 1, v1", 1),
+        ("gfx1250", "s_set_vgpr_msb 1; v_mov_b32 v1, v7", 2),
+        ("gfx1250", "global_load_b32 v1, v0, s[0:1] scale_offset", 0x0b0a_0908),
+        ("gfx1250", "s_mov_b32 s0, 8; v_mov_b32 v2, -4; global_load_b32 v1, v2, s[0:1]", 0x0706_0504),
+        ("gfx1250", "v_mov_b64 v[0:1], 0x123456789", 1),
     ]);
 }
 

@@ -69,7 +69,9 @@ BODY {
   f32 products = (f32)x.x * y.x + (f32)x.y * y.y + 3;
   i32 bytes = dot(a, b, 8) + 5, nibbles = dot(a, b, 4) + 5;
 #if defined(__GFX11__) || defined(__GFX12__)
+#ifndef __gfx1250__
   products = __builtin_amdgcn_fdot2(x, y, 3, 0);
+#endif
   bytes = __builtin_amdgcn_sudot4(1, a, 1, b, 5, 0), nibbles = __builtin_amdgcn_sudot8(1, a, 1, b, 5, 0);
 #elif !defined(HOST) && !defined(__gfx900__) && !defined(__gfx1010__)
   products = __builtin_amdgcn_fdot2(x, y, 3, 0);

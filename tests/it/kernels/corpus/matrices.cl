@@ -28,12 +28,12 @@ VECTOR(f64, 4); VECTOR(i32, 4); VECTOR(i32, 8); VECTOR(i8, 8); VECTOR(i8, 16); V
   for (u32 n = 0; n < count; n++) d[(row) * size + lane % size] = result[n]; \
   1; })
 
-#if defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__)
+#if defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define MFMA(...) STORED(__VA_ARGS__)
 #else
 #define MFMA(...) 0
 #endif
-#if defined(__gfx90a__) || defined(__gfx942__)
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define MFMA_F64(...) STORED(__VA_ARGS__)
 #else
 #define MFMA_F64(...) 0
@@ -52,6 +52,12 @@ VECTOR(f64, 4); VECTOR(i32, 4); VECTOR(i32, 8); VECTOR(i8, 8); VECTOR(i8, 16); V
 #define WMMA_I8 STORED(16, 256 / LANES, n * (LANES / 16) + lane / 16, ACCUMULATOR(i32), \
   SIZED(__builtin_amdgcn_wmma_i32_16x16x16_iu8)(1, __builtin_bit_cast(i32x4, FILL(i8x16, 16, A(lane % 16, n))), \
                                                 1, __builtin_bit_cast(i32x4, FILL(i8x16, 16, B(n, lane % 16))), c, 0))
+#elif defined(__gfx1250__)
+// Its products are deeper, so the rest of K is zero.
+#define WMMA_F16 STORED(16, 8, lane / 16 * 8 + n, f32x8, __builtin_amdgcn_wmma_f32_16x16x32_f16( \
+  0, FILL(f16x16, 16, n < 8 ? A(lane % 16, lane / 16 * 8 + n) : 0), \
+  0, FILL(f16x16, 16, n < 8 ? B(lane / 16 * 8 + n, lane % 16) : 0), 0, c, 0, 0))
+#define WMMA_I8 0
 #elif defined(__GFX12__) && LANES == 32
 #define WMMA_F16 STORED(16, 8, lane / 16 * 8 + n, f32x8, __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12( \
   FILL(f16x8, 8, A(lane % 16, lane / 16 * 8 + n)), FILL(f16x8, 8, B(lane / 16 * 8 + n, lane % 16)), c))
