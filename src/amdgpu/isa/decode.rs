@@ -158,6 +158,7 @@ fn modify(inst: &Inst, slot: &OperandSlot, operand: &mut Operand) {
     operand.sext = applies(Field::Sext);
     // Newer compilers use op_sel with opcodes for which LLVM 19 has no syntax. Some opcodes reuse its bits.
     let reused = signature.takes(Field::OpSel)
+        || signature.takes(Field::ScaleSel)
         || signature.takes(Field::ByteSel)
         || signature.takes(Field::SrcByteSel)
         || signature.slots.iter().any(|slot| matches!(slot, Slot::Operand(it) if it.role == Role::Carry));

@@ -132,6 +132,7 @@ pub(super) struct Format {
 struct File {
     #[serde(borrow)]
     families: Vec<&'static str>,
+    only_in_llvm_22: Vec<&'static str>,
     formats: Vec<Entry>,
 }
 
@@ -162,6 +163,11 @@ static FILE: LazyLock<File> = LazyLock::new(|| {
 
 pub(super) fn families() -> &'static [&'static str] {
     &FILE.families
+}
+
+/// The others print as LLVM 19 does.
+pub(super) fn is_only_in_llvm_22(family: &str) -> bool {
+    FILE.only_in_llvm_22.contains(&family)
 }
 
 /// Whether a span such as `gfx900-gfx1030` holds a family.

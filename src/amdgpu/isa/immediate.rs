@@ -121,7 +121,14 @@ fn version(inst: &Inst, value: u32) -> String {
 }
 
 /// The offset of `ds_swizzle_b32`.
-pub(super) fn swizzle(value: u32) -> String {
+pub(super) fn swizzle(inst: &Inst, value: u32) -> String {
+    match value {
+        0xe000.. if inst.table.prints_as_llvm_22 => return format!("swizzle(FFT,{})", value & 31),
+        0xc000.. if inst.table.prints_as_llvm_22 => {
+            return format!("swizzle(ROTATE,{},{})", value >> 10 & 1, value >> 5 & 31);
+        }
+        _ => {}
+    }
     if value >> 8 == 0x80 {
         let [a, b, c, d] = [0, 2, 4, 6].map(|shift| value >> shift & 3);
         return format!("swizzle(QUAD_PERM,{a},{b},{c},{d})");
@@ -155,13 +162,12 @@ pub(super) fn temporal_hint(inst: &Inst) -> String {
         (true, _) => {
             ("ATOMIC", ["RETURN", "NT", "NT_RETURN", "CASCADE_RT", "CASCADE_RT", "CASCADE_NT", "CASCADE_NT"])
         }
-        // LLVM 22, which alone knows the chips with NV, has renamed one.
         (_, true) => (
             "STORE",
             [
                 "NT",
                 "HT",
-                if inst.has(Field::Nv) { "WB" } else { "RT_WB" },
+                if inst.table.prints_as_llvm_22 { "WB" } else { "RT_WB" },
                 "NT_RT",
                 "RT_NT",
                 "NT_HT",

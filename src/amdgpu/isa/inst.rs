@@ -182,7 +182,7 @@ impl Inst {
 
     /// Of any memory but LDS.
     pub fn is_atomic(&self) -> bool {
-        self.opcode.mnemonic.contains("_atomic_")
+        self.opcode.mnemonic.contains("_atomic_") && self.opcode.encoding != Encoding::Ds
     }
 
     /// `v_fma_mix` and `v_mad_mix`, where `op_sel_hi` picks each operand's type.

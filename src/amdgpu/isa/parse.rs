@@ -2,7 +2,7 @@
 
 use super::format::variant;
 use super::table::{OperandSlot, Slot, Style, Table};
-use super::{Encoding, Field, Inst, Operand, Place, Role, Special};
+use super::{Encoding, Field, Inst, Operand, Place, Role, Special, Type};
 use crate::amdgpu::chip::Chip;
 use crate::model::parse_number;
 
@@ -45,6 +45,10 @@ fn parse_single(table: &'static Table, text: &str) -> Option<Inst> {
     for slot in &opcode.signature.slots {
         match slot {
             Slot::Operand(slot) if slot.role == Role::Dst && !has_result => {}
+            // Only the longer dual form names its mask.
+            Slot::Operand(slot) if opcode.encoding == Encoding::Vopd && slot.ty == Type::Mask => {
+                add_operand(&mut inst, slot, operands.next().unwrap_or(&"vcc_lo"))?;
+            }
             Slot::Operand(slot) if slot.hidden => {
                 let twin = inst.operands.first().copied().filter(|_| slot.dwords[0] == slot.dwords[1]);
                 let (place, dwords) =
@@ -123,7 +127,7 @@ fn place(word: &str) -> Option<(Place, u8)> {
     let (bank, numbers) = word.split_at(word.find(|c: char| !c.is_ascii_alphabetic())?);
     let numbers = numbers.trim_matches(['[', ']']);
     let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
-    let (first, last): (u8, u8) = (first.parse().ok()?, last.parse().ok()?);
+    let (first, last): (u8, u16) = (first.parse().ok()?, last.parse().ok()?);
     let place = match bank {
         "s" => Place::Sgpr(first),
         "ttmp" => Place::Ttmp(first),
@@ -131,5 +135,5 @@ fn place(word: &str) -> Option<(Place, u8)> {
         "a" => Place::Agpr(first),
         _ => return None,
     };
-    Some((place, last.checked_sub(first)?.checked_add(1)?))
+    Some((place, u8::try_from(last.checked_sub(first.into())?).ok()?.checked_add(1)?))
 }

@@ -161,7 +161,7 @@ impl Inst {
             }
             _ if value == 0 => Ok(()),
             Field::Offset if self.opcode.operation == "ds_swizzle_b32" => {
-                write!(f, " offset:{}", immediate::swizzle(value))
+                write!(f, " offset:{}", immediate::swizzle(self, value))
             }
             Field::Omod => write_omod(f, value),
             Field::Th => write!(f, " th:{}", immediate::temporal_hint(self)),

@@ -21,6 +21,7 @@ pub fn opcodes(chip: &'static Chip, lanes: u8) -> Vec<(&'static str, impl Fn(&mu
     let source = |(&(_, number), opcode): (&(_, u32), &'static Opcode)| {
         (opcode.mnemonic, move |random: &mut TestRng| {
             decode(chip, lanes, &random_case(random, table, number, opcode))
+                .filter(|inst| inst.opcode.mnemonic == opcode.mnemonic)
         })
     };
     opcodes.into_iter().map(source).collect()
@@ -40,6 +41,21 @@ fn fill(random: &mut TestRng, format: &Format, opcode: &Opcode, mut word: u128) 
         });
         let is_immediate =
             signature.slots.iter().any(|slot| matches!(slot, Slot::Immediate(it, _) if *it == field));
+        // These lie over fields that other opcodes need to have certain values.
+        let is_overlay = matches!(
+            field,
+            Field::MatrixAFmt
+                | Field::MatrixBFmt
+                | Field::MatrixAReuse
+                | Field::MatrixBReuse
+                | Field::MatrixAScale
+                | Field::MatrixBScale
+                | Field::MatrixAScaleFmt
+                | Field::MatrixBScaleFmt
+        );
+        if is_overlay && !signature.takes(field) {
+            continue;
+        }
         let is_extension = !format.selectors.is_empty();
         let odds = if is_register || is_immediate {
             1
@@ -56,6 +72,7 @@ fn fill(random: &mut TestRng, format: &Format, opcode: &Opcode, mut word: u128) 
                     &[any, any & 0x2ff | 0x100, any & 0x7c | 0x100, any & 0x5c, 124, 125, 193, 255],
                 ),
                 Field::Vaddr4 if opcode.encoding == Encoding::Tensor => 124,
+                Field::Src2 if opcode.mnemonic.starts_with("v_wmma_ld_scale") => 256,
                 Field::Saddr => pick(random, &[124, 125, 127]),
                 _ => pick(random, &[any, any, any & 0x3f, any & 0x3ff, 1, u32::MAX]),
             };

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
-use super::format::{Encoding, Field, Format, families, formats_of, span_holds, variant};
+use super::format::{Encoding, Field, Format, families, formats_of, is_only_in_llvm_22, span_holds, variant};
 use super::operand::{Place, Role, Type};
 use crate::amdgpu::chip::Chip;
 
@@ -172,6 +172,7 @@ impl Slot {
 }
 
 pub(super) struct Table {
+    pub prints_as_llvm_22: bool,
     /// Longest prefix first.
     pub formats: Vec<&'static Format>,
     /// By format and opcode number.
@@ -201,6 +202,7 @@ impl Table {
     fn parse(family: &str) -> Option<Self> {
         let formats: &'static _ = Box::leak(Box::new(formats_of(family)));
         let mut table = Self {
+            prints_as_llvm_22: is_only_in_llvm_22(family),
             formats: formats.values().collect(),
             opcodes: FxHashMap::default(),
             by_mnemonic: FxHashMap::default(),

@@ -6,13 +6,11 @@ use std::process::{Command, Stdio};
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
 
-use super::format::families;
+use super::format::{families, is_only_in_llvm_22};
 use super::samples::random_case;
 use super::table::Table;
 use super::*;
 use crate::amdgpu::chip::Chip;
-
-const ONLY_IN_LLVM_22: [&str; 2] = ["gfx950", "gfx1250"];
 
 /// An `s_nop` that no case holds.
 const SEPARATOR: u32 = 0xbf80_7abc;
@@ -74,6 +72,15 @@ impl Llvm {
     }
 }
 
+/// Operands that are illegal, and that LLVM 22 does not survive.
+fn crashes_llvm(inst: &Inst) -> bool {
+    let (name, place) = (inst.opcode.mnemonic, |role| inst.operand(role).map(|operand| operand.place));
+    let in_vgprs = [Role::Src0, Role::Src1].iter().all(|&role| matches!(place(role), Some(Place::Vgpr(_))));
+    name == "v_wmma_f32_16x16x128_f8f6f4" && !in_vgprs
+        || name.contains("barrier")
+            && matches!(place(Role::Src0), Some(Place::Literal(_) | Place::Literal64(_)))
+}
+
 /// What LLVM can say and we do not. `docs/disassembly.md` lists the same.
 fn is_known_difference(text: &str) -> bool {
     let pairs = [
@@ -83,6 +90,7 @@ fn is_known_difference(text: &str) -> bool {
         ("v_ldexp_f16", ".0"),
         ("v_ldexp_f16", "0."),
         ("_swap_b32_e64", ":1"),
+        ("tensor_stop", " "),
     ];
     pairs.iter().any(|(instruction, part)| text.contains(instruction) && text.contains(part))
 }
@@ -112,12 +120,8 @@ fn misreading(chip: &Chip, inst: &Inst, text: &str) -> Option<String> {
 
 /// Tries each opcode until we have printed it as LLVM does. Returns what is wrong.
 fn compare(family: &'static str, lanes: u8) -> Vec<String> {
-    let llvm = Llvm {
-        version: if ONLY_IN_LLVM_22.contains(&family) { 22 } else { 19 },
-        family,
-        lanes,
-        true16: false,
-    };
+    let llvm =
+        Llvm { version: if is_only_in_llvm_22(family) { 22 } else { 19 }, family, lanes, true16: false };
     let chip = Chip::named(if family == "gfx1010" { "gfx1012" } else { family }).unwrap();
     let table = Table::of(chip).unwrap();
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[lanes; 32]);
@@ -136,13 +140,6 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
         for key in unproven.iter().flat_map(|&key| std::iter::repeat_n(key, tries)) {
             let bytes = random_case(&mut random, table, key.1, &table.opcodes[&key]);
             // LLVM crashes on some of the words that we reject.
-            let crashes_llvm = |inst: &Inst| {
-                let is_scalar =
-                    |role| inst.operand(role).is_some_and(|it| !matches!(it.place, Place::Vgpr(_)));
-                inst.opcode.mnemonic.starts_with("v_wmma")
-                    && inst.opcode.mnemonic.ends_with("f8f6f4")
-                    && (is_scalar(Role::Src0) || is_scalar(Role::Src1))
-            };
             if let Some(inst) = decode(chip, lanes, &bytes).filter(|inst| !crashes_llvm(inst)) {
                 keys.push(key);
                 cases.push(bytes[..inst.size].to_vec());
@@ -176,12 +173,12 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
 
 #[test]
 fn every_opcode_prints_as_llvm_19_does() {
-    compare_all(families().iter().filter(|family| !ONLY_IN_LLVM_22.contains(family)));
+    compare_all(families().iter().filter(|family| !is_only_in_llvm_22(family)));
 }
 
 #[test]
 fn every_opcode_of_newer_chips_prints_as_llvm_22_does() {
-    compare_all(ONLY_IN_LLVM_22.iter());
+    compare_all(families().iter().filter(|family| is_only_in_llvm_22(family)));
 }
 
 fn compare_all<'a>(families: impl Iterator<Item = &'a &'static str>) {
