@@ -42,7 +42,9 @@ def disassemble(command: list[str], wanted: Iterable[Code]) -> dict[Code, str]:
     """The text of each instruction, empty where LLVM rejects it or complains of an operand."""
     codes = list(dict.fromkeys(wanted))
     separator = block(SEPARATOR, 1)
-    source = "".join(f"{block(word | (LITERAL << 32 | LITERAL) << 32 * n, n + 2)}\n{separator}\n" for word, n in codes)
+    source = "".join(
+        f"{block(word | (LITERAL << 32 | LITERAL) << 32 * n, n + 2)}\n{separator}\n" for word, n in codes
+    )
     result = subprocess.run(
         command,
         input=source,

@@ -353,7 +353,12 @@ def symbols_of(family: str, rows: list[Row]) -> list[Row]:
             "register",
             "s_cmp_eq_u32",
             "src0",
-            [*range(102, 128), *([230, 231] if family == "gfx1250" else []), *range(235, 240), *range(249, 254)],
+            [
+                *range(102, 128),
+                *([230, 231] if family == "gfx1250" else []),
+                *range(235, 240),
+                *range(249, 254),
+            ],
             r" (\w+),",
         ),
         ("hwreg", "s_getreg_b32", "simm16", range(64), r"HW_REG_(\w+)"),

@@ -1,4 +1,4 @@
-//! `wavestub disasm` against llvm-objdump-19.
+//! `wavestub disasm` against llvm-objdump.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,8 +16,12 @@ struct Listing {
 }
 
 fn objdump(elf: &Path) -> Listing {
+    listing_by("llvm-objdump-19", elf)
+}
+
+fn listing_by(objdump: &str, elf: &Path) -> Listing {
     let mut listing = Listing::default();
-    for line in run(Command::new("llvm-objdump-19").arg("-d").arg(elf)).success().lines() {
+    for line in run(Command::new(objdump).arg("-d").arg(elf)).success().lines() {
         if let Some((text, comment)) = line.split_once("// ") {
             let address = u64::from_str_radix(comment.split(':').next().unwrap(), 16).unwrap();
             listing.instructions.insert(address, text.trim().into());
@@ -99,6 +103,18 @@ fn newer_targets_print_as_in_llvm_in_both_wave_sizes() {
     compile_with("clang-19", &source, "gfx1100", &["-O2", "-mwavefrontsize64"], &object);
     let wave64 = disasm(&[object.to_str().unwrap()]).instructions;
     assert!(wave64.values().any(|text| text.starts_with("v_cmp") && text.contains(" vcc, ")));
+}
+
+/// This kernel has so many live values that it needs a second bank of VGPRs.
+#[test]
+fn gfx1250_code_matches_llvm_objdump_22() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, object) =
+        (crate::common::repository("tests/it/kernels/corpus/control.cl"), folder.path().join("k.hsaco"));
+    compile_with("clang-22", &source, "gfx1250", &["-O2", "-w", "-DLANES=32"], &object);
+    let theirs = listing_by("llvm-objdump-22", &object);
+    assert!(theirs.instructions.values().any(|text| text.contains("/*v256*/")));
+    assert_same(&disasm(&[object.to_str().unwrap()]), &theirs, "gfx1250");
 }
 
 #[test]

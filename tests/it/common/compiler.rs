@@ -7,10 +7,11 @@ use std::process::Command;
 use super::paths::repository;
 use super::process::{run, wavestub};
 
-/// Compiles OpenCL (`.cl`), HIP (`.hip`) or assembly (`.s`) for a target such as `gfx900` or `gfx1030:w64`.
+/// Compiles OpenCL (`.cl`), HIP (`.hip`) or assembly (`.s`) for a target such as `gfx900` or `gfx1030:w64`. Targets
+/// that clang 19 lacks get clang 22.
 pub fn compile_with(clang: &str, source: &Path, target: &str, flags: &[&str], output: &Path) {
     let cpu = target.trim_end_matches(":w64");
-    let mut command = Command::new(clang);
+    let mut command = Command::new(if matches!(cpu, "gfx950" | "gfx1250") { "clang-22" } else { clang });
     match source.extension().and_then(OsStr::to_str) {
         Some("hip") => command
             .args(["--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc"])

@@ -48,6 +48,7 @@ macro_rules! run_control {
 run_control!(simulator_gfx900, None, "gfx900": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
 run_control!(simulator_gfx1030, None, "gfx1030": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
 run_control!(simulator_gfx1201, None, "gfx1201": names_a_bad_address loses_no_hit_of_an_unlisted_wave);
+scenarios!(simulator_gfx1250, None, "gfx1250": lists_and_edits_waves reports_each_hit_once steps_through_a_barrier names_a_bad_address);
 
 #[cfg(feature = "fake-driver")]
 mod live {

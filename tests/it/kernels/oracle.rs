@@ -100,8 +100,7 @@ impl Oracle {
         let language =
             if build.hip { "-munsafe-fp-atomics" } else { "-cl-fp32-correctly-rounded-divide-sqrt" };
         let flags = [&DEFINED[..], &[build.level, &include, &lanes, language]].concat();
-        let clang = if matches!(build.target, "gfx950" | "gfx1250") { "clang-22" } else { build.clang };
-        compile_with(clang, &source, build.target, &flags, &code);
+        compile_with(build.clang, &source, build.target, &flags, &code);
         code
     }
 

@@ -70,5 +70,6 @@ BODY {
   f32x2 a = {own.f[0], own.f[1]}, b = {own.f[2], own.f[3]}, c = -b.yx, d = a.yy, fused = __builtin_elementwise_fma(a, c, d);
   put_f(fused.x);
   put_f(fused.y);
-  put_f(through_bf16(through_bf16(own.f[0]) * through_bf16(own.f[1])));
+  // For gfx1250, clang 22 makes this product an FMA with +0, which loses the sign of a zero.
+  put_f(through_bf16(through_bf16(own.f[0]) * through_bf16(own.f[1])) + 0);
 }
