@@ -93,9 +93,9 @@ pub fn assert_only_its_workgroup_arrived(launch: &Launch, route: Route, text: &s
     let [before, after] = pc_tables(text).try_into().expect(text);
     let (entry, group) = (before[0], launch.waves / super::launch::GROUPS);
     assert_eq!(after[0], entry + launch.barrier(route) + 4, "{text}");
-    // The rest of the workgroup may have run on past the barrier, even to its end.
+    // The rest of the workgroup has at least signalled, and may have run on past the barrier, even to its end.
     let (peers, others) = after.split_at(after.len() - group);
-    assert!(peers.iter().all(|pc| *pc >= entry + launch.barrier(route)), "{text}");
+    assert!(peers.iter().all(|pc| *pc >= entry + launch.offset_of("s_barrier")), "{text}");
     assert_eq!(others, &before[group..], "{text}");
 }
 
