@@ -9,7 +9,7 @@ use super::framing::{MAX_PACKET, escape};
 use super::packet::Document;
 use super::stub::Stub;
 use crate::control::Report;
-use crate::model::Result;
+use crate::model::{Reason, Result};
 use crate::source::view::Library;
 
 /// The document that is being read. It is written once, so that its parts fit together.
@@ -88,12 +88,19 @@ fn threads(stub: &mut Stub) -> String {
     if let Report::Stopped(wave, _) = stub.report {
         stub.client.unoffered_lanes |= stub.debugger.close_offer(wave);
     }
+    // gdb parses the whole list at every stop, which is most of what a step costs. So the list that ends a step
+    // names only the stepped wave. gdb asks again before it shows any other.
+    let ends_step = stub.client.features.is_gdb && stub.client.command_in_progress.is_some()
+        && matches!(&stub.report, Report::Stopped(_, stop) if stop.reason == Reason::Step);
     stub.end_command();
     let mut xml = String::from("<threads>");
     for thread in stub.threads() {
+        if ends_step && thread != stub.selection.general {
+            let _ = write!(xml, r#"<thread id="{}"/>"#, stub.spell(thread));
+            continue;
+        }
         let (name, remark) = stub.title(thread);
         let _ = write!(xml, r#"<thread id="{}" name="{}""#, stub.spell(thread), xml_text(&name));
-        // gdb parses the whole list at every stop, so it is kept short.
         xml += &remark.map_or("/>".into(), |remark| format!(">{}</thread>", xml_text(&remark)));
     }
     xml + "</threads>"

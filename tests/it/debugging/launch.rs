@@ -117,8 +117,8 @@ pub fn waves_with(transcript: &str, marker: &str) -> Vec<String> {
 
 /// Asserts that these are `count` different waves.
 #[track_caller]
-pub fn assert_each_once(mut names: Vec<String>, count: usize, transcript: &str) {
-    assert_eq!(names.len(), count, "{transcript}");
+pub fn assert_each_once(mut names: Vec<String>, count: usize) {
+    assert_eq!(names.len(), count, "{names:?}");
     names.dedup();
-    assert_eq!(names.len(), count, "{transcript}");
+    assert_eq!(names.len(), count, "{names:?}");
 }

@@ -4,12 +4,13 @@ mod conditions;
 mod demo;
 mod dumps;
 mod editors;
-mod gdb;
+mod host;
 mod lanes;
 mod launch;
-mod lldb;
 mod protocol;
 mod scale;
+mod scenarios;
+mod session;
 
 use launch::Route;
 
@@ -20,11 +21,13 @@ macro_rules! scenarios {
             const ROUTE: super::Route = super::Route { via: $via, target: $target };
 
             mod gdb {
-                $(#[test] fn $name() { crate::debugging::gdb::$name(super::ROUTE) })*
+                use crate::debugging::{scenarios, session::Client};
+                $(#[test] fn $name() { scenarios::$name(super::ROUTE, Client::Gdb) })*
             }
 
             mod lldb {
-                $(#[test] fn $name() { crate::debugging::lldb::$name(super::ROUTE) })*
+                use crate::debugging::{scenarios, session::Client};
+                $(#[test] fn $name() { scenarios::$name(super::ROUTE, Client::Lldb) })*
             }
         }
     };

@@ -21,3 +21,9 @@ fn monitor_waves_reaches_the_unlisted() {
     );
     assert_in_order(&text, &["threads now", "Thread 1.8004 \"AMDGPU Wave (2000,0,0)/3\"", "$1 = 97"]);
 }
+
+#[test]
+fn waves_keep_their_names_across_a_step() {
+    let text = Launch::new(Route::SIMULATOR, "scale", "-O2").serve().gdb(&["stepi", "info threads 8"]);
+    assert_in_order(&text, &["Thread 1.8 \"AMDGPU Wave (1,0,0)/3\""]);
+}
