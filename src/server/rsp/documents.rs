@@ -90,7 +90,8 @@ fn threads(stub: &mut Stub) -> String {
     }
     // gdb parses the whole list at every stop, which is most of what a step costs. So the list that ends a step
     // names only the stepped wave. gdb asks again before it shows any other.
-    let ends_step = stub.client.features.is_gdb && stub.client.command_in_progress.is_some()
+    let ends_step = stub.client.features.is_gdb
+        && stub.client.command_in_progress.is_some()
         && matches!(&stub.report, Report::Stopped(_, stop) if stop.reason == Reason::Step);
     stub.end_command();
     let mut xml = String::from("<threads>");

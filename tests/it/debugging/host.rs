@@ -15,7 +15,10 @@ fn from_main(flag: &str, wrapper: &[&str], scenario: impl Fn(&mut Session)) {
         let stub = Stub::start([&["exec", "--"], wrapper, &[&program]].concat());
         let mut session = Session::connect(client, &stub);
         // Reading the C library's debug information is slow.
-        session.run("set debug-file-directory\nset breakpoint pending on", "settings set symbols.enable-external-lookup false");
+        session.run(
+            "set debug-file-directory\nset breakpoint pending on",
+            "settings set symbols.enable-external-lookup false",
+        );
         session.both("b main");
         session.continue_to(1).has(&["main", "host.c:24"]);
         scenario(&mut session);
@@ -33,7 +36,9 @@ fn no_hit_of_racing_threads_is_lost_and_a_forked_child_has_no_breakpoint() {
         session.run("ignore 2 99", "breakpoint modify -i 99 2");
         session.both("b host.c:31");
         session.continue_to(3);
-        session.run("info breakpoints 2", "breakpoint list 2").has(&[session.pick("hit 15 times", "hit count = 15")]);
+        session
+            .run("info breakpoints 2", "breakpoint list 2")
+            .has(&[session.pick("hit 15 times", "hit count = 15")]);
         session.both("p total").has(&[" 15\n"]);
     });
 }

@@ -37,11 +37,23 @@ impl Session {
     #[track_caller]
     pub fn connect(client: Client, stub: &Stub) -> Self {
         let (program, args) = match client {
-            Client::Gdb => ("gdb", &["-nx", "-q", "-ex", "set prompt", "-ex", "set confirm off", "-ex", "set width 0"][..]),
-            Client::Lldb => ("lldb-19", &["-x", "--no-use-colors", "-b", "-o", "command source -e false -c false /dev/stdin"][..]),
+            Client::Gdb => (
+                "gdb",
+                &["-nx", "-q", "-ex", "set prompt", "-ex", "set confirm off", "-ex", "set width 0"][..],
+            ),
+            Client::Lldb => (
+                "lldb-19",
+                &["-x", "--no-use-colors", "-b", "-o", "command source -e false -c false /dev/stdin"][..],
+            ),
         };
         let output = Capture::new();
-        let child = spawn(Command::new(program).args(args).stdin(Stdio::piped()).stdout(output.stream()).stderr(output.stream()));
+        let child = spawn(
+            Command::new(program)
+                .args(args)
+                .stdin(Stdio::piped())
+                .stdout(output.stream())
+                .stderr(output.stream()),
+        );
         let mut session = Self { client, child, output, taken: 0 };
         session.run(&format!("target remote {}", stub.address), &format!("gdb-remote {}", stub.address));
         session
@@ -60,7 +72,10 @@ impl Session {
         writeln!(self.child.stdin.as_ref().unwrap(), "{command}\n{end}").unwrap();
         let said = poll(|| {
             let (has_ended, text) = (self.child.try_wait().unwrap().is_some(), self.output.text());
-            text[self.taken..].split_once(END).map(|(said, _)| Some(said.to_owned())).or(has_ended.then_some(None))
+            text[self.taken..]
+                .split_once(END)
+                .map(|(said, _)| Some(said.to_owned()))
+                .or(has_ended.then_some(None))
         });
         let said = said.flatten().unwrap_or_else(|| panic!("the client hangs or has died in `{command}`"));
         self.taken += said.len() + END.len();
@@ -127,7 +142,8 @@ impl Session {
     pub fn set_lane_of(&mut self, name: &str, lane: usize, value: u64) {
         let mut lanes = self.register(name).unwrap();
         lanes[lane] = value;
-        let bytes = lanes.iter().flat_map(|lane| (*lane as u32).to_le_bytes()).map(|byte| format!("{byte:#04x}"));
+        let bytes =
+            lanes.iter().flat_map(|lane| (*lane as u32).to_le_bytes()).map(|byte| format!("{byte:#04x}"));
         let write = format!("register write {name} \"{{{}}}\"", Vec::from_iter(bytes).join(" "));
         self.run(&format!("set ${name}.u[{lane}] = {value}"), &write);
     }
