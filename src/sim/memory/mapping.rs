@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use super::backing::Backing;
-use super::page::{Arc, PAGE, Page, PageCache, PageTable, ZEROS, page_start, within_page};
+use super::page::{Arc, PAGE, Page, PageCache, PageTable, ZEROS, copy, page_start, within_page};
 use crate::model::Region;
 
 /// What to map.
@@ -85,7 +85,7 @@ impl Area {
 
     /// The backing's page as it is now.
     fn fetch(&self, offset: u64) -> io::Result<Arc<Page>> {
-        let mut page = Arc::new(ZEROS.clone());
+        let mut page = copy(&ZEROS);
         self.backing.read(offset, &mut Arc::make_mut(&mut page).0)?;
         Ok(page)
     }
@@ -100,22 +100,28 @@ impl Area {
     #[inline]
     pub fn own_page(&mut self, address: u64) -> Option<&mut Page> {
         let offset = self.offset(address);
-        if self.written.get(offset).is_none() {
-            *self.written.entry(offset) = Some(self.first_copy(offset)?);
+        if !self.written.owns(offset) {
+            self.take_over(offset)?;
         }
-        self.written.entry(offset).as_mut().map(Arc::make_mut)
+        self.written.get_mut(offset)
     }
 
     #[cold]
-    fn first_copy(&mut self, offset: u64) -> Option<Arc<Page>> {
-        if let Backing::Zeros = self.backing {
-            return Some(Arc::new(ZEROS.clone()));
-        }
-        self.cached(offset)?;
-        match Arc::get_mut(&mut self.cache) {
-            Some(cache) => cache.take(offset),
-            None => self.cached(offset).cloned(),
-        }
+    #[inline(never)]
+    fn take_over(&mut self, offset: u64) -> Option<()> {
+        let mut page = match (self.written.entry(offset).take(), &self.backing) {
+            (Some(page), _) => page,
+            (None, Backing::Zeros) => copy(&ZEROS),
+            (None, _) => {
+                let cached = self.cached(offset)?.clone();
+                // With no checkpoint to keep it for, the cache lets go of it, which saves a copy.
+                Arc::get_mut(&mut self.cache).and_then(|cache| cache.take(offset));
+                cached
+            }
+        };
+        Arc::make_mut(&mut page);
+        *self.written.entry(offset) = Some(page);
+        Some(())
     }
 
     pub fn replace_page(&mut self, address: u64, page: Arc<Page>) {

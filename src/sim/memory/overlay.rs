@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::page::{Arc, PAGE, Page, page_start, whole_pages, within_page};
+use super::page::{Arc, PAGE, Page, copy, page_start, whole_pages, within_page};
 use super::space::Memory;
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ struct Extents(Vec<Range<u64>>);
 
 impl Overlay {
     /// As `Memory::readable`.
+    #[inline(never)]
     pub fn readable<'a>(&'a self, memory: &'a Memory, address: u64, bytes: usize) -> Option<&'a [u8]> {
         let (area, place) = (memory.area(address)?, within_page(address, bytes));
         if area.has_stores || self.is_spoiled {
@@ -38,6 +39,7 @@ impl Overlay {
     }
 
     /// As `Memory::writable`.
+    #[inline(never)]
     pub fn writable(&mut self, memory: &Memory, address: u64, bytes: usize) -> Option<&mut [u8]> {
         use std::collections::hash_map::Entry::{Occupied, Vacant};
         let page = match self.pages.entry(page_start(address)) {
@@ -45,12 +47,12 @@ impl Overlay {
             Vacant(entry) => {
                 let area = memory.area(address).filter(|area| area.writable.contains(&address))?;
                 self.is_spoiled |= !area.has_stores || area.backing.is_coherent();
-                entry.insert(Arc::new(memory.page_of(area, address)?.clone()))
+                entry.insert(copy(memory.page_of(area, address)?))
             }
         };
         let place = within_page(address, bytes);
         self.writes.add(address, place.len());
-        Some(&mut Arc::make_mut(page).0[place])
+        Some(&mut Arc::get_mut(page)?.0[place])
     }
 
     /// Forgets the stores to the pages that lie wholly within `range`.

@@ -15,6 +15,12 @@ pub struct Page(pub [u8; PAGE]);
 
 pub static ZEROS: Page = Page([0; PAGE]);
 
+/// Out of line, so that its callers need no page on their stack.
+#[inline(never)]
+pub fn copy(page: &Page) -> Arc<Page> {
+    Arc::new(page.clone())
+}
+
 type Table = [Option<Arc<Page>>; TABLE];
 
 /// Copy-on-write: copies of it share the pages that neither has written since.
@@ -28,19 +34,25 @@ impl PageTable {
         self.0.get(table)?.as_ref()?[entry].as_ref()
     }
 
+    /// Whether it has the page, and no copy shares that.
     #[inline]
-    pub fn entry(&mut self, offset: u64) -> &mut Option<Arc<Page>> {
+    pub fn owns(&self, offset: u64) -> bool {
         let (table, entry) = split(offset);
-        if self.0.get(table).is_none_or(|table| table.as_ref().is_none_or(|table| !table.is_unique())) {
-            self.own_table(table);
-        }
-        &mut self.0[table].as_mut().and_then(Arc::get_mut).expect("the table is ours alone")[entry]
+        let table = self.0.get(table).and_then(Option::as_ref).filter(|table| table.is_unique());
+        table.is_some_and(|table| table[entry].as_ref().is_some_and(Arc::is_unique))
     }
 
-    #[cold]
-    fn own_table(&mut self, table: usize) {
+    /// A page that it `owns`.
+    #[inline]
+    pub fn get_mut(&mut self, offset: u64) -> Option<&mut Page> {
+        let (table, entry) = split(offset);
+        Arc::get_mut(Arc::get_mut(self.0.get_mut(table)?.as_mut()?)?[entry].as_mut()?)
+    }
+
+    pub fn entry(&mut self, offset: u64) -> &mut Option<Arc<Page>> {
+        let (table, entry) = split(offset);
         self.0.resize(self.0.len().max(table + 1), None);
-        Arc::make_mut(self.0[table].get_or_insert_with(|| Arc::new([const { None }; TABLE])));
+        &mut Arc::make_mut(self.0[table].get_or_insert_with(|| Arc::new([const { None }; TABLE])))[entry]
     }
 
     /// Frees the pages that lie wholly within `offsets`.

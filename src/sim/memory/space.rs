@@ -295,6 +295,7 @@ impl Memory {
         area.backing.is_hosts() && self.host_access != HostAccess::Detached
     }
 
+    #[inline(never)]
     fn host_page_mut(&mut self, index: usize, address: u64) -> Option<&mut Page> {
         let area = &self.areas[index];
         if self.host_access == HostAccess::InPlace && matches!(area.backing, Backing::Shared { .. }) {

@@ -166,7 +166,10 @@ impl Workgroup {
 
     /// What a copy costs.
     pub fn bytes(&self) -> usize {
-        let waves = self.residents().map(|(_, resident)| resident.wave.bytes()).sum::<usize>();
+        /// What the allocator adds to a wave's aligned registers, and what lies around them in a `Resident`.
+        const WAVE_OVERHEAD: usize = 128 + size_of::<Resident>() - size_of::<Wave>();
+        let waves =
+            self.residents().map(|(_, resident)| resident.wave.bytes() + WAVE_OVERHEAD).sum::<usize>();
         size_of::<Self>() + waves + self.lds.len() + self.record.bytes()
     }
 }
