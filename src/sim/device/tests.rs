@@ -67,8 +67,8 @@ fn submit(device: &mut Device, registers: ComputeRegisters) -> QueueId {
 /// Runs until nothing more happens, and gives the events in words.
 fn run(device: &mut Device) -> Vec<String> {
     let describe = |event| match event {
-        DeviceEvent::DispatchComplete { queue, dispatch } => {
-            format!("{dispatch} of queue {} is complete", queue.0)
+        DeviceEvent::DispatchComplete { queue } => {
+            format!("queue {} completes", queue.0)
         }
         DeviceEvent::Idle => "idle".into(),
         DeviceEvent::Interrupt { m0, in_handler, .. } => format!("interrupt {m0} {in_handler}"),
@@ -93,7 +93,7 @@ fn the_last_workgroups_are_partial() {
     assert_eq!((wave.exec(), wave.scalar(Scalar::Sgpr(2))), (0x3ff, 11));
     assert_eq!(wave.vector(Vector::Vgpr(0)).unwrap()[..10], [0, 1, 2, 3, 4, 0, 1, 2, 3, 4]);
     assert_eq!(wave.vector(Vector::Vgpr(1)).unwrap()[..10], [0, 0, 0, 0, 0, 1, 1, 1, 1, 1]);
-    assert_eq!(run(device), ["1 of queue 1 is complete", "idle"]);
+    assert_eq!(run(device), ["queue 1 completes", "idle"]);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn queues_run_at_once_and_each_in_order() {
     device.suspend_queue(second, true);
     assert!(run(device).is_empty());
     device.suspend_queue(second, false);
-    let order = ["3 of queue 2 is complete", "1 of queue 1 is complete", "2 of queue 1 is complete", "idle"];
+    let order = ["queue 2 completes", "queue 1 completes", "queue 1 completes", "idle"];
     assert_eq!(run(device), order);
 }
 
@@ -218,8 +218,8 @@ fn a_trap_handler_is_ordinary_code() {
     let trap_handler = Some(TrapHandler { tba: CODE + 256, tma: 700 });
     let queue = device.create_queue(Queue { doorbell: 42, trap_handler, ..Queue::default() });
     device.submit(queue, registers(0)).unwrap();
-    assert_eq!(run(device), ["trap 5", "interrupt 742 true", "1 of queue 1 is complete", "idle"]);
+    assert_eq!(run(device), ["trap 5", "interrupt 742 true", "queue 1 completes", "idle"]);
 
     submit(device, registers(0));
-    assert_eq!(run(device), ["trap 5", "2 of queue 2 is complete", "idle"]);
+    assert_eq!(run(device), ["trap 5", "queue 2 completes", "idle"]);
 }
