@@ -7,9 +7,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::common::{Capture, Stub, WAVESTUB, poll, repository, run, spawn, wait};
-use crate::report::{Report, least_of_each, peak_megabytes, seconds};
+use crate::report::{Report, least, least_of_each, peak_megabytes, seconds};
 
-const ROUNDS: u32 = 200_000;
+const ROUNDS: u32 = 5_000;
 const REST: Duration = Duration::from_secs(3);
 
 fn exec(program: &Path, arguments: &str) -> Command {
@@ -47,12 +47,25 @@ pub fn figures(report: &mut Report) {
     .success();
     run(Command::new("gcc").arg("-o").arg(&pocl).arg(source("launches.c")).arg("-lOpenCL")).success();
 
-    let mut alone = Command::new(WAVESTUB);
-    alone.args(["run", "--batch", "--kernel=iterate", "--grid=16", "--block=256", "--arg=zeros:16384"]);
-    alone.arg(format!("--arg=i32:{ROUNDS}")).arg(&work);
-    let [whole] = least_of_each(|| [own_time(&mut exec(&work, &format!("long {ROUNDS}")))]);
-    let alone = seconds(|| drop(run(&mut alone).success()));
-    report.ratio("A long kernel under `exec`, against `run`", "s", whole, alone, 1.2);
+    // HIP waits for a kernel by spinning, which takes a core from the simulator if it wants them all.
+    for (jobs, cores) in [(&["--jobs=1"][..], "one core"), (&[], "every core")] {
+        let [mut whole, mut alone] = ["exec", "run"].map(|verb| {
+            let mut command = Command::new(WAVESTUB);
+            command.arg(verb).args(jobs).arg(&work);
+            command
+        });
+        whole.args(["long", &ROUNDS.to_string()]);
+        alone.args(["--batch", "--kernel=iterate", "--grid=16", "--block=256", "--arg=zeros:16384"]);
+        alone.arg(format!("--arg=i32:{ROUNDS}"));
+        let (whole, alone) = (least(|| own_time(&mut whole)), seconds(|| drop(run(&mut alone).success())));
+        report.ratio(
+            &format!("A long kernel under `exec` on {cores}, against `run`"),
+            "s",
+            whole,
+            alone,
+            1.2,
+        );
+    }
 
     let [ours, theirs] = least_of_each(|| {
         [own_time(&mut exec(&work, "launches 10000")), own_time(Command::new(&pocl).arg("10000"))]

@@ -121,21 +121,23 @@ impl Supervisor {
         }
     }
 
-    /// A slice that uses its whole budget tells how fast waves run.
+    /// Short launches follow each other for a while. One that uses the whole budget tells how fast waves run.
     fn run_slice(&mut self, start: Instant) {
         let ticks =
             |driver: &Driver| driver.processes.values().map(|process| process.device.now()).sum::<u64>();
-        let before = ticks(&self.driver);
-        if !self.driver.run(self.budget) {
-            return;
-        }
-        self.last_work = Instant::now();
-        if ticks(&self.driver) - before < self.budget {
-            (self.last_call, self.budget) = (start, self.budget.min(MIN_BUDGET << 6));
-        } else if self.last_work - start < ((start - self.last_call) / 8).clamp(SLICE[0], SLICE[1]) {
-            self.budget *= 2;
-        } else {
-            self.budget = MIN_BUDGET.max(self.budget / 2);
+        let mut before = ticks(&self.driver);
+        while self.driver.run(self.budget) {
+            self.last_work = Instant::now();
+            let (time, after) = (self.last_work - start, ticks(&self.driver));
+            if after - before >= self.budget {
+                let is_short = time < ((start - self.last_call) / 8).clamp(SLICE[0], SLICE[1]);
+                self.budget = if is_short { self.budget * 2 } else { MIN_BUDGET.max(self.budget / 2) };
+                return;
+            }
+            (before, self.last_call, self.budget) = (after, start, self.budget.min(MIN_BUDGET << 6));
+            if time > SLICE[0] / 4 {
+                return;
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use serde::Deserialize;
 
-use crate::amdgpu::regdb::{Database, Field, File, Layout};
+use crate::amdgpu::regdb::{Database, Field, File, Layout, Register};
 use crate::model::{Error, HwReg, Result};
 
 /// One target of the compiler, such as gfx1030.
@@ -32,6 +32,9 @@ pub struct Chip {
     register_set: Option<String>,
     #[serde(skip)]
     flags: OnceLock<Flags>,
+    /// Every launch reads dozens of their fields.
+    #[serde(skip)]
+    wave_registers: OnceLock<Vec<(HwReg, &'static Register)>>,
 }
 
 /// A one-bit field of a wave's state, whichever register a generation keeps it in.
@@ -150,7 +153,10 @@ impl Chip {
 
     /// A field of one of the wave's registers.
     pub fn field(&self, register: HwReg, name: &str) -> Option<&'static Field> {
-        self.registers().register(&format!("SQ_WAVE_{}", register.name()))?.field(name)
+        let locate =
+            |&own: &HwReg| Some((own, self.registers().register(&format!("SQ_WAVE_{}", own.name()))?));
+        let located = self.wave_registers.get_or_init(|| HwReg::ALL.iter().filter_map(locate).collect());
+        located.iter().find(|(own, _)| *own == register)?.1.field(name)
     }
 
     /// Cheap enough for every instruction.

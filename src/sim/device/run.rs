@@ -70,6 +70,10 @@ impl Device {
                 turn.charge(index, cost);
             }
         }
+        // A stepped wave that waits for the host would else need thousands of steps to see its answer.
+        if budget == 1 {
+            self.next_refresh = 0;
+        }
         self.follow_host();
         cost
     }
