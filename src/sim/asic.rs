@@ -43,6 +43,11 @@ impl Asic {
         });
         let family = chip.family.as_ref().filter(|_| !chip.name.contains("generic"));
         let asic = family.and_then(|family| ASICS.iter().find(|asic| asic.families.contains(family)));
-        asic.ok_or_else(|| Error::Input(format!("{} is not one GPU: name one with --gfx", chip.name)))
+        asic.ok_or_else(|| {
+            Error::Input(format!(
+                "the simulated driver has no {}: give --gfx one GPU from gfx900 to gfx1201",
+                chip.name
+            ))
+        })
     }
 }

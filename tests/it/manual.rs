@@ -32,11 +32,14 @@ fn replay(command: &str, lines: &[&str], folder: &Path) {
     let typed = |prompt| Vec::from_iter(lines.iter().filter_map(|line| line.strip_prefix(prompt)));
     let (gdb, lldb) = (typed("(gdb) "), typed("(lldb) "));
     let plain = command.replace(" --gdb", "").replace(" --lldb", "");
+    // The client's flags come before a program's own arguments.
+    let (own, program) = plain.split_at(plain.find(" -- ").unwrap_or(plain.len()));
+    let with_flags = format!("{own} \"$@\"{program}");
     let output = if !gdb.is_empty() {
-        transcript(shell(&format!("{plain} \"$@\""), folder).args(crate::common::gdb_flags(&gdb)))
+        transcript(shell(&with_flags, folder).args(crate::common::gdb_flags(&gdb)))
     } else if !lldb.is_empty() {
         let (_script, flags) = crate::common::lldb_flags(&lldb);
-        transcript(shell(&format!("{plain} \"$@\""), folder).args(flags))
+        transcript(shell(&with_flags, folder).args(flags))
     } else if lines.is_empty() {
         run(&mut shell(command, folder)).success()
     } else {

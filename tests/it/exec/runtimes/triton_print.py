@@ -6,9 +6,9 @@ import os
 # Before Triton, or the older libstdc++ that it loads would win.
 hip = ctypes.CDLL(os.environ["TRITON_LIBHIP_PATH"])
 
-import triton  # noqa: E402
-import triton.language as tl  # noqa: E402
-from triton.backends.amd.driver import HIPDriver, HIPLauncher, HIPUtils  # noqa: E402
+import triton
+import triton.language as tl
+from triton.backends.amd.driver import HIPDriver, HIPLauncher, HIPUtils
 
 
 class Driver(HIPDriver):
