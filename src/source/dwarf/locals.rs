@@ -98,7 +98,10 @@ impl Locals<'_> {
                 all.extend(without(code, holes).into_iter().map(|code| (Some(code), place.clone())));
             }
             all.sort_by_key(|(code, _)| code.as_ref().map(|code| code.start));
-            if !all.is_empty() || !variable.stated.is_empty() {
+            if !all.is_empty()
+                || !variable.stated.is_empty()
+                || self.is_optimized() && tree[variable.id].get(DW_AT_const_value).is_some()
+            {
                 places.push((variable.id, all));
             }
         }
@@ -202,8 +205,11 @@ impl Locals<'_> {
         } else {
             &constant
         };
+        // The counter of a loop that was unrolled away can be left with its last value as a constant.
+        let is_in_block = tree[id].parent.is_some_and(|parent| tree[parent].tag == DW_TAG_lexical_block);
+        let is_doubted = !constant.is_empty() && is_in_block && tree[ty].tag != DW_TAG_const_type;
         let mut found = Vec::new();
-        for (listed, ops) in claims {
+        for (listed, ops) in claims.iter().filter(|_| !is_doubted) {
             let Some(ops) = (if is_upstream(ops) { subject.rewrite(ops) } else { Some(ops.clone()) }) else {
                 continue;
             };

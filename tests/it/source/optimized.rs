@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Build;
 use crate::common::repository;
 
-const KERNELS: [&str; 3] = ["straight", "branches", "loops"];
+const KERNELS: [&str; 4] = ["straight", "branches", "loops", "selects"];
 
 /// One frame of one lane at one stop: see `stops.py`.
 #[derive(Debug, Deserialize)]
@@ -36,7 +36,7 @@ fn record(build: &Build, kernel: &str) -> Sights {
     sights
 }
 
-static UNOPTIMIZED: LazyLock<[Sights; 3]> = LazyLock::new(|| {
+static UNOPTIMIZED: LazyLock<[Sights; 4]> = LazyLock::new(|| {
     let build = Build::new("values.cl", "19 cl gfx1100 -O0 -g");
     KERNELS.map(|kernel| record(&build, kernel))
 });

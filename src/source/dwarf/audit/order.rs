@@ -67,15 +67,20 @@ impl Order {
         order
     }
 
-    /// A loop's head is the first line that decides whether it goes on.
+    /// A loop's head is the first line that decides whether it goes on. Where a `break` shares that branch, the
+    /// loop's own first line is a head too, if it has code beyond the loop's first block.
     fn mark_loop_heads(&mut self, graph: &Graph, blocks: &Blocks) {
         let loops_of = |node: usize| blocks.of(node).into_iter().flat_map(|block| &blocks.all[block].loops);
         let mut heads = FxHashMap::<usize, Time>::default();
+        let mut in_later_blocks = FxHashMap::<usize, Time>::default();
         for node in self.nodes.clone() {
             let Some(Span { early: time, .. }) = self.compiled(node) else { continue };
             for &index in loops_of(node) {
                 let span = self.loops.entry(index).or_insert(Span { early: time, late: time });
                 *span = Span { early: span.early.min(time), late: span.late.max(time | 1) };
+                if blocks.of(node) != Some(blocks.loops[index].head) {
+                    in_later_blocks.entry(index).and_modify(|it| *it = time.min(*it)).or_insert(time);
+                }
                 let is_outside =
                     |next| blocks.of(next).is_none_or(|it| !blocks.loops[index].blocks.contains(&it));
                 if matches!(graph.nodes[node].transfer, Transfer::Branch(_))
@@ -89,7 +94,11 @@ impl Order {
             let spans =
                 [&mut self.compiled, &mut self.shown].map(|spans| &mut spans[node - self.nodes.start]);
             for span in spans.into_iter().flatten() {
-                let own = loops_of(node).filter(|index| heads.get(index) == Some(&span.early));
+                let is_first = |index: &usize| {
+                    in_later_blocks.get(index) == Some(&span.early) && self.loops[index].early == span.early
+                };
+                let own =
+                    loops_of(node).filter(|index| heads.get(index) == Some(&span.early) || is_first(index));
                 span.late = own.map(|index| self.loops[index].late).fold(span.late, Time::max);
             }
         }

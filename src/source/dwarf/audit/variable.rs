@@ -164,7 +164,9 @@ impl Check<'_> {
             self.is_first &=
                 self.runs.values().flatten().next().is_some_and(|first| first.value == run.value);
             let carried = match previous {
-                Some((last, assigned)) if last.value == run.value => Some(assigned),
+                Some((last, assigned)) if last.value == run.value => {
+                    Some(assigned.filter(|_| !run.value.iter().any(|it| matches!(it, Value::Merged(..)))))
+                }
                 _ => self.carried_over(block, run, previous.map(|(last, _)| last)),
             };
             let assigned = carried.unwrap_or_else(|| {
@@ -219,6 +221,10 @@ impl Check<'_> {
         let is_in_body = span.is_none_or(|span| self.declared() > span.early);
         if is_in_body || !blocks.loops[index].blocks.contains(&block) {
             return None;
+        }
+        // After a gap, the location is that of a new value whose instruction has been moved further down.
+        if join != block {
+            return Some(None);
         }
         self.is_distrusted |= silent + opposed > 0;
         Some(Some(Assigned::At(latest.min(span?.early - 1))))

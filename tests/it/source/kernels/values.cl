@@ -147,3 +147,44 @@ KERNEL void loops(GLOBAL int *out, int n) {
   } while (left > 0);
   out[t] += total + collatz(t, 3);
 }
+
+FUNCTION int clamped(int v, int lo, int hi) {
+  if (v < lo)
+    v = lo;
+  if (v > hi)
+    v = hi;
+  return v;
+}
+KERNEL void selects(GLOBAL int *out, int n) {
+  int t = local_id(x);
+  int a = t + 3;
+  int b = t * 5;
+  int tmp = a;
+  a = b;
+  b = tmp;
+  out[t] = a - b;
+  int best = -1;
+  int where = 0;
+  for (int i = t; i < 12; i += n) {
+    int v = (i * 7) % 5 + out[40 + i];
+    if (v > best) {
+      best = v;
+      where = i;
+    }
+    if (v == 4)
+      break;
+    out[64 + t] = best;
+  }
+  out[96 + t] = where;
+  float acc = 1;
+  for (int s = 4; s > 0; s >>= 1) {
+    acc = acc * 0.5f + s;
+    out[128 + t] = acc;
+  }
+  int c = clamped(a, 12, 30);
+  out[160 + t] = c;
+  c = c > b ? c : b;
+  out[192 + t] = c + best;
+  a++;
+  out[224 + t] = a;
+}
