@@ -78,6 +78,13 @@
       <field name="i" type="lanes_i"/>
       <field name="f" type="lanes_f"/>
     </union>
+    <struct id="work_item_position">
+      <field name="x" type="uint32"/><field name="y" type="uint32"/><field name="z" type="uint32"/>
+    </struct>
+    <struct id="wave_position">
+      <field name="x" type="uint32"/><field name="y" type="uint32"/><field name="z" type="uint32"/>
+      <field name="wave" type="uint32"/>
+    </struct>
     <reg name="lane" regnum="57" bitsize="32" type="uint32"/>
     <reg name="_lane" regnum="58" bitsize="32" type="uint32"/>
     <reg name="{scalar}" regnum="{number}" bitsize="{bits}" type="uint{bits}"/>
@@ -85,5 +92,7 @@
     <reg name="{sgpr}" regnum="{number}" bitsize="32" type="uint32"/>
     <reg name="{ttmp}" regnum="{number}" bitsize="32" type="uint32"/>
     <reg name="{vector}" regnum="{number}" bitsize="{bits}" type="lanes" group="vector"/>
+    <reg name="{position}" regnum="{number}" bitsize="{bits}" type="{fields}" save-restore="no"/>
+    <reg name="{count}" regnum="{number}" bitsize="32" type="uint32" save-restore="no"/>
   </feature>
 </target>

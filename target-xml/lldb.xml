@@ -11,6 +11,8 @@
     <reg name="{sgpr}" regnum="{number}" bitsize="32" group="scalar"/>
     <reg name="{ttmp}" regnum="{number}" bitsize="32" group="trap"/>
     <reg name="{vector}" regnum="{number}" bitsize="{bits}" group="vector" encoding="vector" format="vector-uint32"/>
+    <reg name="{position}" regnum="{number}" bitsize="{bits}" group="position" encoding="vector" format="vector-uint32"/>
+    <reg name="{count}" regnum="{number}" bitsize="32" group="position"/>
     <!-- The x86-64 registers that the symbol files are based on. -->
     <reg name="rax" regnum="0" bitsize="64" group="carrier" dwarf_regnum="0" ehframe_regnum="0"/>
     <reg name="rbx" regnum="1" bitsize="64" group="carrier" dwarf_regnum="3" ehframe_regnum="3"/>

@@ -19,6 +19,8 @@ import gdb.unwinder
 EM_AMDGPU = b"\xe0\x00"
 # As in src/source/view/window.rs and dwarf/carrier.rs. The unwinder cannot ask: a packet would crash gdb there.
 STACK_WINDOW, OUTERMOST_RECORD, FRAME_BYTES = 6, 0x8000, 0x400000
+# TYPE EXPRESSION [COUNT], where wavestub would not understand the place itself.
+VALUES_EXPRESSION = re.compile(r"(\w+) +(?!\$?[vas](?:\d+|\[\d+:\d+\])(?: |$)|\w+#)(.*?[\w)\]])(?: +(\d+))?")
 
 
 def command(name: str, prefix: bool = False) -> Callable[[Callable[[str], None]], None]:
@@ -104,22 +106,40 @@ def info_all_registers(argument: str) -> None:
     gdb.execute(f"info registers {argument or 'all'}")
 
 
-@command("info lanes")
-def info_lanes(argument: str) -> None:
-    """List the wave's lanes: info lanes [VGPR...]."""
-    monitor(f"lanes {argument}")
+@command("info agents")
+def info_agents(_: str) -> None:
+    """Name the GPU."""
+    monitor("agents")
+
+
+@command("info queues")
+def info_queues(_: str) -> None:
+    """List the queues."""
+    monitor("queues")
 
 
 @command("info dispatches")
-def info_dispatches(argument: str) -> None:
+def info_dispatches(_: str) -> None:
     """List the kernel launches."""
     monitor("dispatches")
 
 
 @command("values")
 def values(argument: str) -> None:
-    """Show a VGPR or memory as numbers: values f16|bf16|f32|i32|u32|hex v3|ADDRESS|local#N|private#N [COUNT]."""
+    """Show registers or memory as numbers: values TYPE v3|v[4:7]|s[4:7]|local#N|private#N|EXPRESSION [COUNT].
+    `monitor help values` lists the types."""
+    if match := VALUES_EXPRESSION.fullmatch(argument):
+        value = dereferenced(gdb.parse_and_eval(match[2]))
+        is_address = value.type.strip_typedefs().code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT)
+        if not is_address and value.address is None:
+            raise gdb.GdbError(f"`{match[2]}` is not in memory.")
+        argument = f"{match[1]} {int(value if is_address else value.address):#x} {match[3] or ''}"
     monitor(f"values {argument}")
+
+
+def dereferenced(value: gdb.Value) -> gdb.Value:
+    is_reference = value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF)
+    return value.referenced_value() if is_reference else value
 
 
 def focus(lane: int) -> None:
@@ -135,21 +155,63 @@ def focus(lane: int) -> None:
 
 
 @contextlib.contextmanager
-def lanes(select: str) -> Iterator[tuple[list[int], str]]:
-    """The lanes that `select` starts with, and the rest of it. The focus is put back afterwards."""
+def lanes(select: str) -> Iterator[list[int]]:
+    """The selected wave's lanes that `select` names. The focus is put back afterwards."""
     answer = query("lanes", select=select)
     try:
-        yield [each["lane"] for each in answer["lanes"]], answer["rest"]
+        yield [each["lane"] for each in answer["lanes"]]
     finally:
         focus(answer["focus"])
 
 
+def threads(part: Any) -> list[gdb.InferiorThread]:
+    """The waves that one part of a list of lanes is in."""
+    if part["threads"] is None:
+        return [gdb.selected_thread()]
+    first, last = part["threads"]
+    found = [each for each in gdb.selected_inferior().threads() if first <= each.num <= last]
+    if not (waves := [each for each in found if query("wave", thread=each.ptid[1])]):
+        raise gdb.GdbError("No wave has that thread number.")
+    return sorted(waves, key=lambda each: each.num)
+
+
+def in_each_wave(selection: Any, action: Callable[[str, str], None]) -> None:
+    """Calls `action` in each wave of a list of lanes, with the words for its lanes and a prefix for their numbers."""
+    selected, level = gdb.selected_thread(), gdb.selected_frame().level()
+    try:
+        for part in selection["parts"]:
+            for thread in threads(part):
+                if thread != gdb.selected_thread():
+                    thread.switch()
+                action(part["select"], f"{thread.num}." if part["threads"] else "")
+    finally:
+        if selected.is_valid() and selected != gdb.selected_thread():
+            selected.switch()
+            gdb.execute(f"select-frame level {level}")
+
+
+@command("info lanes")
+def info_lanes(argument: str) -> None:
+    """List lanes, with runs folded: info lanes [-all|-active|-inactive] [[THREAD.]LANES...] [VGPR...]."""
+    selection = query("parse_lanes", text=argument)
+    in_each_wave(selection, lambda select, _: monitor(f"lanes --fold {select} {selection['rest']}"))
+
+
 @command("lane", prefix=True)
 def lane(argument: str) -> None:
-    """Show the focused lane, or focus another: lane [N]."""
+    """Show the focused lane, or focus another: lane [[THREAD.]N]."""
     if not argument:
         print(f"[Current lane is {query('lanes')['focus']}]")
         return
+    selection = query("parse_lanes", text=argument)
+    if (part := selection["parts"][0])["threads"] and not selection["rest"]:
+        thread, *others = threads(part)
+        numbers = query("lanes", select=part["select"], thread=thread.ptid[1])["lanes"]
+        if others or len(numbers) != 1:
+            raise gdb.GdbError("Name one lane, as in `lane 2.3`.")
+        thread.switch()
+        print(f"[Switching to thread {thread.num} ({thread.name})]")
+        argument = str(numbers[0]["lane"])
     number = int(gdb.parse_and_eval(argument))
     focus(number)
     is_active = query("lanes", select=f"{number} -active")["lanes"]
@@ -159,30 +221,85 @@ def lane(argument: str) -> None:
 
 @command("lane apply")
 def lane_apply(argument: str) -> None:
-    """Run a command in several lanes: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND."""
-    with lanes(argument) as (numbers, line):
-        if line in ("", argument):
-            raise gdb.GdbError(
-                "Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 COMMAND"
-            )
-        for number in numbers:
-            focus(number)
-            print(f"Lane {number}:")
-            gdb.execute(line)
+    """Run a command in several lanes: lane apply all|[THREAD.]LANES... [-all|-active|-inactive] [FLAG...] COMMAND.
+    -q prints no lane numbers, -c goes on after an error, and -s leaves out errors and empty output."""
+    selection = query("parse_lanes", text=argument)
+    flags, line = selection["flags"], selection["rest"]
+    if not (selection["names_lanes"] and line):
+        raise gdb.GdbError("Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 2.1 COMMAND")
+
+    def apply(select: str, prefix: str) -> None:
+        with lanes(select) as numbers:
+            for number in numbers:
+                focus(number)
+                heading = "" if "q" in flags else f"Lane {prefix}{number}:\n"
+                try:
+                    output = gdb.execute(line, to_string=True) or ""
+                except gdb.error as error:
+                    if "c" not in flags and "s" not in flags:
+                        gdb.write(heading)
+                        raise
+                    output = "" if "s" in flags else f"{error}\n"
+                if output or "s" not in flags:
+                    gdb.write(heading + output)
+
+    in_each_wave(selection, apply)
 
 
 @command("lane print")
 def lane_print(expression: str) -> None:
-    """Show an expression in every active lane, with equal values folded: lane print EXPRESSION."""
+    """Show an expression in every active lane, with equal values folded: lane print[/FORMAT] EXPRESSION."""
+    options: dict[str, Any] = {"deref_refs": True}
+    if match := re.fullmatch(r"/(\w) +(.*)", expression):
+        options["format"], expression = match.groups()
     values = []
-    with lanes("-active") as (numbers, _):
+    with lanes("-active") as numbers:
         for number in numbers:
             focus(number)
             try:
-                values.append((number, str(gdb.parse_and_eval(expression))))
+                values.append((number, dereferenced(gdb.parse_and_eval(expression)).format_string(**options)))
             except gdb.error as error:
                 values.append((number, f"<{error}>"))
     gdb.write(query("fold_lanes", values=values))
+
+
+class PositionPrinter:
+    """Spells ROCgdb's position variables as it does."""
+
+    SPELLINGS = (("work_item_position", "[{x},{y},{z}]"), ("wave_position", "({x},{y},{z})/{wave}"))
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def to_string(self) -> str:
+        return self.text
+
+    def display_hint(self) -> str:
+        return "string"
+
+    @classmethod
+    def find(cls, value: gdb.Value) -> "PositionPrinter | None":
+        if spelling := dict(cls.SPELLINGS).get(value.type.name or ""):
+            with contextlib.suppress(gdb.error):
+                return cls(spelling.format(**{str(each.name): int(value[each]) for each in value.type.fields()}))
+        return None
+
+
+class Comparison(gdb.Function):
+    """$_streq(A, B) and $_regex(TEXT, PATTERN) as in gdb, which also take ROCgdb's position variables."""
+
+    def __init__(self, name: str, compare: Callable[[str, str], object]) -> None:
+        super().__init__(name)
+        self.compare = compare
+
+    def invoke(self, *operands: gdb.Value) -> bool:
+        def text(value: gdb.Value) -> str:
+            if printer := PositionPrinter.find(value):
+                return printer.text
+            return str(int(value)) if value.type.code == gdb.TYPE_CODE_INT else value.string()
+
+        first, second = map(text, operands)
+        return bool(self.compare(first, second))
 
 
 class Window(gdb.Function):
@@ -388,6 +505,9 @@ def refuse_code_object() -> None:
 # gdb takes an instance here, whatever its type stubs say.
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
 Query("-wavestub-query")
+gdb.pretty_printers.append(PositionPrinter.find)
+Comparison("_streq", str.__eq__)
+Comparison("_regex", lambda text, pattern: re.match(pattern, text))
 Window("local")
 Window("private")
 breakpoints = Breakpoints()

@@ -12,6 +12,9 @@ from typing import Any
 
 import lldb
 
+# TYPE EXPRESSION [COUNT], where wavestub would not understand the place itself.
+VALUES_EXPRESSION = re.compile(r"(\w+) +(?!\$?[vas](?:\d+|\[\d+:\d+\])(?: |$)|\w+#)(.*?[\w)\]])(?: +(\d+))?")
+
 
 class Refusal(Exception):
     """Shown to the user as the command's error."""
@@ -66,13 +69,33 @@ class Context:
         thread.SetSelectedFrame(level)
 
     @contextlib.contextmanager
-    def lanes(self, select: str) -> Iterator[tuple[list[int], str]]:
-        """The lanes that `select` starts with, and the rest of it. The focus is put back afterwards."""
+    def lanes(self, select: str) -> Iterator[list[int]]:
+        """The selected wave's lanes that `select` names. The focus is put back afterwards."""
         answer = self.query("lanes", select=select)
         try:
-            yield [each["lane"] for each in answer["lanes"]], answer["rest"]
+            yield [each["lane"] for each in answer["lanes"]]
         finally:
             self.focus(answer["focus"])
+
+    def waves(self, part: Any) -> list[lldb.SBThread]:
+        """The waves that one part of a list of lanes is in."""
+        if part["threads"] is None:
+            return [self.thread()]
+        first, last = part["threads"]
+        found = [each for each in self.thread().GetProcess() if first <= each.GetIndexID() <= last]
+        if not (waves := [each for each in found if self.query("wave", thread=each.GetThreadID())]):
+            raise Refusal("no wave has that thread number")
+        return waves
+
+    def in_each_wave(self, selection: Any, action: Callable[[str, str], None]) -> None:
+        """Calls `action` in each wave of a list of lanes, with the words for its lanes and a prefix for them."""
+        selected = self.thread()
+        try:
+            for part, thread in [(part, each) for part in selection["parts"] for each in self.waves(part)]:
+                thread.GetProcess().SetSelectedThread(thread)
+                action(part["select"], f"{thread.GetIndexID()}." if part["threads"] else "")
+        finally:
+            selected.GetProcess().SetSelectedThread(selected)
 
     def address(self, expression: str) -> int:
         """A number, a function, `$pc` or any other expression."""
@@ -127,59 +150,92 @@ def disasm(context: Context, argument: str) -> None:
 
 @command("info")
 def info(context: Context, argument: str) -> None:
-    """info lanes [VGPR...], info dispatches, info registers [NAME...]."""
+    """info lanes [-all|-active|-inactive] [[THREAD.]LANES...] [VGPR...]; info agents|queues|dispatches;
+    info registers [NAME...]."""
     topic, _, rest = argument.partition(" ")
-    if topic in ("lanes", "dispatches"):
-        context.print(context.monitor(argument))
+    if topic == "lanes":
+        selection = context.query("parse_lanes", text=rest)
+        context.in_each_wave(
+            selection, lambda select, _: context.print(context.monitor(f"lanes --fold {select} {selection['rest']}"))
+        )
+    elif topic in ("agents", "queues", "dispatches"):
+        context.print(context.monitor(topic))
     elif topic == "registers":
         context.print(context.run(f"register read {rest or '--set 0 --set 1 --set 2'}"))
     else:
-        raise Refusal("usage: info lanes|dispatches|registers")
+        raise Refusal("usage: info lanes|agents|queues|dispatches|registers")
 
 
 @command("values")
 def values(context: Context, argument: str) -> None:
-    """Show a VGPR or memory as numbers: values f16|bf16|f32|i32|u32|hex v3|ADDRESS|local#N|private#N [COUNT]."""
+    """Show registers or memory as numbers: values TYPE v3|v[4:7]|s[4:7]|local#N|private#N|EXPRESSION [COUNT]."""
+    if match := VALUES_EXPRESSION.fullmatch(argument):
+        argument = f"{match[1]} {context.address(match[2]):#x} {match[3] or ''}"
     context.print(context.monitor(f"values {argument}"))
 
 
 def lane_apply(context: Context, argument: str) -> None:
-    with context.lanes(argument) as (numbers, line):
-        if line in ("", argument):
-            raise Refusal(f"usage: {lane.__doc__}")
-        for number in numbers:
-            context.focus(number)
-            context.print(f"Lane {number}:\n{context.run(line)}")
+    selection = context.query("parse_lanes", text=argument)
+    flags, line = selection["flags"], selection["rest"]
+    if not (selection["names_lanes"] and line):
+        raise Refusal(f"usage: {lane.__doc__}")
+
+    def apply(select: str, prefix: str) -> None:
+        with context.lanes(select) as numbers:
+            for number in numbers:
+                context.focus(number)
+                try:
+                    output = context.run(line)
+                except Refusal as refusal:
+                    if "c" not in flags and "s" not in flags:
+                        raise
+                    output = "" if "s" in flags else str(refusal)
+                if output or "s" not in flags:
+                    context.print(output if "q" in flags else f"Lane {prefix}{number}:\n{output}")
+
+    context.in_each_wave(selection, apply)
 
 
-def lane_print(context: Context, expression: str) -> None:
+def lane_print(context: Context, expression: str, letter: str) -> None:
     values = []
-    with context.lanes("-active") as (numbers, _):
+    with context.lanes("-active") as numbers:
         for number in numbers:
             context.focus(number)
             try:
-                values.append((number, context.run(f"dwim-print -- {expression}").strip()))
+                text = context.run(f"dwim-print {letter and f'-f {letter}'} -- {expression}")
+                values.append((number, text.strip()))
             except Refusal as refusal:
                 values.append((number, f"<{refusal}>"))
     context.print(context.query("fold_lanes", values=values))
 
 
+def switch_lane(context: Context, argument: str) -> None:
+    selection = context.query("parse_lanes", text=argument)
+    part = selection["parts"][0]
+    thread, *others = context.waves(part)
+    numbers = context.query("lanes", select=part["select"], thread=thread.GetThreadID())["lanes"]
+    if selection["rest"] or others or len(numbers) != 1:
+        raise Refusal(f"usage: {lane.__doc__}")
+    thread.GetProcess().SetSelectedThread(thread)
+    context.focus(number := numbers[0]["lane"])
+    is_active = context.query("lanes", select=f"{number} -active")["lanes"]
+    context.print(f"[Switching to lane {argument}{'' if is_active else ', which is inactive'}]")
+
+
 @command("lane")
 def lane(context: Context, argument: str) -> None:
-    """lane [N]; lane apply all [-active|-inactive] COMMAND; lane apply 0 4-7 COMMAND; lane print EXPRESSION."""
+    """lane [[THREAD.]N]; lane apply all|[THREAD.]LANES... [-all|-active|-inactive] [-q|-c|-s] COMMAND;
+    lane print[/FORMAT] EXPRESSION."""
     word, _, rest = argument.partition(" ")
+    word, _, letter = word.partition("/")
     if not argument:
         context.print(f"[Current lane is {context.query('lanes')['focus']}]")
-    elif argument.isdigit():
-        context.focus(int(argument))
-        is_active = context.query("lanes", select=f"{argument} -active")["lanes"]
-        context.print(f"[Switching to lane {argument}{'' if is_active else ', which is inactive'}]")
     elif word == "apply":
         lane_apply(context, rest.strip())
     elif word == "print":
-        lane_print(context, rest)
+        lane_print(context, rest, letter)
     else:
-        raise Refusal(f"usage: {lane.__doc__}")
+        switch_lane(context, argument)
 
 
 def step_instructions(context: Context, line: str) -> None:

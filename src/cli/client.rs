@@ -18,15 +18,6 @@ pub fn script(client: Client) -> (&'static str, &'static str) {
     }
 }
 
-/// The client's command that connects to us.
-pub fn connect(client: Client, endpoint: &Endpoint) -> String {
-    match (client, endpoint) {
-        (Client::Gdb, _) => format!("target remote {endpoint}"),
-        (Client::Lldb, Endpoint::Unix(_)) => format!("process connect unix-connect://{endpoint}"),
-        (Client::Lldb, _) => format!("gdb-remote {endpoint}"),
-    }
-}
-
 /// The program on `PATH`. Debian installs lldb under its version alone, so the newest of those counts too.
 pub fn installed(client: Client) -> Option<PathBuf> {
     let names = match client {
@@ -43,26 +34,52 @@ pub fn installed(client: Client) -> Option<PathBuf> {
         .find(|file| file.is_file())
 }
 
-pub fn command(
-    client: Client,
-    endpoint: &Endpoint,
-    folder: &Path,
-    extra: &[OsString],
-) -> anyhow::Result<Command> {
-    let (name, text) = script(client);
-    let script = folder.join(name);
-    std::fs::write(&script, text)?;
-    let (program, flag, load) = match client {
-        Client::Gdb => ("gdb", "-ex", format!("source {}", script.display())),
-        Client::Lldb => ("lldb", "-o", format!("command script import {script:?}")),
-    };
-    let mut command = Command::new(installed(client).unwrap_or(program.into()));
-    if client == Client::Gdb {
-        // It is on this host, so it need not fetch the symbol files.
-        command.args(["-q", "-ex", "set sysroot /"]);
+/// How a client on this host loads the script and connects.
+pub struct StartUp<'a> {
+    pub endpoint: &'a Endpoint,
+    /// Where the scripts are written.
+    pub folder: &'a Path,
+    /// Whether gdb's `run` can start the program again.
+    pub restarts: bool,
+}
+
+impl StartUp<'_> {
+    fn lines(&self, client: Client) -> anyhow::Result<Vec<String>> {
+        let (endpoint, (name, text)) = (self.endpoint, script(client));
+        let script = self.folder.join(name);
+        std::fs::write(&script, text)?;
+        let import = format!("command script import {script:?}");
+        Ok(match (client, endpoint) {
+            (Client::Gdb, _) => vec![
+                // It is on this host, so it need not fetch the symbol files.
+                "set sysroot /".into(),
+                // After the connection has ended, `run` would execute a symbol file.
+                "set auto-connect-native-target off".into(),
+                format!("source {}", script.display()),
+                format!("target {}remote {endpoint}", if self.restarts { "extended-" } else { "" }),
+            ],
+            (Client::Lldb, Endpoint::Unix(_)) => vec![import, format!("process connect unix-connect://{endpoint}")],
+            (Client::Lldb, _) => vec![import, format!("gdb-remote {endpoint}")],
+        })
     }
-    command.args([flag, &load, flag, &connect(client, endpoint)]).args(extra);
-    Ok(command)
+
+    /// One command of the client's that does it all.
+    pub fn one_line(&self, client: Client) -> anyhow::Result<String> {
+        let file = self.folder.join(if client == Client::Gdb { "connect.gdb" } else { "connect.lldb" });
+        std::fs::write(&file, self.lines(client)?.join("\n") + "\n")?;
+        Ok(match client {
+            Client::Gdb => format!("source {}", file.display()),
+            Client::Lldb => format!("command source {file:?}"),
+        })
+    }
+
+    pub fn command(&self, client: Client, extra: &[OsString]) -> anyhow::Result<Command> {
+        let (program, flag) = if client == Client::Gdb { ("gdb", "-ex") } else { ("lldb", "-o") };
+        let mut command = Command::new(installed(client).unwrap_or(program.into()));
+        command.args((client == Client::Gdb).then_some("-q"));
+        command.args(self.lines(client)?.iter().flat_map(|line| [flag, line])).args(extra);
+        Ok(command)
+    }
 }
 
 pub fn check_arguments(extra: &[OsString]) -> anyhow::Result<()> {

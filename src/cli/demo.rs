@@ -32,7 +32,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     {
         args.serving.prefer_gdb();
     }
-    serve::serve(args.serving, serve::Source::Simulator, || {
+    serve::serve_launch(args.serving, move || {
         eprintln!(
             "The kernel `smooth` has a bug. Type `continue` to meet it, and `list` to read the source."
         );

@@ -35,7 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         crate::os::worker::fork()?;
         return serve::serve(args.serve, Source::Live, || args.fake.open(route, args.launch));
     }
-    serve::serve(args.serve, Source::Simulator, || {
+    serve::serve_launch(args.serve, move || {
         // Standard output may be the debugger's connection.
         let (device, runtime) = args.launch.start(|runtime, device| {
             let _ = runtime.print(device, &mut std::io::stderr());

@@ -5,11 +5,13 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use anyhow::ensure;
 
 use super::client;
-use crate::control::Debugger;
+use crate::control::{Debugger, Relaunch};
+use crate::file::Input;
 use crate::file::give_to_sudo_user;
 use crate::file::termination::{self, Policy, Temporary};
 use crate::model::{Error, Reason};
@@ -103,11 +105,36 @@ impl Args {
     }
 }
 
+/// Serves a launch on the simulator, which gdb's `run` makes anew from its files.
+pub fn serve_launch(
+    args: Args,
+    launch: impl Fn() -> anyhow::Result<Box<dyn Inspect>> + 'static,
+) -> anyhow::Result<ExitCode> {
+    let launch = Rc::new(launch);
+    let again = launch.clone();
+    let relaunch = move || {
+        if Input::has_read_stream() {
+            return Err(Error::Refused("an input came from a pipe, which cannot be read again".into()));
+        }
+        again().map_err(|error| Error::Refused(format!("{error:#}")))
+    };
+    serve_with(args, Source::Simulator, || launch(), Some(Box::new(relaunch)))
+}
+
 /// Checks the flags and takes the port before `open` halts or reads anything.
 pub fn serve(
     args: Args,
     source: Source,
     open: impl FnOnce() -> anyhow::Result<Box<dyn Inspect>>,
+) -> anyhow::Result<ExitCode> {
+    serve_with(args, source, open, None)
+}
+
+fn serve_with(
+    args: Args,
+    source: Source,
+    open: impl FnOnce() -> anyhow::Result<Box<dyn Inspect>>,
+    relaunch: Option<Relaunch>,
 ) -> anyhow::Result<ExitCode> {
     ensure!(args.client_arg.is_empty() || args.client().is_some(), "--client-arg needs --gdb or --lldb");
     ensure!(
@@ -133,10 +160,9 @@ pub fn serve(
     }
     debugger.prepare(args.client().unwrap_or(Client::Gdb), &files)?;
     let endpoint = server.endpoint()?;
-    let client = args
-        .client()
-        .map(|client| client::command(client, &endpoint, &files, &args.client_arg))
-        .transpose()?;
+    let start_up = client::StartUp { endpoint: &endpoint, folder: &files, restarts: relaunch.is_some() };
+    debugger.relaunch = relaunch;
+    let client = args.client().map(|client| start_up.command(client, &args.client_arg)).transpose()?;
 
     if let Some(wave) = debugger.most_suspicious()?.and_then(|wave| debugger.gpu().wave(wave))
         && let Some(stop) = wave.stop.as_ref().filter(|stop| stop.reason >= Reason::DebugTrap)
@@ -149,8 +175,7 @@ pub fn serve(
     if endpoint != Endpoint::Stdio {
         eprintln!("listening on {endpoint}");
         if client.is_none() {
-            let (gdb, lldb) =
-                (client::connect(Client::Gdb, &endpoint), client::connect(Client::Lldb, &endpoint));
+            let (gdb, lldb) = (start_up.one_line(Client::Gdb)?, start_up.one_line(Client::Lldb)?);
             eprintln!("In gdb: {gdb}\nIn lldb: {lldb}");
         }
     }

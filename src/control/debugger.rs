@@ -14,6 +14,9 @@ use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, la
 use crate::source::view::{Client, KERNEL_END, View};
 use crate::target::{HostPlan, HostThreads, Inspect};
 
+/// Launches the program anew.
+pub type Relaunch = Box<dyn Fn() -> Result<Box<dyn Inspect>>>;
+
 /// A GPU under a client's control. The GPU outlives the client; breakpoints and watchpoints do not.
 pub struct Debugger {
     pub(super) gpu: Box<dyn Inspect>,
@@ -35,6 +38,8 @@ pub struct Debugger {
     pub(super) exit_status: Option<u8>,
     /// Whether a `--check` finding has been reported. The run may go on, and has failed all the same.
     pub failed_check: bool,
+    /// `Some` if a client's `run` can start the program again.
+    pub relaunch: Option<Relaunch>,
 }
 
 impl Debugger {
@@ -54,6 +59,7 @@ impl Debugger {
             code_changed: false,
             exit_status: None,
             failed_check: false,
+            relaunch: None,
         })
     }
 
@@ -247,6 +253,18 @@ impl Debugger {
             None => Ok(()),
         };
         disconnected.and(released)
+    }
+
+    /// Puts a new launch in place of the program, and returns its first stop.
+    pub fn restart(&mut self) -> Result<Report> {
+        let relaunch = self.relaunch.as_ref();
+        let mut gpu = relaunch.ok_or_else(|| Error::Refused("this program cannot be started again".into()))?()?;
+        self.release(true)?;
+        self.threads = Threads::new(&mut *gpu, self.threads.limit())?;
+        (self.gpu, self.exit_status, self.failed_check) = (gpu, None, false);
+        self.queued.clear();
+        self.view.invalidate();
+        self.connect()
     }
 
     /// Takes the GPU back after `release`. What was known of its waves no longer holds.

@@ -18,6 +18,6 @@ mod task;
 mod threads;
 
 pub use breakpoints::{ClientBreakpoint, Condition};
-pub use debugger::Debugger;
+pub use debugger::{Debugger, Relaunch};
 pub use request::{Motion, Report, Request, Stride};
 pub use task::Task;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::contents::Contents;
 use crate::model::{Error, Result};
@@ -12,6 +13,8 @@ use crate::model::{Error, Result};
 const MAX_BYTES: u64 = 1 << 30;
 /// Enough for tar's header, whose magic number comes latest.
 const HEAD_BYTES: u64 = 512;
+static HAS_READ_STREAM: AtomicBool = AtomicBool::new(false);
+
 /// Smaller files are read at once, since those of /proc and /sys misstate their sizes.
 const LAZY_FROM: u64 = 1 << 20;
 /// Web servers compress attachments again. A file can also unpack to itself.
@@ -46,12 +49,18 @@ impl<'a> Input<'a> {
         };
         let opened = file.and_then(|file| {
             let metadata = file.metadata()?;
+            HAS_READ_STREAM.fetch_or(path == "-" || !metadata.is_file(), Ordering::Relaxed);
             let lazy = metadata.is_file() && metadata.len() >= LAZY_FROM;
             Ok((lazy.then(|| Contents::of_file(file.try_clone()?)).transpose()?, file))
         });
         let (contents, file) =
             opened.map_err(|error| Error::Input(format!("cannot read {name}: {error}; check the path")))?;
         Ok(Self { file: contents, ..Self::new(name, Box::new(file), false)? })
+    }
+
+    /// Whether standard input or a pipe has been opened, which would not give the same bytes again.
+    pub fn has_read_stream() -> bool {
+        HAS_READ_STREAM.load(Ordering::Relaxed)
     }
 
     /// As `open`, for bytes from elsewhere, such as a member of an archive.

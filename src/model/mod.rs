@@ -18,7 +18,7 @@ pub use error::{Error, Result};
 pub use evidence::*;
 pub use id::{Focus, WaveId};
 pub use log::{EventKind, EventRole, Incident, LogEvent, PageFault, Process, Witness};
-pub use program::{Dispatch, LoadedCode, Region, RegionKind};
+pub use program::{Dispatch, LoadedCode, Queue, Region, RegionKind};
 pub use register::{HwReg, Lanes, Scalar, Vector};
 pub use stop::{Event, Reason, Stop};
 pub use text::{lane_ranges, lanes_in, parse_number, printable};

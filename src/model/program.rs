@@ -41,3 +41,13 @@ pub struct Dispatch {
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
 }
+
+/// A queue that dispatches come from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Queue {
+    pub id: u32,
+    /// The address and size of its ring of AQL packets.
+    pub ring: Option<(u64, u64)>,
+    /// The ids of its dispatches that have waves.
+    pub dispatches: Vec<u64>,
+}

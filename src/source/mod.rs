@@ -5,3 +5,5 @@ mod expression;
 mod unwind;
 pub mod view;
 mod work_item;
+
+pub use work_item::Launch;

@@ -13,7 +13,7 @@ pub use registers::*;
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{self, Inst};
 use crate::model::{
-    Address, Continuation, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Stop,
+    Address, Continuation, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Region, Result, Scalar, Stop,
     Vector, Watch, WaveId, WaveInfo,
 };
 
@@ -59,6 +59,10 @@ pub trait Inspect {
     }
 
     fn dispatches(&mut self) -> Vec<Dispatch> {
+        Vec::new()
+    }
+
+    fn queues(&mut self) -> Vec<Queue> {
         Vec::new()
     }
 

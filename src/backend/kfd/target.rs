@@ -10,7 +10,7 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::process::{ProcessMemory, kernel_name};
 use crate::amdgpu::trap;
 use crate::model::{
-    Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Result, Scalar, Space, Vector, Watch,
+    Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Result, Scalar, Space, Vector, Watch,
     WaveId, WaveInfo,
 };
 use crate::os::failed;
@@ -81,6 +81,10 @@ impl Inspect for Kfd {
             ..dispatch.clone()
         };
         self.waves.dispatches.values().map(named).collect()
+    }
+
+    fn queues(&mut self) -> Vec<Queue> {
+        self.waves.suspended_queues()
     }
 
     fn evidence(&self) -> Option<&Evidence> {

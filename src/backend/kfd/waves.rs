@@ -155,6 +155,18 @@ impl Waves {
         Ok(())
     }
 
+    pub fn suspended_queues(&self) -> Vec<crate::model::Queue> {
+        let describe = |queue: &QueueEntry| {
+            let own = self.dispatches.iter().filter(|((id, _), _)| *id == queue.queue_id);
+            crate::model::Queue {
+                id: queue.queue_id,
+                ring: Some((queue.ring_base_address, queue.ring_size.into())),
+                dispatches: own.map(|(_, dispatch)| dispatch.id).collect(),
+            }
+        };
+        self.suspended.iter().flatten().map(describe).collect()
+    }
+
     /// The queues that are debugged, and the others.
     fn queues(&self, trap: &DebugTrap) -> Result<(Vec<QueueEntry>, Vec<QueueEntry>)> {
         let is_debugged = |queue: &QueueEntry| {

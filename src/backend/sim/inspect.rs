@@ -4,7 +4,7 @@ use super::host::Host;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Chip;
 use crate::model::{
-    Address, Continuation, Dispatch, Lanes, LoadedCode, Region, Result, Scalar, Vector, WaveId, WaveInfo,
+    Address, Continuation, Dispatch, Lanes, LoadedCode, Queue, Region, Result, Scalar, Vector, WaveId, WaveInfo,
 };
 use crate::target::{ChipRegisters, Execute, Inspect, Mapping};
 
@@ -60,6 +60,14 @@ impl<H: Host> Inspect for Simulator<H> {
 
     fn continuation(&self) -> Option<Continuation> {
         Some(Continuation { printf_buffers: self.host.printf_buffers(), ..self.device.continuation() })
+    }
+
+    fn queues(&mut self) -> Vec<Queue> {
+        let mut queues = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for dispatch in self.device.dispatches() {
+            queues.entry(dispatch.queue.0).or_default().push(dispatch.id);
+        }
+        queues.into_iter().map(|(id, dispatches)| Queue { id, ring: None, dispatches }).collect()
     }
 
     fn execute(&mut self) -> Option<&mut dyn Execute> {

@@ -49,7 +49,7 @@ enum Command {
     Waves(waves::Args),
     /// List the wave's lanes, with their values in the vector registers given
     Lanes(lanes::Args),
-    /// Show a vector register or memory as numbers of a type, f16 and bf16 among them
+    /// Show registers or memory as numbers of a type, f16, bf16 and fp8 among them
     Values(values::Args),
     /// Disassemble at the PC or at an address
     Disasm(disasm::Args),
@@ -63,6 +63,10 @@ enum Command {
     Descriptor(descriptor::Args),
     /// List the known ranges of GPU memory
     Buffers,
+    /// Name the GPU
+    Agents,
+    /// List the queues
+    Queues,
     /// List the kernel launches
     Dispatches,
     /// Read and decode a hardware register of the wave or of the device
@@ -78,6 +82,13 @@ enum Command {
         /// How far the next `stepi` goes [default: one instruction]
         stride: Option<Stride>,
     },
+}
+
+/// Whether the reply to `line` depends on the selected wave, and does not say which that is.
+pub fn depends_on_selection(line: &str) -> bool {
+    use Command::{Descriptor, Disasm, Reg, Values};
+    let line = Line::try_parse_from(line.split_whitespace());
+    matches!(line, Ok(Line { wave: None, command: Values(_) | Disasm(_) | Descriptor(_) | Reg(_) }))
 }
 
 pub struct Monitor {
@@ -129,6 +140,8 @@ impl Monitor {
             }
             Command::Descriptor(args) => descriptor::run(&args, debugger.gpu(), wave?),
             Command::Buffers => Ok(program::buffers(debugger.gpu())),
+            Command::Agents => program::agents(debugger.gpu()),
+            Command::Queues => program::queues(debugger.gpu()),
             Command::Dispatches => program::dispatches(debugger.gpu()),
             Command::Reg(args) => {
                 let registers = self.registers.as_ref().unwrap_or(debugger.gpu().chip().registers());

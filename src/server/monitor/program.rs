@@ -1,9 +1,33 @@
-//! `monitor buffers` and `monitor dispatches`.
+//! `monitor agents`, `queues`, `dispatches` and `buffers`.
 
 use super::table::{row, table};
 use crate::amdgpu::object::demangle;
 use crate::model::{RegionKind, Result, printable};
 use crate::target::Inspect;
+
+/// A session has one.
+pub fn agents(gpu: &mut dyn Inspect) -> Result<String> {
+    let (chip, waves) = (gpu.chip(), gpu.all_waves()?.len());
+    let counts = [gpu.queues().len(), gpu.dispatches().len(), waves].map(|count| count.to_string());
+    let [queues, dispatches, waves] = counts.each_ref().map(|count| if count == "0" { "-" } else { count });
+    Ok(table(&[
+        row(["id", "architecture", "generation", "queues", "dispatches", "waves"]),
+        row(["1", &chip.name, &chip.generation, queues, dispatches, waves]),
+    ]))
+}
+
+pub fn queues(gpu: &mut dyn Inspect) -> Result<String> {
+    let waves = gpu.all_waves()?;
+    let mut rows = vec![row(["id", "ring", "bytes", "waves", "dispatches"])];
+    for queue in gpu.queues() {
+        let ring = queue.ring.map(|(address, bytes)| [format!("{address:#x}"), bytes.to_string()]);
+        let [address, bytes] = ring.unwrap_or(["-", "-"].map(String::from));
+        let own = waves.iter().filter(|wave| wave.dispatch.is_some_and(|id| queue.dispatches.contains(&id)));
+        let dispatches = Vec::from_iter(queue.dispatches.iter().map(u64::to_string)).join(",");
+        rows.push(row([&queue.id.to_string(), &address, &bytes, &own.count().to_string(), &dispatches]));
+    }
+    Ok(if rows.len() == 1 { "This source knows of no queue.".into() } else { table(&rows) })
+}
 
 pub fn buffers(gpu: &mut dyn Inspect) -> String {
     let mut rows = vec![row(["address", "bytes", "kind", "name"])];

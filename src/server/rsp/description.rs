@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::position::Position;
 use super::registers::Register;
 use crate::model::{Result, Scalar};
 use crate::source::view::Client;
@@ -35,6 +36,12 @@ pub fn describe(gpu: &mut dyn Inspect, client: Client, has_host: bool) -> Result
             _ => "{scalar}",
         };
         entries.push((kind, name, number.to_string(), (8 * register.bytes()).to_string(), fields));
+    }
+
+    let numbers = Register::all().filter(|(_, register)| matches!(register, Register::Position(_)));
+    for ((number, register), (_, name, ty)) in numbers.zip(Position::ALL) {
+        let kind = if register.bytes() == 4 { "{count}" } else { "{position}" };
+        entries.push((kind, name.into(), number.to_string(), (8 * register.bytes()).to_string(), ty.into()));
     }
 
     let template = match client {

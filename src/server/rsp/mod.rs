@@ -14,6 +14,7 @@ mod framing;
 mod listener;
 mod notices;
 mod packet;
+mod position;
 mod query;
 mod registers;
 mod resume;

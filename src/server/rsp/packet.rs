@@ -23,6 +23,12 @@ pub enum Packet {
         action: Action,
         reverse: bool,
     },
+    /// `!`: the connection is to outlast the program.
+    Extend,
+    /// `vRun`.
+    Run {
+        has_arguments: bool,
+    },
     Detach,
     /// `k` is answered with an exit, and `vKill` with `OK`.
     Kill {
@@ -116,6 +122,7 @@ impl Packet {
             ("T", id) => Self::IsAlive(thread(id)?),
             ("c" | "C" | "s" | "S", _) => resume(action(&text)?, false),
             ("b", forward @ ("c" | "s")) => resume(action(forward)?, true),
+            ("!", "") => Self::Extend,
             ("D", _) => Self::Detach,
             ("k", _) => Self::Kill { reports_exit: true },
             ("Z", point) if point.starts_with(['0', '1']) => breakpoint(point)?,
@@ -148,6 +155,7 @@ impl Packet {
             "qsThreadInfo" => Self::MoreThreads,
             "vCont?" => Self::ListActions,
             "vCont" => Self::Resume(arguments.split(';').map(action).collect::<Option<_>>()?),
+            "vRun" => Self::Run { has_arguments: arguments.contains(';') },
             "vKill" => Self::Kill { reports_exit: false },
             "qXfer" => transfer(arguments)?,
             "qAttached" => Self::Attached,

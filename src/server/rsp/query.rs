@@ -39,8 +39,9 @@ enum Query {
     Monitor { line: String },
     /// `{size, text}` of the instruction at an address, or null if that is unavailable. Host code is an error.
     Instruction { address: u64 },
-    /// `{focus, lanes: [{lane, state, work_item}], rest}`: the lanes that the start of `select` names, as in
-    /// `lane apply`, and the text after that.
+    /// `{parts: [{threads, select}], flags, names_lanes, rest}`: a lane command's argument, taken apart.
+    ParseLanes { text: String },
+    /// `{focus, lanes: [{lane, state, work_item}]}`: the lanes that `select` names, as in `0 4-7 -active`.
     Lanes {
         #[serde(default)]
         select: String,
@@ -120,9 +121,10 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
         }
         Query::Lanes { select } => {
             let Focus { wave, lane } = needed()?;
-            let (lanes, rest) = lanes::select(&lanes::of(stub.debugger, wave)?, &select)?;
-            json!({"focus": lane, "lanes": lanes, "rest": rest})
+            let lanes = lanes::select(&lanes::of(stub.debugger, wave)?, select.split_whitespace())?;
+            json!({"focus": lane, "lanes": lanes})
         }
+        Query::ParseLanes { text } => json!(lanes::parse(&text)),
         Query::FoldLanes { values } => json!(lanes::fold(&lanes::of(stub.debugger, needed()?.wave)?, values)),
         Query::Registers { select } => json!(register_names(stub, thread, &select)),
         Query::Apertures => json!({"local": SHARED_APERTURE, "private": PRIVATE_APERTURE}),

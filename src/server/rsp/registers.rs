@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use gdbstub::arch::RegId;
 use gdbstub_arch::x86::reg::id::X86_64CoreRegId;
 
+use super::position::Position;
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::model::{Focus, Result, Scalar, Vector};
 use crate::source::view::{Carrier, View};
@@ -21,6 +22,7 @@ pub enum Register {
     Scalar(Scalar),
     Scc,
     Lane,
+    Position(Position),
     /// With its number of lanes: gdbstub needs a number to imply a size, so each width has its own.
     Vector(Vector, u8),
 }
@@ -49,7 +51,7 @@ static NUMBERED: LazyLock<Vec<Register>> = LazyLock::new(|| {
         files.map(move |vector| Register::Vector(vector, lanes))
     });
     // gdb has no computed variables, so `$_lane` is a second number for `$lane`.
-    core.chain([Register::Lane, Register::Lane, Register::Scc]).chain(scalars).chain(vectors).collect()
+    core.chain([Register::Lane, Register::Lane, Register::Scc]).chain(scalars).chain(vectors).chain(Position::ALL.map(|(position, ..)| Register::Position(position))).collect()
 });
 
 impl Register {
@@ -95,6 +97,7 @@ impl Register {
             Self::Idle(_, bytes) => bytes,
             Self::Scalar(scalar) => scalar.bytes(),
             Self::Scc | Self::Lane => 4,
+            Self::Position(position) => position.bytes(),
             Self::Vector(_, lanes) => 4 * usize::from(lanes),
         }
     }
@@ -111,6 +114,9 @@ pub fn number_in(
         (Register::Carrier(carrier), _) => view.carrier(gpu, focus, carrier).map(|value| value as u64),
         (Register::Scalar(scalar), Some(focus)) => gpu.scalar(focus.wave, scalar)?,
         (Register::Scc, Some(focus)) => gpu.flag(focus.wave, Flag::Scc)?.map(u64::from),
+        (Register::Position(position), Some(focus)) if position.bytes() == 4 => {
+            position.words(gpu, focus).map(|words| words[0].into())
+        }
         (Register::Lane, Some(focus)) => Some(focus.lane.into()),
         _ => None,
     })

@@ -186,7 +186,7 @@ async fn converse(mut session: Session<'_>, Connection { peer, mut framer, first
                 biased;
                 read = stream.read(&mut buffer) => match read {
                     Ok(length @ 1..) => inputs.extend(buffer[..length].iter().filter_map(|byte| framer.push(*byte))),
-                    _ => return Ending::Left,
+                    _ => return session.hung_up(),
                 },
                 () = until(session.wake()) => session.poll(),
                 Some(()) = async { children.as_mut()?.recv().await } => session.poll(),

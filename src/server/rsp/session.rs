@@ -51,6 +51,10 @@ pub struct Session<'a> {
     last_packet: Vec<u8>,
     pub output: Vec<u8>,
     pub ending: Option<Ending>,
+    /// The client may start the program again, so the session goes on when that ends.
+    is_extended: bool,
+    /// How the program ended, while the session goes on.
+    outcome: Option<Ending>,
 }
 
 impl<'a> Session<'a> {
@@ -72,12 +76,19 @@ impl<'a> Session<'a> {
             last_packet: Vec::new(),
             output: Vec::new(),
             ending: None,
+            is_extended: false,
+            outcome: None,
         })
     }
 
     /// When `poll` is worth calling. `None` while the client has the target stopped.
     pub fn wake(&mut self) -> Option<Wake<'_>> {
         Some(self.task.as_ref()?.wake(self.stub.debugger))
+    }
+
+    /// The ending of a session whose connection has closed.
+    pub fn hung_up(&mut self) -> Ending {
+        self.outcome.take().unwrap_or(Ending::Left)
     }
 
     pub fn receive(&mut self, input: Input) {
@@ -121,6 +132,11 @@ impl<'a> Session<'a> {
             None => Err(Error::Refused(
                 "the packet is malformed, too long, or asks for what was not offered".into(),
             )),
+            Some(Packet::StopReason | Packet::Resume(_) | Packet::ResumeSelected { .. })
+                if self.outcome.is_some() =>
+            {
+                Ok("W00".into())
+            }
             Some(Packet::Resume(actions)) => return self.resume(actions, false),
             Some(Packet::ResumeSelected { action, reverse }) => {
                 return self
@@ -154,9 +170,10 @@ impl<'a> Session<'a> {
             }
             Packet::IsAlive(_) => {}
             Packet::Detach if stub.debugger.sustains_program() => self.ending = Some(Ending::Detached),
+            Packet::Extend if stub.debugger.relaunch.is_some() => self.is_extended = true,
             Packet::Detach => self.ending = Some(Ending::Left),
             Packet::Kill { reports_exit } => {
-                self.ending = Some(Ending::Killed);
+                self.end_program(Ending::Killed);
                 return Ok(if reports_exit { "X09" } else { "OK" }.into());
             }
             Packet::InsertBreakpoint { address, .. } if View::is_in_stack(address) => {}
@@ -195,6 +212,10 @@ impl<'a> Session<'a> {
             // A client that quits then kills the program, as it does one that it started itself.
             Packet::Attached if stub.debugger.sustains_program() => "0".into(),
             Packet::ListActions => "vCont;c;C;s;S;r".into(),
+            Packet::Run { has_arguments } if self.is_extended => {
+                // gdb drops the text of this error.
+                self.restart(has_arguments).inspect_err(|error| log::warn!("cannot run: {error}"))?
+            }
             Packet::StopReason => self.dialect.stop_reply(stub),
             Packet::CurrentThread => format!("QC{}", stub.spell(stub.selection.general)),
             Packet::FirstThreads => {
@@ -311,7 +332,29 @@ impl<'a> Session<'a> {
     fn finish(&mut self, reply: &str, ending: Ending) {
         self.print("");
         self.send(reply.as_bytes());
-        self.ending = Some(ending);
+        self.end_program(ending);
+    }
+
+    fn end_program(&mut self, ending: Ending) {
+        if !self.is_extended || matches!(ending, Ending::Lost(_)) {
+            return self.ending = Some(ending);
+        }
+        // A signal or the client's exit may end the server before it hears of the outcome.
+        self.stub.debugger.failed_check |= matches!(ending, Ending::Faulted | Ending::Exited(1..));
+        (self.stub.report, self.outcome) = (Report::Exited(0), Some(ending));
+    }
+
+    /// Returns the new launch's first stop reply.
+    fn restart(&mut self, has_arguments: bool) -> Result<String> {
+        if has_arguments {
+            return Err(Error::Refused("a kernel's arguments come from --arg: clear these with `set args`".into()));
+        }
+        let stub = &mut self.stub;
+        stub.monitor.release(stub.debugger);
+        stub.report = stub.debugger.restart()?;
+        (stub.watches, stub.ended, stub.selection.resumed, self.outcome) = Default::default();
+        stub.end_command();
+        Ok(self.dialect.stop_reply(stub))
     }
 
     /// To the client's console, after any warnings that wait. Only before a stop reply or a monitor command's.

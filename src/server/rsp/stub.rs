@@ -94,8 +94,11 @@ impl<'a> Stub<'a> {
         }
     }
 
-    /// Host threads come first. Never empty.
+    /// Host threads come first. Empty only once the program has ended.
     pub fn threads(&self) -> Vec<ThreadId> {
+        if matches!(self.report, Report::Exited(_)) {
+            return Vec::new();
+        }
         let waves = self.debugger.listed().iter().chain(&self.ended);
         let threads = Vec::from_iter(self.host_threads().chain(waves.copied().map(ThreadId::Wave)));
         if threads.is_empty() { vec![ThreadId::Placeholder] } else { threads }
@@ -190,6 +193,10 @@ impl<'a> Stub<'a> {
             let value = self.debugger.with_view(|view, gpu| view.carrier(gpu, focus, carrier));
             return Ok(value.map(|value| value.to_le_bytes()[..register.bytes()].to_vec()));
         }
+        if let (Register::Position(position), Some(focus)) = (register, focus) {
+            let words = position.words(self.debugger.gpu(), focus);
+            return Ok(words.map(|words| words.into_iter().flat_map(u32::to_le_bytes).collect()));
+        }
         let (Register::Vector(vector, width), Some(Focus { wave, .. })) = (register, focus) else {
             let value = self.number(thread, focus, register)?;
             return Ok(value.map(|value| u128::from(value).to_le_bytes()[..register.bytes()].to_vec()));
@@ -225,6 +232,7 @@ impl<'a> Stub<'a> {
                 self.debugger.with_view(|view, gpu| view.set_carrier(gpu, focus, carrier, value.into()))
             }
             Register::Lane => self.debugger.set_lane(wave, value),
+            Register::Position(_) => Err(refused("a position cannot be changed")),
             Register::Scalar(scalar) => self.debugger.write_scalar(wave, scalar, value),
             Register::Scc => {
                 let gpu = self.debugger.gpu();

@@ -25,4 +25,6 @@ mod tests;
 pub use access::{Access, Direction, Fault, Memory, Segment, swizzle};
 pub use action::Outcome;
 pub use block::Block;
+pub use number::Minifloat;
 pub use op::Op;
+pub use quirks::Quirks;

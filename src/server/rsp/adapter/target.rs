@@ -16,6 +16,8 @@ use gdbstub::target::ext::host_io::HostIoOps;
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
 use gdbstub::target::{Target, TargetError, TargetResult};
 
+use crate::server::monitor;
+use crate::source::view::Client;
 use crate::model::{Address, Error, Focus, Result, WatchKind};
 use crate::server::rsp::registers::Register;
 use crate::server::rsp::stub::Stub;
@@ -195,8 +197,16 @@ fn our_kind(kind: ext::WatchKind) -> WatchKind {
 impl MonitorCmd for Adapted<'_, '_> {
     fn handle_monitor_cmd(&mut self, line: &[u8], _: ConsoleOutput<'_>) -> Result<(), Infallible> {
         let wave = self.focus().map(|focus| focus.wave);
-        let answer = self.stub.monitor.run(self.stub.debugger, wave, &String::from_utf8_lossy(line));
+        let line = String::from_utf8_lossy(line);
+        let answer = self.stub.monitor.run(self.stub.debugger, wave, &line);
         self.console = answer.unwrap_or_else(|error| format!("error: {error}")).trim_end().to_owned() + "\n";
+        // lldb does not tell a stub of `thread select`, so its user may have another wave in mind.
+        if self.stub.debugger.client() == Client::Lldb
+            && monitor::depends_on_selection(&line)
+            && let Some(info) = wave.and_then(|wave| self.stub.debugger.gpu().wave(wave))
+        {
+            self.console.insert_str(0, &format!("{info} (--wave {}):\n", info.id.0));
+        }
         Ok(())
     }
 }

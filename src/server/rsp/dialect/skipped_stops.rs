@@ -6,6 +6,7 @@ use std::ops::Range;
 use crate::control::{Report, Request};
 use crate::model::{Reason, WaveId};
 use crate::server::rsp::packet::Packet;
+use crate::server::rsp::position::Position;
 use crate::server::rsp::registers::Register;
 use crate::server::rsp::stub::Stub;
 use crate::source::view::{View, WINDOWS};
@@ -19,7 +20,8 @@ pub fn note_lane_read(stub: &mut Stub, packet: &Packet) -> bool {
     let wave = match *packet {
         Packet::ReadMemory { address, .. } => View::lane_owner(address, selected),
         Packet::ReadRegister(number) => {
-            selected.filter(|_| Register::numbered(number as usize) == Some(Register::Lane))
+            let register = Register::numbered(number as usize);
+ selected.filter(|_| matches!(register, Some(Register::Lane | Register::Position(Position::WorkItem))))
         }
         _ => None,
     };
