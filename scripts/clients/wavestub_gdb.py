@@ -131,9 +131,9 @@ def values(argument: str) -> None:
     if match := VALUES_EXPRESSION.fullmatch(argument):
         value = dereferenced(gdb.parse_and_eval(match[2]))
         is_address = value.type.strip_typedefs().code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT)
-        if not is_address and value.address is None:
+        if (address := value if is_address else value.address) is None:
             raise gdb.GdbError(f"`{match[2]}` is not in memory.")
-        argument = f"{match[1]} {int(value if is_address else value.address):#x} {match[3] or ''}"
+        argument = f"{match[1]} {int(address):#x} {match[3] or ''}"
     monitor(f"values {argument}")
 
 
@@ -226,7 +226,9 @@ def lane_apply(argument: str) -> None:
     selection = query("parse_lanes", text=argument)
     flags, line = selection["flags"], selection["rest"]
     if not (selection["names_lanes"] and line):
-        raise gdb.GdbError("Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 2.1 COMMAND")
+        raise gdb.GdbError(
+            "Usage: lane apply all [-active|-inactive] COMMAND, or lane apply 0 4-7 2.1 COMMAND"
+        )
 
     def apply(select: str, prefix: str) -> None:
         with lanes(select) as numbers:
@@ -281,7 +283,9 @@ class PositionPrinter:
     def find(cls, value: gdb.Value) -> "PositionPrinter | None":
         if spelling := dict(cls.SPELLINGS).get(value.type.name or ""):
             with contextlib.suppress(gdb.error):
-                return cls(spelling.format(**{str(each.name): int(value[each]) for each in value.type.fields()}))
+                return cls(
+                    spelling.format(**{str(each.name): int(value[each]) for each in value.type.fields()})
+                )
         return None
 
 
@@ -314,7 +318,11 @@ class Window(gdb.Function):
 
 
 def addresses(point: gdb.Breakpoint) -> list[int]:
-    return [location.address for location in point.locations if point.enabled and location.enabled and not point.pending]
+    return [
+        location.address
+        for location in point.locations
+        if point.enabled and location.enabled and not point.pending
+    ]
 
 
 class Dprintf(NamedTuple):
@@ -363,7 +371,9 @@ class Breakpoints:
         self.hits[point.number] = point.hit_count
         # An ignore count is of waves, so one matching lane stands for all.
         if was_hit and point.condition:
-            others = {address for other in gdb.breakpoints() if other != point for address in addresses(other)}
+            others = {
+                address for other in gdb.breakpoints() if other != point for address in addresses(other)
+            }
             if others.union(each.address for each in self.dprintfs).isdisjoint(addresses(point)):
                 with contextlib.suppress(gdb.error):
                     query("counted_hit")

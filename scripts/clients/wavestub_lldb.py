@@ -91,7 +91,7 @@ class Context:
         """Calls `action` in each wave of a list of lanes, with the words for its lanes and a prefix for them."""
         selected = self.thread()
         try:
-            for part, thread in [(part, each) for part in selection["parts"] for each in self.waves(part)]:
+            for part, thread in [(one, each) for one in selection["parts"] for each in self.waves(one)]:
                 thread.GetProcess().SetSelectedThread(thread)
                 action(part["select"], f"{thread.GetIndexID()}." if part["threads"] else "")
         finally:
@@ -156,7 +156,8 @@ def info(context: Context, argument: str) -> None:
     if topic == "lanes":
         selection = context.query("parse_lanes", text=rest)
         context.in_each_wave(
-            selection, lambda select, _: context.print(context.monitor(f"lanes --fold {select} {selection['rest']}"))
+            selection,
+            lambda select, _: context.print(context.monitor(f"lanes --fold {select} {selection['rest']}")),
         )
     elif topic in ("agents", "queues", "dispatches"):
         context.print(context.monitor(topic))

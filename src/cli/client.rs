@@ -58,7 +58,9 @@ impl StartUp<'_> {
                 format!("source {}", script.display()),
                 format!("target {}remote {endpoint}", if self.restarts { "extended-" } else { "" }),
             ],
-            (Client::Lldb, Endpoint::Unix(_)) => vec![import, format!("process connect unix-connect://{endpoint}")],
+            (Client::Lldb, Endpoint::Unix(_)) => {
+                vec![import, format!("process connect unix-connect://{endpoint}")]
+            }
             (Client::Lldb, _) => vec![import, format!("gdb-remote {endpoint}")],
         })
     }

@@ -258,7 +258,8 @@ impl Debugger {
     /// Puts a new launch in place of the program, and returns its first stop.
     pub fn restart(&mut self) -> Result<Report> {
         let relaunch = self.relaunch.as_ref();
-        let mut gpu = relaunch.ok_or_else(|| Error::Refused("this program cannot be started again".into()))?()?;
+        let mut gpu =
+            relaunch.ok_or_else(|| Error::Refused("this program cannot be started again".into()))?()?;
         self.release(true)?;
         self.threads = Threads::new(&mut *gpu, self.threads.limit())?;
         (self.gpu, self.exit_status, self.failed_check) = (gpu, None, false);

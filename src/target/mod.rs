@@ -13,8 +13,8 @@ pub use registers::*;
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{self, Inst};
 use crate::model::{
-    Address, Continuation, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Region, Result, Scalar, Stop,
-    Vector, Watch, WaveId, WaveInfo,
+    Address, Continuation, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Region, Result,
+    Scalar, Stop, Vector, Watch, WaveId, WaveInfo,
 };
 
 /// Reads a GPU whose waves are at rest. A back end starts that way.

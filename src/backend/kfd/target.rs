@@ -10,8 +10,8 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::process::{ProcessMemory, kernel_name};
 use crate::amdgpu::trap;
 use crate::model::{
-    Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Result, Scalar, Space, Vector, Watch,
-    WaveId, WaveInfo,
+    Address, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Result, Scalar, Space, Vector,
+    Watch, WaveId, WaveInfo,
 };
 use crate::os::failed;
 use crate::target::{Execute, HostThreads, Inspect, Mapping, Plan, Run, Wake};

@@ -4,7 +4,8 @@ use super::host::Host;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Chip;
 use crate::model::{
-    Address, Continuation, Dispatch, Lanes, LoadedCode, Queue, Region, Result, Scalar, Vector, WaveId, WaveInfo,
+    Address, Continuation, Dispatch, Lanes, LoadedCode, Queue, Region, Result, Scalar, Vector, WaveId,
+    WaveInfo,
 };
 use crate::target::{ChipRegisters, Execute, Inspect, Mapping};
 

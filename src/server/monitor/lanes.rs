@@ -76,7 +76,8 @@ fn range(text: &str) -> Option<(usize, usize)> {
 
 /// The words are `all`, `[[1.]THREADS.]LANES`, filters and flags. Only the client knows its thread numbers.
 pub fn parse(text: &str) -> Selection<'_> {
-    let mut selection = Selection { parts: Vec::new(), flags: String::new(), names_lanes: false, rest: text.trim() };
+    let mut selection =
+        Selection { parts: Vec::new(), flags: String::new(), names_lanes: false, rest: text.trim() };
     let mut filter = "";
     loop {
         let (word, after) = selection.rest.split_once(char::is_whitespace).unwrap_or((selection.rest, ""));
@@ -122,7 +123,8 @@ pub fn select<'a>(lanes: &[Lane], words: impl Iterator<Item = &'a str>) -> Resul
             named.extend(lanes.iter().filter(|lane| lane.state != "unused" || filters.contains(&"-all")));
             continue;
         }
-        let unknown = || Error::Refused(format!("`{word}` is neither a lane nor a vector register such as v0"));
+        let unknown =
+            || Error::Refused(format!("`{word}` is neither a lane nor a vector register such as v0"));
         let (first, last) = range(word).ok_or_else(unknown)?;
         let beyond = || Error::Refused(format!("this wave has lanes 0 to {}", lanes.len() - 1));
         named.extend(lanes.get(first..=last).filter(|range| !range.is_empty()).ok_or_else(beyond)?);

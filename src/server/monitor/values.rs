@@ -58,7 +58,9 @@ impl Element {
             let unused = 64 - 8 * self.bytes();
             let minifloat = |name| {
                 let is_fnuz = Quirks::of(chip).is_some_and(|quirks| quirks.fp8_has_one_zero);
-                or_unavailable(Minifloat::named(name, is_fnuz).map(|it| format!("{:?}", it.decode(bits as u32))))
+                or_unavailable(
+                    Minifloat::named(name, is_fnuz).map(|it| format!("{:?}", it.decode(bits as u32))),
+                )
             };
             let text = match self {
                 Self::Fp8 => minifloat("fp8"),
@@ -67,7 +69,9 @@ impl Element {
                 Self::Bf16 => format!("{:?}", half::bf16::from_bits(bits as u16)),
                 Self::F32 => format!("{:?}", f32::from_bits(bits as u32)),
                 Self::F64 => format!("{:?}", f64::from_bits(bits)),
-                Self::I8 | Self::I16 | Self::I32 | Self::I64 => ((bits << unused) as i64 >> unused).to_string(),
+                Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
+                    ((bits << unused) as i64 >> unused).to_string()
+                }
                 Self::U8 | Self::U16 | Self::U32 | Self::U64 => bits.to_string(),
                 Self::Hex => format!("{bits:#010x}"),
             };
@@ -148,13 +152,16 @@ fn registers(
         if !Scalar::all().any(|scalar| scalar == Scalar::Sgpr(last)) {
             return Err(Error::Refused(format!("there is no s{last}")));
         }
-        let words = (first..=last).map(|number| Ok(gpu.scalar(wave, Scalar::Sgpr(number))?.map(|it| it as u32)));
+        let words =
+            (first..=last).map(|number| Ok(gpu.scalar(wave, Scalar::Sgpr(number))?.map(|it| it as u32)));
         return Ok(format!("{name}: {}\n", print(words.collect::<Result<_>>()?)));
     }
     let register = if file == "v" { Vector::Vgpr } else { Vector::Agpr };
-    let columns = (first..=last).map(|number| gpu.vector(wave, register(number))).collect::<Result<Vec<_>>>()?;
+    let columns =
+        (first..=last).map(|number| gpu.vector(wave, register(number))).collect::<Result<Vec<_>>>()?;
     let lanes = 0..gpu.wave(wave).map_or(0, |info| info.lanes);
-    let lines = Vec::from_iter(lanes.map(|lane| (lane, print(columns.iter().map(|it| it.get(lane)).collect()))));
+    let lines =
+        Vec::from_iter(lanes.map(|lane| (lane, print(columns.iter().map(|it| it.get(lane)).collect()))));
     let folded = lines.chunk_by(|one, next| one.1 == next.1).map(|run| match run {
         [(first, text), .., (last, _)] => format!("{name}[{first}-{last}]: {text}\n"),
         _ => format!("{name}[{}]: {}\n", run[0].0, run[0].1),

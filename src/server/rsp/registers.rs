@@ -51,7 +51,11 @@ static NUMBERED: LazyLock<Vec<Register>> = LazyLock::new(|| {
         files.map(move |vector| Register::Vector(vector, lanes))
     });
     // gdb has no computed variables, so `$_lane` is a second number for `$lane`.
-    core.chain([Register::Lane, Register::Lane, Register::Scc]).chain(scalars).chain(vectors).chain(Position::ALL.map(|(position, ..)| Register::Position(position))).collect()
+    core.chain([Register::Lane, Register::Lane, Register::Scc])
+        .chain(scalars)
+        .chain(vectors)
+        .chain(Position::ALL.map(|(position, ..)| Register::Position(position)))
+        .collect()
 });
 
 impl Register {

@@ -347,7 +347,9 @@ impl<'a> Session<'a> {
     /// Returns the new launch's first stop reply.
     fn restart(&mut self, has_arguments: bool) -> Result<String> {
         if has_arguments {
-            return Err(Error::Refused("a kernel's arguments come from --arg: clear these with `set args`".into()));
+            return Err(Error::Refused(
+                "a kernel's arguments come from --arg: clear these with `set args`".into(),
+            ));
         }
         let stub = &mut self.stub;
         stub.monitor.release(stub.debugger);

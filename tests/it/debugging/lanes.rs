@@ -207,36 +207,80 @@ fn a_bare_gdb_with_the_code_object_is_told_to_leave_it_out() {
 #[test]
 fn the_lane_commands_take_rocgdbs_forms() {
     let commands = [
-        "tbreak 6", "continue", "info lanes", "info lanes -active 2-3 30", "lane apply 1-2 -q p i", "lane apply 3 -c p nothing",
-        "lane apply 4 -s p nothing", "lane print/x i / 16 + 10", "lane 2.3", "p $_thread * 100 + $lane",
-        "lane apply 3-4.1 p $_thread_workgroup_pos", "p $_thread * 100 + $lane", "info agents", "info queues",
+        "tbreak 6",
+        "continue",
+        "info lanes",
+        "info lanes -active 2-3 30",
+        "lane apply 1-2 -q p i",
+        "lane apply 3 -c p nothing",
+        "lane apply 4 -s p nothing",
+        "lane print/x i / 16 + 10",
+        "lane 2.3",
+        "p $_thread * 100 + $lane",
+        "lane apply 3-4.1 p $_thread_workgroup_pos",
+        "p $_thread * 100 + $lane",
+        "info agents",
+        "info queues",
     ];
     let text = scripted_gdb(&scale().args(), &commands);
-    assert_in_order(&text, &["*  0     active  [0,0,0]\n", "1-31  active  [1,0,0]-[31,0,0]\n", " 2-3 ", " 30 "]);
+    assert_in_order(
+        &text,
+        &["*  0     active  [0,0,0]\n", "1-31  active  [1,0,0]-[31,0,0]\n", " 2-3 ", " 30 "],
+    );
     assert_in_order(&text, &["[30,0,0]\n$1 = 1\n$2 = 2\nLane 3:\nNo symbol", "context.\nlanes 0-15: 0xa\n"]);
-    assert_in_order(&text, &["$3 = 203", "Lane 3.1:\n$4 = 2\nLane 4.1:\n$5 = 3\n$6 = 203", "gfx1030", "8      1\n"]);
+    assert_in_order(
+        &text,
+        &["$3 = 203", "Lane 3.1:\n$4 = 2\nLane 4.1:\n$5 = 3\n$6 = 203", "gfx1030", "8      1\n"],
+    );
 
-    let commands = ["b 6", "continue", "info lanes 4-9", "lane print/x i / 16", "lane 2.3", "p $_thread_workgroup_pos + 40", "lane apply 1.5 v i"];
+    let commands = [
+        "b 6",
+        "continue",
+        "info lanes 4-9",
+        "lane print/x i / 16",
+        "lane 2.3",
+        "p $_thread_workgroup_pos + 40",
+        "lane apply 1.5 v i",
+    ];
     let text = scripted_lldb(&scale().args(), &commands);
-    assert_in_order(&text, &["4-9   active", "lanes 16-31: (int) 0x00000001", ") 41\n", "Lane 1.5:\n(int) i = 5"]);
+    assert_in_order(
+        &text,
+        &["4-9   active", "lanes 16-31: (int) 0x00000001", ") 41\n", "Lane 1.5:\n(int) i = 5"],
+    );
 }
 
 #[test]
 fn rocgdbs_positions_serve_in_conditions() {
     let launch = scale();
-    let commands = ["break 8 if $_lane_workgroup_pos.x == 70 && $_dispatch_pos.x == 1", "continue", "p i", "p $_wave_id"];
+    let commands = [
+        "break 8 if $_lane_workgroup_pos.x == 70 && $_dispatch_pos.x == 1",
+        "continue",
+        "p i",
+        "p $_wave_id",
+    ];
     assert_in_order(&launch.serve().gdb(&commands), &["$1 = 198", "$2 = {x = 1, y = 0, z = 0, wave = 2}"]);
     let condition = r#"break 8 if $_streq($_lane_workgroup_pos, "[37,0,0]")"#;
-    let text = scripted_gdb(&launch.args(), &[condition, "continue", "p i", "p $_dispatch_pos", "p $_lane_count"]);
+    let text =
+        scripted_gdb(&launch.args(), &[condition, "continue", "p i", "p $_dispatch_pos", "p $_lane_count"]);
     assert_in_order(&text, &["$1 = 37", r#"$2 = "(0,0,0)/1""#, "$3 = 32"]);
 }
 
 #[test]
 fn values_takes_ranges_expressions_and_narrow_types() {
     let commands = [
-        "tbreak 6", "continue", "set $s90 = 0", "set $s91 = 0x40040000", "values f64 s[90:91]", "values f64 s91",
-        "set out[1] = 0x7f40b8ff", "values i8 out + 1 4", "values fp8 &out[1] 4", "values i32 &factor 1",
-        "lane apply all -s set $v1.u[$lane] = $lane < 8", "lane apply all -s set $v0.u[$lane] = 7", "values u32 v[0:1]",
+        "tbreak 6",
+        "continue",
+        "set $s90 = 0",
+        "set $s91 = 0x40040000",
+        "values f64 s[90:91]",
+        "values f64 s91",
+        "set var out[1] = 0x7f40b8ff",
+        "values i8 out + 1 4",
+        "values fp8 &out[1] 4",
+        "values i32 &factor 1",
+        "lane apply all -s set $v1.u[$lane] = $lane < 8",
+        "lane apply all -s set $v0.u[$lane] = 7",
+        "values u32 v[0:1]",
     ];
     let text = scripted_gdb(&scale().args(), &commands);
     assert_in_order(&text, &["s[90:91]: 2.5\n", "pairs", ": -1 -72 64 127\n", ": NaN -1 2 NaN\n", ": 3\n"]);
@@ -246,25 +290,43 @@ fn values_takes_ranges_expressions_and_narrow_types() {
 #[test]
 fn a_bare_lldb_is_told_whose_values_it_sees() {
     let text = scale().serve().lldb(&["thread select 2", "process plugin packet monitor values u32 v0"]);
-    let first = if text.contains("v0[0]: 32\n") { "/1 (--wave 2):\nv0[0]: 32" } else { "/0 (--wave 1):\nv0[0]: 0" };
+    let first =
+        if text.contains("v0[0]: 32\n") { "/1 (--wave 2):\nv0[0]: 32" } else { "/0 (--wave 1):\nv0[0]: 0" };
     assert!(text.contains(first), "{text}");
 }
 
 #[test]
 fn run_starts_again_with_the_breakpoints_kept() {
     let launch = scale();
-    let commands = ["break 8 if i == 69", "continue", "set var product = 1", "run", "p product", "continue", "run", "p out[69]", "continue"];
+    let commands = [
+        "break 8 if i == 69",
+        "continue",
+        "set var product = 1",
+        "run",
+        "p product",
+        "continue",
+        "run",
+        "p out[69]",
+        "continue",
+    ];
     let text = scripted_gdb(&launch.args(), &commands);
-    assert_in_order(&text, &["hit Breakpoint 1", "$1 = -207", "exited normally", "$2 = 0", "exited normally"]);
+    assert_in_order(
+        &text,
+        &["hit Breakpoint 1", "$1 = -207", "exited normally", "$2 = 0", "exited normally"],
+    );
 }
 
 #[test]
 fn the_banners_commands_connect_with_the_script() {
     let launch = scale();
-    for (client, flags, prefix) in [("gdb", ["-nx", "-batch", "-ex"], "In gdb: "), ("lldb-19", ["-x", "-b", "-o"], "In lldb: ")] {
+    for (client, flags, prefix) in
+        [("gdb", ["-nx", "-batch", "-ex"], "In gdb: "), ("lldb-19", ["-x", "-b", "-o"], "In lldb: ")]
+    {
         let stub = launch.serve();
         let line = poll(|| Some(stub.log().split_once(prefix)?.1.split_once('\n')?.0.to_owned())).unwrap();
-        let text = transcript(Command::new(client).args(flags).args([&line, flags[2], "lane", flags[2], "continue"]));
+        let text = transcript(
+            Command::new(client).args(flags).args([&line, flags[2], "lane", flags[2], "continue"]),
+        );
         assert_in_order(&text, &["[Current lane is 0]", "exited"]);
         launch.assert_right_output(stub);
     }

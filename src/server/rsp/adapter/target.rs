@@ -16,11 +16,11 @@ use gdbstub::target::ext::host_io::HostIoOps;
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
 use gdbstub::target::{Target, TargetError, TargetResult};
 
-use crate::server::monitor;
-use crate::source::view::Client;
 use crate::model::{Address, Error, Focus, Result, WatchKind};
+use crate::server::monitor;
 use crate::server::rsp::registers::Register;
 use crate::server::rsp::stub::Stub;
+use crate::source::view::Client;
 
 pub struct Adapted<'a, 'b> {
     pub stub: &'a mut Stub<'b>,

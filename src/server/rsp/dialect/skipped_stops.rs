@@ -21,7 +21,8 @@ pub fn note_lane_read(stub: &mut Stub, packet: &Packet) -> bool {
         Packet::ReadMemory { address, .. } => View::lane_owner(address, selected),
         Packet::ReadRegister(number) => {
             let register = Register::numbered(number as usize);
- selected.filter(|_| matches!(register, Some(Register::Lane | Register::Position(Position::WorkItem))))
+            selected
+                .filter(|_| matches!(register, Some(Register::Lane | Register::Position(Position::WorkItem))))
         }
         _ => None,
     };
