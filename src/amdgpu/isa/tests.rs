@@ -128,12 +128,14 @@ fn compare(family: &'static str, lanes: u8) -> Vec<String> {
     let mut unproven: BTreeSet<_> = table.opcodes.keys().copied().collect();
     unproven.retain(|key| lanes == 32 || table.opcodes[key].encoding != Encoding::Vopd);
     let (mut differing, mut problems) = (Vec::new(), Vec::new());
+    // LLVM takes only one in some thousands of gfx1250's random WMMAs.
+    let most_tries = if llvm.version == 22 { 50_000 } else { 8192 };
     // LLVM 22 is asked only about the opcodes that 19 has not taken.
     for (llvm, tries) in [
         (llvm, 6),
         (llvm, 32),
         (llvm, 512),
-        (llvm, 8192),
+        (llvm, most_tries),
         (Llvm { version: 22, true16: family != "gfx950", ..llvm }, 128),
     ] {
         let (mut keys, mut cases) = (Vec::new(), Vec::new());
