@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::amdgpu::chip::Chip;
-use crate::model::{Error, Result};
+use crate::model::{Error, HwReg, Result};
 
 /// Few, because the runtime sizes each queue's scratch and save area by them.
 pub const COMPUTE_UNITS: u32 = 8;
@@ -34,6 +34,29 @@ pub struct Asic {
     pub fine_tmpring: bool,
     /// Where the pitch starts in its word of SDMA's sub-window copy.
     pub sdma_pitch_shift: u32,
+    pub save_format: SaveFormat,
+    /// Restoring a wave that is halted on this word hangs the GPU.
+    pub fatal_s_endpgm: Option<u32>,
+    /// The kernel's handler can tell a save from the end of a step.
+    #[serde(default)]
+    pub exact_steps: bool,
+}
+
+/// The layout of saved waves.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SaveFormat {
+    Gcn,
+    /// With one allocation for VGPRs and AGPRs.
+    Aldebaran,
+    Rdna,
+    Rdna4,
+}
+
+impl SaveFormat {
+    pub fn is_rdna(self) -> bool {
+        matches!(self, Self::Rdna | Self::Rdna4)
+    }
 }
 
 impl Asic {
@@ -49,5 +72,19 @@ impl Asic {
                 chip.name
             ))
         })
+    }
+
+    /// The bit with which a wave traps on a watched address.
+    pub fn watch_enable(&self) -> (HwReg, u32) {
+        if self.gc[0] >= 12 { (HwReg::TrapCtrl, 1 << 7) } else { (HwReg::Mode, 1 << 19) }
+    }
+
+    /// The bit that tells of a hit of a watch register.
+    pub fn watch_hit(&self, number: usize) -> (HwReg, u32) {
+        if self.gc[0] >= 12 {
+            (HwReg::ExcpFlagPriv, 1 << number)
+        } else {
+            (HwReg::Trapsts, 1 << [7, 12, 13, 14][number])
+        }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::process::Command;
 use std::sync::Arc;
 use std::task::Poll;
@@ -16,7 +17,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::amdkfd::{Client, Driver, REPLACED_PATHS, Report};
-use crate::model::{Error, Result};
+use crate::model::{Address, Error, Result};
 use crate::os::intercept::{AddressSpace, Caller, Child, Listener, Request, Tree};
 use crate::os::{Errno, SysResult};
 
@@ -189,9 +190,28 @@ impl Supervisor {
                 Some((caller, Request::Ioctl { descriptor, request, argument })) => {
                     self.ioctl(caller, descriptor, request, argument);
                 }
+                Some((caller, Request::WriteMemory { pid, address, buffer, length })) => {
+                    self.write_memory(caller, pid, address, buffer, length);
+                }
                 None => {}
             }
         }
+    }
+
+    /// The runtime maps scratch with no access. amdgpu lets a debugger write there, and a plain file does not.
+    fn write_memory(&mut self, caller: Caller, pid: i32, address: u64, buffer: u64, length: usize) {
+        let process = self.driver.processes.get_mut(&pid).filter(|process| process.client.exists());
+        let Some((room, process)) =
+            process.and_then(|process| Some((process.private_bytes_at(address)?, process)))
+        else {
+            return caller.pass();
+        };
+        let mut bytes = vec![0; length.min(room as usize).min(1 << 20)];
+        let written = caller
+            .address_space()
+            .and_then(|own| own.read(buffer, &mut bytes))
+            .and_then(|()| process.device.write(Address::global(address), &bytes).map_err(|_| Errno::EIO));
+        caller.answer(written.map(|()| bytes.len() as i64));
     }
 
     fn open(&mut self, caller: Caller) {
@@ -322,5 +342,26 @@ impl Client for Program {
         self.threads()
             .filter_map(call)
             .any(|call| ![-1, libc::SYS_futex, libc::SYS_ioctl, libc::SYS_sched_yield].contains(&call))
+    }
+
+    fn tracee(&self, pid: i32) -> SysResult<Arc<dyn Client>> {
+        let status = std::fs::read(format!("/proc/{pid}/status")).map_err(|_| Errno::ESRCH)?;
+        let status = String::from_utf8_lossy(&status);
+        let tracer = status.lines().find_map(|line| line.strip_prefix("TracerPid:")).map(str::trim);
+        if !self.threads().any(|task| tracer.is_some_and(|tracer| task.ends_with(tracer))) {
+            return Err(Errno::EPERM);
+        }
+        let memory = AddressSpace::open(pid).ok().filter(AddressSpace::exists).ok_or(Errno::ESRCH)?;
+        Ok(Arc::new(Self { pid, memory }))
+    }
+
+    fn pipe(&self, descriptor: i32) -> SysResult<Box<dyn Write + Send>> {
+        let path = format!("/proc/{}/fd/{descriptor}", self.pid);
+        if !std::fs::metadata(&path).is_ok_and(|file| file.file_type().is_fifo()) {
+            return Err(Errno::EBADF);
+        }
+        // As one of its readers, we get no SIGPIPE when the debugger dies.
+        let pipe = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path);
+        Ok(Box::new(pipe.map_err(|_| Errno::EBADF)?))
     }
 }

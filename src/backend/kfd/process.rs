@@ -14,8 +14,9 @@ use crate::os::kfd::{self, RuntimeInfo};
 use crate::os::memory::Memory;
 use crate::os::{Sys, failed, twice};
 
-/// Before version 9, gfx11 waves were not parked.
-const R_VERSIONS: std::ops::RangeInclusive<i32> = 9..=11;
+/// Versions 8 and 9 changed only gfx94x and gfx11. A runtime older than 9 can be debugged only under `exec`, since
+/// it announces itself through an ioctl that Linux lacks.
+const R_VERSIONS: std::ops::RangeInclusive<i32> = 7..=11;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {

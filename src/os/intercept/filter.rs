@@ -37,6 +37,7 @@ pub const PATH_CALLS: [(u32, PathCall, usize); 12] = [
     (267, PathCall::Readlink, 1),
 ];
 
+pub const PWRITE: u32 = 18;
 const IOCTL: u32 = 16;
 const X32_IOCTL: u32 = 0x4000_0000 | 514;
 const I386_IOCTL: u32 = 54;
@@ -46,6 +47,7 @@ const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const SECOND_ARGUMENT: u32 = 24;
+const HIGH_HALF_OF_FOURTH_ARGUMENT: u32 = 44;
 
 /// Without `WAIT_KILLABLE_RECV` a signal makes the program repeat an ioctl that we have carried out.
 const FLAGS: libc::c_ulong =
@@ -79,13 +81,25 @@ fn gpu_ioctl(action: u32) -> Vec<sock_filter> {
         .concat()
 }
 
+/// Takes `action` on a `pwrite` past 1 TiB, which is likely to be a debugger's to `/proc/PID/mem`.
+fn far_write(action: u32) -> Vec<sock_filter> {
+    let high_bits = vec![statement(libc::BPF_ALU | libc::BPF_RSH, 8)];
+    [
+        load(HIGH_HALF_OF_FOURTH_ARGUMENT),
+        high_bits,
+        when(0, verdict(libc::SECCOMP_RET_ALLOW)),
+        verdict(action),
+    ]
+    .concat()
+}
+
 /// No GPU ioctl is ever let through to Linux, so a real GPU is out of reach however it was opened.
 fn program() -> Vec<sock_filter> {
     let (notify, refuse) = (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOTTY as u32);
     let allow = verdict(libc::SECCOMP_RET_ALLOW);
     let paths = PATH_CALLS.iter().flat_map(|&(number, ..)| when(number, verdict(notify))).collect();
     let ioctls = [when(IOCTL, gpu_ioctl(notify)), when(X32_IOCTL, gpu_ioctl(refuse))].concat();
-    let native = [load(NUMBER), paths, ioctls, allow.clone()].concat();
+    let native = [load(NUMBER), paths, ioctls, when(PWRITE, far_write(notify)), allow.clone()].concat();
     [load(ARCH), when(AUDIT_ARCH_X86_64, native), load(NUMBER), when(I386_IOCTL, gpu_ioctl(refuse)), allow]
         .concat()
 }

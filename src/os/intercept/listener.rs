@@ -15,7 +15,7 @@ use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::filter::{PATH_CALLS, PathCall};
+use super::filter::{PATH_CALLS, PWRITE, PathCall};
 use super::memory::AddressSpace;
 use super::tree::{Substitute, Tree};
 
@@ -30,7 +30,18 @@ pub struct Listener {
 /// A system call that is for a device's driver to answer.
 pub enum Request {
     Open,
-    Ioctl { descriptor: i32, request: u32, argument: u64 },
+    Ioctl {
+        descriptor: i32,
+        request: u32,
+        argument: u64,
+    },
+    /// To `/proc/PID/mem`, from the caller's `buffer`.
+    WriteMemory {
+        pid: i32,
+        address: u64,
+        buffer: u64,
+        length: usize,
+    },
 }
 
 /// A thread that waits for our answer. Until it has one, only a fatal signal reaches it.
@@ -73,6 +84,14 @@ impl Listener {
         control(&self.descriptor, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice).ok()?;
         let (listener, arguments) = (self.descriptor.clone(), notice.data.args);
         let caller = Caller { listener, id: notice.id, thread: notice.pid as i32, close_on_exec: false };
+        if notice.data.nr as u32 == PWRITE {
+            let [descriptor, buffer, length, address, ..] = arguments;
+            let Some(pid) = caller.memory_file(descriptor as i32) else {
+                caller.pass();
+                return None;
+            };
+            return Some((caller, Request::WriteMemory { pid, address, buffer, length: length as usize }));
+        }
         let Some(&(_, call, at)) = PATH_CALLS.iter().find(|call| call.0 == notice.data.nr as u32) else {
             let [descriptor, request, argument, ..] = arguments;
             let request = Request::Ioctl { descriptor: descriptor as i32, request: request as u32, argument };
@@ -82,7 +101,7 @@ impl Listener {
         match caller.path(folder, arguments[at]).and_then(|path| self.tree.substitute(&path)) {
             Some(file) => caller.use_file(call, &file, &arguments[at + 1..]),
             None => {
-                caller.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+                caller.pass();
                 None
             }
         }
@@ -94,6 +113,11 @@ impl Caller {
     fn send(self, val: i64, error: i32, flags: u32) {
         let mut response = libc::seccomp_notif_resp { id: self.id, val, error: -error, flags };
         let _ = control(&self.listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+
+    /// Leaves the call to Linux.
+    pub fn pass(self) {
+        self.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
     }
 
     pub fn answer(self, result: Result<i64, Errno>) {
@@ -153,6 +177,14 @@ impl Caller {
         status.is_none_or(|[tracer, own, shared, blocked]| {
             ![0, std::process::id().into()].contains(&tracer) || (own | shared) & !blocked != 0
         })
+    }
+
+    /// The process whose memory one of its descriptors can write.
+    fn memory_file(&self, descriptor: i32) -> Option<i32> {
+        let link = format!("/proc/{}/fd/{descriptor}", self.thread);
+        let is_writable = !std::fs::symlink_metadata(&link).ok()?.permissions().readonly();
+        let path = std::fs::read_link(link).ok().filter(|_| is_writable)?;
+        path.to_str()?.strip_prefix("/proc/")?.strip_suffix("/mem")?.parse().ok()
     }
 
     /// The absolute path that a string in its memory names. `None` leaves a bad one for Linux to refuse.

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 pub struct AddressSpace(File);
 
 impl AddressSpace {
-    pub(super) fn open(thread: i32) -> Result<Self, Errno> {
+    pub fn open(thread: i32) -> Result<Self, Errno> {
         let file = File::options().read(true).write(true).open(format!("/proc/{thread}/mem"));
         file.map(Self).map_err(|_| Errno::EACCES)
     }

@@ -1,6 +1,8 @@
 //! A process, as the driver sees it.
 
 use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -20,6 +22,12 @@ pub trait Client: Send + Sync {
 
     /// Whether a thread waits for something other than the GPU or another thread, such as input or a timer.
     fn awaits_other_things(&self) -> bool;
+
+    /// The process `pid`, or `EPERM` if this one does not trace it.
+    fn tracee(&self, pid: i32) -> SysResult<Arc<dyn Client>>;
+
+    /// The pipe of one of its descriptors. A write to it never blocks.
+    fn pipe(&self, descriptor: i32) -> SysResult<Box<dyn Write + Send>>;
 }
 
 /// Calls `handler` on an ioctl's argument. As in Linux, fields that an older caller lacks are zero, and those that

@@ -8,8 +8,9 @@ use std::time::Duration;
 use super::client::Client;
 use super::process::Process;
 use super::topology::Topology;
+use super::uapi;
 use crate::model::Result;
-use crate::os::{Errno, SysResult};
+use crate::os::{Errno, SysResult, kfd};
 use crate::sim::device::{Config, Device};
 use crate::sim::workgroup::DeviceEvent;
 
@@ -108,7 +109,23 @@ impl Driver {
             return Ok(Poll::Pending);
         }
         let process = self.processes.get_mut(&pid).ok_or(Errno::EBADF)?;
+        if request.to_le_bytes().starts_with(&[uapi::DBG_TRAP, b'K']) {
+            let debugger = process.client.clone();
+            return self.debug_trap(&debugger, argument).map(Poll::Ready);
+        }
         Ok(process.ioctl(request, argument, waited)?.map(|()| 0))
+    }
+
+    /// Its target need not have opened the driver yet.
+    fn debug_trap(&mut self, debugger: &Arc<dyn Client>, argument: &mut [u8]) -> SysResult<i64> {
+        let (header, rest) = argument.split_at_mut_checked(8).ok_or(Errno::EINVAL)?;
+        let [pid, op]: [u32; 2] = bytemuck::pod_read_unaligned(header);
+        let tracee = (op != kfd::DISABLE).then(|| debugger.tracee(pid as i32)).transpose()?;
+        if let Some(tracee) = tracee.filter(|_| op == kfd::ENABLE) {
+            self.open(pid as i32, || Ok(tracee))?;
+        }
+        let target = self.processes.get_mut(&(pid as i32)).filter(|target| target.client.exists());
+        target.ok_or(Errno::ESRCH)?.debug_trap(debugger, op, rest)
     }
 
     /// Whether a pending call may have become ready since this was last asked.
@@ -128,6 +145,9 @@ impl Driver {
 
     /// Frees all that the processes which have ended still hold. A debugger sees the end of its own by itself.
     pub fn forget_ended(&mut self) {
+        let is_orphan =
+            |process: &&mut Process| process.debug.as_ref().is_some_and(|debug| !debug.debugger.exists());
+        self.processes.values_mut().filter(is_orphan).for_each(Process::disable_debugging);
         let lent = self.loan.as_ref().map(|loan| loan.pid);
         self.processes.retain(|&pid, process| Some(pid) == lent || process.client.exists());
     }

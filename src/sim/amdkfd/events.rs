@@ -76,6 +76,11 @@ impl Events {
         any
     }
 
+    /// Something else that a call may be waiting for has happened.
+    pub fn announce(&mut self) {
+        self.news = true;
+    }
+
     pub fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.news)
     }

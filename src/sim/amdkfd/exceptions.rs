@@ -10,8 +10,9 @@ use super::vm::{Allocation, Sharing};
 use crate::amdgpu::object::demangle;
 use crate::amdgpu::trap::{ASSERT, DEBUG_TRAP};
 use crate::model::{Reason, Space, Stop, WaveId, printable};
+use crate::os::kfd;
 use crate::sim::packets::Failure;
-use crate::sim::workgroup::Trapped;
+use crate::sim::workgroup::{Trapped, page_fault_address};
 
 /// How long waves may spin on device memory while the program only waits. amdgpu's job timeout is the same.
 const SPIN_LIMIT: Duration = Duration::from_secs(10);
@@ -28,28 +29,60 @@ impl Process {
         }
     }
 
+    /// `kfd_set_dbg_ev_from_interrupt`: the runtime hears only of what no debugger wants.
+    fn raise_on_queue(&mut self, id: u32, exceptions: u64) {
+        if let Some((debug, queue)) = self.debug.as_mut().zip(self.queues.get_mut(&id)) {
+            queue.exceptions |= exceptions;
+            if debug.notify(exceptions) {
+                return;
+            }
+        }
+        self.signal_queue(id, exceptions);
+    }
+
     /// `kfd_send_exception_to_runtime`. The header of the queue's save area names a signal and its event.
-    fn raise_on_queue(&mut self, queue: u32, exceptions: u64) {
+    pub(super) fn signal_queue(&mut self, queue: u32, exceptions: u64) {
         let Some(queue) = self.queues.get(&queue).filter(|_| exceptions != 0) else { return };
         let mut header = SaveAreaHeader::zeroed();
-        let told = self.client.read(queue.save_area, bytes_of_mut(&mut header)).and_then(|()| {
+        let told = self.client.read(queue.save_area.address, bytes_of_mut(&mut header)).and_then(|()| {
             self.client.write(header.err_payload_addr, &exceptions.to_le_bytes())?;
             self.events.set(header.err_event_id)
         });
         self.is_doomed |= told.is_err();
     }
 
-    /// `kfd_signal_vm_fault_event`.
     fn page_fault(&mut self, gpu_id: u32, address: u64) {
         let is_mapped = self.vm.at(address).is_some();
         let (not_present, read_only) = (u32::from(!is_mapped), u32::from(is_mapped));
         let fault =
             MemoryException { not_present, read_only, va: address & !0xfff, gpu_id, ..Default::default() };
+        if let Some(debug) = &mut self.debug {
+            let gpu = debug.gpus.entry(gpu_id).or_default();
+            gpu.exceptions |= kfd::DEVICE_MEMORY_VIOLATION;
+            gpu.fault.get_or_insert(fault);
+            if debug.notify(kfd::DEVICE_MEMORY_VIOLATION) {
+                return;
+            }
+        }
+        self.signal_page_fault(fault);
+    }
+
+    /// `kfd_signal_vm_fault_event`.
+    pub(super) fn signal_page_fault(&mut self, fault: MemoryException) {
         self.is_doomed |= !self.events.raise(uapi::EVENT_MEMORY, bytes_of(&fault));
     }
 
+    /// The trap handler reports the rest, and the debugger tells the user.
+    pub(super) fn fault_under_debugger(&mut self, trapped: &Trapped) {
+        let queue = self.device.dispatch_of(trapped.wave).and_then(|dispatch| self.queue_id(dispatch.queue));
+        let gpu_id = queue.map(|id| self.queues[&id].gpu_id);
+        if let Some((gpu_id, address)) = gpu_id.zip(trapped.fault.as_ref().and_then(page_fault_address)) {
+            self.page_fault(gpu_id, address);
+        }
+    }
+
     /// `kfd_signal_reset_event`: what becomes of a GPU that hangs.
-    fn reset(&mut self, gpu_id: u32) {
+    pub(super) fn reset(&mut self, gpu_id: u32) {
         for queue in self.queues.values_mut() {
             queue.failed = true;
             self.device.suspend_queue(queue.id_in_device, true);

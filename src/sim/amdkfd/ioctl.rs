@@ -10,13 +10,10 @@ use super::drm;
 use super::process::{Process, Report};
 use super::topology::MAX_GPUS;
 use super::uapi::{self, *};
-use super::vm::{EVENT_PAGE_OFFSET, GPUVM};
-use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE};
+use super::vm::{EVENT_PAGE_OFFSET, apertures};
 use crate::os::{Errno, SysResult};
 use crate::sim::dispatch::TrapHandler;
 use crate::sim::packets::{gpu_counter, system_counter};
-
-const APERTURE_BYTES: u64 = 1 << 32;
 
 impl Process {
     /// A call that is pending has changed nothing. It is made again, with the time since it was first made.
@@ -31,6 +28,16 @@ impl Process {
             (b'K', WAIT_EVENTS) => {
                 return with_argument(argument, |call| self.events.wait(call, &*self.client, waited));
             }
+            (b'K', RUNTIME_ENABLE) => {
+                let RuntimeEnable { r_debug, mode_mask, .. } = with_argument(argument, |call| *call);
+                return Ok(self.enable_runtime(
+                    r_debug,
+                    mode_mask & RUNTIME_ON != 0,
+                    mode_mask & RUNTIME_TTMPS != 0,
+                ));
+            }
+            (b'K', OLD_DBG_TRAP) => return with_argument(argument, |call| self.old_debug_trap(call)),
+            (b'K', DESTROY_QUEUE) => return with_argument(argument, |id| self.destroy_queue(*id)),
             (b'K', _) => self.kfd_ioctl(number, argument),
             _ => drm::ioctl(&self.topology, &*self.client, number, argument),
         };
@@ -53,17 +60,6 @@ impl Process {
             ACQUIRE_VM => with_argument(argument, |call: &mut AcquireVm| {
                 self.client.has_open(call.drm_fd as i32, self.file()).then_some(()).ok_or(Errno::EINVAL)
             }),
-            RUNTIME_ENABLE => with_argument(argument, |call: &mut RuntimeEnable| {
-                self.enable_runtime(call.r_debug, call.mode_mask & RUNTIME_ON != 0)
-            }),
-            OLD_DBG_TRAP => with_argument(argument, |call: &mut OldDbgTrap| match call.op {
-                OLD_GET_VERSION => {
-                    call.data = [10, 0, 0, 0];
-                    Ok(())
-                }
-                OLD_RUNTIME_ENABLE => self.enable_runtime(call.ptr, call.data[0] != 0),
-                _ => Err(Errno::EINVAL),
-            }),
             SET_TRAP_HANDLER => with_argument(argument, |call| self.set_trap_handler(call)),
             GET_CLOCK_COUNTERS => with_argument(argument, |call: &mut ClockCounters| {
                 (call.gpu_clock_counter, call.system_clock_counter) = (gpu_counter(), system_counter());
@@ -83,8 +79,8 @@ impl Process {
                     },
                 )
             }
-            // Caches and the choice of compute units change no result.
-            SET_MEMORY_POLICY | SET_SCRATCH_BACKING_VA | SET_CU_MASK => Ok(()),
+            // Neither changes a result.
+            SET_MEMORY_POLICY | SET_SCRATCH_BACKING_VA => Ok(()),
             // The topology says that there is no SVM, but libhsakmt tries it to explain a fault.
             SVM => Err(Errno::EPERM),
 
@@ -101,7 +97,9 @@ impl Process {
 
             CREATE_QUEUE => with_argument(argument, |call| self.create_queue(call)),
             UPDATE_QUEUE => with_argument(argument, |call| self.update_queue(call)),
-            DESTROY_QUEUE => with_argument(argument, |id| self.destroy_queue(*id)),
+            SET_CU_MASK => with_argument(argument, |id| {
+                self.queues.get_mut(id).map(|queue| queue.has_cu_mask = true).ok_or(Errno::EFAULT)
+            }),
 
             CREATE_EVENT => with_argument(argument, |call: &mut CreateEvent| {
                 let id = self.events.create(call.event_type, call.auto_reset != 0)?;
@@ -118,9 +116,15 @@ impl Process {
         })
     }
 
-    fn enable_runtime(&mut self, r_debug: u64, enable: bool) -> SysResult<()> {
-        self.loader.r_debug = if enable { r_debug } else { 0 };
-        Ok(())
+    fn old_debug_trap(&mut self, call: &mut OldDbgTrap) -> SysResult<Poll<()>> {
+        match call.op {
+            OLD_GET_VERSION => call.data = [10, 0, 0, 0],
+            OLD_RUNTIME_ENABLE => {
+                return Ok(self.enable_runtime(call.ptr, call.data[0] != 0, call.data[1] != 0));
+            }
+            _ => return Err(Errno::EINVAL),
+        }
+        Ok(Poll::Ready(()))
     }
 
     fn set_trap_handler(&mut self, call: &SetTrapHandler) -> SysResult<()> {
@@ -137,16 +141,6 @@ impl Process {
 
     /// Room for none asks how many there are.
     fn apertures(&self, call: &mut GetApertures) -> SysResult<()> {
-        let apertures = |gpu_id| Apertures {
-            lds_base: SHARED_APERTURE,
-            lds_limit: SHARED_APERTURE + APERTURE_BYTES - 1,
-            scratch_base: PRIVATE_APERTURE,
-            scratch_limit: PRIVATE_APERTURE + APERTURE_BYTES - 1,
-            gpuvm_base: GPUVM.start,
-            gpuvm_limit: GPUVM.end - 1,
-            gpu_id,
-            pad: 0,
-        };
         let mut all: Vec<_> = self.topology.gpu_ids().map(apertures).collect();
         if call.num_of_nodes > 0 {
             all.truncate(call.num_of_nodes as usize);

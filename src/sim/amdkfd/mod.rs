@@ -1,8 +1,10 @@
-//! The simulated amdgpu driver as a runtime uses it: `/dev/kfd`, the render nodes and their files in sysfs.
+//! The simulated amdgpu driver as a runtime and a debugger use it: `/dev/kfd`, the render nodes and their files in sysfs.
 //!
 //! It makes no system call on a process, and reaches one only as a [`Client`].
 
 mod client;
+mod dbg_trap;
+mod debug;
 mod driver;
 mod drm;
 mod events;
@@ -11,11 +13,15 @@ mod ioctl;
 mod loader;
 mod process;
 mod queues;
+pub mod save;
+mod suspend;
 mod topology;
-mod uapi;
+pub mod uapi;
 mod vm;
 
 pub use client::Client;
 pub use driver::Driver;
+#[cfg(any(test, feature = "fake-driver"))]
+pub use process::Process;
 pub use process::Report;
 pub use topology::{MAX_GPUS, REPLACED_PATHS, Topology};

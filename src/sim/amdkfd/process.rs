@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::client::Client;
+use super::debug::Debug;
 use super::events::Events;
 use super::loader::Loader;
+use super::save::{SaveArea, Saved};
 use super::topology::Topology;
-use super::vm::Vm;
+use super::vm::{Sharing, Vm};
+use crate::os::kfd::RuntimeInfo;
 use crate::os::{Errno, SysResult};
 use crate::sim::device::{Config, Device, ProofSchedule};
 use crate::sim::dispatch::{QueueId, TrapHandler};
@@ -34,6 +37,13 @@ pub struct Process {
     pub(super) proofs: ProofSchedule,
     /// Set while waves spin on memory that the program could still change.
     pub(super) spin: Option<Spin>,
+    pub(super) debug: Option<Debug>,
+    pub(super) runtime: RuntimeInfo,
+    /// The runtime is in RUNTIME_ENABLE, until the debugger answers.
+    pub(super) runtime_waits: bool,
+    /// How many times a debugger has resumed any queue.
+    pub resumes: u32,
+    pub is_hung: bool,
 }
 
 pub enum Report {
@@ -53,8 +63,15 @@ pub(super) struct Queue {
     pub ring: Ring,
     pub processor: Processor,
     pub id_in_device: QueueId,
-    /// Where the header of its context save area is, or 0.
-    pub save_area: u64,
+    /// Its `KFD_IOC_QUEUE_TYPE`.
+    pub kind: u32,
+    pub has_cu_mask: bool,
+    pub save_area: SaveArea,
+    /// Set while a debugger has it suspended.
+    pub saved: Option<Saved>,
+    pub resumes: u32,
+    /// Those that the debugger has yet to clear.
+    pub exceptions: u64,
     /// Whether a launch is running.
     pub busy: bool,
     /// The runtime has stopped it.
@@ -85,6 +102,11 @@ impl Process {
             trap_handlers: BTreeMap::new(),
             proofs: ProofSchedule::new(0),
             spin: None,
+            debug: None,
+            runtime: RuntimeInfo::default(),
+            runtime_waits: false,
+            resumes: 0,
+            is_hung: false,
         })
     }
 
@@ -103,6 +125,16 @@ impl Process {
     /// The program was held by a debugger, so its silence until now says nothing.
     pub fn forget_spin(&mut self) {
         self.spin = None;
+    }
+
+    pub fn is_debugged(&self) -> bool {
+        self.debug.is_some()
+    }
+
+    /// How many bytes from `address` on are GPU memory that the process itself cannot access.
+    pub fn private_bytes_at(&self, address: u64) -> Option<u64> {
+        let allocation = self.vm.at(address).filter(|allocation| allocation.sharing() == Sharing::Private)?;
+        Some(allocation.range.end - address)
     }
 
     pub(super) fn check_gpu(&self, gpu_id: u32) -> SysResult<()> {

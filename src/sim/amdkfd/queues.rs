@@ -1,10 +1,13 @@
 //! Creates a process's queues, and runs them.
 
+use std::task::Poll;
+
 use super::process::{Process, Queue};
+use super::save::SaveArea;
 use super::uapi::{self, CreateQueue, UpdateQueue};
 use super::vm::doorbells_offset;
 use crate::amdgpu::chip::Flag;
-use crate::os::{Errno, SysResult};
+use crate::os::{Errno, SysResult, kfd};
 use crate::sim::device::ProofSchedule;
 use crate::sim::dispatch;
 use crate::sim::packets::{Engine, Processor, Ring};
@@ -38,6 +41,10 @@ impl Process {
         }
         let id = (0..MAX_QUEUES).find(|id| !self.queues.contains_key(id)).ok_or(Errno::ENOMEM)?;
         let trap_handler = self.trap_handlers.get(&call.gpu_id).copied();
+        let (address, bytes, stack_bytes) =
+            (call.ctx_save_restore_address, call.ctx_save_restore_size, call.ctl_stack_size);
+        let (save_area, debugged) = (SaveArea { address, bytes, stack_bytes }, self.is_debugged());
+        let save_room = save_area.room(self.topology.asic);
         let queue = Queue {
             gpu_id: call.gpu_id,
             ring,
@@ -45,14 +52,22 @@ impl Process {
             id_in_device: self.device.create_queue(dispatch::Queue {
                 doorbell: id,
                 trap_handler,
-                ..Default::default()
+                debugged,
+                save_room,
+                suspended: false,
             }),
-            save_area: call.ctx_save_restore_address,
+            kind: call.queue_type,
+            has_cu_mask: false,
+            save_area,
+            saved: None,
+            resumes: 0,
+            exceptions: if debugged { kfd::QUEUE_NEW } else { 0 },
             busy: false,
             paused: call.queue_percentage as u8 == 0,
             failed: false,
         };
         self.queues.insert(id, queue);
+        self.debug.iter_mut().for_each(|debug| _ = debug.notify(kfd::QUEUE_NEW));
         (call.queue_id, call.doorbell_offset) = (id, doorbells_offset(gpu_index as u32) + 8 * u64::from(id));
         Ok(())
     }
@@ -66,22 +81,31 @@ impl Process {
             (queue.ring.base, queue.ring.bytes) =
                 (call.ring_base_address, bytes.ok_or(Errno::EINVAL)?.into());
         }
-        self.device.suspend_queue(queue.id_in_device, queue.paused);
+        self.device.suspend_queue(queue.id_in_device, queue.paused || queue.saved.is_some());
         Ok(())
     }
 
-    pub(super) fn destroy_queue(&mut self, id: u32) -> SysResult<()> {
+    /// Waits while a debugger has the queue suspended.
+    pub(super) fn destroy_queue(&mut self, id: u32) -> SysResult<Poll<()>> {
+        if self.queues.get(&id).is_some_and(|queue| queue.saved.is_some()) && !self.is_hung {
+            return Ok(Poll::Pending);
+        }
         self.device.destroy_queue(self.queues.remove(&id).ok_or(Errno::EINVAL)?.id_in_device);
-        Ok(())
+        Ok(Poll::Ready(()))
     }
 
     /// Runs each queue's packets until it has to wait. Returns whether any ran.
     pub(super) fn run_packets(&mut self) -> bool {
         let (mut moved, mut interrupts, mut failures) = (false, Vec::new(), Vec::new());
-        for (&id, queue) in self.queues.iter_mut().filter(|(_, queue)| !queue.paused && !queue.failed) {
+        for (&id, queue) in self
+            .queues
+            .iter_mut()
+            .filter(|(_, queue)| !queue.paused && !queue.failed && queue.saved.is_none())
+        {
             let mut engine = Engine {
                 device: &mut self.device,
                 asic: self.topology.asic,
+                xccs: self.topology.xccs,
                 queue: queue.id_in_device,
                 busy: &mut queue.busy,
                 interrupts: &mut interrupts,
@@ -104,7 +128,7 @@ impl Process {
         self.device.run(budget);
         let events = self.device.take_events();
         self.handle(&events);
-        if self.proofs.is_due(self.device.now()) {
+        if !self.is_debugged() && self.proofs.is_due(self.device.now()) {
             self.look_for_deadlock();
         }
         self.device.now() > start || !events.is_empty()
@@ -140,6 +164,8 @@ impl Process {
                 {
                     self.interrupt(queue, m0, in_handler);
                 }
+                &DeviceEvent::Watched(wave, index, _) if self.is_debugged() => self.hit_watch(wave, index),
+                DeviceEvent::Trapped(trapped) if self.is_debugged() => self.fault_under_debugger(trapped),
                 DeviceEvent::Trapped(trapped) if let Some(stop) = self.fault_of(trapped) => {
                     self.stop(trapped.wave, &stop)
                 }

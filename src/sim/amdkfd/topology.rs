@@ -38,13 +38,23 @@ pub const FIRMWARE_VERSION: u32 = 100;
 pub struct Topology {
     pub chip: &'static Chip,
     pub asic: &'static Asic,
+    pub xccs: u32,
+    /// Whether a debugger can ask for the address of a page fault. In Linux 6.12 it cannot.
+    pub gives_fault_address: bool,
     lds_bytes: u32,
     gpus: u32,
 }
 
 impl Topology {
     pub fn new(chip: &'static Chip, gpus: u32) -> Result<Self> {
-        Ok(Self { chip, lds_bytes: Spec::of(chip)?.lds_bytes, asic: Asic::of(chip)?, gpus })
+        Ok(Self {
+            chip,
+            lds_bytes: Spec::of(chip)?.lds_bytes,
+            asic: Asic::of(chip)?,
+            xccs: 1,
+            gives_fault_address: false,
+            gpus,
+        })
     }
 
     /// KFD's ids are hashes. Only 0, which is the CPU, has a meaning.
@@ -196,7 +206,7 @@ impl Topology {
             ("debug_prop", self.asic.debug_prop),
             ("sdma_fw_version", 100),
             ("unique_id", index + 1),
-            ("num_xcc", 1),
+            ("num_xcc", self.xccs),
         ];
         properties(&numbers.map(|(name, value)| (name, value.into())))
     }

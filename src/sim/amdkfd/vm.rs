@@ -15,8 +15,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::client::Client;
 use super::topology::{VRAM_BYTES, system_memory_bytes};
-use super::uapi::{self, Allocate};
-use crate::model::{Region, RegionKind};
+use super::uapi::{self, Allocate, Apertures};
+use crate::model::{PRIVATE_APERTURE, Region, RegionKind, SHARED_APERTURE};
 use crate::os::{Errno, SysResult};
 use crate::sim::device::Device;
 use crate::sim::memory::{Backing, Mapping, Userptr};
@@ -32,6 +32,20 @@ pub const EVENT_PAGE_OFFSET: u64 = 1 << 32;
 
 pub fn doorbells_offset(gpu_index: u32) -> u64 {
     u64::from(2 + gpu_index) << 32
+}
+
+pub fn apertures(gpu_id: u32) -> Apertures {
+    const APERTURE_BYTES: u64 = 1 << 32;
+    Apertures {
+        lds_base: SHARED_APERTURE,
+        lds_limit: SHARED_APERTURE + APERTURE_BYTES - 1,
+        scratch_base: PRIVATE_APERTURE,
+        scratch_limit: PRIVATE_APERTURE + APERTURE_BYTES - 1,
+        gpuvm_base: GPUVM.start,
+        gpuvm_limit: GPUVM.end - 1,
+        gpu_id,
+        pad: 0,
+    }
 }
 
 pub struct Vm {

@@ -116,6 +116,7 @@ impl Device {
         let group_waves =
             block.into_iter().fold(1, u32::saturating_mul).div_ceil(if wave32 { 32 } else { 64 });
         let placement = Placement {
+            save_room: None,
             id: saved.id,
             queue: QueueId(saved.queue),
             first_wave: WaveId(saved.first_wave),

@@ -10,14 +10,14 @@ use super::symbols::Symbols;
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::object::CodeObject;
 use crate::amdgpu::trap::{Abi, BREAKPOINT};
-use crate::model::{Error, Region, RegionKind, Result, Watch, WaveId};
+use crate::model::{Error, HwReg, Region, RegionKind, Result, Watch, WaveId};
 use crate::sim::check::{Checker, Checks};
 use crate::sim::code::Code;
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Placement, Queue, QueueId, TrapHandler};
 use crate::sim::memory::{Backing, HostAccess, Mapping, Memory};
 use crate::sim::spec::{SHADER_ENGINES, Spec};
 use crate::sim::sqtt;
-use crate::sim::workgroup::{DeviceEvent, Turn};
+use crate::sim::workgroup::{DeviceEvent, Resident, Turn};
 use crate::target::Tick;
 
 pub const DEFAULT_WAVE_SLOTS: u32 = 2560;
@@ -57,6 +57,8 @@ pub struct Device {
     pub watches: Vec<Watch>,
     /// Whether new waves start with HALT set.
     pub launch_halted: bool,
+    /// Bits that new waves start with.
+    pub launch_bits: Option<(HwReg, u32)>,
     pub checker: Option<Checker>,
     pub trace: sqtt::Unit,
     pub symbols: Symbols,
@@ -87,6 +89,7 @@ impl Device {
         Ok(Self {
             watches: Vec::new(),
             launch_halted: false,
+            launch_bits: None,
             checker: config.checks.any().then(|| Checker::new(config.checks)),
             trace: sqtt::Unit::new(chip, SHADER_ENGINES),
             symbols: Symbols::default(),
@@ -194,7 +197,7 @@ impl Device {
     pub fn submit(&mut self, queue: QueueId, registers: ComputeRegisters) -> Result<u64> {
         let settings =
             self.state.queues.get(&queue).ok_or_else(|| Error::Refused("that queue is gone".into()))?;
-        let trap_handler = settings.trap_handler.unwrap_or_default();
+        let (trap_handler, save_room) = (settings.trap_handler.unwrap_or_default(), settings.save_room);
         let (id, mut first_wave) =
             self.last_submitted().map_or((1, WaveId(1)), |last| (last.id + 1, last.end_wave()));
         if self.is_idle() && first_wave > RENUMBER_AFTER {
@@ -202,8 +205,15 @@ impl Device {
         }
         let others = self.dispatches().filter(|other| other.queue != queue);
         let busy_units = others.flat_map(|other| other.units.clone()).fold(0, |mask, unit| mask | 1 << unit);
-        let placement =
-            Placement { id, queue, first_wave, wave_slots: self.wave_slots, busy_units, trap_handler };
+        let placement = Placement {
+            id,
+            queue,
+            first_wave,
+            wave_slots: self.wave_slots,
+            save_room,
+            busy_units,
+            trap_handler,
+        };
         let dispatch = Arc::new(Dispatch::new(self.chip, registers, placement)?);
         self.last_dispatch = Some(dispatch.clone());
         // Between dispatches the host changes memory as it likes, and nothing records that.
@@ -266,9 +276,12 @@ impl Device {
                 .filter_map(|index| dispatch.hardware_slot(group.slot, index));
             slots.for_each(|slot| self.trace.launched(self.state.tick, slot));
         }
-        if self.launch_halted {
-            let waves = group.get_mut(dispatch).waves.iter_mut().flatten();
-            waves.for_each(|resident| resident.wave.set_flag(Flag::Halt, true));
+        if self.launch_halted || self.launch_bits.is_some() {
+            for Resident { wave, .. } in group.get_mut(dispatch).waves.iter_mut().flatten() {
+                wave.set_flag(Flag::Halt, self.launch_halted);
+                self.launch_bits
+                    .inspect(|&(register, bits)| wave.set_hardware(register, wave.hardware(register) | bits));
+            }
         }
     }
 
@@ -341,6 +354,12 @@ impl Device {
     pub fn invalidate_code(&mut self) {
         self.code.invalidate_pages(0..u64::MAX);
         self.note_new_code();
+    }
+
+    /// For code and data that a debugger may have changed in the host's memory, in the middle of a dispatch.
+    pub fn invalidate_caches(&mut self) {
+        self.state.memory.acquire();
+        self.invalidate_code();
     }
 
     pub fn unload_code(&mut self, load_bias: u64) {

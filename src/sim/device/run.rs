@@ -19,7 +19,6 @@ const REFRESH_GAP: [Tick; 2] = [1 << 13, 1 << 9];
 impl Device {
     /// Runs waves in their turns for `budget` instructions. Returns early when there are new events, or when no wave
     /// can run.
-    #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
     pub fn run(&mut self, budget: u64) {
         let (end, seen) = (self.now().saturating_add(budget), self.events.len());
         while self.now() < end && self.events.len() == seen && self.run_turns(end, end, &mut |_, _| {}) {}
@@ -89,7 +88,6 @@ impl Device {
     }
 
     /// Makes a resident wave enter its queue's trap handler. `id` is that of an `s_trap` at its PC, or 0.
-    #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
     pub fn trap(&mut self, wave: WaveId, id: u8) {
         let Some((place, index)) = self.state.locate(wave).filter(|_| self.is_resident(wave)) else { return };
         let queue = self.state.queue(self.state.at(place).0);
@@ -99,6 +97,13 @@ impl Device {
             runner.trap(index, id, None);
         });
         self.follow_host();
+    }
+
+    /// As if a resident wave had run `s_endpgm`.
+    pub fn end_wave(&mut self, wave: WaveId) {
+        let Some((place, index)) = self.state.locate(wave).filter(|_| self.is_resident(wave)) else { return };
+        self.note(Change::Replayable);
+        self.with_runner(place, StopPolicy::Live, |runner| runner.end_wave(index));
     }
 
     fn with_runner<T>(&mut self, place: Place, policy: StopPolicy, run: impl FnOnce(&mut Runner) -> T) -> T {

@@ -4,5 +4,5 @@ pub mod aql;
 mod registers;
 mod spi;
 
-pub use registers::{ComputeRegisters, Packet, Queue, QueueId, Scratch, TrapHandler};
+pub use registers::{ComputeRegisters, Packet, Queue, QueueId, SaveRoom, Scratch, TrapHandler};
 pub use spi::{Dispatch, Placement};

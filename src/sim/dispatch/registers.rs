@@ -14,6 +14,14 @@ pub struct Queue {
     pub debugged: bool,
     /// The waves of a suspended queue get no turns.
     pub suspended: bool,
+    /// No more of its waves are resident at once than its context save area holds.
+    pub save_room: Option<SaveRoom>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SaveRoom {
+    pub waves: u32,
+    pub bytes: u64,
 }
 
 /// The addresses of a handler's code and of its data.

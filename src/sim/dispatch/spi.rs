@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::registers::{ComputeRegisters, QueueId, TrapHandler};
+use super::registers::{ComputeRegisters, QueueId, SaveRoom, TrapHandler};
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::regdb::Field;
 use crate::amdgpu::trap::{Abi, Origin};
@@ -13,6 +13,8 @@ use crate::sim::spec::{MAX_WORKGROUP_SIZE, SIMDS, Spec};
 use crate::sim::wave::Wave;
 
 const VMID: u8 = 8;
+/// What a wave's SGPRs, TTMPs and hardware registers take in a context save area.
+const SAVED_SCALAR_BYTES: u32 = 640;
 
 /// What the device decides about a launch.
 pub struct Placement {
@@ -21,6 +23,7 @@ pub struct Placement {
     pub first_wave: WaveId,
     /// The most waves that may be resident at once.
     pub wave_slots: u32,
+    pub save_room: Option<SaveRoom>,
     /// In each shader array, the CUs or WGPs that other queues use: one bit for each.
     pub busy_units: u32,
     pub trap_handler: TrapHandler,
@@ -43,6 +46,9 @@ pub struct Dispatch {
     pub max_resident_groups: u32,
     /// The CUs or WGPs that it takes in each shader array. Empty if too few were free.
     pub units: Range<u8>,
+    /// What a full workgroup takes in a context save area.
+    #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
+    pub saved_group_bytes: u64,
     /// What every wave starts with.
     blank: Wave,
     /// A wave for each index in a full workgroup, with all that does not depend on the workgroup.
@@ -83,7 +89,7 @@ impl Dispatch {
     pub fn new(chip: &'static Chip, registers: ComputeRegisters, placement: Placement) -> Result<Self> {
         let (spec, resources) = (Spec::of(chip)?, Resources(chip, registers.resources));
         let (group_waves, groups) = shape(&registers, resources, spec)?;
-        let Placement { id, queue, first_wave, wave_slots, busy_units, trap_handler } = placement;
+        let Placement { id, queue, first_wave, wave_slots, save_room, busy_units, trap_handler } = placement;
         let scratch = registers.scratch;
         let room = if scratch.wave_bytes == 0 { wave_slots } else { wave_slots.min(scratch.waves) };
         if room < group_waves {
@@ -94,7 +100,13 @@ impl Dispatch {
         if u64::from(first_wave.0) + u64::from(groups) * u64::from(group_waves) > u32::MAX.into() {
             return Err(Error::Input("the simulator runs fewer than 2^32 waves at a time".into()));
         }
-        let max_resident_groups = groups.min(room / group_waves);
+        let blank = blank_wave(&registers, resources, spec);
+        let lds = registers.lds_bytes.next_multiple_of(spec.lds_granule);
+        let vectors = u32::from(blank.vgpr_count() + blank.agpr_count()) * u32::from(blank.lanes()) * 4;
+        let saved_group_bytes = u64::from(group_waves * (vectors + SAVED_SCALAR_BYTES) + lds);
+        let saveable = save_room
+            .map_or(u32::MAX, |room| (room.waves / group_waves).min((room.bytes / saved_group_bytes) as u32));
+        let max_resident_groups = groups.min(room / group_waves).min(saveable.max(1));
         let last = spec.slot(chip, max_resident_groups.saturating_sub(1), group_waves, 0);
         let units = last.map_or(spec.units, |slot| slot.unit + 1);
         let first_unit = (0..=spec.units - units).find(|first| busy_units >> first & ((1 << units) - 1) == 0);
@@ -109,7 +121,8 @@ impl Dispatch {
             group_waves,
             max_resident_groups,
             units: first_unit.map_or(0..0, |first| first..first + units),
-            blank: blank_wave(&registers, resources, spec),
+            saved_group_bytes,
+            blank,
             templates: Vec::new(),
             system_sgprs: SystemSgprs::new(resources, spec),
             slot_fields: slot_fields(chip),

@@ -7,7 +7,7 @@ use crate::sim::dispatch::Dispatch;
 use crate::sim::{Device, DeviceEvent, Runtime, StopPolicy};
 
 pub struct Machine {
-    device: Device,
+    pub(super) device: Device,
     pub runtime: Runtime,
     /// What has happened since the driver last took them.
     pub events: Vec<DeviceEvent>,
@@ -37,19 +37,9 @@ impl Machine {
         self.runtime.regions(&self.device)
     }
 
-    pub fn run(&mut self, budget: u64) -> Result<()> {
-        self.device.run(budget);
-        self.collect_events()
-    }
-
     pub fn run_wave(&mut self, wave: WaveId, budget: u64) -> Result<()> {
         self.device.run_wave(wave, budget, StopPolicy::Live);
         self.collect_events()
-    }
-
-    pub fn trap(&mut self, wave: WaveId) {
-        self.device.trap(wave, 0);
-        self.events.extend(self.device.take_events());
     }
 
     fn collect_events(&mut self) -> Result<()> {

@@ -33,6 +33,7 @@ impl From<Error> for Failure {
 pub struct Engine<'a> {
     pub device: &'a mut Device,
     pub asic: &'static Asic,
+    pub xccs: u32,
     pub queue: QueueId,
     /// Whether the queue's last launch is still running. Packets never overlap.
     pub busy: &'a mut bool,
@@ -101,7 +102,7 @@ impl Engine<'_> {
         let (granule, engines) = if self.asic.fine_tmpring { (256, ENGINES) } else { (1024, 1) };
         let wave_bytes = u64::from(tmpring_size >> 12) * granule;
         let lane_bytes = (wave_bytes / u64::from(lanes)) as u32;
-        Scratch { base, wave_bytes, waves: (tmpring_size & 0xfff) * engines, lane_bytes }
+        Scratch { base, wave_bytes, waves: (tmpring_size & 0xfff) * engines * self.xccs, lane_bytes }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the device tells whoever drives it.
 
-use crate::model::{Scalar, Stop, WaveId};
+use crate::model::{Scalar, Space, Stop, WaveId};
 use crate::sim::dispatch::QueueId;
 
 pub enum DeviceEvent {
@@ -30,4 +30,12 @@ pub struct Trapped {
     pub planted: bool,
     /// As they were before the trap.
     pub ttmps: [u64; Scalar::TTMPS as usize],
+}
+
+/// The address of a fault that came from the page tables. Any other is caught before it reaches them.
+pub fn page_fault_address(fault: &Stop) -> Option<u64> {
+    fault
+        .address
+        .filter(|address| address.space == Space::Global && address.offset < 1 << 47)
+        .map(|address| address.offset)
 }

@@ -7,7 +7,7 @@ mod observe;
 mod runner;
 mod turn;
 
-pub use event::{DeviceEvent, Trapped};
+pub use event::{DeviceEvent, Trapped, page_fault_address};
 pub use group::{Resident, Workgroup};
 pub use lookahead::Lookahead;
 pub use observe::{Observers, StopPolicy};

@@ -1,7 +1,7 @@
 //! Runs the waves of one workgroup, and does what their instructions leave to the hardware around them: barriers,
 //! messages, traps and faults.
 
-use super::event::{DeviceEvent, Trapped};
+use super::event::{DeviceEvent, Trapped, page_fault_address};
 use super::group::{Resident, Workgroup};
 use super::observe::Observers;
 use super::turn::Turn;
@@ -18,6 +18,8 @@ use crate::target::Tick;
 const HANDLER_BUDGET: u64 = 1 << 12;
 
 const MSG_INTERRUPT: u16 = 1;
+/// From gfx11 on.
+const MSG_DEALLOC_VGPRS: u16 = 3;
 /// Up to gfx10. The answer comes in EXEC_LO.
 const MSG_GET_DOORBELL: u16 = 10;
 /// In `Spec::debug_ttmp`.
@@ -139,7 +141,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn end_wave(&mut self, index: u32) {
+    pub fn end_wave(&mut self, index: u32) {
         if let Some(trace) = &mut self.observers.trace
             && let Some(slot) = self.group.dispatch.hardware_slot(self.group.slot, index)
         {
@@ -158,6 +160,7 @@ impl<'a> Runner<'a> {
                 let (m0, in_handler) = (wave.word(slot::M0), wave.flag(Flag::Priv));
                 self.events.push(DeviceEvent::Interrupt { queue, wave: id, m0, in_handler });
             }
+            MSG_DEALLOC_VGPRS => wave.set_flag(Flag::NoVgprs, true),
             MSG_GET_DOORBELL => wave.set_word(slot::EXEC, doorbell),
             _ => {}
         }
@@ -226,6 +229,7 @@ impl<'a> Runner<'a> {
     fn fault(&mut self, index: u32, flag: Flag, stop: Stop) {
         let wave = &mut self.resident(index).wave;
         wave.set_flag(flag, true);
+        wave.set_flag(Flag::XnackError, page_fault_address(&stop).is_some());
         let stop = Stop { instruction: Some(wave.pc), ..stop };
         self.trap(index, 0, Some(stop));
     }

@@ -1,5 +1,6 @@
 //! `wavestub exec`, with programs on Debian's ROCm and programs that drive the driver themselves.
 
+mod attach;
 mod debugging;
 mod driver;
 mod hip;

@@ -87,6 +87,19 @@ static void streams() {
   EXPECT(milliseconds > 0);
 }
 
+// Says when its kernel is running, and never lets it end.
+static void stuck() {
+  unsigned *flag;
+  OK(hipHostMalloc(&flag, 4));
+  *flag = 0;
+  unsigned *values = upload(Words(4, 3));
+  increase<<<1, 4>>>(values, 1);
+  OK(hipDeviceSynchronize());
+  await<<<1, 4>>>(flag, values);
+  usleep(500000);
+  dprintf(1, "running\n");
+}
+
 template <unsigned Count> __global__ void through_stack(unsigned *values) {
   volatile unsigned stack[Count];
   unsigned item = blockIdx.x * blockDim.x + threadIdx.x;
@@ -198,7 +211,7 @@ int main(int count, char **arguments) {
   std::map<std::string, void (*)()> scenes = {
       {"launches", launches}, {"copies", copies}, {"streams", streams}, {"scratch", scratch},
       {"host-memory", host_memory}, {"services", services}, {"forks", forks}, {"two-gpus", two_gpus},
-      {"sparse", sparse},
+      {"sparse", sparse}, {"stuck", stuck},
       {"null", [] { increase<<<1, 4>>>(nullptr, 1); }},
       {"assert", [] { insist<<<1, 8>>>(upload(ramp(8, 0))); }},
       {"endless", [] { halve<<<1, 2>>>(upload({8, ~0u})); }},

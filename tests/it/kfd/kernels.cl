@@ -45,3 +45,10 @@ kernel void wild(global int *out) {
 kernel void give_up(global int *out) {
   __builtin_trap();
 }
+
+// From gfx11 on, compilers end kernels like this.
+kernel void release(global int *out) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  __asm__ volatile("v_mov_b32 v0, 77\n s_nop 0\n s_sendmsg sendmsg(MSG_DEALLOC_VGPRS)\n s_endpgm" ::: "v0");
+#endif
+}

@@ -241,3 +241,28 @@ fn system_calls_do_not_grow_with_the_number_of_waves() {
     assert_eq!(few.step, many.step);
     assert_eq!(few.attach + 1, many.attach, "one more `process_vm_readv`");
 }
+
+#[test]
+fn a_second_gpu_of_another_kind_is_left_to_run() {
+    let machine = Machine::new("gfx1030", "churn", "--grid 1 --block 32 --arg i32:2");
+    let commands = ["tbreak churn", "continue", "continue"];
+    let text = machine.with(json!({"second_gpu": "idle"})).gdb(&["attach", "--", "/opt/my app"], &commands);
+    assert_in_order(&text, &["Temporary breakpoint 1, churn", "exited normally"]);
+
+    let machine = Machine::new("gfx1030", "release", "--block 32").with(json!({"second_gpu": "busy"}));
+    assert_in_order(&machine.gdb(&["attach", PID], &["stepi", "continue"]), &["exited normally"]);
+}
+
+#[test]
+fn a_wave_can_stop_after_it_would_have_released_its_vgprs() {
+    for target in ["gfx1100", "gfx1201"] {
+        let machine = Machine::new(target, "release", "--block 32");
+        let release = offset_in(&machine.code, "release", "s_sendmsg");
+        let start = format!("set $release = (long) $pc + {release}");
+        let stepped = [&start, "tbreak *$release", "continue", "stepi", "p $v0", "continue"];
+        let hit = [&start, "tbreak *($release + 4)", "continue", "p $v0", "continue"];
+        for commands in [&stepped[..], &hit] {
+            assert_in_order(&machine.gdb(&["attach", PID], commands), &["$1 = ", "77", "exited normally"]);
+        }
+    }
+}

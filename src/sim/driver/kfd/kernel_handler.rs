@@ -4,8 +4,7 @@
 
 use std::process::Command;
 
-use super::process::HostMemory;
-use super::{Amdkfd, Setup, save};
+use super::machine::{Setup, Workstation};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::cwsr::{self, Layout, Queue, SavedWave};
 use crate::amdgpu::isa::{self, Inst, Place, Role};
@@ -13,10 +12,11 @@ use crate::amdgpu::process::ProcessMemory;
 use crate::amdgpu::trap::Registers;
 use crate::model::{Address, HwReg, Lanes, RegionKind, Result, Scalar, Space, WaveId};
 use crate::os::headers::kernel_source;
-use crate::sim::driver::Machine;
+use crate::sim::amdkfd::save;
+use crate::sim::driver::machine::Machine;
 use crate::sim::exec::{self, Op, Outcome};
 use crate::sim::wave::Wave;
-use crate::sim::{Argument, Launch, Runtime};
+use crate::sim::{Argument, Device, Launch, Runtime, StopPolicy};
 
 const ITEMS: u32 = 128;
 const ROUNDS: u32 = 9;
@@ -33,7 +33,7 @@ fn handler(name: &str) -> Vec<u8> {
 }
 
 /// One workgroup of `churn`, in the middle of its loop.
-fn churning(target: &str, lanes: u8) -> Amdkfd {
+fn churning(target: &str, lanes: u8) -> Workstation {
     let output = tempfile::NamedTempFile::new().unwrap();
     let mut clang = Command::new("clang-19");
     clang.current_dir(env!("CARGO_MANIFEST_DIR")).args([
@@ -53,31 +53,45 @@ fn churning(target: &str, lanes: u8) -> Amdkfd {
         Argument::Buffer(4 * u64::from(ITEMS), Vec::new().into()),
         Argument::Integer(ROUNDS.to_le_bytes().into()),
     ];
-    let mut machine = Machine::new(Runtime::start(launch).unwrap());
+    let mut workstation =
+        Workstation::new(Machine::new(Runtime::start(launch).unwrap()), Setup::default()).unwrap();
+    workstation.start();
+    let machine = workstation.device();
     let waves: Vec<_> = machine.waves().collect();
-    let is_early = |machine: &mut Machine, wave| {
+    let is_early = |machine: &Device, wave| {
         let pc = machine.wave(wave).unwrap().pc;
         machine.can_run(wave) && machine.disassemble(wave, pc).unwrap().1 != "s_setprio 3"
     };
-    while let Some(&wave) = waves.iter().find(|&&wave| is_early(&mut machine, wave)) {
-        machine.run_wave(wave, 1).unwrap();
+    while let Some(&wave) = waves.iter().find(|&&wave| is_early(machine, wave)) {
+        machine.run_wave(wave, 1, StopPolicy::Live);
     }
     for wave in waves {
-        machine.run_wave(wave, 30 + u64::from(wave.0)).unwrap();
+        machine.run_wave(wave, 30 + u64::from(wave.0), StopPolicy::Live);
     }
-    Amdkfd::new(machine, Setup::default()).unwrap()
+    workstation
 }
 
-struct Bus<'a>(&'a mut HostMemory, &'a mut [u8]);
+/// A copy of the save area.
+struct Area {
+    base: u64,
+    bytes: Vec<u8>,
+}
+
+impl Area {
+    fn at(&self, address: u64, bytes: usize) -> Option<&[u8]> {
+        self.bytes.get(address.checked_sub(self.base)? as usize..)?.chunks(bytes).next()
+    }
+}
+
+struct Bus<'a>(&'a mut Area, &'a mut [u8]);
 
 impl exec::Memory for Bus<'_> {
     fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]> {
-        Some(self.0.at(address, bytes)).filter(|bytes| !bytes.is_empty())
+        self.0.at(address, bytes)
     }
 
     fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]> {
-        let (start, (area, _)) = self.0.mappings.range_mut(..=address).next_back()?;
-        area.get_mut((address - start) as usize..)?.chunks_mut(bytes).next()
+        self.0.bytes.get_mut(address.checked_sub(self.0.base)? as usize..)?.chunks_mut(bytes).next()
     }
 
     fn lds(&self) -> &[u8] {
@@ -93,36 +107,39 @@ impl exec::Memory for Bus<'_> {
     }
 }
 
-impl ProcessMemory for HostMemory {
+impl ProcessMemory for Area {
     fn read(&mut self, range: std::ops::Range<u64>) -> Result<Vec<u8>> {
-        Ok(self.at(range.start, (range.end - range.start) as usize).into())
+        Ok(self.at(range.start, (range.end - range.start) as usize).unwrap_or_default().into())
     }
 }
 
 /// A workgroup on its way out of the GPU or back in.
 struct Preemption {
-    driver: Amdkfd,
+    workstation: Workstation,
+    area: Area,
+    places: Vec<save::Place>,
     handler: Vec<u8>,
-    /// In the order of `SaveArea::places`.
+    /// In the order of `places`.
     waves: Vec<Wave>,
     lds: Vec<u8>,
 }
 
 impl Preemption {
-    fn new(mut driver: Amdkfd, handler: Vec<u8>) -> Self {
+    fn new(mut workstation: Workstation, handler: Vec<u8>) -> Self {
         // That gives the control stack and the places. The waves that it writes are wiped.
-        driver.suspend();
-        let (start, machine) = (driver.area.places[0].1, &mut driver.machine);
-        let rest = driver
-            .process
-            .memory
-            .at(start, usize::MAX)
-            .len()
-            .min(driver.area.bytes - (start - driver.area.base) as usize);
-        driver.process.memory.write(start, &vec![0x55; rest]);
-        let waves = driver.area.places.iter().map(|place| machine.wave(place.0).unwrap().clone()).collect();
-        let lds = machine.group(WaveId(1)).unwrap().0.lds.clone();
-        Self { driver, handler, waves, lds }
+        let id = workstation.rocr.queues[0].id;
+        let process = workstation.rocr.process();
+        let places = process.save(id).unwrap().places.clone();
+        let queue = process.queue_entries()[id as usize];
+        let mut area = Area {
+            base: queue.ctx_save_restore_address,
+            bytes: vec![0; queue.ctx_save_restore_area_size as usize],
+        };
+        process.client.read(area.base, &mut area.bytes).unwrap();
+        area.bytes[(places[0].address - area.base) as usize..].fill(0x55);
+        let waves = places.iter().map(|place| process.device.wave(place.wave).unwrap().clone()).collect();
+        let lds = process.device.group(places[0].wave).unwrap().0.lds.clone();
+        Self { workstation, area, places, handler, waves, lds }
     }
 
     /// What the handlers read of a wave's allocation.
@@ -151,7 +168,7 @@ impl Preemption {
                 wave.pc += inst.size as u64;
                 continue;
             }
-            let mut bus = Bus(&mut self.driver.process.memory, &mut self.lds);
+            let mut bus = Bus(&mut self.area, &mut self.lds);
             match Op::new(&inst, wave.chip(), wave.lanes()).execute(wave, &mut bus) {
                 // The SPI answers MSG_SAVEWAVE in EXEC.
                 _ if inst.opcode.mnemonic.starts_with("s_sendmsg") => wave.set_scalar(Scalar::Exec, place),
@@ -164,12 +181,7 @@ impl Preemption {
     }
 
     fn places(&self) -> Vec<u64> {
-        self.driver
-            .area
-            .places
-            .iter()
-            .map(|&(_, address, first)| address | (u64::from(first) * FIRST_WAVE))
-            .collect()
+        self.places.iter().map(|place| place.address | (u64::from(place.has_lds) * FIRST_WAVE)).collect()
     }
 
     /// Returns what our parser finds, in the order of `waves`.
@@ -186,14 +198,13 @@ impl Preemption {
             assert_eq!(self.run(&mut wave, 0, place), Outcome::EndSaved);
         }
         let queue = Queue {
-            save_area: self.driver.area.base,
-            area_bytes: self.driver.area.bytes as u64,
+            save_area: self.area.base,
+            area_bytes: self.area.bytes.len() as u64,
             xccs: 1,
             ..Queue::default()
         };
         let layout = Layout::of(self.waves[0].chip()).unwrap();
-        let saved =
-            cwsr::read_queues(layout, &mut self.driver.process.memory, &[queue]).unwrap().remove(0).waves;
+        let saved = cwsr::read_queues(layout, &mut self.area, &[queue]).unwrap().remove(0).waves;
         assert_eq!(saved.len(), self.waves.len());
         saved.into_iter().rev().collect()
     }
@@ -280,7 +291,7 @@ fn recovers_every_register(mut preemption: Preemption) {
     let saved = preemption.save();
     preemption.restore();
     assert_eq!(preemption.lds, lds);
-    let memory = &mut preemption.driver.process.memory;
+    let memory = &mut preemption.area;
     for ((wave, saved), restored) in waves.iter().zip(&saved).zip(&preemption.waves) {
         for register in scalars(wave) {
             assert_eq!(saved.get(register), Some(wave.scalar(register)), "{register}");
@@ -305,12 +316,15 @@ fn recovers_every_register(mut preemption: Preemption) {
 fn finishes_after_a_restore(mut preemption: Preemption) {
     preemption.save();
     preemption.restore();
-    let Preemption { driver: Amdkfd { mut machine, area, .. }, waves, lds, .. } = preemption;
-    machine.write(Address { space: Space::Lds(WaveId(1)), offset: 0 }, &lds).unwrap();
-    for (place, wave) in area.places.iter().zip(waves) {
-        *machine.wave_mut(place.0).unwrap() = wave;
+    let Preemption { mut workstation, places, waves, lds, .. } = preemption;
+    let machine = workstation.device();
+    let queue = machine.dispatch_of(places[0].wave).unwrap().queue;
+    machine.suspend_queue(queue, false);
+    machine.write(Address { space: Space::Lds(places[0].wave), offset: 0 }, &lds).unwrap();
+    for (place, wave) in places.iter().zip(waves) {
+        *machine.wave_mut(place.wave).unwrap() = wave;
     }
-    machine.run(1_000_000).unwrap();
+    machine.run(1_000_000);
     assert!(machine.is_idle());
     let out = machine.memory().regions().find(|region| region.kind == RegionKind::Argument(0)).unwrap();
     let mut found = [0u32; ITEMS as usize];
