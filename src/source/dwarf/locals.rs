@@ -84,7 +84,14 @@ impl Locals<'_> {
                 all.extend(code.filter_map(|code| Some((Some(code), place.clone()?))));
             }
             let unchanged: Vec<_> = all.iter().filter_map(|(code, _)| code.clone()).collect();
+            // The counter of a loop that was unrolled away can be left with its last value as a constant.
+            let is_in_block = tree[variable.id].parent.is_some_and(|it| tree[it].tag == DW_TAG_lexical_block);
+            let may_count = self.is_optimized() && is_in_block && tree[variable.ty].tag != DW_TAG_const_type;
+            let is_constant = |part: &Part| matches!(part, Part::Fixed(audit::Value::Constant(_)));
             for (code, index) in variable.verdict.right {
+                if may_count && variable.stated[index].parts.iter().all(is_constant) {
+                    continue;
+                }
                 let Some(place) = slots.place(&variable.slots[index]) else { continue };
                 let registers: Vec<_> = variable.stated[index].registers().collect();
                 // A debugger looks inside a call for the caller's variables, and the callee may overwrite them.
@@ -205,11 +212,8 @@ impl Locals<'_> {
         } else {
             &constant
         };
-        // The counter of a loop that was unrolled away can be left with its last value as a constant.
-        let is_in_block = tree[id].parent.is_some_and(|parent| tree[parent].tag == DW_TAG_lexical_block);
-        let is_doubted = !constant.is_empty() && is_in_block && tree[ty].tag != DW_TAG_const_type;
         let mut found = Vec::new();
-        for (listed, ops) in claims.iter().filter(|_| !is_doubted) {
+        for (listed, ops) in claims {
             let Some(ops) = (if is_upstream(ops) { subject.rewrite(ops) } else { Some(ops.clone()) }) else {
                 continue;
             };
