@@ -407,7 +407,8 @@ class Unwinder(gdb.unwinder.Unwinder):
     """DWARF has no numbers for the GPU's registers, so gdb would show a callee's as its callers'.
     Those that an unwinder does not give count as not saved. It follows the symbol files' own rules."""
 
-    def __call__(self, frame: gdb.PendingFrame) -> "gdb.UnwindInfo | None":
+    def __call__(self, pending_frame: gdb.PendingFrame) -> "gdb.UnwindInfo | None":
+        frame = pending_frame
         try:
             sp = frame.read_register("rsp")
             if int(sp) >> 60 != STACK_WINDOW or int(sp) & 0xFFFF == OUTERMOST_RECORD:
@@ -468,7 +469,7 @@ class RegisterWindow:
         window.title = f"{group} registers"
         gdb.events.before_prompt.connect(self.render)
 
-    def render(self) -> None:
+    def render(self, _: object = None) -> None:
         if not self.window.is_valid():
             return
         try:
@@ -496,7 +497,9 @@ def add_layouts() -> None:
     """`layout scalar` and `layout vector`, in a gdb that has a TUI."""
     for group in ("scalar", "vector"):
         with contextlib.suppress(gdb.error, RuntimeError, AttributeError):
-            gdb.register_window_type(f"{group}_registers", functools.partial(RegisterWindow, group=group))
+            # gdb calls only the methods that a window has, whatever its type stubs say.
+            window: Any = functools.partial(RegisterWindow, group=group)
+            gdb.register_window_type(f"{group}_registers", window)
             gdb.execute(f"tui new-layout {group} {group}_registers 1 src 1 status 0 cmd 1")
 
 
@@ -535,7 +538,7 @@ for name in ("hook-set", "set hook-variable"):
     gdb.execute(f"define {name}\npython set_hooks.before()\nend")
     gdb.execute(f"define {name.replace('hook', 'hookpost')}\npython set_hooks.after()\nend")
 # A command that fails skips its second hook.
-gdb.events.before_prompt.connect(lambda: unwinder.switch(True))
+gdb.events.before_prompt.connect(lambda *_: unwinder.switch(True))
 add_layouts()
 # The symbol files are temporary ones of wavestub's, whose names tell the user nothing.
 gdb.execute("set print symbol-loading off")
