@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::breakpoints::{Breakpoints, Condition, Verdict};
 use super::code::execute;
 use super::host::{self, Host};
-use super::offers::Offers;
+use super::open_hits::Offers;
 use super::request::Report;
 use super::threads::Threads;
 use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};

@@ -9,6 +9,7 @@ mod debugger;
 mod forward;
 mod host;
 mod offers;
+mod open_hits;
 mod phase;
 mod request;
 mod reverse;

@@ -3,30 +3,10 @@
 //! A client tries its own conditions, and prints a `dprintf`, in the focused lane alone. When it has read a lane's
 //! values and resumes without showing the stop, the wave stays, and the hit is reported again with the next lane.
 
-use std::collections::BTreeMap;
-
 use super::debugger::Debugger;
+use super::open_hits::Offer;
 use super::request::{Report, Request};
-use super::threads::LaneFocus;
 use crate::model::{Reason, Result, Stop, WaveId, lanes_in};
-
-/// The hits that the client has been told of, and has neither shown nor passed.
-#[derive(Default)]
-pub struct Offers {
-    open: BTreeMap<WaveId, Offer>,
-    /// The command in progress has passed a hit.
-    pub(super) has_passed: bool,
-}
-
-struct Offer {
-    pc: u64,
-    /// The lanes that are yet to have their turn.
-    untried: u64,
-    /// What the client does with the hit depends on the lane.
-    depends_on_lane: bool,
-    is_repeat: bool,
-    focus_before: Option<LaneFocus>,
-}
 
 impl Debugger {
     /// Moves the focus for a stop, and opens an offer if the wave stands on a breakpoint.

@@ -106,7 +106,7 @@ fn waves_that_come_and_go_are_told_apart_and_saved() {
         shown(ninth).len() > 50 && !ninth.contains("s_endpgm") && shown(ninth)[0] == shown(first)[0],
         "{ninth}"
     );
-    assert_in_order(ninth, &["Saved se0's", "File exists", "not a plain file name"]);
+    assert_in_order(ninth, &["Saved se0's", "exists already", "not a plain file name"]);
 
     let report = report(&kernel.folder.path().join("one.sqtt"), &["--gfx", "gfx1030", "--json"]);
     assert_eq!((report["waves_started"].as_u64(), report["waves_ended"].as_u64()), (Some(8), Some(8)));
