@@ -109,10 +109,10 @@ impl Moment {
         // umr lists every wave of the GPU, so two of its dumps have the same waves if they are of one moment.
         let same_waves = match shared {
             0 => {
-                !(later.is_new_dump
-                    && !self.names.is_empty()
-                    && !later.names.is_empty()
-                    && sources == [Some(Source::Sq); 2])
+                !later.is_new_dump
+                    || self.names.is_empty()
+                    || later.names.is_empty()
+                    || sources != [Some(Source::Sq); 2]
             }
             _ => {
                 [self, later].iter().all(|it| it.names.len() == shared)

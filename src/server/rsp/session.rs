@@ -375,9 +375,11 @@ impl<'a> Session<'a> {
 }
 
 impl Drop for Session<'_> {
-    /// The client may vanish, or a signal may come, while the waves run.
+    /// The client may vanish, or a signal may come, while the waves run. In a panic the back end may be gone, and
+    /// its own `drop` cleans up.
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.task.take().map(|task| task.interrupt(self.stub.debugger)) {
+        let task = self.task.take().filter(|_| !std::thread::panicking());
+        if let Some(Err(error)) = task.map(|task| task.interrupt(self.stub.debugger)) {
             log::warn!("cannot halt the waves: {error}");
         }
     }

@@ -86,6 +86,7 @@ impl Conversion {
     fn run(&self, wave: &mut Wave) {
         let total_bits = self.count * bits(self.to);
         let mut results = vec![[[0; Row::LANES]; 2]; total_bits.div_ceil(32) as usize];
+        #[expect(clippy::needless_range_loop, reason = "the half is the inner index of `results`")]
         for half in 0..wave.halves() {
             let mut random = self.random.map(|source| source.row(wave, half));
             let factors = self.factors(&self.scale.row(wave, half));

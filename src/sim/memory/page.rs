@@ -84,11 +84,12 @@ impl PageTable {
 
 /// `None` is a page that its backing could not give.
 type Loaded = OnceLock<Option<Arc<Page>>>;
+type LoadedTable = OnceLock<Box<[Loaded]>>;
 
 /// Pages as they were when first read from a backing. Checkpoints share one, so a replay reads what the run read.
 pub struct PageCache {
     bytes: u64,
-    tables: OnceLock<Box<[OnceLock<Box<[Loaded]>>]>>,
+    tables: OnceLock<Box<[LoadedTable]>>,
     offsets: Mutex<Vec<u64>>,
 }
 

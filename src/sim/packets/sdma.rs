@@ -55,7 +55,8 @@ pub fn step(ring: &Ring, engine: &mut Engine) -> Outcome<bool> {
         TRAP => engine.interrupts.push(packet[1] & 0xfff_ffff),
         // A poll of a register flushes the HDP, a cache that the simulator lacks.
         POLL_REGMEM if header >> 31 == 1 => {
-            if !compare(header >> 28, engine.load::<u32>(address())? & packet[4], packet[3]) {
+            let value = engine.load::<u32>(address())?;
+            if !compare(header >> 28, value & packet[4], packet[3]) {
                 return Ok(false);
             }
         }

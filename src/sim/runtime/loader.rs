@@ -76,7 +76,7 @@ impl Loader {
     pub fn load(&mut self, name: &str, object: &Arc<CodeObject>) -> Result<u64> {
         let size = object.segments(0)?.last().map_or(0, |segment| segment.address + segment.size);
         let load_bias = self.map(name, RegionKind::Code, size)?;
-        let mut writable = u64::MAX..0;
+        let mut writable = std::ops::Range { start: u64::MAX, end: 0 };
         for segment in object.segments(load_bias)? {
             self.write(segment.address, &segment.bytes)?;
             if segment.writable {

@@ -53,7 +53,7 @@ pub fn find_waits(search: Search, active: u64) -> Waits {
         walk.level = level;
         let graph = &frame.site.graph;
         let start = graph.index_of(frame.address).map(|index| index + usize::from(level > 0));
-        let exit = start.and_then(|start| walk.to_exit(graph, start, exec, frame.is_kernel()));
+        let exit = start.and_then(|start| walk.run_to_exit(graph, start, exec, frame.is_kernel()));
         let inside = launched.unwrap_or(all) & !walk.waiting;
         let still_off = exit.map_or(0, |(_, exec)| exec.zeros & walk.waiting);
         exec = Bits { ones: inside, zeros: still_off | !launched.unwrap_or(all) };
@@ -193,7 +193,13 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// Runs from `start` to a return or a kernel's end, whose address it gives with EXEC there.
-    fn to_exit(&mut self, graph: &Graph, start: usize, exec: Bits, is_kernel: bool) -> Option<(u64, Bits)> {
+    fn run_to_exit(
+        &mut self,
+        graph: &Graph,
+        start: usize,
+        exec: Bits,
+        is_kernel: bool,
+    ) -> Option<(u64, Bits)> {
         let mut seen = vec![false; graph.nodes.len()];
         let (mut pending, mut end) = (vec![(start, Path { exec, ..Path::default() })], None);
         while let Some((index, mut path)) = pending.pop().filter(|_| self.waiting != 0) {

@@ -223,6 +223,7 @@ impl Context for LaneContext<'_> {
         self.lane
     }
 
+    #[expect(clippy::misnamed_getters, reason = "an outer frame's `pc` is past its call")]
     fn pc(&self) -> u64 {
         self.frame().address
     }

@@ -117,7 +117,10 @@ fn a_record_that_cannot_be_finished_is_removed() {
     let launch = "$W run $K --kernel fill --arg zeros:4 --via kfd --record log --listen 127.0.0.1:0";
     let stub = Stub::spawn(&mut shell.command(&format!("exec {launch} 2> >(cat >&2)")));
     // The log is written by the worker process.
-    shell.output(&format!("test -s log; prlimit --pid $(pgrep -P {} -x wavestub) --fsize=64", stub.child.id()));
+    shell.output(&format!(
+        "test -s log; prlimit --pid $(pgrep -P {} -x wavestub) --fsize=64",
+        stub.child.id()
+    ));
     stub.gdb(&["continue"]);
     assert_eq!((stub.finish().0, shell.files()), (3, String::new()));
 }

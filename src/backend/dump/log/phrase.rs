@@ -76,8 +76,11 @@ static TABLE: LazyLock<Vec<Phrase>> = LazyLock::new(|| {
     phrases
 });
 
+/// A word, and the phrases that start with it.
+type WordPhrases = (&'static str, Vec<&'static Phrase>);
+
 /// For each first byte, the phrases that start with it. Every word of a log is looked up here.
-static BY_FIRST_BYTE: LazyLock<Vec<Vec<(&str, Vec<&Phrase>)>>> = LazyLock::new(|| {
+static BY_FIRST_BYTE: LazyLock<Vec<Vec<WordPhrases>>> = LazyLock::new(|| {
     let mut index = vec![Vec::<(&str, Vec<_>)>::new(); 256];
     for phrase in TABLE.iter() {
         let words = &mut index[usize::from(phrase.first.as_bytes()[0])];

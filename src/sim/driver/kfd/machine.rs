@@ -262,7 +262,8 @@ impl Workstation {
             (matches!(self.tracee.stage, Stage::Enabling | Stage::Disabling), "the runtime waits"),
         ]
         .into_iter()
-        .filter_map(|(wrong, what)| wrong.then(|| what.into()))
+        .filter(|&(wrong, _)| wrong)
+        .map(|(_, what)| what.into())
         .collect()
     }
 }

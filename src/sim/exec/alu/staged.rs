@@ -128,13 +128,8 @@ impl Staged {
             let (is_wide, flushes) = (input.kind.bits() == 64, self.flushed_in[index] & flushed != 0);
             let raw = match input.source {
                 Source::Vector(register) if let (0, Some(permutation)) = (index, &self.permutation) => {
-                    for dword in 0..=usize::from(is_wide) {
-                        permutation.gather(
-                            wave,
-                            register.plus(offsets[0] + dword),
-                            half,
-                            &mut permuted[dword],
-                        );
+                    for (dword, row) in permuted[..=usize::from(is_wide)].iter_mut().enumerate() {
+                        permutation.gather(wave, register.plus(offsets[0] + dword), half, row);
                     }
                     None
                 }
