@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use super::batch;
 use super::launch::{LaunchArgs, parse_bytes};
-use super::serve::{self, Source};
+use super::serve;
 use crate::backend::sim::Simulator;
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     #[cfg(feature = "fake-driver")]
     if let Some(route) = args.fake.via {
         crate::os::worker::fork()?;
-        return serve::serve(args.serve, Source::Live, || args.fake.open(route, args.launch));
+        return serve::serve(args.serve, serve::Source::Live, || args.fake.open(route, args.launch));
     }
     serve::serve_launch(args.serve, move || {
         // Standard output may be the debugger's connection.

@@ -20,4 +20,6 @@ pub mod worker;
 
 pub use call::*;
 pub use error::{Check, failed, twice};
-pub use sys::{File, Kernel, Sys};
+#[cfg(any(test, feature = "fake-driver"))]
+pub use sys::Kernel;
+pub use sys::{File, Sys};
