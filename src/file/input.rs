@@ -88,6 +88,9 @@ impl<'a> Input<'a> {
             {
                 // niffler ends at the first of several xz streams without a word.
                 Ok(niffler::Format::Lzma) => Box::new(liblzma::read::XzDecoder::new_multi_decoder(self)),
+                _ if is_skippable_zstd(self.head()) => Box::new(
+                    zstd::Decoder::new(self).map_err(|error| Error::Input(format!("{name}: {error}")))?,
+                ),
                 _ => {
                     niffler::get_reader(Box::new(self))
                         .map_err(|error| Error::Input(format!("{name}: {error}")))?
@@ -180,6 +183,11 @@ fn is_compressed(head: &[u8]) -> bool {
     match niffler::sniff(Box::new(head)).map(|(_, format)| format) {
         Ok(Format::Gzip) => matches!(head, [_, _, 8, ..0x20, ..]),
         Ok(Format::Bzip) => matches!(head, [_, _, b'h', b'1'..=b'9', b'1' | 0x17, ..]),
-        format => format.is_ok_and(|format| format != Format::No),
+        format => format.is_ok_and(|format| format != Format::No) || is_skippable_zstd(head),
     }
+}
+
+/// pzstd starts its output with a skippable frame (RFC 8878, 3.1.2), which niffler does not know.
+fn is_skippable_zstd(head: &[u8]) -> bool {
+    matches!(head, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }

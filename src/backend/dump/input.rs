@@ -35,11 +35,12 @@ enum Kind {
 impl Kind {
     fn of(head: &[u8]) -> Self {
         /// An offset, and the bytes there.
-        const MAGIC: [(usize, &[u8], Kind); 8] = [
+        const MAGIC: [(usize, &[u8], Kind); 9] = [
             (0, b"\x89wavestub", Kind::Snapshot),
             (0, b"PK\x03\x04", Kind::Zip),
             (0, b"7z\xbc\xaf", Kind::Packed("7z")),
             (0, b"Rar!\x1a\x07", Kind::Packed("RAR")),
+            (0, b"\x04\x22\x4d\x18", Kind::Packed("lz4")),
             (0, &ELFMAG, Kind::Code),
             (0, b"__CLANG_OFFLOAD_BUNDLE__", Kind::Code),
             (0, b"CCOB", Kind::Code),

@@ -13,10 +13,11 @@ const ZIP: &[u8] = b"PK\x03\x04";
 const EMPTY_ZIP: &[u8] = b"PK\x05\x06";
 
 /// Containers whose bytes are surely not what the kernel expects: where the magic number is, it, and the name.
-const FOREIGN: [(usize, &[u8], &str); 7] = [
+const FOREIGN: [(usize, &[u8], &str); 8] = [
     (257, b"ustar", "a tar archive"),
     (0, b"7z\xbc\xaf\x27\x1c", "a 7z archive"),
     (0, b"\x04\x22\x4d\x18", "compressed with lz4"),
+    (0, b"\x5d\0\0\x80\0\xff\xff\xff\xff\xff\xff\xff\xff", "compressed with lzma"),
     (0, b"\x89HDF\r\n", "an HDF5 file"),
     (0, b"MATLAB 5.0 MAT", "a MATLAB file"),
     (4, b"\0\0\0\0{\"", "a safetensors file"),
@@ -46,6 +47,10 @@ impl Buffer {
         if let Some((_, _, what)) = foreign {
             bail!("it is {what}: {REMEDY}");
         }
+        ensure!(
+            !is_named(&["lzma", "lz", "br", "Z"]),
+            "it is compressed in a way that is not unpacked: {REMEDY}"
+        );
         ensure!(!is_named(&["pkl", "pickle"]), "it is a pickle: {REMEDY}");
         Ok(Self::Bytes(contents))
     }

@@ -57,8 +57,9 @@ impl Save {
             "a buffer is not saved packed: name a .npy file, or one such as out.bin"
         );
         let output = Output::replace(path)?;
-        let is_npy = has_extension(path, &["npy"])
-            || source.as_ref().is_some_and(|it| output.overwrites(it) && array.is_some());
+        // A file that is written back keeps its form, so one that was passed raw gets no second header.
+        let is_written_back = source.as_ref().is_some_and(|source| output.overwrites(source));
+        let is_npy = if is_written_back { array.is_some() } else { has_extension(path, &["npy"]) };
         let header = match array {
             _ if !is_npy => Vec::new(),
             Some(array) => array.header.clone(),

@@ -117,7 +117,10 @@ impl Session {
             return Err(Error::Refused("this target keeps no history, so it cannot run backwards".into()));
         }
         if let Some(id) = thread_id {
-            self.select(Place::of_thread(id)?)?;
+            let is_host = self.select(Place::of_thread(id)?)?.lane.is_none();
+            if is_host && command.ends_with("--reverse") {
+                return Err(Error::Refused("only waves run backwards: pick a lane".into()));
+            }
         }
         self.gdb.command(command)?;
         self.set_running();

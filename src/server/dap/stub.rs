@@ -18,8 +18,8 @@ use crate::os::child;
 const TICK: Duration = Duration::from_millis(200);
 /// Longer lines of output reach the editor in pieces.
 const MAX_LINE_BYTES: u64 = 1 << 16;
-/// What the banner advises would connect a second client.
-const ADVICE: [&str; 2] = ["In gdb: ", "In lldb: "];
+/// These lines are about connecting another client.
+const ADVICE: [&str; 3] = ["In gdb: ", "In lldb: ", "the client has left"];
 
 #[derive(Clone, Deserialize)]
 pub struct Launch {

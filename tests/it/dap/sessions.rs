@@ -39,7 +39,7 @@ fn the_program_s_output_and_status_reach_the_editor() {
     let folder = tempfile::tempdir().unwrap();
     let code = compile("tests/it/run/print.cl", "gfx1030", &["-O2"], folder.path());
     let mut editor = Editor::start();
-    editor.ask("launch", json!({"command": ["run", code, "--block=1", "--arg=f32:3"]}));
+    editor.ask("launch", json!({"command": ["run", code, "--kernel=greet", "--block=1", "--arg=f32:3"]}));
     editor.ask("configurationDone", Value::Null);
     assert_eq!(editor.event("exited")["exitCode"], 0);
     editor.event("terminated");

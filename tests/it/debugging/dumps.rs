@@ -33,7 +33,7 @@ fn gdb_reads_five_graphics_waves_and_changes_nothing() {
     );
     assert_in_order(
         &text,
-        &["this is a dump", "this is a dump", "cannot resume", "cannot resume", "$6 = 0x1b5e20"],
+        &["this is a dump", "a dump cannot be changed", "cannot resume", "cannot resume", "$6 = 0x1b5e20"],
     );
     assert_in_order(&text, &["0xb0050080", "Cannot access memory"]);
 }

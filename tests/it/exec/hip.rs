@@ -61,7 +61,8 @@ fn an_endless_loop_is_reported_as_a_deadlock() {
 fn a_wait_for_a_flag_that_the_program_never_sets_becomes_a_deadlock() {
     let outcome = run(exec(&["--gfx", "gfx1030"]).arg(&*SCENES).arg("forgotten-flag"));
     assert_eq!(outcome.status, 1);
-    assert_in_order(&outcome.stderr, &["deadlock", "of device memory", &line("SPIN")]);
+    // The wave may stand anywhere in its loop.
+    assert_in_order(&outcome.stderr, &["deadlock", "of device memory", "scenes.hip:", "await("]);
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn every_form_of_an_array_gives_the_same_values() {
         ("nameless", &plain, "nameless"),
         ("in.npy", &plain, "<(cat in.npy)"),
         ("in.npy", &plain, "<(xz < in.npy)"),
+        ("in.npy", &plain, "<(pzstd -qc in.npy)"),
         ("in.npy", &plain, "- < in.npy"),
         ("in.npz", &npz(&[("arr_0.npy", &plain)]), "<(cat in.npz)"),
         ("in.npz", &npz(&[("x.npy", &other), ("y.npy", &plain)]), "in.npz:y"),

@@ -219,9 +219,21 @@ impl Episode {
             || event.fault.as_ref().is_some_and(|fault| fault.vmid.is_some_and(|vmid| vmid != 0));
         match self.reset {
             _ if self.closed => !is_trouble,
+            None if since(self.end).is_some_and(|gap| gap > RESET_TIME) && self.is_another_run(event) => {
+                false
+            }
             Some(reset) if is_of_a_job => since(reset).is_some_and(|gap| gap <= RESET_TIME),
             _ => true,
         }
+    }
+
+    /// A compute fault ends its process and needs no reset, so another process's fault later on is unrelated.
+    fn is_another_run(&self, event: &LogEvent) -> bool {
+        let pids =
+            self.incident.process().zip(event.process.as_ref()).map(|(one, other)| (one.pid, other.pid));
+        event.fault.is_some()
+            && pids.is_some_and(|(one, other)| one != other)
+            && !self.incident.events.iter().any(|earlier| earlier.kind.is_hang())
     }
 
     fn add(&mut self, mut event: LogEvent, time: Option<Time>, at: Option<Instant>) {

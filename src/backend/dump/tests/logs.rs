@@ -116,6 +116,22 @@ fn only_the_last_launch_before_the_trouble_is_kept() {
     assert!(dump.says("launched was second"));
 }
 
+#[test]
+fn the_fault_of_a_rerun_is_an_incident_of_its_own() {
+    let fault = |seconds: u32, pid: u32| {
+        let process = format!("in process app pid {pid} thread app pid {pid}");
+        let address = format!("in page starting at address {:#018x} from client 0x1b (UTCL2)", pid << 12);
+        ["[gfxhub] page fault (src_id:0 ring:24 vmid:3 pasid:1)", &process, &address]
+            .map(|text| format!("[{seconds}.000000] amdgpu 0000:03:00.0: amdgpu: {text}\n"))
+            .concat()
+    };
+    assert_eq!(
+        incidents(&(fault(500, 900) + &fault(560, 950))),
+        [(false, vec![PageFault]), (true, vec![PageFault])]
+    );
+    assert_eq!(incidents(&(fault(500, 900) + &fault(501, 950))).len(), 1);
+}
+
 /// For each incident: whether it is current, and its kinds of event.
 fn incidents(log: &str) -> Vec<(bool, Vec<EventKind>)> {
     let incidents = parse(log).evidence.incidents.into_iter();
