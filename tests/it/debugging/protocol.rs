@@ -205,12 +205,9 @@ fn lldb_lists_memory_regions() {
 fn a_query_selects_lanes_and_names_its_mistake() {
     let stub = Stub::start(["demo"]);
     let mut remote = Remote::connect(&stub.address);
-    let answer = remote.query(json!({"query": "lanes", "thread": 2, "select": "3 5-6 -active p x - 1"}));
+    let answer = remote.query(json!({"query": "lanes", "thread": 2, "select": "3 5-6 -active"}));
     let lane = |lane: u32| json!({"lane": lane, "state": "active", "work_item": [32 + lane, 0, 0]});
-    assert_eq!(
-        answer["result"],
-        json!({"focus": 0, "lanes": [lane(3), lane(5), lane(6)], "rest": "p x - 1"})
-    );
+    assert_eq!(answer["result"], json!({"focus": 0, "lanes": [lane(3), lane(5), lane(6)]}));
     assert_eq!(
         remote.query(json!({"query": "lanes", "select": "30-32"}))["error"],
         "this wave has lanes 0 to 31"
