@@ -5,7 +5,7 @@
 
 use super::debugger::Debugger;
 use super::open_hits::Offer;
-use super::request::{Report, Request};
+use super::request::{Motion, Report, Request};
 use crate::model::{Reason, Result, Stop, WaveId, lanes_in};
 
 impl Debugger {
@@ -71,10 +71,11 @@ impl Debugger {
 
     /// The waves that `request` would move although another lane of theirs is due a turn.
     pub fn due_offers(&mut self, request: &Request) -> Vec<WaveId> {
-        let due =
-            self.offers.open.iter().filter(|(wave, offer)| {
-                offer.depends_on_lane && offer.untried != 0 && request.admits(**wave)
-            });
+        // A client lifts a breakpoint to step off it. One that is gone at a continue has been deleted.
+        let is_wanted = |pc| request.motion != Motion::Continue || self.breakpoints.is_at(pc);
+        let due = self.offers.open.iter().filter(|(wave, offer)| {
+            offer.depends_on_lane && offer.untried != 0 && request.admits(**wave) && is_wanted(offer.pc)
+        });
         let due = Vec::from_iter(due.map(|(wave, offer)| (*wave, offer.pc)));
         due.into_iter().filter(|(wave, pc)| self.pc(*wave) == Ok(*pc)).map(|(wave, _)| wave).collect()
     }
