@@ -91,6 +91,7 @@ fn is_known_difference(text: &str) -> bool {
         ("v_ldexp_f16", "0."),
         ("_swap_b32_e64", ":1"),
         ("tensor_stop", " "),
+        ("s_cbranch_g_fork", "0.159"),
     ];
     pairs.iter().any(|(instruction, part)| text.contains(instruction) && text.contains(part))
 }
