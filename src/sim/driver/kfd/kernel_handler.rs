@@ -153,7 +153,9 @@ impl Preemption {
         );
         wave.set_field(HwReg::GprAlloc, "ACCV_OFFSET", vgprs / 4 - 1);
         wave.set_field(HwReg::GprAlloc, "SGPR_SIZE", 112 / 16 - 1);
-        wave.set_field(HwReg::LdsAlloc, "LDS_SIZE", self.lds.len() as u32 / 256);
+        // SQ_WAVE_LDS_ALLOC_GRANULARITY in gfx12's handler, which is the first whose HALT is not in STATUS.
+        let granule = if wave.chip().flag(Flag::Halt).unwrap().0 == HwReg::Status { 256 } else { 512 };
+        wave.set_field(HwReg::LdsAlloc, "LDS_SIZE", self.lds.len() as u32 / granule);
         wave.set_flag(Flag::Wave64, wave.lanes() == 64);
         wave.set_flag(Flag::Priv, true);
         wave.set_flag(Flag::TrapEn, true);

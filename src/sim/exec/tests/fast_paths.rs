@@ -20,15 +20,19 @@ const TARGETS: [(&str, u8); 6] =
 /// How many forms of each opcode are tried. Memory instructions get more, since few of them meet usable addresses.
 const FORMS: usize = if cfg!(debug_assertions) { 3 } else { 24 };
 
-/// Which of several NaN inputs an operation returns is the host compiler's choice.
+const PASS_NANS_ON: [&str; 13] =
+    ["add", "sub", "mul", "ma", "dot", "div_f", "scalef", "floor", "ceil", "trunc", "rndne", "sin", "cos"];
+
+/// Which of several NaN inputs an operation returns, and with which sign and quiet bit, is the host compiler's choice.
 fn are_both_nans(inst: &Inst, a: u32, b: u32) -> bool {
     let both = |format: Format, bits: fn(u32) -> u64| {
         bits(a) == bits(b) || format.is_nan(bits(a)) && format.is_nan(bits(b))
     };
-    let name = inst.opcode.operation;
+    // The text names both halves of a dual instruction.
+    let text = inst.to_string();
+    let name = if text.contains("::") { &text } else { inst.opcode.operation };
     let computes =
-        ["add", "sub", "mul", "ma", "dot", "div_f", "scalef"].iter().any(|verb| name.contains(verb))
-            && !name.contains("max");
+        PASS_NANS_ON.iter().any(|verb| name.contains(verb)) && !inst.opcode.operation.contains("max");
     let in_halves = both(Format::F16, |value| u64::from(value & 0xffff))
         && both(Format::F16, |value| u64::from(value >> 16));
     computes && (name.contains("f32") && both(Format::F32, u64::from) || name.contains("f16") && in_halves)
@@ -39,9 +43,12 @@ fn same_vectors(inst: &Inst, a: &Wave, b: &Wave) -> bool {
         let [fast, plain]: [&[u32]; 2] = [fast, plain].map(|file| bytemuck::cast_slice(file));
         let is_double_nan = |values: &[u32], at: usize| {
             let lanes = usize::from(a.lanes());
-            [at, at + lanes]
-                .iter()
-                .any(|&at| values.get(at).is_some_and(|high| high & 0x7ff8_0000 == 0x7ff8_0000))
+            [at, at + lanes].iter().any(|&at| {
+                values.get(at).is_some_and(|high| {
+                    high & 0x7ff0_0000 == 0x7ff0_0000
+                        && (high & 0xf_ffff != 0 || at >= lanes && values[at - lanes] != 0)
+                })
+            })
         };
         (0..fast.len()).filter(|&at| fast[at] != plain[at]).all(|at| {
             are_both_nans(inst, fast[at], plain[at])
