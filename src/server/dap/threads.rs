@@ -136,7 +136,8 @@ impl Threads {
                 continue;
             }
             if let Some(gdb) = gdb.as_mut().filter(|_| name.is_none()) {
-                *name = name_of(gdb, thread);
+                // gdb 18 leaves the thread selected that it was asked about.
+                (*name, self.selected) = (name_of(gdb, thread), None);
             }
             let name = name.clone().unwrap_or_else(|| format!("Thread {thread}"));
             let id = |lane| Place { thread, lane, frame: 0 }.thread_id();
