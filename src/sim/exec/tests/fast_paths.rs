@@ -59,6 +59,12 @@ fn same_vectors(inst: &Inst, a: &Wave, b: &Wave) -> bool {
     })
 }
 
+/// The halves of a dual instruction must have different destinations, so nothing says which of two stands.
+fn writes_twice(inst: &Inst) -> bool {
+    let text = inst.to_string();
+    text.split_once(" :: ").is_some_and(|(x, y)| x.split(' ').nth(1) == y.split(' ').nth(1))
+}
+
 /// What is wrong with running one instruction.
 fn fault(inst: &Inst, op: &Op, before: &Wave, untouched: &Striped) -> Option<&'static str> {
     let (mut wave, mut memory) = (before.clone(), untouched.clone());
@@ -103,7 +109,7 @@ fn every_opcode_does_the_same_on_its_fast_and_general_paths() {
             for inst in Vec::from_iter(forms.take(if is_transfer { 6 * FORMS } else { FORMS })) {
                 let op = Op::new(&inst, chip, lanes);
                 let wave = &waves[usize::from(op.accesses_memory())][random.next_u32() as usize % 24];
-                if let Some(fault) = fault(&inst, &op, wave, &memory) {
+                if let Some(fault) = fault(&inst, &op, wave, &memory).filter(|_| !writes_twice(&inst)) {
                     faults.insert(
                         inst.opcode.operation,
                         format!("{gpu}: `{inst}` {fault}, in {:?}", wave.mode),
