@@ -15,7 +15,7 @@ use crate::backend::debugfs::{Card, Debugfs, HaltLimit};
 use crate::backend::kfd::{Kfd, Options};
 use crate::model::{Address, Event, Lanes, Reason, Result, Scalar, Vector};
 use crate::os::{Call, Sys, record};
-use crate::sim::driver::{self, CARD, Machine, Route, Scenario, kernel};
+use crate::sim::via::{self, CARD, Machine, Route, Scenario, kernel};
 use crate::sim::{Argument, Config, Launch, Runtime};
 use crate::target::{Execute, Inspect, Plan, Run};
 
@@ -53,7 +53,7 @@ fn machine(code: &NamedTempFile) -> Machine {
 
 fn attach(route: Route, sys: Sys) -> Result<Box<dyn Inspect>> {
     Ok(match route {
-        Route::Kfd => Box::new(Kfd::attach(sys, driver::PID, Options::default())?),
+        Route::Kfd => Box::new(Kfd::attach(sys, via::PID, Options::default())?),
         Route::Debugfs => {
             Box::new(Debugfs::attach(Card { sys, number: CARD, journals: None }, None, HaltLimit::Unlimited)?)
         }

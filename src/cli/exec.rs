@@ -24,7 +24,7 @@ use crate::amdgpu::object::{CodeObject, extract};
 use crate::backend::sim::{Program, Simulator};
 use crate::os::Check;
 use crate::sim::Config;
-use crate::sim::amdkfd::{Driver, MAX_GPUS, Topology};
+use crate::sim::kmd::{Driver, MAX_GPUS, Topology};
 use crate::sim::supervisor::Supervisor;
 
 const DEFAULT_GPU: &str = "gfx1100";

@@ -12,7 +12,7 @@ use crate::backend::debugfs::{Debugfs, HaltLimit, Launched};
 use crate::backend::kfd::{Kfd, Options};
 use crate::file::Input;
 use crate::os::{Sys, record};
-use crate::sim::driver::{self, Machine, Route, Scenario};
+use crate::sim::via::{self, Machine, Route, Scenario};
 use crate::target::Inspect;
 
 const VARIABLE: &str = "WAVESTUB_FAKE";
@@ -59,11 +59,11 @@ impl Args {
             anyhow::Ok((host.recorded(self.record.as_deref())?, code))
         };
         match route {
-            Route::Kfd => Ok(Box::new(Kfd::attach(start()?.0.sys, driver::PID, Options::default())?)),
+            Route::Kfd => Ok(Box::new(Kfd::attach(start()?.0.sys, via::PID, Options::default())?)),
             Route::Debugfs => host::attach_in_time(move || {
                 let (host, code) = start()?;
-                let mut gpu = Debugfs::attach(host.card(driver::CARD)?, None, HaltLimit::Unlimited)?;
-                gpu.launched = Some(Launched { pid: driver::PID, code });
+                let mut gpu = Debugfs::attach(host.card(via::CARD)?, None, HaltLimit::Unlimited)?;
+                gpu.launched = Some(Launched { pid: via::PID, code });
                 Ok(gpu)
             }),
         }
@@ -71,7 +71,7 @@ impl Args {
 }
 
 fn kernel(route: Route, machine: Machine, scenario: Scenario) -> anyhow::Result<Sys> {
-    Ok(driver::kernel(route, machine, scenario, |left| {
+    Ok(via::kernel(route, machine, scenario, |left| {
         eprintln!(
             "left behind on the simulated GPU: {}",
             if left.is_empty() { "nothing".into() } else { left.join("; ") }

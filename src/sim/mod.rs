@@ -24,13 +24,13 @@ mod device;
 mod runtime;
 
 // The firmware and the driver under a whole program.
-pub mod amdkfd;
 mod asic;
+pub mod kmd;
 mod packets;
 pub mod supervisor;
 
 #[cfg(any(test, feature = "fake-driver"))]
-pub mod driver;
+pub mod via;
 
 pub use check::{Kind as CheckKind, Point};
 pub use device::{Change, Config, DEFAULT_WAVE_SLOTS, Device, ProofSchedule, State};

@@ -16,7 +16,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::amdkfd::{Client, Driver, REPLACED_PATHS, Report};
+use super::kmd::{Client, Driver, REPLACED_PATHS, Report};
 use crate::model::{Address, Error, Result};
 use crate::os::intercept::{AddressSpace, Caller, Child, Listener, Request, Tree};
 use crate::os::{Errno, SysResult};

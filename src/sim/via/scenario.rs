@@ -7,7 +7,7 @@ use super::front::{Driver, FakeKernel};
 use super::{debugfs, kfd};
 use crate::model::Result;
 use crate::os::{Call, Errno, Sys};
-use crate::sim::driver::machine::Machine;
+use crate::sim::via::machine::Machine;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Route {

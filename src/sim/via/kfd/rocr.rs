@@ -9,10 +9,10 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use super::memory::AddressSpace;
 use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::os::SysResult;
-use crate::sim::amdkfd::{Driver, Process, uapi};
 use crate::sim::asic::ENGINES;
 use crate::sim::dispatch::{Dispatch, TrapHandler};
-use crate::sim::driver::front::PID;
+use crate::sim::kmd::{Driver, Process, uapi};
+use crate::sim::via::front::PID;
 
 /// For what the arguments of ioctls point to.
 const BUFFER: u64 = 0x7f1f_0000_0000;

@@ -12,9 +12,9 @@ use crate::amdgpu::process::ProcessMemory;
 use crate::amdgpu::trap::Registers;
 use crate::model::{Address, HwReg, Lanes, RegionKind, Result, Scalar, Space, WaveId};
 use crate::os::headers::kernel_source;
-use crate::sim::amdkfd::save;
-use crate::sim::driver::machine::Machine;
 use crate::sim::exec::{self, Op, Outcome};
+use crate::sim::kmd::save;
+use crate::sim::via::machine::Machine;
 use crate::sim::wave::Wave;
 use crate::sim::{Argument, Device, Launch, Runtime, StopPolicy};
 

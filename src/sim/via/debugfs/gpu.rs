@@ -10,7 +10,7 @@ use super::sq::{self, Sq};
 use super::vm::{PageTables, Physical, Shape};
 use crate::model::{Address, Error, RegionKind, Result, Scalar};
 use crate::os::{Errno, Fd, SysResult};
-use crate::sim::driver::machine::Machine;
+use crate::sim::via::machine::Machine;
 
 pub const FB_OFFSET: u32 = 0x4f0;
 /// This GPU's place in its XGMI hive, and the size of each place, in units of 16 MiB.

@@ -6,7 +6,7 @@ use super::asic::{Asic, Indirect};
 use crate::amdgpu::chip::Flag;
 use crate::model::{HwReg, Scalar, Vector, WaveId};
 use crate::sim::DeviceEvent;
-use crate::sim::driver::machine::Machine;
+use crate::sim::via::machine::Machine;
 
 const NOBODY: u32 = 0xBEBE_BEEF;
 const DEBUG_STS_LOCAL: u32 = 8;

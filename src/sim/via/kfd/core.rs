@@ -6,8 +6,8 @@ use std::path::Path;
 use bytemuck::{bytes_of, cast_slice};
 
 use super::memory::AddressSpace;
-use crate::sim::amdkfd::Process;
-use crate::sim::driver::front::PID;
+use crate::sim::kmd::Process;
+use crate::sim::via::front::PID;
 
 const EM_X86_64: u16 = 62;
 const EM_AMDGPU: u16 = 224;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use crate::os::{Errno, SysResult};
-use crate::sim::amdkfd::Client;
+use crate::sim::kmd::Client;
 
 #[derive(Default)]
 pub struct AddressSpace {

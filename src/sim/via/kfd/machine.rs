@@ -14,9 +14,9 @@ use super::tracee::{R_DEBUG, Stage, Tracee};
 use crate::amdgpu::chip::Flag;
 use crate::model::{Error, LoadedCode, Result, Scalar, WaveId};
 use crate::os::{Fd, SysResult, kfd};
-use crate::sim::amdkfd::{Driver, Topology};
-use crate::sim::driver::front::PID;
-use crate::sim::driver::machine::Machine;
+use crate::sim::kmd::{Driver, Topology};
+use crate::sim::via::front::PID;
+use crate::sim::via::machine::Machine;
 use crate::sim::wave::Wave;
 use crate::sim::{Config, Device, DeviceEvent, Runtime};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::gpu::{Amdgpu, Node};
 use crate::os::{Errno, Fd, Pointee, ProcessCall, Reply, SysResult};
-use crate::sim::driver::front::{CARD, Driver, PID};
+use crate::sim::via::front::{CARD, Driver, PID};
 
 /// Waves take turns whenever this much time has passed.
 const TURN: Duration = Duration::from_micros(100);

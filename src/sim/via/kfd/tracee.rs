@@ -10,7 +10,7 @@ use nix::libc::{PTRACE_EVENT_STOP, SIGABRT, SIGCONT, SIGKILL, SIGSTOP, SIGTRAP};
 use super::memory::AddressSpace;
 use crate::model::LoadedCode;
 use crate::os::{Errno, ProcessCall, Ptrace, Reply, SysResult};
-use crate::sim::driver::front::PID;
+use crate::sim::via::front::PID;
 
 /// The second is the runtime's, and only waits.
 pub const THREADS: [i32; 2] = [PID, PID + 1];

@@ -1,4 +1,4 @@
-//! A simulated ROCm process that runs one launch on [`amdkfd`](crate::sim::amdkfd), and Linux as its debugger sees it.
+//! A simulated ROCm process that runs one launch on [`kmd`](crate::sim::kmd), and Linux as its debugger sees it.
 
 mod core;
 #[cfg(test)]

@@ -11,8 +11,8 @@ use crate::model::Address;
 use crate::os::intercept::Entry;
 use crate::os::kfd::{self, DeviceEntry};
 use crate::os::{Errno, Fd, Pointee, ProcessCall, Ptrace, Reply, SysResult};
-use crate::sim::amdkfd::Client;
-use crate::sim::driver::front::{Driver, PID};
+use crate::sim::kmd::Client;
+use crate::sim::via::front::{Driver, PID};
 
 /// Where in the debugger's memory an ioctl's buffer lies.
 const POINTEE: u64 = 0x1_0000;
