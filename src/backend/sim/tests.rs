@@ -342,8 +342,8 @@ fn on_the_hosts_page(file: &std::fs::File) -> Simulator {
         Runtime::start(launch(1, "patient", [1, 1], vec![zeros(8), number(u32::MAX)])).unwrap();
     let region =
         device.memory().regions().find(|region| region.kind == RegionKind::Argument(0)).unwrap().clone();
-    let backing =
-        Backing::Shared { map: memmap2::MmapRaw::map_raw(file).unwrap().into(), offset: 0, coherent: true };
+    let map = crate::sim::memory::SharedPages::new(&file.try_clone().unwrap().into(), 0, 4096).unwrap();
+    let backing = Backing::Shared { map, offset: 0, coherent: true };
     device.unmap(region.range.clone());
     device.map(Mapping { region, writable: true, executable: false, backing }).unwrap();
     Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES).unwrap()

@@ -210,11 +210,7 @@ fn out_of_bounds(access: &Access, dispatch: &Dispatch, bus: &Bus) -> Option<Find
         None => lanes,
     };
     let bounds = |lane: u8| {
-        let range = bus
-            .gpuvm
-            .memory()
-            .nearest(access.addresses[usize::from(lane)])
-            .map_or(0..0, |near| near.range.clone());
+        let range = bus.gpuvm.memory().bounds(access.addresses[usize::from(lane)]);
         // The scalar unit loads whole dwords, and compilers round three of them up to four.
         let slack = match (access.scalar, bytes) {
             (false, _) => 0,

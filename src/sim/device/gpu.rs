@@ -14,7 +14,7 @@ use crate::model::{Error, HwReg, Region, RegionKind, Result, Watch, WaveId};
 use crate::sim::check::{Checker, Checks};
 use crate::sim::code::Code;
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Placement, Queue, QueueId, TrapHandler};
-use crate::sim::memory::{Backing, HostAccess, Mapping, Memory};
+use crate::sim::memory::{Allocation, Backing, HostAccess, Mapping, Memory, Name};
 use crate::sim::spec::{SHADER_ENGINES, Spec};
 use crate::sim::sqtt;
 use crate::sim::workgroup::{DeviceEvent, Resident, Turn};
@@ -149,6 +149,32 @@ impl Device {
     pub fn protect(&mut self, start: u64, writable: Range<u64>) {
         self.note(Change::Replayable);
         self.state.memory.protect(start, writable);
+    }
+
+    /// It takes the place of those that it overlaps.
+    pub fn add_allocation(&mut self, allocation: Allocation) {
+        self.note(Change::Replayable);
+        self.state.memory.add_allocation(allocation);
+    }
+
+    /// Accesses to it are out of bounds from now on.
+    pub fn free_allocation(&mut self, start: u64, by: Name) {
+        self.note(Change::Replayable);
+        if let Some(allocation) = self.state.memory.allocations_mut().starting_at(start) {
+            allocation.freed_by = Some(by);
+        }
+    }
+
+    /// Its addresses may be put to any use.
+    pub fn forget_allocations(&mut self, range: Range<u64>) {
+        self.note(Change::Replayable);
+        self.state.memory.allocations_mut().remove_if(range, |_| true);
+    }
+
+    /// From now on, what no allocation holds of the mapping at `start` is out of bounds.
+    pub fn make_pool(&mut self, start: u64) {
+        self.note(Change::Replayable);
+        self.state.memory.make_pool(start);
     }
 
     /// Names the code that a loader has put at `load_bias`.

@@ -164,7 +164,7 @@ fn waves_and_the_host_see_each_others_writes() {
         let (device, file) = (&mut device("gfx900", WAIT_AND_SET), Arc::new(tempfile::tempfile().unwrap()));
         file.set_len(PAGE as u64).unwrap();
         let shared = Backing::Shared {
-            map: memmap2::MmapRaw::map_raw(&*file).unwrap().into(),
+            map: crate::sim::memory::SharedPages::new(&file, 0, PAGE as u64).unwrap(),
             offset: 0,
             coherent: true,
         };

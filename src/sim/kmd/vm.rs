@@ -9,7 +9,6 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use memmap2::MmapOptions;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -19,7 +18,7 @@ use super::uapi::{self, Allocate, Apertures};
 use crate::model::{PRIVATE_APERTURE, Region, RegionKind, SHARED_APERTURE};
 use crate::os::{Errno, SysResult};
 use crate::sim::device::Device;
-use crate::sim::memory::{Backing, Mapping, Userptr};
+use crate::sim::memory::{Backing, Mapping, SharedPages, Userptr};
 
 /// The addresses that a process may map.
 pub const GPUVM: Range<u64> = 0x1_0000..1 << 47;
@@ -49,7 +48,7 @@ pub fn apertures(gpu_id: u32) -> Apertures {
 }
 
 pub struct Vm {
-    pub file: File,
+    pub file: Arc<File>,
     next_offset: u64,
     /// By handle, which is also the offset in the file.
     allocations: BTreeMap<u64, Allocation>,
@@ -85,7 +84,7 @@ impl Vm {
         // A process that shortened the file would kill us with SIGBUS.
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_SEAL))?;
         let (allocations, used) = Default::default();
-        Ok(Self { file: file.into(), next_offset: ALLOCATIONS.start, allocations, used })
+        Ok(Self { file: Arc::new(file.into()), next_offset: ALLOCATIONS.start, allocations, used })
     }
 
     /// `bank` is a GPU's id, or 0 for system memory.
@@ -134,7 +133,7 @@ impl Vm {
         }
         *self.used.entry(allocation.bank).or_default() -= allocation.size();
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        fallocate(&self.file, punch, handle as i64, allocation.size() as i64)
+        fallocate(&*self.file, punch, handle as i64, allocation.size() as i64)
     }
 
     pub fn map(
@@ -152,10 +151,9 @@ impl Vm {
             let backing = match allocation.userptr {
                 Some(start) => Backing::Userptr(Arc::new(HostPages { client: client.clone(), start })),
                 None => {
-                    let map =
-                        MmapOptions::new().offset(handle).len(allocation.size() as usize).map_raw(&self.file);
+                    let map = SharedPages::new(&self.file, handle, allocation.size());
                     let coherent = allocation.sharing() == Sharing::Host;
-                    Backing::Shared { map: Arc::new(map.map_err(|_| Errno::ENOMEM)?), offset: 0, coherent }
+                    Backing::Shared { map: map.map_err(|_| Errno::ENOMEM)?, offset: 0, coherent }
                 }
             };
             let region = Region {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use memmap2::MmapRaw;
-
 use super::page::{PAGE, Page};
+use super::shared::SharedPages;
 
 /// First contents, such as a file's. Offsets count from the start of the mapping.
 pub trait Source: Send + Sync {
@@ -30,7 +29,7 @@ pub enum Backing {
     /// Part of a file that the host has mapped too. If `coherent`, each side sees the other's stores and atomics
     /// while a kernel runs. If not, that is promised only between dispatches.
     Shared {
-        map: Arc<MmapRaw>,
+        map: Arc<SharedPages>,
         offset: u64,
         coherent: bool,
     },
@@ -53,7 +52,7 @@ impl Backing {
     /// Whether it has `bytes` bytes, in whole pages.
     pub(super) fn covers(&self, bytes: u64) -> bool {
         let Self::Shared { map, offset, .. } = self else { return true };
-        offset.is_multiple_of(PAGE as u64) && offset.saturating_add(bytes) <= map.len() as u64
+        offset.is_multiple_of(PAGE as u64) && offset.saturating_add(bytes) <= map.map.len() as u64
     }
 
     /// Where `bytes` bytes of shared memory are in this process.
@@ -61,7 +60,7 @@ impl Backing {
     fn pointer(&self, at: u64, bytes: usize) -> Option<*mut u8> {
         let Self::Shared { map, offset, .. } = self else { return None };
         let start = (offset + at) as usize;
-        (start + bytes <= map.len()).then(|| map.as_mut_ptr().wrapping_add(start))
+        (start + bytes <= map.map.len()).then(|| map.map.as_mut_ptr().wrapping_add(start))
     }
 
     /// The shared page that starts at `offset`, with no copy.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::backing::Backing;
 use super::page::{Arc, PAGE, Page, PageCache, PageTable, ZEROS, copy, page_start, within_page};
+use super::shared::SharedPages;
 use crate::model::Region;
 
 /// What to map.
@@ -30,6 +31,8 @@ pub struct Area {
     /// Whether a wave has stored here since the last dispatch began.
     pub has_stores: bool,
     pub executable: bool,
+    /// Whether waves may access only its allocations.
+    pub is_pool: bool,
     pub region: Arc<Region>,
 }
 
@@ -44,6 +47,7 @@ impl Area {
             cache: Arc::new(PageCache::new(pages.end - pages.start)),
             has_stores: false,
             executable,
+            is_pool: false,
             region: Arc::new(region),
             pages,
         }
@@ -64,6 +68,13 @@ impl Area {
     #[inline]
     pub fn offset(&self, address: u64) -> u64 {
         page_start(address) - self.base
+    }
+
+    /// The host's pages that hold `address`, if we map them too, and its offset there.
+    #[inline]
+    pub fn shared(&self, address: u64) -> Option<(&SharedPages, u64)> {
+        let Backing::Shared { map, offset, .. } = &self.backing else { return None };
+        Some((map, offset + address - self.base))
     }
 
     /// The page as waves see it; `None` if it is absent. With `in_place`, shared pages are not copied.

@@ -6,14 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
+use super::allocation::Allocations;
 use super::backing::Backing;
 use super::mapping::{Area, Mapping};
 use super::page::{Arc, PAGE, Page, page_parts, page_start, within_page};
-use crate::model::{Error, Region, Result, SavedMapping, canonical, printable};
+use crate::model::{Error, Region, Result, SavedMapping, canonical};
 
-/// How far an address may lie before a region, or past its start, and still be described by it.
-const REACH_BEFORE: u64 = 16 << 30;
-const REACH_AFTER: u64 = 48 << 30;
 /// With no history to keep them for, more copies of one mapping's host pages than this are dropped.
 const MOST_COPIES: usize = 1 << 14;
 
@@ -33,7 +31,9 @@ pub enum HostAccess {
 #[derive(Clone, Default)]
 pub struct Memory {
     /// By address.
-    areas: Vec<Area>,
+    pub(super) areas: Vec<Area>,
+    pub(super) allocations: Allocations,
+    pub(super) has_unfilled: bool,
     hints: Hints,
     host_access: HostAccess,
     has_host_pages: bool,
@@ -77,6 +77,7 @@ impl Memory {
         if !area.backing.covers(area.pages.end - start) {
             return refuse("the shared file has no such pages");
         }
+        self.allocations.remove_if(area.pages.clone(), |allocation| allocation.freed_by.is_some());
         self.has_host_pages |= area.backing.is_hosts();
         self.areas.insert(at, area);
         Ok(())
@@ -104,6 +105,11 @@ impl Memory {
         }
     }
 
+    /// From now on, what no allocation holds of the mapping at `start` is out of bounds.
+    pub fn make_pool(&mut self, start: u64) {
+        self.area_mut(start).into_iter().for_each(|area| area.is_pool = true);
+    }
+
     pub fn regions(&self) -> impl ExactSizeIterator<Item = &Region> {
         self.areas.iter().map(|area| &*area.region)
     }
@@ -126,31 +132,6 @@ impl Memory {
             .chain(std::iter::once(end..end))
             .map(|pages| std::mem::replace(&mut start, pages.end)..pages.start);
         gaps.filter(|gap| !gap.is_empty() && !range.is_empty()).collect()
-    }
-
-    /// The region that holds `address`, or the one that it has most likely strayed from.
-    pub fn nearest(&self, address: u64) -> Option<&Region> {
-        if let Some(area) = self.area(address) {
-            return Some(&area.region);
-        }
-        let (before, after) =
-            self.areas.split_at(self.areas.partition_point(|area| area.pages.start <= address));
-        let before = before.last().filter(|area| address - area.pages.start < REACH_AFTER);
-        let after = after.first().filter(|area| area.pages.start - address <= REACH_BEFORE);
-        let distance =
-            |area: &&Area| address.abs_diff(area.pages.start).min(address.abs_diff(area.pages.end));
-        before.into_iter().chain(after).min_by_key(distance).map(|area| &*area.region)
-    }
-
-    /// An address, and where it lies from the nearest region.
-    pub fn describe(&self, address: u64) -> String {
-        let Some(Region { name, range, .. }) = self.nearest(address) else { return format!("{address:#x}") };
-        let (name, size) = (printable(name), range.end - range.start);
-        if address < range.start {
-            format!("{address:#x}, {} bytes before {name}, which has {size} bytes", range.start - address)
-        } else {
-            format!("{address:#x}, byte {} of {name}, which has {size} bytes", address - range.start)
-        }
     }
 
     /// Why a mapped page is absent, if it is.
@@ -247,6 +228,7 @@ impl Memory {
         let mut changed = false;
         for (address, part) in page_parts(address, bytes.len()) {
             let (bytes, place) = (&bytes[part.clone()], within_page(address, part.len()));
+            self.settle(address);
             let reaches_host = self.reaches_host(self.area(address)?);
             let area = self.area_mut(address)?;
             if reaches_host {

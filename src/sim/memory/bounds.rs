@@ -1,0 +1,139 @@
+//! Whose an address is: which allocation or region it is in or near, and whether anything has filled it.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use super::allocation::{Allocation, Allocations};
+use super::backing::Backing;
+use super::mapping::Area;
+use super::shared::UNFILLED;
+use super::space::Memory;
+use crate::model::{Region, printable};
+
+/// How far an address may lie before a region, or past its start, and still be described by it.
+const REACH_BEFORE: u64 = 16 << 30;
+const REACH_AFTER: u64 = 48 << 30;
+/// So much at each end of an allocation is marked at once. The host seldom stores straight to device memory.
+const DEVICE_EDGE: u64 = 64 << 10;
+const HOST_EDGE: u64 = 32 << 20;
+
+fn is_within_reach(address: u64, start: u64) -> bool {
+    address.checked_sub(start).map_or_else(|| start - address <= REACH_BEFORE, |past| past < REACH_AFTER)
+}
+
+fn distance(address: u64, range: &Range<u64>) -> u64 {
+    range.start.saturating_sub(address).max(address.saturating_sub(range.end.saturating_sub(1)))
+}
+
+impl Memory {
+    pub fn allocations(&self) -> &Allocations {
+        &self.allocations
+    }
+
+    pub fn allocations_mut(&mut self) -> &mut Allocations {
+        &mut self.allocations
+    }
+
+    /// It takes the place of those that it overlaps.
+    pub fn add_allocation(&mut self, mut allocation: Allocation) {
+        allocation.unfilled = allocation.unfilled && self.mark(allocation.range.clone()).is_some();
+        self.has_unfilled |= allocation.unfilled;
+        self.allocations.insert(allocation);
+    }
+
+    fn mark(&self, range: Range<u64>) -> Option<()> {
+        let area = self.area(range.start).filter(|area| range.end <= area.pages.end)?;
+        let (pages, start) = area.shared(range.start)?;
+        let edge = if matches!(area.backing, Backing::Shared { coherent: true, .. }) { HOST_EDGE } else { DEVICE_EDGE };
+        pages.mark(start..start + (range.end - range.start), edge).ok()
+    }
+
+    /// Whether `is_unfilled` could ever be true.
+    #[inline]
+    pub fn has_unfilled(&self) -> bool {
+        self.has_unfilled
+    }
+
+    /// Whether nothing has filled the dword that holds `address`. It must be asked before a wave first loads from
+    /// a page or stores to it, or else all of that page may count as filled.
+    #[inline]
+    pub fn is_unfilled(&self, address: u64) -> bool {
+        self.settle(address);
+        let is_marked = |address: u64| self.readable(address & !3, 4) == Some(&UNFILLED.to_le_bytes());
+        is_marked(address)
+            && self.allocations.at(address).is_some_and(|Allocation { range, unfilled, .. }| {
+                // One or two last bytes could match the mark by chance.
+                let is_stub = range.end - (address & !3).min(range.end) < 4 && address >= range.start + 4;
+                *unfilled && range.contains(&address) && (!is_stub || is_marked(address - 4))
+            })
+    }
+
+    #[inline]
+    pub(super) fn settle(&self, address: u64) {
+        if let Some((pages, offset)) = self.area(address).and_then(|area| area.shared(address)) {
+            pages.settle(offset);
+        }
+    }
+
+    /// What a wave that accesses `address` may access there: its allocation, or else its region.
+    #[inline]
+    pub fn bounds(&self, address: u64) -> Range<u64> {
+        match self.allocations.at(address) {
+            Some(allocation) => allocation.bounds(),
+            None => {
+                let Some(Region { range, .. }) = self.nearest(address) else { return 0..0 };
+                if self.area(address).is_some_and(|area| area.is_pool) {
+                    return 0..0;
+                }
+                // The other lanes may be in allocations of the same region, which have bounds of their own.
+                self.allocations.around(address).map(Allocation::extent).fold(range.clone(), |own, other| {
+                    if other.start > address {
+                        own.start..own.end.min(other.start).max(own.start)
+                    } else {
+                        own.start.max(other.end).min(own.end)..own.end
+                    }
+                })
+            }
+        }
+    }
+
+    /// The region that holds `address`, or the one that it has most likely strayed from.
+    pub fn nearest(&self, address: u64) -> Option<&Region> {
+        if let Some(area) = self.area(address) {
+            return Some(&area.region);
+        }
+        let (before, after) =
+            self.areas.split_at(self.areas.partition_point(|area| area.pages.start <= address));
+        let distance =
+            |area: &&Area| address.abs_diff(area.pages.start).min(address.abs_diff(area.pages.end));
+        let near = before.last().into_iter().chain(after.first());
+        near.filter(|area| is_within_reach(address, area.pages.start)).min_by_key(distance).map(|area| &*area.region)
+    }
+
+    /// The allocation that holds `address`, or the one that it has most likely strayed from.
+    fn nearest_allocation(&self, address: u64) -> Option<&Allocation> {
+        let is_anothers = self.allocations.at(address).is_none() && self.area(address).is_some_and(|area| !area.is_pool);
+        let near = self.allocations.around(address).filter(|one| is_within_reach(address, one.range.start));
+        near.min_by_key(|one| distance(address, &one.range)).filter(|_| !is_anothers)
+    }
+
+    /// An address, and where it lies from the nearest allocation or region.
+    pub fn describe(&self, address: u64) -> String {
+        let place = |name: &dyn Display, range: &Range<u64>| {
+            let (name, size) = (name.to_string(), range.end - range.start);
+            let from = match range.start.checked_sub(address) {
+                Some(before @ 1..) => format!("{before} bytes before"),
+                _ => format!("byte {} of", address - range.start),
+            };
+            format!("{address:#x}, {from} {}, which has {size} bytes", printable(&name))
+        };
+        match (self.nearest_allocation(address), self.nearest(address)) {
+            (Some(Allocation { name, range, freed_by: Some(call), .. }), _) => {
+                format!("{} and was freed by {}", place(name, range), printable(&call.to_string()))
+            }
+            (Some(Allocation { name, range, .. }), _) => place(name, range),
+            (None, Some(Region { name, range, .. })) => place(name, range),
+            (None, None) => format!("{address:#x}"),
+        }
+    }
+}
