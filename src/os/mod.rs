@@ -4,6 +4,7 @@
 //! recorded, replayed, counted or sabotaged by one small wrapper, and a simulated driver can stand below.
 
 mod call;
+mod call_site;
 pub mod child;
 mod error;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub mod tracer;
 pub mod worker;
 
 pub use call::*;
+pub use call_site::CallSite;
 pub use error::{Check, failed, twice};
 #[cfg(any(test, feature = "fake-driver"))]
 pub use sys::Kernel;

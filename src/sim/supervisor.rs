@@ -16,10 +16,11 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::kmd::{Client, Driver, REPLACED_PATHS, Report};
+use super::kmd::{Client, Driver, REPLACED_PATHS, Report, hook};
+use super::memory::Name;
 use crate::model::{Address, Error, Result};
 use crate::os::intercept::{AddressSpace, Caller, Child, Listener, Request, Tree};
-use crate::os::{Errno, SysResult};
+use crate::os::{CallSite, Errno, SysResult};
 
 /// About how long waves run between two looks at the program's system calls: the longer, the longer nothing
 /// has needed the driver.
@@ -34,6 +35,8 @@ pub struct Supervisor {
     pub driver: Driver,
     pub child: Child,
     listener: Listener,
+    /// The program opens it through our descriptor.
+    _hook: File,
     pending: Vec<Ioctl>,
     /// The threads that our own tracer has interrupted, and not yet resumed.
     stopping: BTreeSet<i32>,
@@ -76,12 +79,14 @@ impl Supervisor {
         })?;
         // libhsakmt would else take signals and pinned memory from private pages, where we can make no atomic.
         command.env("HSA_USERPTR_FOR_PAGED_MEM", "0");
+        let hook = hook::offer(&mut command).map_err(|error| Error::System(format!("cannot create a file in memory: {error}")))?;
         let (child, listener) = Child::spawn(command, tree)?;
         let now = Instant::now();
         Ok(Self {
             driver,
             child,
             listener,
+            _hook: hook,
             pending: Vec::new(),
             stopping: BTreeSet::new(),
             budget: MIN_BUDGET,
@@ -353,6 +358,10 @@ impl Client for Program {
         }
         let memory = AddressSpace::open(pid).ok().filter(AddressSpace::exists).ok_or(Errno::ESRCH)?;
         Ok(Arc::new(Self { pid, memory }))
+    }
+
+    fn name_call(&self, frames: &[u64]) -> Name {
+        Arc::new(CallSite::new(self.pid, frames))
     }
 
     fn pipe(&self, descriptor: i32) -> SysResult<Box<dyn Write + Send>> {

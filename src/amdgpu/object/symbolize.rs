@@ -96,15 +96,7 @@ impl CodeObject {
 
     /// Unpacked. It is empty if the object lacks it.
     pub fn debug_section(&self, name: &str) -> Result<Cow<'_, [u8]>> {
-        let file = self.file();
-        let Some(section) = file.section_by_name(name) else { return Ok(Cow::default()) };
-        let packed = section.compressed_data().map_err(damaged)?;
-        let method = match packed.format {
-            CompressionFormat::None => return Ok(packed.data.into()),
-            CompressionFormat::Zlib => Method::Zlib,
-            _ => Method::Zstd,
-        };
-        decompress(method, packed.data, packed.uncompressed_size).map(Cow::Owned)
+        debug_section(&self.file(), name)
     }
 
     pub fn dwarf_sections(&self) -> Result<DwarfSections<Cow<'_, [u8]>>> {
@@ -115,6 +107,18 @@ impl CodeObject {
         let sections = self.dwarf_sections().ok()?;
         ask(&Context::from_dwarf(sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian))).ok()?)
     }
+}
+
+/// A section of any ELF file, unpacked. It is empty if the file lacks it.
+pub fn debug_section<'a>(file: &impl Object<'a>, name: &str) -> Result<Cow<'a, [u8]>> {
+    let Some(section) = file.section_by_name(name) else { return Ok(Cow::default()) };
+    let packed = section.compressed_data().map_err(damaged)?;
+    let method = match packed.format {
+        CompressionFormat::None => return Ok(packed.data.into()),
+        CompressionFormat::Zlib => Method::Zlib,
+        _ => Method::Zstd,
+    };
+    decompress(method, packed.data, packed.uncompressed_size).map(Cow::Owned)
 }
 
 /// `CATEGORY: MESSAGE`, if this names the function that clang makes up for a `__builtin_verbose_trap`.

@@ -20,6 +20,7 @@ use super::{Errno, ProcessCall, Ptrace, Sys, SysResult, failed, twice};
 use crate::amdgpu::process::ProcessMemory;
 use crate::model::{Error, Result, printable};
 use control::{Control, Running};
+pub use modules::mappings;
 use registers::RIP;
 
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEEXEC;

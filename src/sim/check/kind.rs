@@ -49,7 +49,7 @@ impl Checks {
         self.0 != 0
     }
 
-    pub(super) fn has(self, kind: Kind) -> bool {
+    pub fn has(self, kind: Kind) -> bool {
         self.0 >> kind as u8 & 1 == 1
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::os::SysResult;
+use crate::sim::memory::Name;
 
 /// A process that has opened the driver. An access to its memory is whole, or gives `EFAULT`.
 pub trait Client: Send + Sync {
@@ -25,6 +26,9 @@ pub trait Client: Send + Sync {
 
     /// The process `pid`, or `EPERM` if this one does not trace it.
     fn tracee(&self, pid: i32) -> SysResult<Arc<dyn Client>>;
+
+    /// Names a call that it has made to its runtime. `frames` are the return addresses, innermost first.
+    fn name_call(&self, frames: &[u64]) -> Name;
 
     /// The pipe of one of its descriptors. A write to it never blocks.
     fn pipe(&self, descriptor: i32) -> SysResult<Box<dyn Write + Send>>;

@@ -7,6 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::client::with_argument;
 use super::drm;
+use super::hook;
 use super::process::{Process, Report};
 use super::topology::MAX_GPUS;
 use super::uapi::{self, *};
@@ -24,6 +25,7 @@ impl Process {
         waited: Duration,
     ) -> SysResult<Poll<()>> {
         let [number, kind, ..] = request.to_le_bytes();
+        self.hook.follow(&*self.client, &mut self.device);
         let result = match (kind, number) {
             (b'K', WAIT_EVENTS) => {
                 return with_argument(argument, |call| self.events.wait(call, &*self.client, waited));
@@ -112,6 +114,7 @@ impl Process {
             DESTROY_EVENT => with_argument(argument, |id| self.events.destroy(*id)),
             SET_EVENT => with_argument(argument, |id| self.events.set(*id)),
             RESET_EVENT => with_argument(argument, |id| self.events.reset(*id)),
+            hook::NUMBER => with_argument(argument, |call| self.hook.answer(call, &mut self.device)),
             _ => return None,
         })
     }

@@ -9,6 +9,7 @@ mod driver;
 mod drm;
 mod events;
 mod exceptions;
+pub mod hook;
 mod ioctl;
 mod loader;
 mod process;

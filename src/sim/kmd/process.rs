@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::client::Client;
 use super::debug::Debug;
 use super::events::Events;
+use super::hook::Hook;
 use super::loader::Loader;
 use super::save::{SaveArea, Saved};
 use super::topology::Topology;
@@ -30,6 +31,7 @@ pub struct Process {
     pub(super) vm: Vm,
     pub(super) events: Events,
     pub(super) loader: Loader,
+    pub(super) hook: Hook,
     /// By id, which is also the number of the doorbell.
     pub(super) queues: BTreeMap<u32, Queue>,
     /// By GPU id.
@@ -89,13 +91,15 @@ pub(super) struct Spin {
 
 impl Process {
     pub(super) fn new(client: Arc<dyn Client>, topology: Topology, config: Config) -> SysResult<Self> {
+        let vm = Vm::new()?;
         Ok(Self {
+            hook: Hook::new(&vm.file, config.checks).map_err(|_| Errno::ENOMEM)?,
             device: Device::new(topology.chip, config).map_err(|_| Errno::ENODEV)?,
             reports: Vec::new(),
             is_doomed: false,
             client,
             topology,
-            vm: Vm::new()?,
+            vm,
             events: Events::default(),
             loader: Loader::default(),
             queues: BTreeMap::new(),
@@ -119,6 +123,7 @@ impl Process {
     pub(super) fn clear(&mut self, device: &mut Device) {
         self.queues.values().for_each(|queue| device.destroy_queue(queue.id_in_device));
         self.vm.mapped().for_each(|allocation| device.unmap(allocation.range.clone()));
+        device.forget_allocations(0..u64::MAX);
         self.loader.update(Vec::new(), &*self.client, device);
     }
 

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use super::process::{Process, Queue};
+use super::process::{Process, Queue, Report};
 use super::save::SaveArea;
 use super::uapi::{self, CreateQueue, UpdateQueue};
 use super::vm::doorbells_offset;
@@ -109,7 +109,10 @@ impl Process {
                 queue: queue.id_in_device,
                 busy: &mut queue.busy,
                 interrupts: &mut interrupts,
-                notices: &mut |device, notice| self.loader.hear(notice, &*self.client, device),
+                notices: &mut |device, notice| {
+                    self.hook.follow(&*self.client, device);
+                    self.loader.hear(notice, &*self.client, device);
+                },
             };
             match queue.processor.run(&queue.ring, &mut engine) {
                 Ok(ran) => moved |= ran,
@@ -119,6 +122,10 @@ impl Process {
         interrupts.into_iter().for_each(|event| _ = self.events.set(event));
         failures.into_iter().for_each(|(id, failure)| self.fail_queue(id, failure));
         self.spin.take_if(|_| moved);
+        if self.loader.r_debug != 0 && !self.device.is_idle() && self.hook.is_missed() {
+            let text = "ROCr has not loaded the library in HSA_TOOLS_LIB, so --check knows allocations only by pages";
+            self.reports.push(Report::Warning(text.into()));
+        }
         moved
     }
 

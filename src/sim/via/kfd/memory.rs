@@ -63,6 +63,10 @@ impl AddressSpace {
 }
 
 impl Client for AddressSpace {
+    fn name_call(&self, frames: &[u64]) -> crate::sim::memory::Name {
+        Arc::new(format!("the call from {frames:#x?}"))
+    }
+
     fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()> {
         let bytes = self.at(address, buffer.len());
         (bytes.len() == buffer.len()).then(|| buffer.copy_from_slice(&bytes)).ok_or(Errno::EFAULT)
