@@ -14,7 +14,10 @@ fn main() {
     build("layer", &["-Copt-level=1", "-Cstrip=symbols"]);
     println!("cargo::rerun-if-changed=src/sim/kmd/hook/log.rs");
     // `backtrace` and debuggers must get through its frames.
-    build("hook", &["-Copt-level=s", "-Clto", "-Cstrip=debuginfo", "-Cforce-unwind-tables", "-Cforce-frame-pointers"]);
+    build(
+        "hook",
+        &["-Copt-level=s", "-Clto", "-Cstrip=debuginfo", "-Cforce-unwind-tables", "-Cforce-frame-pointers"],
+    );
 }
 
 fn build(folder: &str, flags: &[&str]) {

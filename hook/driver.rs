@@ -41,7 +41,8 @@ impl Driver {
         KFD.store(unsafe { open(c"/dev/kfd".as_ptr(), O_RDWR_CLOEXEC) }, Relaxed);
         call(log::READ_LOG, 0)?;
         // SAFETY: Linux chooses an address that is free.
-        let log = unsafe { mmap(0, size_of::<Log>(), PROT_READ_WRITE, MAP_SHARED, KFD.load(Relaxed), log::OFFSET) };
+        let log =
+            unsafe { mmap(0, size_of::<Log>(), PROT_READ_WRITE, MAP_SHARED, KFD.load(Relaxed), log::OFFSET) };
         if log as isize != -1 {
             LOG.store(log, Relaxed);
             OWNER.store(getpid(), Release);

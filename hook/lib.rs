@@ -54,14 +54,20 @@ static FREE: AtomicUsize = AtomicUsize::new(0);
 ///
 /// `table` is the runtime's, and no other thread uses it yet.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn OnLoad(table: &ApiTable, _version: u64, _failed: u64, _names: *const c_void) -> bool {
+pub unsafe extern "C" fn OnLoad(
+    table: &ApiTable,
+    _version: u64,
+    _failed: u64,
+    _names: *const c_void,
+) -> bool {
     if Driver::connect().is_some() {
         // SAFETY: each table has at least the functions that are replaced here.
         let replace = |table: *mut Table, index: usize, own: *const ()| unsafe {
             (&raw mut (*table).functions).cast::<usize>().add(index).replace(own as usize)
         };
         ALLOCATE.store(replace(table.core, HSA_MEMORY_ALLOCATE, memory_allocate as _), Relaxed);
-        POOL_ALLOCATE.store(replace(table.amd_ext, HSA_AMD_MEMORY_POOL_ALLOCATE, pool_allocate as _), Relaxed);
+        POOL_ALLOCATE
+            .store(replace(table.amd_ext, HSA_AMD_MEMORY_POOL_ALLOCATE, pool_allocate as _), Relaxed);
         FREE.store(replace(table.amd_ext, HSA_AMD_MEMORY_POOL_FREE, free as _), Relaxed);
         replace(table.core, HSA_MEMORY_FREE, free as _);
     }

@@ -194,8 +194,7 @@ pub fn read_dispatch(memory: &mut dyn ProcessMemory, id: u64, address: u64) -> R
 
 /// The name of the kernel that starts at `entry`.
 pub fn kernel_name(code: &[LoadedCode], entry: u64) -> Option<String> {
-    let loaded =
-        code.iter().filter(|loaded| loaded.load_bias <= entry).max_by_key(|loaded| loaded.load_bias)?;
+    let loaded = LoadedCode::holding(code, entry)?;
     Some(CodeObject::parse(loaded.elf.clone()).ok()?.kernel_at(entry - loaded.load_bias)?.name.clone())
 }
 

@@ -24,6 +24,7 @@ mod trace;
 mod triage;
 #[cfg(feature = "fake-driver")]
 mod via;
+mod wanted;
 
 use std::ffi::OsString;
 use std::io::Write;

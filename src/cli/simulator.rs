@@ -24,7 +24,12 @@ impl SimulatorArgs {
     pub fn config(&self) -> Config {
         let jobs = self.jobs.map(NonZero::<usize>::from).or(std::thread::available_parallelism().ok());
         let checks = self.check.iter().flatten().copied().collect();
-        Config { wave_slots: self.wave_slots, checks, jobs: jobs.map_or(1, NonZero::get) }
+        Config {
+            wave_slots: self.wave_slots,
+            checks,
+            jobs: jobs.map_or(1, NonZero::get),
+            unwinder: Some(crate::source::callers),
+        }
     }
 }
 

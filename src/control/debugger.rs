@@ -72,6 +72,13 @@ impl Debugger {
         self.gpu.execute().is_some_and(|execute| execute.sustains_program())
     }
 
+    /// Lets a fault take its course. False if only ending the program can stand for that.
+    pub fn pass_fault(&mut self, wave: WaveId) -> bool {
+        let passed = self.gpu.execute().is_some_and(|execute| execute.pass_fault(wave));
+        self.queued.retain(|_| !passed);
+        passed
+    }
+
     pub fn host_threads(&mut self) -> Option<&mut dyn HostThreads> {
         self.host.as_ref().and(host::threads_of(&mut *self.gpu))
     }

@@ -115,7 +115,13 @@ impl Debugger {
                 let (purpose, outcome) = (phase.purpose, self.end(phase, events)?);
                 task.phase = None;
                 match host_stop.filter(|_| self.exit_status.is_none()) {
-                    Some((_, HostStop::ModulesChanged)) => Some(self.code_report(&task.request)?),
+                    Some((_, HostStop::ModulesChanged)) => {
+                        // A new program brings its kernels.
+                        if std::mem::take(&mut self.code_changed) {
+                            self.view.sync(&mut *self.gpu)?;
+                        }
+                        Some(self.code_report(&task.request)?)
+                    }
                     Some((thread, stop)) => Some(Report::Host(thread, stop)),
                     None => self.after(task, purpose, &outcome)?,
                 }

@@ -24,7 +24,10 @@ enum Store {
     Memory(Vec<u8>),
     /// With its size and time when it was opened.
     File(File, Metadata),
+    Computed(Box<ReadAt>),
 }
+
+type ReadAt = dyn Fn(u64, &mut [u8]) -> io::Result<()> + Send + Sync;
 
 impl Contents {
     /// A regular file, from its current position on.
@@ -32,6 +35,14 @@ impl Contents {
         let metadata = file.metadata()?;
         let range = file.stream_position()?.min(metadata.len())..metadata.len();
         Ok(Self { store: Arc::new(Store::File(file, metadata)), range })
+    }
+
+    /// So many `bytes`, any part of which `read_at` can give.
+    pub fn computed(
+        bytes: u64,
+        read_at: impl Fn(u64, &mut [u8]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { store: Arc::new(Store::Computed(Box::new(read_at))), range: 0..bytes }
     }
 
     /// All that `fill` writes.
@@ -65,6 +76,7 @@ impl Contents {
                 buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
                 Ok(())
             }
+            Store::Computed(read_at) => read_at(offset, buffer),
             Store::File(file, before) => {
                 let read = file.read_exact_at(buffer, offset);
                 let now = file.metadata()?;

@@ -13,6 +13,13 @@ pub struct LoadedCode {
     pub elf: Arc<[u8]>,
 }
 
+impl LoadedCode {
+    /// The only one of `all` that may hold `address`.
+    pub fn holding(all: &[Self], address: u64) -> Option<&Self> {
+        all.iter().filter(|code| code.load_bias <= address).max_by_key(|code| code.load_bias)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RegionKind {
     /// Instructions, with or without a code object.

@@ -5,7 +5,9 @@ use std::fs::File;
 use std::sync::OnceLock;
 
 use gimli::{DwarfSections, EndianSlice, LittleEndian};
-use object::{Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget, SymbolKind};
+use object::{
+    Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget, SymbolKind,
+};
 
 use super::sys::Sys;
 use super::tracer::mappings;
@@ -13,8 +15,15 @@ use crate::amdgpu::object::{SourceLine, debug_section, demangle};
 use crate::os::host::HostMapping;
 
 /// How the names of the runtimes' files start.
-const RUNTIMES: [&str; 7] =
-    ["libhsa-runtime", "libamdhip", "libamdocl", "libOpenCL", "libomptarget", "libvulkan", "memfd:wavestub-hook"];
+const RUNTIMES: [&str; 7] = [
+    "libhsa-runtime",
+    "libamdhip",
+    "libamdocl",
+    "libOpenCL",
+    "libomptarget",
+    "libvulkan",
+    "memfd:wavestub-hook",
+];
 /// How many places are named, from the call outwards.
 const PLACES: usize = 3;
 
@@ -48,11 +57,17 @@ impl CallSite {
     fn describe(&self) -> Option<String> {
         let mappings = mappings(&Sys::linux(), self.pid).ok()?;
         let holder = |pc: &u64| mappings.iter().find(|mapping| mapping.range.contains(pc));
-        let is_runtime = |mapping: &HostMapping| RUNTIMES.iter().any(|start| file_name(mapping).starts_with(start));
+        let is_runtime =
+            |mapping: &HostMapping| RUNTIMES.iter().any(|start| file_name(mapping).starts_with(start));
         let entry = self.frames.iter().rposition(|pc| holder(pc).is_some_and(is_runtime))?;
         let mut frames = self.frames[entry..].iter().map(|pc| {
             let first = holder(pc).and_then(|own| {
-                mappings.iter().rev().skip_while(|other| other.range != own.range).take_while(|other| other.name == own.name).last()
+                mappings
+                    .iter()
+                    .rev()
+                    .skip_while(|other| other.range != own.range)
+                    .take_while(|other| other.name == own.name)
+                    .last()
             });
             first.and_then(|first| Frame::read(self.pid, first, *pc)).unwrap_or_default()
         });
@@ -64,10 +79,13 @@ impl CallSite {
                 break;
             }
         }
-        let callee = callers.first()?.callee.clone().or(entry.function).unwrap_or_else(|| "runtime call".into());
+        let callee =
+            callers.first()?.callee.clone().or(entry.function).unwrap_or_else(|| "runtime call".into());
         let mut places = Vec::from_iter(own_lines(&callers).map(SourceLine::to_string).take(PLACES));
         if places.is_empty() {
-            places.extend(callers.into_iter().map(|frame| frame.place).filter(|place| !place.is_empty()).take(PLACES));
+            places.extend(
+                callers.into_iter().map(|frame| frame.place).filter(|place| !place.is_empty()).take(PLACES),
+            );
         }
         Some(match places.split_first()? {
             (place, []) => format!("the {callee} at {place}"),
@@ -78,7 +96,9 @@ impl CallSite {
 
 impl fmt::Display for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.text.get_or_init(|| self.describe().unwrap_or_else(|| "a call of the runtime".into())))
+        f.write_str(
+            self.text.get_or_init(|| self.describe().unwrap_or_else(|| "a call of the runtime".into())),
+        )
     }
 }
 
@@ -104,13 +124,20 @@ impl Frame {
         let address = (pc - first.range.start).wrapping_add(elf.segments().next()?.address() & !0xfff);
         let call = address.wrapping_sub(1);
         let mut symbols = elf.symbols().chain(elf.dynamic_symbols());
-        let symbol = symbols.find(|symbol| symbol.kind() == SymbolKind::Text && call.wrapping_sub(symbol.address()) < symbol.size());
+        let symbol = symbols.find(|symbol| {
+            symbol.kind() == SymbolKind::Text && call.wrapping_sub(symbol.address()) < symbol.size()
+        });
         let function = symbol.as_ref().and_then(|symbol| symbol.name().ok()).map(bare_name);
         let place = match function.as_ref().zip(symbol) {
             Some((name, symbol)) => format!("{name}+{:#x}", address - symbol.address()),
             None => format!("{}+{address:#x}", file_name(first)),
         };
-        Some(Self { lines: lines(&elf, call).unwrap_or_default(), function, place, callee: callee(&elf, address) })
+        Some(Self {
+            lines: lines(&elf, call).unwrap_or_default(),
+            function,
+            place,
+            callee: callee(&elf, address),
+        })
     }
 }
 
@@ -121,7 +148,9 @@ fn bare_name(symbol: &str) -> String {
 
 fn lines(elf: &Elf, address: u64) -> Option<Vec<SourceLine>> {
     let sections = DwarfSections::load(|id| debug_section(elf, id.name())).ok()?;
-    let context = addr2line::Context::from_dwarf(sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian))).ok()?;
+    let context =
+        addr2line::Context::from_dwarf(sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian)))
+            .ok()?;
     let mut frames = context.find_frames(address).skip_all_loads().ok()?;
     let places = std::iter::from_fn(|| frames.next().ok()?).filter_map(|frame| frame.location);
     let lines = places.filter_map(|place| Some(SourceLine { file: place.file?.into(), line: place.line? }));
@@ -131,7 +160,8 @@ fn lines(elf: &Elf, address: u64) -> Option<Vec<SourceLine>> {
 /// The import that the x86-64 call before `address` goes to, through the PLT or straight through the GOT. The stack
 /// does not show it if it has ended in a jump, as each function of HIP 6 does.
 fn callee(elf: &Elf, address: u64) -> Option<String> {
-    let code = |start: u64, bytes| elf.segments().find_map(|segment| segment.data_range(start, bytes).ok()?);
+    let code =
+        |start: u64, bytes| elf.segments().find_map(|segment| segment.data_range(start, bytes).ok()?);
     let relative = |end: u64| {
         let offset = i32::from_le_bytes(code(end.wrapping_sub(4), 4)?.try_into().ok()?);
         Some(end.wrapping_add_signed(offset.into()))

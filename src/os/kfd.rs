@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 use super::{Errno, File, SysResult, failed};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::cwsr::Queue;
-use crate::model::{Error, Result};
+use crate::model::{Error, Reason, Result};
 
 pub const PATH: &str = "/dev/kfd";
 
@@ -154,6 +154,18 @@ pub const WAVE_EXCEPTIONS: u64 = WAVE_ABORT
     | WAVE_ILLEGAL_INSTRUCTION
     | WAVE_MEMORY_VIOLATION
     | WAVE_APERTURE_VIOLATION;
+
+/// What the runtime hears of a wave that has stopped, or 0. `is_paged` tells a page fault from a wild address.
+pub fn wave_exception(reason: Reason, is_paged: bool) -> u64 {
+    match reason {
+        Reason::Assert => WAVE_ABORT,
+        Reason::FloatException => WAVE_MATH_ERROR,
+        Reason::IllegalInstruction => WAVE_ILLEGAL_INSTRUCTION,
+        Reason::MemoryViolation if is_paged => WAVE_MEMORY_VIOLATION,
+        Reason::MemoryViolation => WAVE_APERTURE_VIOLATION,
+        _ => 0,
+    }
+}
 
 /// No GPU has more: KFD keeps the XCCs in a mask of 16 bits.
 const XCC_LIMIT: u32 = 16;

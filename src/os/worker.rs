@@ -64,3 +64,11 @@ fn supervise(worker: Pid, signals: &SignalFd) -> SysResult<i32> {
         }
     }
 }
+
+/// Whether a signal that is blocked has come.
+#[allow(unsafe_code)]
+pub fn is_pending(signal: Signal) -> bool {
+    let mut pending = *SigSet::empty().as_ref();
+    // SAFETY: `pending` is a valid set, and outlives both calls.
+    unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal as c_int) == 1 }
+}

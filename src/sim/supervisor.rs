@@ -79,7 +79,8 @@ impl Supervisor {
         })?;
         // libhsakmt would else take signals and pinned memory from private pages, where we can make no atomic.
         command.env("HSA_USERPTR_FOR_PAGED_MEM", "0");
-        let hook = hook::offer(&mut command).map_err(|error| Error::System(format!("cannot create a file in memory: {error}")))?;
+        let hook = hook::offer(&mut command)
+            .map_err(|error| Error::System(format!("cannot create a file in memory: {error}")))?;
         let (child, listener) = Child::spawn(command, tree)?;
         let now = Instant::now();
         Ok(Self {

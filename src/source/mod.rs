@@ -6,4 +6,5 @@ mod unwind;
 pub mod view;
 mod work_item;
 
+pub use unwind::callers;
 pub use work_item::Launch;

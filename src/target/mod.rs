@@ -197,6 +197,12 @@ pub trait Execute {
         None
     }
 
+    /// Tells the program's runtime of the fault that this wave has stopped for. Its queue then runs no more.
+    /// False if the back end cannot.
+    fn pass_fault(&mut self, _wave: WaveId) -> bool {
+        false
+    }
+
     /// Whether the program needs us to run at all. It is then killed when we end, unless a client detaches from it.
     fn sustains_program(&self) -> bool {
         false

@@ -15,7 +15,7 @@ mod target;
 pub use code_object::{CodeObject, SourceLine, Symbol, demangle};
 pub use container::{extract, open};
 pub use kernel::{Argument, Descriptor, Kernel, PRELOAD_HEADER_BYTES, Property};
-pub use select::open_kernel;
+pub use select::{is_named, open_kernel};
 pub use signature::NumberType;
 pub use symbolize::{KERNEL_BODY_PREFIX, debug_section, trap_message};
 pub use target::{Setting, Target};

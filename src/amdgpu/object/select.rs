@@ -62,6 +62,12 @@ fn choose_kernel(objects: &[CodeObject], name: Option<&str>) -> Result<(usize, K
     }
 }
 
+/// Whether `name` could pick the kernel with this symbol.
+pub fn is_named(symbol: &str, name: &str) -> bool {
+    let signature = demangle(symbol);
+    symbol == name || is_called(&signature, name) || is_instance_of(&signature, name)
+}
+
 /// Whether `name` is `signature`, perhaps less its result, namespaces, template arguments or parameters.
 fn is_called(signature: &str, name: &str) -> bool {
     signature.match_indices(name).any(|(at, _)| {

@@ -168,10 +168,7 @@ impl<'a> Walk<'a> {
                 self.nesting -= 1;
             }
             Kind::Packed(how) => self.builder.warn(format!("{name} is packed with {how}: unpack it first")),
-            Kind::Snapshot => {
-                let bytes = contents()?.to_vec().map_err(|error| named(&error))?;
-                snapshot::read(&bytes, self.builder).map_err(|error| named(&error))?;
-            }
+            Kind::Snapshot => snapshot::read(&contents()?, self.builder).map_err(|error| named(&error))?,
             Kind::Core => self.builder.cores.push((name.clone(), contents()?)),
             Kind::Code => self.builder.containers.push((name.clone(), contents()?)),
         }

@@ -46,7 +46,7 @@ impl Run {
             Self::InFile(contents) => {
                 if let Err(error) = contents.read_at(offset, &mut buffer[..length]) {
                     static WARNED: std::sync::Once = std::sync::Once::new();
-                    WARNED.call_once(|| log::warn!("cannot read the core: {error}"));
+                    WARNED.call_once(|| log::warn!("cannot read saved memory: {error}"));
                     return 0;
                 }
             }

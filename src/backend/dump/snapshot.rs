@@ -9,6 +9,7 @@ use super::builder::Builder;
 use super::memory::Memory;
 use super::wave::{Source, Wave};
 use crate::amdgpu::chip::Chip;
+use crate::file::Contents;
 use crate::model::{
     Address, Dispatch, DumpedRegister, EventKind, Incident, Lanes, LoadedCode, LogEvent, PageFault, Process,
     Region, RegionKind, Result, Scalar, Slot, SourcePlace, Space, Stop, Vector, WaveId, WaveInfo, Witness,
@@ -21,8 +22,8 @@ const MAX_LOCAL_BYTES: u32 = 16 << 20;
 /// Far more than an incident is given when its logs are read.
 const MAX_EVENTS: usize = 4096;
 
-pub fn read(file: &[u8], builder: &mut Builder) -> Result<()> {
-    let snapshot = snapshot::decode(file)?;
+pub fn read(file: &Contents, builder: &mut Builder) -> Result<()> {
+    let (snapshot, pieces) = snapshot::decode(file)?;
     let chip = Chip::named(&snapshot.gpu)?;
     let restorer = Restorer {
         chip,
@@ -37,6 +38,9 @@ pub fn read(file: &[u8], builder: &mut Builder) -> Result<()> {
         let space = builder.moments.current.memory.space(vmid);
         restorer.fill(&mut space.data, &memory)?;
         space.regions.extend(regions.into_iter().map(region));
+    }
+    for (address, piece) in pieces {
+        builder.moments.current.memory.space(None).data.map_file(address, piece);
     }
     let mut elves = FxHashMap::<usize, Arc<[u8]>>::default();
     for format::CodeObject { name, load_bias, elf } in snapshot.code_objects {

@@ -5,6 +5,7 @@
 
 mod code;
 mod doctor;
+mod entry;
 mod events;
 mod launches;
 mod link;
@@ -17,4 +18,5 @@ mod wave;
 mod waves;
 
 pub use doctor::doctor;
+pub use entry::{Seeker, Sought};
 pub use process::{Kfd, Options};

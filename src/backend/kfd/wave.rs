@@ -111,14 +111,10 @@ impl Wave {
 
     /// What ROCr's trap handler would have told the runtime of its stop.
     pub fn exceptions(&self) -> u64 {
-        match self.info.stop.as_ref().map(|stop| stop.reason) {
-            Some(Reason::Assert) => kfd::WAVE_ABORT,
-            Some(Reason::FloatException) => kfd::WAVE_MATH_ERROR,
-            Some(Reason::IllegalInstruction) => kfd::WAVE_ILLEGAL_INSTRUCTION,
-            Some(Reason::MemoryViolation) if self.saved.flag(Flag::XnackError) => kfd::WAVE_MEMORY_VIOLATION,
-            Some(Reason::MemoryViolation) => kfd::WAVE_APERTURE_VIOLATION,
-            _ => 0,
-        }
+        self.info
+            .stop
+            .as_ref()
+            .map_or(0, |stop| kfd::wave_exception(stop.reason, self.saved.flag(Flag::XnackError)))
     }
 
     /// Holds a wave that has stopped for a reason, and returns that. Any other goes on at the next resume.

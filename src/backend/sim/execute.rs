@@ -92,6 +92,11 @@ impl<H: Host> Execute for Simulator<H> {
         self.halt().and_then(|_| self.host.kill())
     }
 
+    fn pass_fault(&mut self, wave: WaveId) -> bool {
+        let Some(stop) = self.stops.get(&wave).cloned() else { return false };
+        self.with_device(|device, host| host.take_fault(device, wave, &stop)).unwrap_or(false)
+    }
+
     fn sustains_program(&self) -> bool {
         H::IS_A_PROGRAM
     }

@@ -1,6 +1,6 @@
 //! Whatever feeds the device: `run`'s runtime, or the driver under a whole program.
 
-use crate::model::{Region, Result};
+use crate::model::{Region, Result, Stop, WaveId};
 use crate::sim::{Device, DeviceEvent, Runtime};
 use crate::target::{HostThreads, Wake};
 
@@ -19,6 +19,11 @@ pub trait Host {
 
     /// Whether the host could still free waves that spin on these addresses. If so, they are in no deadlock.
     fn may_intervene(&mut self, _polled: &[u64]) -> bool {
+        false
+    }
+
+    /// As `Execute::pass_fault`.
+    fn take_fault(&mut self, _device: &mut Device, _wave: WaveId, _stop: &Stop) -> bool {
         false
     }
 

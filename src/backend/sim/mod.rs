@@ -1,5 +1,6 @@
 //! The simulator as a back end, with history.
 
+pub mod capture;
 mod events;
 mod execute;
 mod history;
@@ -15,6 +16,7 @@ mod rewind;
 mod simulator;
 
 pub use history::DEFAULT_HISTORY_BYTES;
+pub use preview::offloaded_code;
 pub use program::Program;
 pub use simulator::Simulator;
 

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::host::Host;
 use super::preview::Previews;
-use crate::amdgpu::object::CodeObject;
 use crate::file::termination::{self, Policy};
-use crate::model::Result;
+use crate::model::{Result, Stop, WaveId};
 use crate::os::tracer::{TraceEvent, Tracer};
 use crate::os::{Call, ProcessCall, Ptrace, Reply, Sys};
 use crate::sim::supervisor::Supervisor;
@@ -27,11 +26,9 @@ pub struct Program {
 
 impl Program {
     /// The program is held before its first instruction. Its device is the caller's to run.
-    /// `embedded` is the GPU code in its file.
-    pub fn start(supervisor: Rc<RefCell<Supervisor>>, embedded: Vec<CodeObject>) -> Result<(Device, Self)> {
+    pub fn start(supervisor: Rc<RefCell<Supervisor>>) -> Result<(Device, Self)> {
         let pid = supervisor.borrow().child.pid;
         let mut device = supervisor.borrow_mut().driver.lend(pid)?;
-        let previews = Previews::show(embedded, &mut device)?;
         let shared = supervisor.clone();
         let sys = Sys::linux().wrap(move |linux, call| {
             let mut supervisor = shared.borrow_mut();
@@ -55,6 +52,8 @@ impl Program {
             linux.call(call)
         });
         let mut tracer = Tracer::adopt(&sys, pid, || supervisor.borrow_mut().child.start())?;
+        let mut previews = Previews::default();
+        previews.show(pid, &mut device)?;
         tracer.keep_alive();
         Ok((device, Self { tracer, supervisor, previews, is_replaced: false }))
     }
@@ -77,16 +76,26 @@ impl Host for Program {
 
     fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>> {
         let mut supervisor = self.supervisor.borrow_mut();
-        if std::mem::take(&mut self.is_replaced) {
-            supervisor.driver.forget_lent(device);
-        }
         let pause = if device.is_idle() && events.is_empty() { supervisor.pause() } else { Duration::ZERO };
         supervisor.driver.borrow(device, events);
         supervisor.turn(pause, None);
         supervisor.driver.give_back(device);
         drop(supervisor);
         self.previews.withdraw_loaded(device);
-        self.follow_threads()
+        let status = self.follow_threads()?;
+        if std::mem::take(&mut self.is_replaced) {
+            self.supervisor.borrow_mut().driver.forget_lent(device);
+            self.previews.show(self.tracer.pid, device)?;
+        }
+        Ok(status)
+    }
+
+    fn take_fault(&mut self, device: &mut Device, wave: WaveId, stop: &Stop) -> bool {
+        let driver = &mut self.supervisor.borrow_mut().driver;
+        driver.borrow(device, &[]);
+        let taken = driver.processes.get_mut(&self.tracer.pid).map(|process| process.take_fault(wave, stop));
+        driver.give_back(device);
+        taken.is_some()
     }
 
     fn serve_in_the_past(&mut self) -> Result<Option<u8>> {

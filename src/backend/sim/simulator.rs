@@ -152,7 +152,6 @@ impl<H: Host> Simulator<H> {
 
     pub(super) fn shown_vector(&self, wave: WaveId, register: Vector) -> Result<Lanes> {
         self.point(wave)?;
-        let values = self.device.wave(wave).and_then(|wave| wave.vector(register));
-        Ok(Lanes::from_values(values.unwrap_or_default().iter().copied()))
+        Ok(self.device.lanes(wave, register))
     }
 }

@@ -284,7 +284,7 @@ fn resumed(
     simulator: &mut Simulator,
     change: impl FnOnce(&mut snapshot::format::Snapshot),
 ) -> crate::model::Result<Simulator> {
-    let mut saved = snapshot::decode(&Capture::take(simulator, Default::default())?.encode()?)?;
+    let mut saved = snapshot::decode(&Capture::take(simulator, Default::default())?.encode()?.into())?.0;
     change(&mut saved);
     let dump = Dump::parse(&snapshot::encode(&saved).unwrap())?;
     let config = Config { checks: CheckKind::ALL.into_iter().collect(), ..Config::default() };

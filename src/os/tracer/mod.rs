@@ -178,8 +178,7 @@ impl Tracer {
         match (event(status), status.stopped_signal()) {
             (_, None) if tid == self.pid => {
                 self.threads.clear();
-                let code = status.code().unwrap_or(128 + status.signal().unwrap_or(0));
-                return Ok(Some(TraceEvent::Exited(code as u8)));
+                return Ok(Some(TraceEvent::Exited(shell_status(status))));
             }
             (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(TraceEvent::Exec)),
             (0, Some(libc::SIGTRAP)) if self.is_in_hook(tid)? => {
@@ -380,6 +379,11 @@ impl Drop for Tracer {
             log::warn!("{error}");
         }
     }
+}
+
+/// Its code, or 128 plus its signal.
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8
 }
 
 /// The `PTRACE_EVENT_` of a stop, or 0 for a signal.

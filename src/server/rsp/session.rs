@@ -273,9 +273,11 @@ impl<'a> Session<'a> {
         stub.monitor.turn(&mut request);
         // A step after a fault tries the instruction again, so that a slip of the hand ends nothing.
         if let Some(Action { signal, .. }) = actions.iter().find(|action| action.signal != 0)
-            && matches!(&stub.report, Report::Stopped(_, stop) if stop.reason.is_fault())
+            && let Report::Stopped(wave, stop) = &stub.report
+            && stop.reason.is_fault()
             && (&request.motion, request.reverse) == (&Motion::Continue, false)
             && stub.debugger.can_execute()
+            && !stub.debugger.pass_fault(*wave)
         {
             return self.finish(&format!("X{signal:02x}"), Ending::Faulted);
         }

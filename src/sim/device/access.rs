@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use super::gpu::{Change, Device};
-use crate::model::{self, Address, Error, Reason, Result, Space, Stop, WaveId, WaveInfo, lane_ranges};
+use crate::model::{
+    self, Address, Error, Lanes, Reason, Result, Space, Stop, Vector, WaveId, WaveInfo, lane_ranges,
+};
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::swizzle;
 use crate::sim::memory::PAGE;
 use crate::sim::wave::Wave;
 use crate::sim::workgroup::{Resident, Workgroup};
+
+/// A report names no more of a deep stack.
+const REPORTED_CALLERS: usize = 16;
 
 impl Device {
     /// The resident waves, by rising id.
@@ -50,6 +55,12 @@ impl Device {
 
     pub fn wave(&self, wave: WaveId) -> Option<&Wave> {
         self.group(wave).and_then(|(group, index)| Some(&group.resident(index)?.wave))
+    }
+
+    /// None is known if the wave lacks the register.
+    pub fn lanes(&self, wave: WaveId, register: Vector) -> Lanes {
+        let values = self.wave(wave).and_then(|wave| wave.vector(register));
+        Lanes::from_values(values.unwrap_or_default().iter().copied())
     }
 
     pub fn wave_mut(&mut self, wave: WaveId) -> Option<&mut Wave> {
@@ -103,6 +114,9 @@ impl Device {
         let asserted = self.wave(wave).filter(|_| stop.reason == Reason::Assert);
         let lanes = asserted.map_or(String::new(), |wave| format!(" in lanes {}", lane_ranges(wave.exec())));
         let mut report = format!("{signal}{stop}{lanes}\n  at:          {}", self.symbols.describe(pc));
+        for call in self.callers(wave, pc).into_iter().take(REPORTED_CALLERS) {
+            report += &format!("\n  called from: {}", self.symbols.describe(call));
+        }
         report.extend(self.disassemble(wave, pc).map(|(_, text)| format!("\n  instruction: {text}")));
         report.extend(self.info(wave).map(|info| format!("\n  wave:        {info}")));
         report

@@ -18,13 +18,18 @@ use crate::sim::memory::{Allocation, Backing, HostAccess, Mapping, Memory, Name}
 use crate::sim::spec::{SHADER_ENGINES, Spec};
 use crate::sim::sqtt;
 use crate::sim::workgroup::{DeviceEvent, Resident, Turn};
-use crate::target::Tick;
+use crate::target::{Inspect, Tick};
 
 pub const DEFAULT_WAVE_SLOTS: u32 = 2560;
 /// A debugger follows wave ids below 2^24. Past half of that, an idle device numbers its waves from 1 again.
 const RENUMBER_AFTER: WaveId = WaveId(1 << 23);
 /// For our own trap handler, unless a runtime has placed it. Linux never maps this page for a process.
 const SPARE_PAGE: u64 = 0x7fff_ffff_f000;
+
+/// Gives the addresses of the calls that a wave is in, innermost first.
+pub type Unwinder = fn(&mut dyn Inspect, WaveId) -> Vec<u64>;
+/// Is shown each dispatch before any of its waves is launched.
+pub type OnLaunch = Arc<dyn Fn(&Device, &Dispatch) + Send + Sync>;
 
 #[derive(Clone, Copy)]
 pub struct Config {
@@ -33,11 +38,13 @@ pub struct Config {
     pub checks: Checks,
     /// How many host threads may run workgroups. It changes no result.
     pub jobs: usize,
+    /// For reports.
+    pub unwinder: Option<Unwinder>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { wave_slots: DEFAULT_WAVE_SLOTS, checks: Checks::default(), jobs: 1 }
+        Self { wave_slots: DEFAULT_WAVE_SLOTS, checks: Checks::default(), jobs: 1, unwinder: None }
     }
 }
 
@@ -62,6 +69,8 @@ pub struct Device {
     pub checker: Option<Checker>,
     pub trace: sqtt::Unit,
     pub symbols: Symbols,
+    pub on_launch: Option<OnLaunch>,
+    pub(super) unwinder: Option<Unwinder>,
     pub(super) state: State,
     pub(super) code: Code,
     pub(super) workers: Workers,
@@ -93,6 +102,8 @@ impl Device {
             checker: config.checks.any().then(|| Checker::new(config.checks)),
             trace: sqtt::Unit::new(chip, SHADER_ENGINES),
             symbols: Symbols::default(),
+            on_launch: None,
+            unwinder: config.unwinder,
             state: State::default(),
             code: Code::new(chip, spec, abi.s_trap(BREAKPOINT)),
             workers: Workers::new(config.jobs),
@@ -241,6 +252,10 @@ impl Device {
             trap_handler,
         };
         let dispatch = Arc::new(Dispatch::new(self.chip, registers, placement)?);
+        if let Some(on_launch) = self.on_launch.clone() {
+            self.write_back();
+            on_launch(self, &dispatch);
+        }
         self.last_dispatch = Some(dispatch.clone());
         // Between dispatches the host changes memory as it likes, and nothing records that.
         self.note(if self.is_idle() {

@@ -1,6 +1,7 @@
 //! The GPU as a whole: its queues, its tables of dispatches and workgroups, and the order in which they run.
 
 mod access;
+mod callers;
 mod continuation;
 mod deadlock;
 mod findings;
@@ -14,5 +15,5 @@ mod symbols;
 mod tests;
 
 pub use deadlock::ProofSchedule;
-pub use gpu::{Change, Config, DEFAULT_WAVE_SLOTS, Device};
+pub use gpu::{Change, Config, DEFAULT_WAVE_SLOTS, Device, OnLaunch};
 pub use state::State;

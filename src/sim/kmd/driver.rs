@@ -11,12 +11,14 @@ use super::topology::Topology;
 use super::uapi;
 use crate::model::Result;
 use crate::os::{Errno, SysResult, kfd};
-use crate::sim::device::{Config, Device};
+use crate::sim::device::{Config, Device, OnLaunch};
 use crate::sim::workgroup::DeviceEvent;
 
 pub struct Driver {
     pub topology: Topology,
     config: Config,
+    /// For the device of each process.
+    pub on_launch: Option<OnLaunch>,
     /// By pid.
     pub processes: BTreeMap<i32, Process>,
     loan: Option<Loan>,
@@ -36,7 +38,7 @@ struct Loan {
 
 impl Driver {
     pub fn new(topology: Topology, config: Config) -> Self {
-        Self { topology, config, processes: BTreeMap::new(), loan: None }
+        Self { topology, config, on_launch: None, processes: BTreeMap::new(), loan: None }
     }
 
     /// The process opens `/dev/kfd` or a render node. As in KFD, its state lasts as long as its address space.
@@ -48,6 +50,7 @@ impl Driver {
         self.forget_ended();
         if !self.processes.contains_key(&pid) {
             let mut process = Process::new(client()?, self.topology, self.config)?;
+            process.device.on_launch.clone_from(&self.on_launch);
             if let Some(loan) = self.loan.as_mut().filter(|loan| loan.pid == pid) {
                 std::mem::swap(&mut process.device, &mut loan.device);
             }
@@ -60,7 +63,9 @@ impl Driver {
     pub fn lend(&mut self, pid: i32) -> Result<Device> {
         self.loan =
             Some(Loan { pid, device: Device::new(self.topology.chip, Config::default())?, is_here: false });
-        Device::new(self.topology.chip, self.config)
+        let mut device = Device::new(self.topology.chip, self.config)?;
+        device.on_launch.clone_from(&self.on_launch);
+        Ok(device)
     }
 
     fn exchange(&mut self, device: &mut Device) {

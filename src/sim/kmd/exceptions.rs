@@ -136,6 +136,20 @@ impl Process {
         }
     }
 
+    /// Our own debugger has stopped a wave at a fault, and now passes that on. The runtime's trap handler never ran.
+    pub fn take_fault(&mut self, wave: WaveId, stop: &Stop) {
+        let Some(queue) = self.device.dispatch_of(wave).map(|dispatch| dispatch.queue) else { return };
+        self.stop(wave, stop);
+        self.device.suspend_queue(queue, true);
+        let exceptions = kfd::wave_exception(stop.reason, true) & !kfd::WAVE_MEMORY_VIOLATION;
+        if let Some(id) =
+            self.queue_id(queue).filter(|id| self.trap_handlers.contains_key(&self.queues[id].gpu_id))
+        {
+            self.signal_queue(id, exceptions);
+        }
+        self.awaits_runtime = true;
+    }
+
     pub(super) fn fail_queue(&mut self, id: u32, failure: Failure) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
         queue.failed = true;
@@ -161,6 +175,9 @@ impl Process {
 
     /// Every wave is known to spin until someone changes memory at `polled`. Returns whether the program may yet.
     pub fn may_release(&mut self, polled: &[u64]) -> bool {
+        if self.awaits_runtime {
+            return true;
+        }
         let sharing = polled.iter().filter_map(|&address| self.vm.at(address)).map(Allocation::sharing).max();
         let Some(sharing @ (Sharing::Device | Sharing::Host)) = sharing else { return false };
         let spin =

@@ -39,6 +39,8 @@ pub struct Process {
     pub(super) proofs: ProofSchedule,
     /// Set while waves spin on memory that the program could still change.
     pub(super) spin: Option<Spin>,
+    /// A debugger has passed a fault on, so it is no deadlock that waves stand still.
+    pub(super) awaits_runtime: bool,
     pub(super) debug: Option<Debug>,
     pub(super) runtime: RuntimeInfo,
     /// The runtime is in RUNTIME_ENABLE, until the debugger answers.
@@ -106,6 +108,7 @@ impl Process {
             trap_handlers: BTreeMap::new(),
             proofs: ProofSchedule::new(0),
             spin: None,
+            awaits_runtime: false,
             debug: None,
             runtime: RuntimeInfo::default(),
             runtime_waits: false,

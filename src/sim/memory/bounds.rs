@@ -44,7 +44,11 @@ impl Memory {
     fn mark(&self, range: Range<u64>) -> Option<()> {
         let area = self.area(range.start).filter(|area| range.end <= area.pages.end)?;
         let (pages, start) = area.shared(range.start)?;
-        let edge = if matches!(area.backing, Backing::Shared { coherent: true, .. }) { HOST_EDGE } else { DEVICE_EDGE };
+        let edge = if matches!(area.backing, Backing::Shared { coherent: true, .. }) {
+            HOST_EDGE
+        } else {
+            DEVICE_EDGE
+        };
         pages.mark(start..start + (range.end - range.start), edge).ok()
     }
 
@@ -107,12 +111,15 @@ impl Memory {
         let distance =
             |area: &&Area| address.abs_diff(area.pages.start).min(address.abs_diff(area.pages.end));
         let near = before.last().into_iter().chain(after.first());
-        near.filter(|area| is_within_reach(address, area.pages.start)).min_by_key(distance).map(|area| &*area.region)
+        near.filter(|area| is_within_reach(address, area.pages.start))
+            .min_by_key(distance)
+            .map(|area| &*area.region)
     }
 
     /// The allocation that holds `address`, or the one that it has most likely strayed from.
     fn nearest_allocation(&self, address: u64) -> Option<&Allocation> {
-        let is_anothers = self.allocations.at(address).is_none() && self.area(address).is_some_and(|area| !area.is_pool);
+        let is_anothers =
+            self.allocations.at(address).is_none() && self.area(address).is_some_and(|area| !area.is_pool);
         let near = self.allocations.around(address).filter(|one| is_within_reach(address, one.range.start));
         near.min_by_key(|one| distance(address, &one.range)).filter(|_| !is_anothers)
     }

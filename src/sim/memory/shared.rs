@@ -91,7 +91,8 @@ impl SharedPages {
     /// Those that start in `range`.
     #[allow(unsafe_code)]
     fn dwords(&self, range: Range<u64>) -> impl Iterator<Item = &AtomicU32> {
-        let indices = range.start.div_ceil(4) as usize..(range.end.div_ceil(4) as usize).min(self.map.len() / 4);
+        let indices =
+            range.start.div_ceil(4) as usize..(range.end.div_ceil(4) as usize).min(self.map.len() / 4);
         // SAFETY: each place is aligned, and lies in a mapping that `self` keeps alive.
         indices.map(|index| unsafe { AtomicU32::from_ptr(self.map.as_mut_ptr().cast::<u32>().add(index)) })
     }

@@ -221,6 +221,24 @@ impl Memory {
         buffer.len()
     }
 
+    /// As `read` after `write_back`, but a shared page that nobody has touched goes on costing no memory.
+    pub fn read_untouched(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let area = self
+            .area(address)
+            .filter(|area| self.reaches_host(area) && area.pages.end - address >= buffer.len() as u64);
+        match area.and_then(|area| area.shared(address)) {
+            Some((pages, offset)) => pages.read_at(offset, buffer).map_or(0, |()| buffer.len()),
+            None => self.read(address, buffer),
+        }
+    }
+
+    /// From `address` up to the result, nobody has touched a page.
+    pub fn next_touched(&self, address: u64) -> u64 {
+        let Some(area) = self.area(address).filter(|area| self.reaches_host(area)) else { return address };
+        let skipped = area.shared(address).map_or(0, |(pages, offset)| pages.next_touched(offset) - offset);
+        (address + skipped).min(area.pages.end)
+    }
+
     /// Writes even what is read-only to waves. It stops at a page that is unmapped or absent, and gives `None`.
     /// Otherwise it tells whether a page that the device holds has changed.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Option<bool> {

@@ -4,6 +4,7 @@
 //! where the values that the registers had on entry have gone. `search` reads them back from a wave, and also
 //! follows the `rules` that AMD's clang does emit. `lanes` finds where the inactive lanes wait.
 
+mod callers;
 mod frame;
 mod lanes;
 mod program;
@@ -13,6 +14,7 @@ mod stack;
 mod state;
 mod transfer;
 
+pub use callers::callers;
 pub use frame::{CALL_BYTES, Frame, Loaded};
 pub use lanes::Wait;
 pub use program::Program;

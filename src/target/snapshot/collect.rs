@@ -32,7 +32,11 @@ impl Capture {
             }
             let regions = gpu.regions();
             let memory = global_memory(gpu, pointers, &regions, &mut collector.blobs, &mut collector.global)?;
-            spaces.push(format::Space { vmid, memory, regions: regions.into_iter().map(region).collect() });
+            spaces.push(format::Space {
+                vmid,
+                memory,
+                regions: regions.into_iter().map(Into::into).collect(),
+            });
         }
         waves.sort_by_key(|wave| wave.id);
         let mut code = Budget::new("code objects");
@@ -50,6 +54,7 @@ impl Capture {
             evidence,
             continuation: gpu.continuation(),
             blobs: collector.blobs.into_list(),
+            packed: None,
         };
         Ok(Self { snapshot, omissions })
     }
@@ -188,9 +193,11 @@ fn stop(Stop { reason, detail, instruction, lanes, address }: Stop) -> format::S
     format::Stop { reason: name.to_string(), detail, instruction, lanes, address }
 }
 
-fn region(Region { name, range, kind }: Region) -> format::Region {
-    let argument = if let RegionKind::Argument(index) = kind { Some(index) } else { None };
-    format::Region { name, start: range.start, end: range.end, code: kind == RegionKind::Code, argument }
+impl From<Region> for format::Region {
+    fn from(Region { name, range, kind }: Region) -> Self {
+        let argument = if let RegionKind::Argument(index) = kind { Some(index) } else { None };
+        Self { name, start: range.start, end: range.end, code: kind == RegionKind::Code, argument }
+    }
 }
 
 fn dispatch(Dispatch { id, kernel, entry, kernarg, grid, block }: Dispatch) -> format::Dispatch {

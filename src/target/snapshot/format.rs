@@ -1,4 +1,4 @@
-//! The body of a snapshot, version 1.
+//! The body of a snapshot, in versions 1 and 2.
 //!
 //! These types are the file format, which every later release must read. Never rename or remove a field, and give
 //! each new one a default. They repeat `model` on purpose, so that `model` is free to change.
@@ -25,7 +25,22 @@ pub struct Snapshot {
     pub continuation: Option<model::Continuation>,
     /// Each distinct string of bytes once: the waves of a workgroup share their LDS, and many pages are zeros.
     pub blobs: Vec<ByteBuf>,
+    /// In version 2: more global memory, which comes before the body.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packed: Option<Packed>,
 }
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Packed {
+    /// The CRC-32 of the pieces' frames.
+    pub checksum: u32,
+    /// In the order of the file.
+    pub pieces: Vec<Piece>,
+}
+
+/// An address, the number of bytes there, and the size of their zstd frame. Zeros have no frame.
+#[derive(Serialize, Deserialize)]
+pub struct Piece(pub u64, pub u64, pub u32);
 
 #[derive(Serialize, Deserialize)]
 pub struct Wave {

@@ -311,7 +311,7 @@ proptest! {
     #[test]
     fn no_snapshot_panics(changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {
         let file = std::fs::read(fixture("version1.snapshot")).unwrap();
-        let mut body = rmp_serde::to_vec_named(&crate::target::snapshot::decode(&file).unwrap()).unwrap();
+        let mut body = rmp_serde::to_vec_named(&crate::target::snapshot::decode(&(&file).into()).unwrap().0).unwrap();
         for (at, byte) in changes {
             *at.get_mut(&mut body) = byte;
         }

@@ -80,8 +80,10 @@ impl Hook {
         }
         for number in self.read.max(written.saturating_sub(RECORDS as u64))..written {
             let record = &self.log().records[number as usize % RECORDS];
-            let [address, bytes, padding] = [&record.address, &record.bytes, &record.padding].map(|one| one.load(Relaxed));
-            let frames = record.frames.iter().map(|frame| frame.load(Relaxed)).take_while(|&frame| frame != 0);
+            let [address, bytes, padding] =
+                [&record.address, &record.bytes, &record.padding].map(|one| one.load(Relaxed));
+            let frames =
+                record.frames.iter().map(|frame| frame.load(Relaxed)).take_while(|&frame| frame != 0);
             let frames = Vec::from_iter(frames);
             let name = self.calls.entry(frames).or_insert_with_key(|frames| client.name_call(frames)).clone();
             if bytes == 0 {
@@ -97,7 +99,9 @@ impl Hook {
 
     fn free(&mut self, address: u64, by: Name, device: &mut Device) {
         let live = device.memory().allocations().at(address).filter(|one| one.freed_by.is_none());
-        let Some(extent) = live.map(Allocation::extent).filter(|extent| extent.start == address) else { return };
+        let Some(extent) = live.map(Allocation::extent).filter(|extent| extent.start == address) else {
+            return;
+        };
         device.free_allocation(address, by);
         if self.wishes & log::GUARDS != 0 {
             self.quarantined_bytes += extent.end - extent.start;

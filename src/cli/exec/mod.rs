@@ -1,27 +1,31 @@
 //! `wavestub exec`.
 
+mod captures;
+
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
+use captures::Captures;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
-use object::{Object, ObjectSection};
 
 use super::launch::parse_bytes;
 use super::serve::{self, Source};
 use super::simulator::SimulatorArgs;
+use super::wanted::Wanted;
 use crate::amdgpu::chip::Chip;
-use crate::amdgpu::object::{CodeObject, extract};
-use crate::backend::sim::{Program, Simulator};
+use crate::amdgpu::object::extract;
+use crate::backend::sim::{Program, Simulator, offloaded_code};
 use crate::os::Check;
 use crate::sim::Config;
 use crate::sim::kmd::{Driver, MAX_GPUS, Topology};
@@ -42,6 +46,9 @@ pub struct Args {
     /// The most memory that reverse execution may keep; 0 turns it off
     #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
     history: u64,
+    /// Save the Nth launch of a kernel at its entry, as a new file for `wavestub run`, and go on
+    #[arg(long, value_name = "KERNEL[:N]=FILE", value_parser = captures::parse)]
+    capture: Vec<(Wanted, PathBuf)>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -49,10 +56,24 @@ pub struct Args {
     serve: Option<serve::Args>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    let chip = choose_chip(args.command.first().context("name a program")?, args.gfx.as_deref())?;
+    let mut driver = Driver::new(Topology::new(chip, args.gpus)?, args.simulator.config());
+    if args.capture.is_empty() {
+        return supervise(args, driver);
+    }
+    let captures = Arc::new(Mutex::new(Captures::plan(std::mem::take(&mut args.capture))?));
+    let shared = captures.clone();
+    driver.on_launch = Some(Arc::new(move |device, dispatch| {
+        shared.lock().expect("a panic ends us").hear(device, dispatch)
+    }));
+    let status = supervise(args, driver)?;
+    let outcome = captures.lock().expect("a panic ends us").outcome();
+    super::wanted::conclude(outcome, status)
+}
+
+fn supervise(args: Args, driver: Driver) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a program")?;
-    let (chip, embedded) = choose_chip(program, args.gfx.as_deref())?;
-    let driver = Driver::new(Topology::new(chip, args.gpus)?, args.simulator.config());
     let mut command = Command::new(program);
     command.args(arguments);
     let Some(mut serving) = args.serve else { return run_alone(Supervisor::new(driver, command)?) };
@@ -70,7 +91,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let supervisor = Rc::new(RefCell::new(Supervisor::new(driver, command)?));
     let served = serve::serve(serving, Source::Simulator, || {
-        let (device, program) = Program::start(supervisor.clone(), embedded)?;
+        let (device, program) = Program::start(supervisor.clone())?;
         Ok(Box::new(Simulator::new(device, program, args.history)?))
     })?;
     Ok(supervisor.borrow().status().filter(|&status| status != 0).map_or(served, ExitCode::from))
@@ -105,13 +126,11 @@ fn run_alone(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Returns the program's own code for that chip too.
-///
 /// A runtime that finds no code for its GPU fails only at the first launch, and few programs check that.
-fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<(&'static Chip, Vec<CodeObject>)> {
+fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<&'static Chip> {
     let wanted = Chip::named(gfx.unwrap_or(DEFAULT_GPU))?;
     let Some(code) = locate(program).and_then(|path| offloaded_code(&path)) else {
-        return Ok((wanted, Vec::new()));
+        return Ok(wanted);
     };
     let only = gfx.is_none().then(|| extract(&code, None).ok()?.first().map(|object| object.target.chip));
     let chip = match only.flatten() {
@@ -123,7 +142,7 @@ fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<(&'static C
     // The features are named only when they are what differs.
     let objects =
         extract(&code, Some(&chip.name)).and_then(|_| extract(&code, Some(&Topology::target_id(chip))));
-    Ok((chip, objects.with_context(|| program.to_string_lossy().into_owned())?))
+    objects.map(|_| chip).with_context(|| program.to_string_lossy().into_owned())
 }
 
 /// The file that `execvp` would run.
@@ -134,13 +153,4 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
         return Some(program.into()).filter(is_executable);
     }
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_executable)
-}
-
-/// The section in which HIP or OpenMP embeds a program's kernels.
-fn offloaded_code(path: &Path) -> Option<Vec<u8>> {
-    let file = object::ReadCache::new(File::open(path).ok()?);
-    let elf = object::File::parse(&file).ok()?;
-    let section =
-        [".hip_fatbin", ".llvm.offloading"].into_iter().find_map(|name| elf.section_by_name(name))?;
-    Some(section.data().ok()?.into())
 }
