@@ -20,6 +20,8 @@ use driver::Driver;
 /// `hsa_status_t`.
 type Status = u32;
 const SUCCESS: Status = 0;
+/// ROCr rounds each allocation up to this.
+const PAGE: u64 = 4096;
 
 type Allocate = unsafe extern "C" fn(region: u64, bytes: u64, pointer: *mut u64) -> Status;
 type PoolAllocate = unsafe extern "C" fn(pool: u64, bytes: u64, flags: u32, pointer: *mut u64) -> Status;
@@ -98,7 +100,8 @@ fn really_free(pointer: u64) -> Status {
 /// With guards, each allocation has padding after it, lest an overrun land in the next one.
 fn allocate(bytes: u64, real: impl Fn(u64) -> Status, result: impl Fn() -> u64) -> Status {
     let Some(driver) = Driver::get().filter(|_| bytes > 0) else { return real(bytes) };
-    let mut padding = if driver.guards() { bytes.clamp(4 << 10, 1 << 20) } else { 0 };
+    let gap = bytes.clamp(PAGE, 1 << 20).next_multiple_of(PAGE) + bytes.wrapping_neg() % PAGE;
+    let mut padding = if driver.guards() { gap } else { 0 };
     let mut status = real(bytes.saturating_add(padding));
     // The guards must not be why memory runs out.
     if status != SUCCESS && driver.guards() {

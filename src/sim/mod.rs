@@ -33,7 +33,7 @@ pub mod supervisor;
 pub mod via;
 
 pub use check::{Kind as CheckKind, Point};
-pub use device::{Change, Config, DEFAULT_WAVE_SLOTS, Device, OnLaunch, ProofSchedule, State};
+pub use device::{Change, Config, DEFAULT_WAVE_SLOTS, Device, ProofSchedule, State};
 pub use exec::{Minifloat, Quirks};
 pub use runtime::{Argument, Launch, Runtime};
 pub use workgroup::{DeviceEvent, StopPolicy, Trapped, Turn};

@@ -68,7 +68,7 @@ fn start(launch: Launch, history_bytes: u64) -> Simulator {
 fn mixed(build: usize) -> Simulator {
     let launch = launch(build, "mixed", [3, 128], vec![zeros(3 * 512), zeros(4)]);
     let wave_slots = 256 / u32::from(launch.kernel.descriptor.lanes());
-    let config = Config { wave_slots, checks: CheckKind::ALL.into_iter().collect(), jobs: 1 };
+    let config = Config { wave_slots, checks: CheckKind::ALL.into_iter().collect(), ..Config::default() };
     start(Launch { config, ..launch }, DEFAULT_HISTORY_BYTES)
 }
 

@@ -54,6 +54,7 @@ impl Memory {
 
     /// Whether `is_unfilled` could ever be true.
     #[inline]
+    #[allow(dead_code)]
     pub fn has_unfilled(&self) -> bool {
         self.has_unfilled
     }
@@ -61,6 +62,7 @@ impl Memory {
     /// Whether nothing has filled the dword that holds `address`. It must be asked before a wave first loads from
     /// a page or stores to it, or else all of that page may count as filled.
     #[inline]
+    #[allow(dead_code)]
     pub fn is_unfilled(&self, address: u64) -> bool {
         self.settle(address);
         let is_marked = |address: u64| self.readable(address & !3, 4) == Some(&UNFILLED.to_le_bytes());

@@ -18,7 +18,7 @@ using Words = std::vector<unsigned>;
 
 static unsigned *upload(const Words &words) {
   unsigned *device;
-  OK(hipMalloc(&device, 4 * words.size()));
+  OK(hipMalloc(&device, 4 * words.size()));  // UPLOAD
   OK(hipMemcpy(device, words.data(), 4 * words.size(), hipMemcpyHostToDevice));
   return device;
 }
@@ -207,11 +207,98 @@ __global__ void race(unsigned *values) {
   values[threadIdx.x] = tile[127 - threadIdx.x];  // RACE
 }
 
+// The only access that a scene can get wrong by a word.
+__global__ void look_up(const unsigned *table, long index, unsigned *out) {
+  if (table[index + threadIdx.x] == 1) *out = 1;  // LOOK UP
+}
+
+static void peek(const unsigned *table, long index) {
+  look_up<<<1, 1>>>(table, index, upload({0}));
+  OK(hipDeviceSynchronize());
+}
+
+// Its size is whole pages, so the next allocation could follow with no gap.
+static void overrun() {
+  unsigned *table = upload(ramp(1024, 0));  // OVERRUN
+  peek(table, 1023);
+  puts("the last is fine"), fflush(stdout);
+  peek(table, 1024);
+}
+
+static void use_after_free() {
+  unsigned *stale = upload(ramp(8, 0));
+  OK(hipFree(stale));  // FREE
+  upload(ramp(8, 0));
+  peek(stale, 0);
+}
+
+// Every way to fill memory, but for the last word of the middle third.
+static void unfilled(size_t words, int kind) {
+  unsigned *table;
+  if (kind == 0) OK(hipMalloc(&table, 12 * words));  // DEVICE
+  if (kind == 1) OK(hipHostMalloc(&table, 12 * words));  // PINNED
+  if (kind == 2) OK(hipMallocManaged(&table, 12 * words));  // MANAGED
+  OK(hipMemset(table, 0, 4 * words));
+  if (kind == 0) OK(hipMemcpy(table + words, Words(words).data(), 4 * words - 4, hipMemcpyHostToDevice));
+  else std::fill(table + words, table + 2 * words - 1, 0);
+  OK(hipMemcpy(table + 2 * words, table, 4 * words, hipMemcpyDeviceToDevice));
+  for (size_t index : {size_t(0), words, 2 * words - 2, 2 * words, 3 * words - 1}) peek(table, index);
+  puts("the rest is fine"), fflush(stdout);
+  peek(table, 2 * words - 1);
+}
+
+// More than there is, were freed memory kept for ever.
+static void churn() {
+  void *memory;
+  for (int round = 0; round < 1000; round++) OK(hipMalloc(&memory, 64)), OK(hipFree(memory));
+  for (int round = 0; round < 3; round++) OK(hipMalloc(&memory, size_t(12) << 30)), OK(hipFree(memory));
+}
+
+__device__ __attribute__((noinline)) unsigned fetch(const unsigned *from) {
+  return *from;  // FETCH
+}
+
+__global__ void far_fetch(unsigned *values) {
+  values[0] = fetch(values + (1 << 20) + threadIdx.x) + 1;  // CALL
+}
+
+// The page after a large allocation is not mapped.
+static void far_overrun() {
+  unsigned *values;
+  OK(hipMalloc(&values, 4 << 20));  // LARGE
+  far_fetch<<<1, 2>>>(values);
+}
+
+__global__ void gather(unsigned **rows, unsigned *sums) {
+  volatile unsigned stack[8];
+  unsigned item = blockIdx.x * blockDim.x + threadIdx.x;
+  stack[item % 8] = rows[item % 2][item];
+  sums[item] += stack[item % 8];  // GATHER
+}
+
+// The kernel reaches two buffers through a third, one of them huge, and cannot reach the noise.
+static void indirect() {
+  unsigned *rows[2] = {upload(ramp(200, 1000))}, **table, *sums = upload(Words(200, 0)), seed = 1;
+  Words noise(1 << 18);
+  for (unsigned &word : noise) word = seed = seed * 1664525 + 1013904223;
+  upload(noise);
+  OK(hipMalloc(&rows[1], 64 << 20));
+  OK(hipMemcpy(rows[1], ramp(200, 2000).data(), 800, hipMemcpyHostToDevice));
+  OK(hipMalloc(&table, sizeof rows));
+  OK(hipMemcpy(table, rows, sizeof rows, hipMemcpyHostToDevice));
+  for (int launch = 0; launch < 3; launch++) gather<<<2, 100>>>(table, sums);
+  EXPECT(download(sums, 2) == (Words{3 * 1000, 3 * 2001}));
+}
+
 int main(int count, char **arguments) {
   std::map<std::string, void (*)()> scenes = {
       {"launches", launches}, {"copies", copies}, {"streams", streams}, {"scratch", scratch},
       {"host-memory", host_memory}, {"services", services}, {"forks", forks}, {"two-gpus", two_gpus},
-      {"sparse", sparse}, {"stuck", stuck},
+      {"sparse", sparse}, {"stuck", stuck}, {"overrun", overrun}, {"use-after-free", use_after_free},
+      {"churn", churn}, {"far-overrun", far_overrun}, {"indirect", indirect},
+      {"underrun", [] { upload({0}), peek(upload({0}), -1); }},
+      {"unfilled", [] { unfilled(10, 0); }}, {"unfilled-large", [] { unfilled(1 << 17, 0); }},
+      {"unfilled-pinned", [] { unfilled(10, 1); }}, {"unfilled-managed", [] { unfilled(10, 2); }},
       {"null", [] { increase<<<1, 4>>>(nullptr, 1); }},
       {"assert", [] { insist<<<1, 8>>>(upload(ramp(8, 0))); }},
       {"endless", [] { halve<<<1, 2>>>(upload({8, ~0u})); }},
