@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 
 use super::batch;
+use super::findings::Stream;
 use super::launch::{LaunchArgs, parse_bytes};
 use super::serve;
 use crate::backend::sim::Simulator;
@@ -27,6 +28,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (findings, input) = (args.launch.simulator.findings.clone(), args.launch.code_object.clone());
+    findings.collect(&input, args.batch.then_some(Stream::Output), || launch(args))
+}
+
+fn launch(args: Args) -> anyhow::Result<ExitCode> {
     if args.batch {
         return batch::run(args.launch.start(|_, _| Ok(()))?);
     }

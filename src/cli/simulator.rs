@@ -4,6 +4,7 @@ use std::num::NonZero;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::findings::{self, FindingArgs};
 use crate::sim::{CheckKind, Config, DEFAULT_WAVE_SLOTS};
 
 #[derive(clap::Args)]
@@ -12,6 +13,8 @@ pub struct SimulatorArgs {
     #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true, value_delimiter = ',',
           default_missing_value = "default", value_parser = check_kinds())]
     check: Vec<Vec<CheckKind>>,
+    #[command(flatten)]
+    pub findings: FindingArgs,
     /// Waves resident at once
     #[arg(long, value_name = "N", default_value_t = DEFAULT_WAVE_SLOTS)]
     wave_slots: u32,
@@ -27,6 +30,8 @@ impl SimulatorArgs {
         Config {
             wave_slots: self.wave_slots,
             checks,
+            on_finding: findings::record,
+            keep_going: findings::keeps_going(),
             jobs: jobs.map_or(1, NonZero::get),
             unwinder: Some(crate::source::callers),
         }

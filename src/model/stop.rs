@@ -65,11 +65,13 @@ pub struct Stop {
     pub lanes: u64,
     /// What the first of those lanes accessed. For `Watch`, an address inside the watched range.
     pub address: Option<Address>,
+    /// For a failed check, what would fix it.
+    pub fix: Option<String>,
 }
 
 impl From<Reason> for Stop {
     fn from(reason: Reason) -> Self {
-        Self { reason, detail: String::new(), instruction: None, lanes: 0, address: None }
+        Self { reason, detail: String::new(), instruction: None, lanes: 0, address: None, fix: None }
     }
 }
 

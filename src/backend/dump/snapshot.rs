@@ -171,7 +171,7 @@ fn stop(
         format::Address::Lds(offset) => Address { space: Space::Lds(wave), offset },
         format::Address::Private(lane, offset) => Address { space: Space::Private(wave, lane % 64), offset },
     });
-    Some(Stop { reason, detail: printable(&detail).into(), instruction, lanes, address })
+    Some(Stop { reason, detail: printable(&detail).into(), instruction, lanes, address, fix: None })
 }
 
 fn fault(

@@ -19,6 +19,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::findings::Stream;
 use super::launch::parse_bytes;
 use super::serve::{self, Source};
 use super::simulator::SimulatorArgs;
@@ -56,7 +57,13 @@ pub struct Args {
     serve: Option<serve::Args>,
 }
 
-pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let program = args.command.first().and_then(|program| locate(program)).unwrap_or_default();
+    let stream = args.serve.is_none().then_some(Stream::Error);
+    args.simulator.findings.clone().collect(&program, stream, || start(args))
+}
+
+fn start(mut args: Args) -> anyhow::Result<ExitCode> {
     let chip = choose_chip(args.command.first().context("name a program")?, args.gfx.as_deref())?;
     let mut driver = Driver::new(Topology::new(chip, args.gpus)?, args.simulator.config());
     if args.capture.is_empty() {

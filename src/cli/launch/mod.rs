@@ -24,7 +24,7 @@ use triton::Triton;
 #[derive(clap::Args)]
 pub struct LaunchArgs {
     /// A code object, an offload bundle, or a program or library that holds them; or a snapshot or GPU core to resume
-    code_object: PathBuf,
+    pub code_object: PathBuf,
     /// The kernel to launch, if there are several
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
@@ -48,7 +48,7 @@ pub struct LaunchArgs {
     #[arg(long, value_name = "N=PATH")]
     save: Vec<String>,
     #[command(flatten)]
-    simulator: SimulatorArgs,
+    pub simulator: SimulatorArgs,
 }
 
 impl LaunchArgs {

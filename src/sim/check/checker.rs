@@ -140,12 +140,14 @@ impl Checker {
     }
 
     /// Whether an instruction that does not access memory can run without `examine` and `WaveRecord::retire`.
+    /// If so, it is on record. If not, nothing has changed.
     #[inline]
-    pub fn ignores(&self, traits: &Traits, record: &WaveRecord) -> bool {
+    pub fn passes(&mut self, traits: &Traits, _wave: &Wave, record: &mut WaveRecord) -> bool {
         traits.class == Class::Other && !self.checks.has(Kind::Nan) && record.loads.ignore(&traits.hazards)
     }
 
-    /// Keeps the workgroup's record up to date. Returns the finding to stop for, if `alert`.
+    /// Keeps the workgroup's record up to date. Returns the findings to stop for, if `alert`.
+    /// It sees an instruction again after it has stopped for it.
     #[inline]
     pub fn examine(
         &mut self,
@@ -155,12 +157,15 @@ impl Checker {
         record: &mut GroupRecord,
         bus: &Bus,
         alert: bool,
-    ) -> Option<Finding> {
+    ) -> Vec<Finding> {
         let checks = self.checks;
-        let mut first = None;
+        let mut news = Vec::new();
         let mut found = |finding: Option<Finding>| {
-            if finding.is_some() && alert && first.is_none() {
-                first = finding.filter(|finding| self.is_news(finding.kind(), site, bus.tick));
+            if finding.is_some()
+                && alert
+                && news.iter().all(|new: &Finding| Some(new.kind()) != finding.as_ref().map(Finding::kind))
+            {
+                news.extend(finding.filter(|finding| self.is_news(finding.kind(), site, bus.tick)));
             }
         };
         found(own.loads.early_use(&traits.hazards).map(Finding::MissingWait));
@@ -178,24 +183,28 @@ impl Checker {
         if checks.has(Kind::Nan) {
             found(Some(op.new_nans(wave)).filter(|&lanes| lanes != 0).map(Finding::Nan));
         }
-        first
+        if !news.is_empty() {
+            self.waived = Some(site.point);
+        }
+        news
     }
 
     #[cold]
     fn is_news(&mut self, kind: Kind, site: &Site, now: Tick) -> bool {
         let point = site.point;
-        let news = self.checks.has(kind)
+        self.checks.has(kind)
             && self.waived != Some(point)
-            && self.reported.entry((kind, site.pc)).or_insert((point, now)).0 == point;
-        if news {
-            self.waived = Some(point);
-        }
-        news
+            && self.reported.entry((kind, site.pc)).or_insert((point, now)).0 == point
     }
 
     /// The device has moved through history, so no wave is being resumed from a report.
     pub fn rearm(&mut self) {
         self.waived = None;
+    }
+
+    /// Other code may now be at the addresses that were reported.
+    pub fn forget_code(&mut self) {
+        self.reported.clear();
     }
 
     pub fn discard_after(&mut self, now: Tick) {

@@ -119,6 +119,7 @@ impl Device {
         }
         report.extend(self.disassemble(wave, pc).map(|(_, text)| format!("\n  instruction: {text}")));
         report.extend(self.info(wave).map(|info| format!("\n  wave:        {info}")));
+        report.extend(stop.fix.iter().map(|fix| format!("\n  fix:         {fix}")));
         report
     }
 

@@ -3,9 +3,9 @@
 use super::gpu::Device;
 use crate::model::{Reason, Stop, WaveId, lanes_in};
 use crate::sim::bus::{AccessSummary, who};
-use crate::sim::check::{Finding, Flaw, Kind, Queue};
+use crate::sim::check::{Diagnosis, Finding, Flaw, Kind, Queue, Wording};
 use crate::sim::exec::{Direction, Outcome, Segment};
-use crate::sim::workgroup::{Lookahead, Workgroup};
+use crate::sim::workgroup::{DeviceEvent, Lookahead, Workgroup};
 
 /// How far another wave is followed in search of the write that a read has overtaken.
 const LOOKAHEAD: u32 = 1 << 16;
@@ -19,40 +19,63 @@ struct Rival {
 }
 
 impl Device {
-    /// The stop for what a check has found in the next instruction of a wave.
-    pub(super) fn explain(&mut self, id: WaveId, finding: Finding) -> Stop {
+    /// Tells of what the checks have found in the next instruction of a wave, and holds the wave for the first.
+    pub(super) fn announce(&mut self, id: WaveId, findings: Vec<Finding>) {
         let (group, index) = self.state.group(id).expect("a check holds its wave back");
-        let (group, dispatch) = (&group.clone(), &group.dispatch.clone());
+        let group = &group.clone();
+        let pc = group.resident(index).expect("a check holds its wave back").wave.pc;
+        for finding in findings {
+            let Wording { kind, text, fix, lanes, access, others } = self.word(group, index, finding);
+            let stop = Stop {
+                reason: Reason::Check,
+                detail: format!("{kind}: {text}"),
+                instruction: Some(pc),
+                lanes,
+                address: access.map(|access| access.address(id)),
+                fix: Some(fix.clone()),
+            };
+            let side = |(part, pc)| self.symbols.side(part, pc, self.text_at(group, pc));
+            let (guilty, others) = (side(("the instruction", pc)), others.into_iter().map(side).collect());
+            (self.config.on_finding)(Diagnosis {
+                kind,
+                text,
+                fix,
+                report: self.report(id, &stop),
+                guilty,
+                others,
+            });
+            if !self.config.keep_going {
+                return self.events.push(DeviceEvent::Held(id, Box::new(stop)));
+            }
+        }
+    }
+
+    fn word(&mut self, group: &Workgroup, index: u32, finding: Finding) -> Wording {
+        let (id, dispatch) = (group.wave_id(index), &group.dispatch);
         let wave = &group.resident(index).expect("a check holds its wave back").wave;
         let (pc, exec) = (wave.pc, wave.exec());
-        let stop = |kind: Kind, text: String, lanes, access: Option<AccessSummary>| Stop {
-            reason: Reason::Check,
-            detail: format!("{kind}: {text}"),
-            instruction: Some(pc),
-            lanes,
-            address: access.map(|access| access.address(id)),
-        };
-        let (kind, text, access) = match finding {
+        match finding {
             Finding::OutOfBounds(access, bytes) => {
                 let what = access.describe(id, dispatch, self.memory());
                 let unmapped =
                     access.segment == Segment::Global && self.memory().nearest(access.offset).is_none();
                 let place = if unmapped { ", which is near no buffer" } else { "" };
-                (Kind::OutOfBounds, format!("{what}{place}; a {bytes}-byte access"), access)
+                let text = format!("{what}{place}; a {bytes}-byte access");
+                Wording::new(Kind::OutOfBounds, text, "bound the index, or allocate more").access(access)
             }
             Finding::Lds(Flaw::Race(access, stamp)) => {
                 let (wave, pc) = (group.wave_id(stamp.index.into()), pc >> 32 << 32 | u64::from(stamp.pc));
                 let rival = Rival { wave, lane: stamp.lane, direction: stamp.direction(), pc };
-                (Kind::LdsRace, self.race(group, id, access, &rival), access)
+                self.race(group, id, access, &rival)
             }
             // Which of two racing waves goes first is chance, and a missing barrier is the more useful news.
             Finding::Lds(Flaw::Uninitialised(access, bytes)) => {
                 match self.coming_write(group, index, access.offset, bytes) {
-                    Some(rival) => (Kind::LdsRace, self.race(group, id, access, &rival), access),
+                    Some(rival) => self.race(group, id, access, &rival),
                     None => {
                         let text =
                             format!("{} {}, which nothing has written", access.subject(), access.address(id));
-                        (Kind::Uninitialised, text, access)
+                        Wording::new(Kind::Uninitialised, text, "write it first").access(access)
                     }
                 }
             }
@@ -67,51 +90,53 @@ impl Device {
                     "{} {register} before a wait on {counter} covers its load, {load}",
                     who(exec, "use")
                 );
-                return stop(Kind::MissingWait, text, exec, None);
+                let fix = format!("wait on {counter} first");
+                Wording::new(Kind::MissingWait, text, fix).lanes(exec).other("the load", early.load_pc)
             }
             Finding::BarrierDivergence { own, first } => {
                 let forks = own.iter().zip(&first.path).find(|(own, other)| own != other);
-                let (own, other) = forks.map_or((pc, pc), |(own, other)| (*own, *other));
-                let [own, other] = [own, other].map(|pc| self.symbols.describe(pc));
+                let (own, other_pc) = forks.map_or((pc, pc), |(own, other)| (*own, *other));
+                let [own, other] = [own, other_pc].map(|pc| self.symbols.describe(pc));
                 let rival = dispatch.wave_info(first.wave);
                 let text = format!(
                     "{} the barrier at {own}, but {rival} is in the one at {other}",
                     who(exec, "enter")
                 );
-                return stop(Kind::BarrierDivergence, text, exec, None);
+                let fix = "move the barrier out of the branch, so that every wave comes to the same one";
+                Wording::new(Kind::BarrierDivergence, text, fix)
+                    .lanes(exec)
+                    .other("the other barrier", other_pc)
             }
             Finding::Nan(lanes) => {
-                return stop(
-                    Kind::Nan,
-                    format!("{} a NaN from inputs that are not", who(lanes, "make")),
-                    lanes,
-                    None,
-                );
+                let text = format!("{} a NaN from inputs that are not", who(lanes, "make"));
+                let fix = "keep the inputs from such as 0 / 0, 0 * inf, inf - inf and the root of a negative";
+                Wording::new(Kind::Nan, text, fix).lanes(lanes)
             }
-        };
-        stop(kind, text, access.lanes, Some(access))
+        }
     }
 
-    fn race(&self, group: &Workgroup, id: WaveId, access: AccessSummary, rival: &Rival) -> String {
+    fn race(&self, group: &Workgroup, id: WaveId, access: AccessSummary, rival: &Rival) -> Wording {
         let other = AccessSummary { direction: rival.direction, lanes: 1 << rival.lane, ..access };
         let instruction = self.quote(group, rival.pc);
-        format!(
+        let text = format!(
             "{} {}; with no barrier between, {} {} it: {instruction}",
             access.subject(),
             access.address(id),
             group.dispatch.wave_info(rival.wave),
             other.subject(),
-        )
+        );
+        let fix = "put a barrier between the two, or make both atomic";
+        Wording::new(Kind::LdsRace, text, fix).access(access).other("the other access", rival.pc)
     }
 
     /// An instruction, and where it is.
-    fn quote(&self, group: &Workgroup, pc: u64) -> String {
-        let text = self
-            .code
-            .disassemble(pc, group.dispatch.lanes(), self.memory())
-            .map(|(_, text)| text)
-            .unwrap_or_default();
-        format!("`{text}` at {}", self.symbols.describe(pc))
+    pub(super) fn quote(&self, group: &Workgroup, pc: u64) -> String {
+        format!("`{}` at {}", self.text_at(group, pc), self.symbols.describe(pc))
+    }
+
+    fn text_at(&self, group: &Workgroup, pc: u64) -> String {
+        let found = self.code.disassemble(pc, group.dispatch.lanes(), self.memory());
+        found.map(|(_, text)| text).unwrap_or_default()
     }
 
     /// A write to these bytes of LDS that another wave of the workgroup will make before its next barrier.

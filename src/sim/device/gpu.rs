@@ -11,7 +11,7 @@ use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::object::CodeObject;
 use crate::amdgpu::trap::{Abi, BREAKPOINT};
 use crate::model::{Error, HwReg, Region, RegionKind, Result, Watch, WaveId};
-use crate::sim::check::{Checker, Checks};
+use crate::sim::check::{Checker, Checks, Diagnosis};
 use crate::sim::code::Code;
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Placement, Queue, QueueId, TrapHandler};
 use crate::sim::memory::{Allocation, Backing, HostAccess, Mapping, Memory, Name};
@@ -36,6 +36,10 @@ pub struct Config {
     /// The most waves of one dispatch that are resident at once.
     pub wave_slots: u32,
     pub checks: Checks,
+    /// Hears of each finding.
+    pub on_finding: fn(Diagnosis),
+    /// Whether waves run on past their findings.
+    pub keep_going: bool,
     /// How many host threads may run workgroups. It changes no result.
     pub jobs: usize,
     /// For reports.
@@ -44,7 +48,14 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { wave_slots: DEFAULT_WAVE_SLOTS, checks: Checks::default(), jobs: 1, unwinder: None }
+        Self {
+            wave_slots: DEFAULT_WAVE_SLOTS,
+            checks: Checks::default(),
+            on_finding: drop,
+            keep_going: false,
+            jobs: 1,
+            unwinder: None,
+        }
     }
 }
 
@@ -85,7 +96,7 @@ pub struct Device {
     chip: &'static Chip,
     spec: &'static Spec,
     abi: Abi,
-    wave_slots: u32,
+    pub(super) config: Config,
     /// The last that was given out of each.
     last_queue: u32,
     pub(super) last_dispatch: Option<Arc<Dispatch>>,
@@ -115,7 +126,7 @@ impl Device {
             chip,
             spec,
             abi,
-            wave_slots: config.wave_slots,
+            config,
             last_queue: 0,
             last_dispatch: None,
             last_code_version: 0,
@@ -247,7 +258,7 @@ impl Device {
             id,
             queue,
             first_wave,
-            wave_slots: self.wave_slots,
+            wave_slots: self.config.wave_slots,
             save_room,
             busy_units,
             trap_handler,
@@ -406,6 +417,7 @@ impl Device {
 
     pub fn unload_code(&mut self, load_bias: u64) {
         self.symbols.remove(load_bias);
+        self.checker.iter_mut().for_each(Checker::forget_code);
     }
 
     pub fn queue_mut(&mut self, queue: QueueId) -> Option<&mut Queue> {

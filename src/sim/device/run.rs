@@ -8,7 +8,7 @@ use super::schedule::{Choice, choose};
 use super::state::{ActiveDispatch, Place, State};
 use crate::model::WaveId;
 use crate::sim::bus::Gpuvm;
-use crate::sim::workgroup::{DeviceEvent, Observers, Runner, StopPolicy, Turn};
+use crate::sim::workgroup::{Observers, Runner, StopPolicy, Turn};
 use crate::target::Tick;
 
 /// About how long `run_some` goes on, unless it uses several threads.
@@ -127,9 +127,8 @@ impl Device {
         let result = run(&mut runner);
         *tick = runner.tick;
         self.events.append(&mut runner.events);
-        if let Some((wave, finding)) = runner.observers.finding.take() {
-            let stop = self.explain(wave, finding);
-            self.events.push(DeviceEvent::Held(wave, Box::new(stop)));
+        if let Some((wave, findings)) = runner.observers.finding.take() {
+            self.announce(wave, findings);
         } else if runner.group.has_ended() {
             self.end_group(place);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::amdgpu::object::CodeObject;
 use crate::model::LoadedCode;
+use crate::sim::check::Side;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -38,6 +39,22 @@ impl Symbols {
     pub fn kernel_name(&self, entry: u64) -> Option<&str> {
         let (object, address) = self.find(entry)?;
         Some(&object.kernel_at(address)?.name)
+    }
+
+    /// What is known of an instruction with this text.
+    pub fn side(&self, part: &'static str, pc: u64, instruction: String) -> Side {
+        let found = self.find(pc).map(|(object, address)| object.symbolize(address));
+        let object =
+            self.code_objects().filter(|code| code.load_bias <= pc).last().map(|code| code.name.clone());
+        let symbol = found.as_ref().and_then(|found| found.symbol());
+        Side {
+            part,
+            pc,
+            instruction,
+            object,
+            symbol,
+            lines: found.map(|found| found.lines).unwrap_or_default(),
+        }
     }
 
     /// The source line and the function of an instruction, as far as they are known, and its address.

@@ -31,8 +31,8 @@ pub struct Observers<'a> {
     pub watches: &'a [Watch],
     pub checker: Option<&'a mut Checker>,
     pub trace: Option<&'a mut sqtt::Unit>,
-    /// What a check has found in the next instruction of a wave.
-    pub finding: Option<(WaveId, Finding)>,
+    /// What the checks have found in the next instruction of a wave.
+    pub finding: Option<(WaveId, Vec<Finding>)>,
 }
 
 impl Observers<'_> {
@@ -77,7 +77,8 @@ impl Observers<'_> {
             };
             let (op, traits) = (&instruction.op, &*instruction.traits);
             if !op.accesses_memory()
-                && self.checker.as_ref().is_none_or(|checker| checker.ignores(traits, &resident.record))
+                && (self.checker.as_mut())
+                    .is_none_or(|checker| checker.passes(traits, &resident.wave, &mut resident.record))
             {
                 outcome = op.execute(&mut resident.wave, bus);
                 bus.tick += u64::from(has_retired(&outcome));
@@ -100,7 +101,7 @@ impl Observers<'_> {
             }
             let site = Site { accesses: &accesses, ..site };
             if let Some(checker) = &mut self.checker
-                && let Some(finding) = checker.examine(
+                && let findings = checker.examine(
                     &site,
                     (op, traits),
                     (&resident.wave, &resident.record),
@@ -108,8 +109,9 @@ impl Observers<'_> {
                     bus,
                     is_live,
                 )
+                && !findings.is_empty()
             {
-                self.finding = Some((id, finding));
+                self.finding = Some((id, findings));
                 break;
             }
             outcome = op.execute(&mut resident.wave, bus);
@@ -157,10 +159,10 @@ fn hit(watch: &Watch, access: &Access, id: WaveId, pc: u64, dispatch: &Dispatch)
     };
     let lasting = lanes_in(shown).filter(overwritten).fold(shown, |mask, lane| mask & !(1 << lane));
     Some(Stop {
-        reason: Reason::Watch,
         detail: format!("{} {}", summary.subject(), summary.address(id)),
         instruction: Some(pc),
         lanes: lasting,
         address: Some(summary.address(id)),
+        ..Reason::Watch.into()
     })
 }

@@ -182,7 +182,7 @@ fn vector(lanes: &Lanes) -> format::Vector {
     format::Vector(lanes.known, ByteBuf::from(values.flat_map(u32::to_le_bytes).collect::<Vec<_>>()))
 }
 
-fn stop(Stop { reason, detail, instruction, lanes, address }: Stop) -> format::Stop {
+fn stop(Stop { reason, detail, instruction, lanes, address, .. }: Stop) -> format::Stop {
     let (_, name) =
         format::REASONS.iter().find(|(known, _)| *known == reason).expect("every reason has a name");
     let address = address.map(|Address { space, offset }| match space {

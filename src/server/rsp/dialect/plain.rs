@@ -107,6 +107,7 @@ fn describe(stub: &mut Stub, wave: WaveId, stop: &Stop) -> String {
         let source = stub.debugger.view.line_at(address);
         line += &format!(" with `{text}` at {}", source.map_or(format!("{address:#x}"), ToString::to_string));
     }
+    line.extend(stop.fix.iter().map(|fix| format!(". Fix: {fix}")));
     line
 }
 
