@@ -20,8 +20,8 @@ pub struct Instruction {
     pub op: Op,
     /// The straight run that starts here and stays in the page. Made when a wave first comes in here.
     block: OnceCell<Box<Block>>,
-    /// Boxed, so that a run without checks keeps more instructions in the host's cache.
-    pub traits: Box<Traits>,
+    /// Only for a run with checks.
+    pub traits: Option<Box<Traits>>,
 }
 
 /// A place for an instruction at each dword of a page.
@@ -45,14 +45,15 @@ pub struct Code {
     /// The `s_trap` that waves find at a breakpoint while `armed`.
     trap_word: u32,
     armed: bool,
+    is_checked: bool,
     /// Rises whenever decoded instructions go out of date.
     generation: u64,
 }
 
 impl Code {
-    pub fn new(chip: &'static Chip, spec: &'static Spec, trap_word: u32) -> Self {
+    pub fn new(chip: &'static Chip, spec: &'static Spec, trap_word: u32, is_checked: bool) -> Self {
         let (pages, readings, breakpoints) = Default::default();
-        Self { chip, spec, pages, readings, breakpoints, trap_word, armed: true, generation: 0 }
+        Self { chip, spec, pages, readings, breakpoints, trap_word, armed: true, is_checked, generation: 0 }
     }
 
     /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
@@ -132,10 +133,16 @@ impl Code {
             self.show_breakpoints(pc, &mut bytes);
         }
         let inst = isa::decode(self.chip, lanes, &bytes)?.in_banks(vgpr_banks);
+        let mut next = pc + inst.size as u64;
+        let following = std::iter::from_fn(|| {
+            isa::decode(self.chip, lanes, &bytes_at(next, memory)?).inspect(|inst| next += inst.size as u64)
+        });
         Some(Instruction {
             op: Op::new(&inst, self.chip, lanes),
             block: OnceCell::new(),
-            traits: Box::new(Traits::new(&inst, self.spec)),
+            traits: self
+                .is_checked
+                .then(|| Box::new(Traits::new(&inst, self.chip, self.spec, lanes, following))),
         })
     }
 

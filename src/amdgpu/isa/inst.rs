@@ -93,6 +93,8 @@ pub struct Counters {
     pub km: Option<u8>,
     pub sample: Option<u8>,
     pub bvh: Option<u8>,
+    /// gfx1250's `asynccnt`.
+    pub asynchronous: Option<u8>,
 }
 
 impl Inst {
@@ -276,6 +278,7 @@ impl Inst {
             "_kmcnt" => Counters { km: low, ..none },
             "_samplecnt" => Counters { sample: low, ..none },
             "_bvhcnt" => Counters { bvh: low, ..none },
+            "_asynccnt" => Counters { asynchronous: low, ..none },
             "_loadcnt_dscnt" => Counters { vm: high, ds: low, ..none },
             "_storecnt_dscnt" => Counters { store: high, ds: low, ..none },
             "_idle" => {
@@ -289,6 +292,7 @@ impl Inst {
                     km: zero,
                     sample: zero,
                     bvh: zero,
+                    asynchronous: zero,
                 }
             }
             _ => return None,

@@ -11,6 +11,7 @@ mod select;
 mod signature;
 mod symbolize;
 mod target;
+mod toolchain;
 
 pub use code_object::{CodeObject, SourceLine, Symbol, demangle};
 pub use container::{extract, open};
@@ -19,3 +20,4 @@ pub use select::{is_named, open_kernel};
 pub use signature::NumberType;
 pub use symbolize::{KERNEL_BODY_PREFIX, debug_section, trap_message};
 pub use target::{Setting, Target};
+pub use toolchain::Toolchain;

@@ -6,9 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::kind::{Checks, Kind};
 use super::site::{Point, Site};
-use super::{lds, wait};
+use super::{barrier, hazard, lds, limits, registers, wait};
+use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::Inst;
-use crate::model::{WaveId, lanes_in};
+use crate::amdgpu::object::CodeObject;
+use crate::model::lanes_in;
 use crate::sim::bus::{AccessSummary, Bus};
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::{Access, Op, Segment};
@@ -20,7 +22,9 @@ use crate::target::Tick;
 pub struct Traits {
     pub bytes: u8,
     class: Class,
-    hazards: wait::Hazards,
+    wait: wait::Traits,
+    hazard: hazard::Traits,
+    limits: limits::Traits,
     pattern: Option<lds::Pattern>,
 }
 
@@ -30,23 +34,35 @@ enum Class {
     /// It may be a return.
     Jump,
     Barrier,
+    End,
     CompareAndSwap,
     Other,
 }
 
 impl Traits {
-    pub fn new(inst: &Inst, spec: &Spec) -> Self {
+    /// `following` are the instructions after it in memory.
+    pub fn new(
+        inst: &Inst,
+        chip: &'static Chip,
+        spec: &Spec,
+        lanes: u8,
+        following: impl Iterator<Item = Inst>,
+    ) -> Self {
+        let uses = registers::uses(inst, lanes);
         let class = match inst.opcode.operation {
             "s_swappc_b64" | "s_call_b64" => Class::Call,
             "s_setpc_b64" => Class::Jump,
             "s_barrier" | "s_barrier_signal" | "s_barrier_signal_isfirst" => Class::Barrier,
+            "s_endpgm" => Class::End,
             name if name.contains("_cmpst") || name.contains("_cmpswap") => Class::CompareAndSwap,
             _ => Class::Other,
         };
         Self {
             bytes: inst.size as u8,
             class,
-            hazards: wait::Hazards::new(inst, spec),
+            wait: wait::Traits::new(inst, &uses, spec, following),
+            hazard: hazard::Traits::new(inst, &uses, chip, lanes),
+            limits: limits::Traits::new(inst, &uses),
             pattern: lds::Pattern::new(inst),
         }
     }
@@ -55,7 +71,10 @@ impl Traits {
 /// What the checks remember of a wave. It is part of each checkpoint, as is `GroupRecord`.
 #[derive(Clone, Default)]
 pub struct WaveRecord {
-    loads: wait::Loads,
+    outstanding: wait::Outstanding,
+    hazards: hazard::State,
+    /// The wave's registers, once it has run an instruction that was examined.
+    given: limits::Counts,
     /// The address of each call that has not returned, and where it returns to.
     calls: Vec<(u64, u64)>,
 }
@@ -63,7 +82,8 @@ pub struct WaveRecord {
 impl WaveRecord {
     #[inline]
     pub fn retire(&mut self, site: &Site, traits: &Traits, next_pc: u64) {
-        self.loads.retire(&traits.hazards, site);
+        self.outstanding.retire(&traits.wait, site);
+        (self.hazards, self.given) = (traits.hazard.outcome(), limits::Counts::given(site.dispatch));
         match traits.class {
             Class::Call => self.calls.push((site.pc, site.pc + u64::from(traits.bytes))),
             Class::Jump => _ = self.calls.pop_if(|(_, return_pc)| *return_pc == next_pc),
@@ -75,24 +95,18 @@ impl WaveRecord {
 #[derive(Clone, Default)]
 pub struct GroupRecord {
     shadow: lds::Shadow,
-    /// The first wave to signal the latest barrier.
-    meeting: Option<Arrival>,
-}
-
-#[derive(Clone)]
-pub struct Arrival {
-    pub wave: WaveId,
-    /// How many barriers it had signalled before.
-    signals: u64,
-    /// The calls that led there, then the barrier. Unoptimised code has one barrier, in a function.
-    pub path: Vec<u64>,
+    meetings: barrier::Meetings,
+    unfinished: wait::Unfinished,
 }
 
 impl GroupRecord {
     /// Whether the instruction's accesses are sound and on record, without their having been listed.
     #[inline]
-    pub fn skim(&mut self, site: &Site, traits: &Traits, wave: &Wave) -> bool {
-        traits.pattern.as_ref().is_some_and(|pattern| self.shadow.skim(site, pattern, wave))
+    pub fn skim(&mut self, site: &Site, traits: &Traits, (wave, own): (&Wave, &WaveRecord)) -> bool {
+        let waits_need_them =
+            traits.wait.is_exposed || own.outstanding.moves_lds || !self.unfinished.is_empty();
+        !waits_need_them
+            && traits.pattern.as_ref().is_some_and(|pattern| self.shadow.skim(site, pattern, wave))
     }
 
     /// The debugger has written these bytes of LDS.
@@ -101,7 +115,7 @@ impl GroupRecord {
     }
 
     pub fn bytes(&self) -> usize {
-        self.shadow.bytes()
+        self.shadow.bytes() + self.unfinished.bytes()
     }
 }
 
@@ -109,18 +123,21 @@ pub enum Finding {
     OutOfBounds(AccessSummary, u32),
     Lds(lds::Flaw),
     MissingWait(wait::Early),
-    BarrierDivergence { own: Vec<u64>, first: Arrival },
+    Hazard(hazard::Violation),
+    Excess(limits::Excess),
+    BarrierDivergence(barrier::Divergence),
     Nan(u64),
 }
 
 impl Finding {
     fn kind(&self) -> Kind {
         match self {
-            Self::OutOfBounds(..) => Kind::OutOfBounds,
+            Self::OutOfBounds(..) | Self::Excess(_) => Kind::OutOfBounds,
             Self::Lds(lds::Flaw::Race(..)) => Kind::LdsRace,
             Self::Lds(lds::Flaw::Uninitialised(..)) => Kind::Uninitialised,
             Self::MissingWait(_) => Kind::MissingWait,
-            Self::BarrierDivergence { .. } => Kind::BarrierDivergence,
+            Self::Hazard(_) => Kind::Hazard,
+            Self::BarrierDivergence(_) => Kind::BarrierDivergence,
             Self::Nan(_) => Kind::Nan,
         }
     }
@@ -132,18 +149,44 @@ pub struct Checker {
     reported: FxHashMap<(Kind, u64), (Point, Tick)>,
     /// The instruction that was reported last, which runs when its wave is resumed.
     waived: Option<Point>,
+    hazards: hazard::Automaton,
 }
 
 impl Checker {
     pub fn new(checks: Checks) -> Self {
-        Self { checks, reported: FxHashMap::default(), waived: None }
+        Self { checks, reported: FxHashMap::default(), waived: None, hazards: hazard::Automaton::default() }
+    }
+
+    pub fn load_code(&mut self, load_bias: u64, object: &CodeObject) {
+        let toolchain = object.toolchain();
+        for (address, bytes) in object.code() {
+            let start = load_bias.wrapping_add(address);
+            self.hazards.load(start..start.saturating_add(bytes.len() as u64), toolchain);
+        }
     }
 
     /// Whether an instruction that does not access memory can run without `examine` and `WaveRecord::retire`.
     /// If so, it is on record. If not, nothing has changed.
     #[inline]
-    pub fn passes(&mut self, traits: &Traits, _wave: &Wave, record: &mut WaveRecord) -> bool {
-        traits.class == Class::Other && !self.checks.has(Kind::Nan) && record.loads.ignore(&traits.hazards)
+    pub fn passes(&mut self, traits: &Traits, wave: &Wave, record: &mut WaveRecord) -> bool {
+        let passes = traits.class == Class::Other
+            && !self.checks.has(Kind::Nan)
+            && record.outstanding.ignores(&traits.wait, wave)
+            && record.given.hold(&traits.limits)
+            && self.hazard(traits, record, wave.pc).is_none();
+        if passes {
+            record.hazards = traits.hazard.outcome();
+        }
+        passes
+    }
+
+    #[inline]
+    fn hazard(&mut self, traits: &Traits, record: &WaveRecord, pc: u64) -> Option<hazard::Violation> {
+        if self.checks.has(Kind::Hazard) {
+            self.hazards.examine(&traits.hazard, record.hazards, pc)
+        } else {
+            None
+        }
     }
 
     /// Keeps the workgroup's record up to date. Returns the findings to stop for, if `alert`.
@@ -158,7 +201,7 @@ impl Checker {
         bus: &Bus,
         alert: bool,
     ) -> Vec<Finding> {
-        let checks = self.checks;
+        let (checks, hazard) = (self.checks, self.hazard(traits, own, site.pc));
         let mut news = Vec::new();
         let mut found = |finding: Option<Finding>| {
             if finding.is_some()
@@ -168,7 +211,10 @@ impl Checker {
                 news.extend(finding.filter(|finding| self.is_news(finding.kind(), site, bus.tick)));
             }
         };
-        found(own.loads.early_use(&traits.hazards).map(Finding::MissingWait));
+        found(traits.limits.excess(wave, site.dispatch).map(Finding::Excess));
+        found(own.outstanding.early_use(&traits.wait, wave, site).map(Finding::MissingWait));
+        found(record.unfinished.early_access(site).map(Finding::MissingWait));
+        found(hazard.map(Finding::Hazard));
         for access in site.accesses {
             found(out_of_bounds(access, site.dispatch, bus));
             if access.segment == Segment::Lds {
@@ -178,7 +224,10 @@ impl Checker {
         }
         traits.pattern.iter().for_each(|pattern| pattern.learn(site.accesses, wave));
         if traits.class == Class::Barrier {
-            found(arrive(site, own, &mut record.meeting));
+            record.unfinished.arrive(site, &own.outstanding);
+            found(record.meetings.arrive(site, &own.calls).map(Finding::BarrierDivergence));
+        } else if traits.class == Class::End {
+            found(record.meetings.end(site).map(Finding::BarrierDivergence));
         }
         if checks.has(Kind::Nan) {
             found(Some(op.new_nans(wave)).filter(|&lanes| lanes != 0).map(Finding::Nan));
@@ -238,19 +287,4 @@ fn out_of_bounds(access: &Access, dispatch: &Dispatch, bus: &Bus) -> Option<Find
         }
     };
     (lanes != 0).then(|| Finding::OutOfBounds(AccessSummary::of(access, lanes), access.bytes))
-}
-
-fn arrive(site: &Site, own: &WaveRecord, meeting: &mut Option<Arrival>) -> Option<Finding> {
-    let path = || own.calls.iter().map(|&(call, _)| call).chain([site.pc]);
-    // Paths are compared from the barrier outwards, since a wave from a snapshot has none of its earlier calls.
-    match meeting {
-        Some(first) if first.signals == site.signals => {
-            (path().rev().zip(first.path.iter().rev()).any(|(own, other)| own != *other))
-                .then(|| Finding::BarrierDivergence { own: path().collect(), first: first.clone() })
-        }
-        _ => {
-            *meeting = Some(Arrival { wave: site.point.0, signals: site.signals, path: path().collect() });
-            None
-        }
-    }
 }

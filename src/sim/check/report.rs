@@ -2,7 +2,20 @@
 
 use super::kind::Kind;
 use crate::amdgpu::object::SourceLine;
+use crate::model::WaveId;
 use crate::sim::bus::AccessSummary;
+use crate::sim::dispatch::Dispatch;
+
+/// Where a finding was made, and how to name the instructions around it.
+pub struct Scene<'a> {
+    pub wave: WaveId,
+    pub pc: u64,
+    pub exec: u64,
+    pub dispatch: &'a Dispatch,
+    /// For an address: its source lines and function, and those after its instruction's text.
+    pub place: &'a dyn Fn(u64) -> String,
+    pub quote: &'a dyn Fn(u64) -> String,
+}
 
 /// What is said of a finding.
 pub struct Wording {

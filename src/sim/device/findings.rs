@@ -3,7 +3,7 @@
 use super::gpu::Device;
 use crate::model::{Reason, Stop, WaveId, lanes_in};
 use crate::sim::bus::{AccessSummary, who};
-use crate::sim::check::{Diagnosis, Finding, Flaw, Kind, Queue, Wording};
+use crate::sim::check::{Diagnosis, Finding, Flaw, Kind, Scene, Wording};
 use crate::sim::exec::{Direction, Outcome, Segment};
 use crate::sim::workgroup::{DeviceEvent, Lookahead, Workgroup};
 
@@ -54,6 +54,8 @@ impl Device {
         let (id, dispatch) = (group.wave_id(index), &group.dispatch);
         let wave = &group.resident(index).expect("a check holds its wave back").wave;
         let (pc, exec) = (wave.pc, wave.exec());
+        let (place, quote) = (|pc| self.symbols.describe(pc), |pc| self.quote(group, pc));
+        let scene = Scene { wave: id, pc, exec, dispatch, place: &place, quote: &quote };
         match finding {
             Finding::OutOfBounds(access, bytes) => {
                 let what = access.describe(id, dispatch, self.memory());
@@ -79,34 +81,10 @@ impl Device {
                     }
                 }
             }
-            Finding::MissingWait(early) => {
-                let counter = match early.queue {
-                    Queue::Vector => "vmcnt (loadcnt)",
-                    Queue::Lds => "lgkmcnt (dscnt)",
-                    Queue::Scalar => "lgkmcnt (kmcnt)",
-                };
-                let (register, load) = (early.register(), self.quote(group, early.load_pc));
-                let text = format!(
-                    "{} {register} before a wait on {counter} covers its load, {load}",
-                    who(exec, "use")
-                );
-                let fix = format!("wait on {counter} first");
-                Wording::new(Kind::MissingWait, text, fix).lanes(exec).other("the load", early.load_pc)
-            }
-            Finding::BarrierDivergence { own, first } => {
-                let forks = own.iter().zip(&first.path).find(|(own, other)| own != other);
-                let (own, other_pc) = forks.map_or((pc, pc), |(own, other)| (*own, *other));
-                let [own, other] = [own, other_pc].map(|pc| self.symbols.describe(pc));
-                let rival = dispatch.wave_info(first.wave);
-                let text = format!(
-                    "{} the barrier at {own}, but {rival} is in the one at {other}",
-                    who(exec, "enter")
-                );
-                let fix = "move the barrier out of the branch, so that every wave comes to the same one";
-                Wording::new(Kind::BarrierDivergence, text, fix)
-                    .lanes(exec)
-                    .other("the other barrier", other_pc)
-            }
+            Finding::MissingWait(early) => early.word(&scene),
+            Finding::Hazard(violation) => violation.word(&scene),
+            Finding::Excess(excess) => excess.word(&scene),
+            Finding::BarrierDivergence(divergence) => divergence.word(&scene),
             Finding::Nan(lanes) => {
                 let text = format!("{} a NaN from inputs that are not", who(lanes, "make"));
                 let fix = "keep the inputs from such as 0 / 0, 0 * inf, inf - inf and the root of a negative";

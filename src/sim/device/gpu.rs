@@ -116,7 +116,7 @@ impl Device {
             on_launch: None,
             unwinder: config.unwinder,
             state: State::default(),
-            code: Code::new(chip, spec, abi.s_trap(BREAKPOINT)),
+            code: Code::new(chip, spec, abi.s_trap(BREAKPOINT), config.checks.any()),
             workers: Workers::new(config.jobs),
             events: Vec::new(),
             change: None,
@@ -202,7 +202,9 @@ impl Device {
 
     /// Names the code that a loader has put at `load_bias`.
     pub fn load_code(&mut self, name: String, load_bias: u64, object: impl Into<Arc<CodeObject>>) {
-        self.symbols.insert(name, load_bias, object.into());
+        let object = object.into();
+        self.checker.iter_mut().for_each(|checker| checker.load_code(load_bias, &object));
+        self.symbols.insert(name, load_bias, object);
     }
 
     /// Maps `trap_handler.s`, which stops every wave that enters it.

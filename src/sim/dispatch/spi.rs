@@ -49,6 +49,10 @@ pub struct Dispatch {
     /// What a full workgroup takes in a context save area.
     #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
     pub saved_group_bytes: u64,
+    /// The VGPRs, AGPRs and SGPRs that each wave is given.
+    pub register_counts: [u16; 3],
+    /// Whether a workgroup's waves may be in different CUs, each with a cache of its own.
+    pub spans_compute_units: bool,
     /// What every wave starts with.
     blank: Wave,
     /// A wave for each index in a full workgroup, with all that does not depend on the workgroup.
@@ -122,6 +126,8 @@ impl Dispatch {
             max_resident_groups,
             units: first_unit.map_or(0..0, |first| first..first + units),
             saved_group_bytes,
+            register_counts: register_counts(&blank, resources),
+            spans_compute_units: resources.get(1, "WGP_MODE") | resources.get(3, "TG_SPLIT") != 0,
             blank,
             templates: Vec::new(),
             system_sgprs: SystemSgprs::new(resources, spec),
@@ -308,6 +314,15 @@ fn shape(registers: &ComputeRegisters, resources: Resources, spec: &Spec) -> Res
 
 fn waves_for(block: [u32; 3], lanes: u8) -> u32 {
     block.iter().product::<u32>().div_ceil(lanes.into())
+}
+
+fn register_counts(blank: &Wave, resources: Resources) -> [u16; 3] {
+    // From gfx10 on every wave has all SGPRs. Before, the field counts eights, and hardware gives sixteens.
+    let granule = resources.0.register_set().and_then(|set| set.sgpr_granule);
+    let sgprs = granule.map_or(Scalar::SGPRS.into(), |granule| {
+        (8 * (resources.get(1, "SGPRS") as u16 + 1)).next_multiple_of(granule.into())
+    });
+    [((blank.vgprs.len() + blank.shared_vgprs.len()) / blank.halves()) as u16, blank.agpr_count(), sgprs]
 }
 
 /// A wave with its registers allocated, and its MODE, STATUS and user SGPRs set.

@@ -4,7 +4,7 @@ use super::event::DeviceEvent;
 use super::group::Running;
 use crate::model::{Reason, Space, Stop, Watch, WatchKind, WaveId, lanes_in};
 use crate::sim::bus::AccessSummary;
-use crate::sim::check::{Checker, Finding, Site};
+use crate::sim::check::{Checker, Finding, Site, Traits};
 use crate::sim::code::{Code, has_retired, index_in_page};
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::{Access, Direction, Outcome, Segment};
@@ -75,10 +75,12 @@ impl Observers<'_> {
                 (page, page_start) = (&next[..], pc - pc % PAGE as u64);
                 continue;
             };
-            let (op, traits) = (&instruction.op, &*instruction.traits);
+            let (op, mut check) =
+                (&instruction.op, self.checker.as_deref_mut().zip(instruction.traits.as_deref()));
             if !op.accesses_memory()
-                && (self.checker.as_mut())
-                    .is_none_or(|checker| checker.passes(traits, &resident.wave, &mut resident.record))
+                && check.as_mut().is_none_or(|(checker, traits)| {
+                    checker.passes(traits, &resident.wave, &mut resident.record)
+                })
             {
                 outcome = op.execute(&mut resident.wave, bus);
                 bus.tick += u64::from(has_retired(&outcome));
@@ -88,7 +90,9 @@ impl Observers<'_> {
             let (point, signals, waits) =
                 ((id, resident.retired + bus.tick - start), resident.signals, resident.waits);
             let site = Site { point, index, signals, waits, pc, accesses: &[], dispatch };
-            if op.accesses_memory() && !(watches.is_empty() && record.skim(&site, traits, &resident.wave)) {
+            let skim =
+                |(_, traits): &(_, &Traits)| record.skim(&site, traits, (&resident.wave, &resident.record));
+            if op.accesses_memory() && !(watches.is_empty() && check.as_ref().is_some_and(skim)) {
                 op.accesses(&resident.wave, &mut |access| accesses.push(access.clone()));
                 for (index, watch) in watches.iter().enumerate() {
                     let hit = accesses.iter().find_map(|access| hit(watch, access, id, pc, dispatch));
@@ -100,7 +104,7 @@ impl Observers<'_> {
                 }
             }
             let site = Site { accesses: &accesses, ..site };
-            if let Some(checker) = &mut self.checker
+            if let Some((checker, traits)) = &mut check
                 && let findings = checker.examine(
                     &site,
                     (op, traits),
@@ -116,7 +120,7 @@ impl Observers<'_> {
             }
             outcome = op.execute(&mut resident.wave, bus);
             if has_retired(&outcome) {
-                if self.checker.is_some() {
+                if let Some((_, traits)) = check {
                     resident.record.retire(&site, traits, resident.wave.pc);
                 }
                 bus.tick += 1;

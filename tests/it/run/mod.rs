@@ -4,6 +4,7 @@ mod arrays;
 mod checks;
 mod device;
 mod faults;
+mod hazards;
 mod history;
 mod launch;
 mod toolchains;
