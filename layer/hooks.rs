@@ -169,7 +169,8 @@ hooks! {
         for (info, shader) in (0..count as usize).map(|index| (&*infos.add(index), *shaders.add(index))) {
             if shader != 0 && info.stage == vk::SHADER_STAGE_COMPUTE {
                 let size = if info.code_type == vk::SHADER_CODE_TYPE_SPIRV { info.code_size } else { 0 };
-                tell_shader(shader, from_raw_parts(info.code, size), b"", device_of(device).flags);
+                let flags = device_of(device).flags | notice::SHADER_OBJECT;
+                tell_shader(shader, from_raw_parts(info.code, size), b"", flags);
             }
         }
         result

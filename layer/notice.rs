@@ -20,3 +20,5 @@ pub const ROBUST: u64 = 1;
 pub const HAS_LINES: u64 = 2;
 /// RADV is too old to keep one.
 pub const TOO_OLD_FOR_LINES: u64 = 4;
+/// The handle is of a shader object, not of a pipeline.
+pub const SHADER_OBJECT: u64 = 8;

@@ -9,6 +9,7 @@ pub mod isa;
 pub mod object;
 pub mod process;
 pub mod regdb;
+pub mod spirv;
 pub mod sqtt;
 pub mod trap;
 pub mod wave_record;

@@ -16,10 +16,12 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::kmd::{Client, Driver, REPLACED_PATHS, Report, hook};
+use super::kmd::{Call, Client, Driver, Inode, Reply, Report, hook, vulkan};
 use super::memory::Name;
 use crate::model::{Address, Error, Result};
-use crate::os::intercept::{AddressSpace, Caller, Child, Listener, Request, Tree};
+use crate::os::intercept::{
+    AddressSpace, Caller, Child, DeviceNumber, Listener, Request, SYNC_IOC_MERGE, Tree, children_of,
+};
 use crate::os::{CallSite, Errno, SysResult};
 
 /// About how long waves run between two looks at the program's system calls: the longer, the longer nothing
@@ -58,6 +60,7 @@ pub struct Supervisor {
 struct Ioctl {
     caller: Caller,
     pid: i32,
+    descriptor: i32,
     request: u32,
     address: u64,
     argument: Vec<u8>,
@@ -72,7 +75,9 @@ impl Supervisor {
                 "GPU memory is a huge sparse file: lift the limit with `ulimit -f unlimited`".into(),
             ));
         }
-        let tree = Tree::new(REPLACED_PATHS, driver.topology.files()).map_err(|error| {
+        let mut files = driver.topology.files();
+        vulkan::add_layer(&mut files, &mut command);
+        let tree = Tree::new(driver.topology.replaced_paths(), files).map_err(|error| {
             Error::System(format!(
                 "cannot create a temporary directory (set TMPDIR to a writable one): {error}"
             ))
@@ -192,7 +197,7 @@ impl Supervisor {
             }
             self.last_call = Instant::now();
             match self.listener.receive() {
-                Some((caller, Request::Open)) => self.open(caller),
+                Some((caller, Request::Open(device))) => self.open(caller, device),
                 Some((caller, Request::Ioctl { descriptor, request, argument })) => {
                     self.ioctl(caller, descriptor, request, argument);
                 }
@@ -220,20 +225,22 @@ impl Supervisor {
         caller.answer(written.map(|()| bytes.len() as i64));
     }
 
-    fn open(&mut self, caller: Caller) {
+    fn open(&mut self, caller: Caller, device: DeviceNumber) {
+        let keeper = self.child.keeper;
         let process = caller.process().ok_or(Errno::ESRCH).and_then(|pid| {
-            self.driver.open(pid, || Ok(Arc::new(Program { pid, memory: caller.address_space()? })))
+            self.driver.open(pid, || Ok(Arc::new(Program { pid, keeper, memory: caller.address_space()? })))
         });
-        caller.give(process.map(|process| process.file()));
+        caller.give_device(device, process.map(|process| process.file()));
     }
 
     fn ioctl(&mut self, caller: Caller, descriptor: i32, request: u32, address: u64) {
         const WRITES: u32 = 1 << 30;
         let process = caller.process().and_then(|pid| self.driver.processes.get_key_value(&pid));
-        let Some((&pid, process)) =
-            process.filter(|(_, process)| process.client.has_open(descriptor, process.file()))
+        let is_for_any_file = matches!(request, SYNC_IOC_MERGE | vulkan::REQUEST);
+        let Some((&pid, process)) = process
+            .filter(|(_, process)| is_for_any_file || process.client.has_open(descriptor, process.file()))
         else {
-            return caller.answer(Err(Errno::ENOTTY));
+            return if request == SYNC_IOC_MERGE { caller.pass() } else { caller.answer(Err(Errno::ENOTTY)) };
         };
         let mut argument = vec![0; request as usize >> 16 & 0x3fff];
         if request & WRITES != 0
@@ -241,7 +248,10 @@ impl Supervisor {
         {
             return caller.answer(Err(error));
         }
-        self.attempt(Ioctl { caller, pid, request, address, argument, start: Instant::now() }, false);
+        self.attempt(
+            Ioctl { caller, pid, descriptor, request, address, argument, start: Instant::now() },
+            false,
+        );
     }
 
     /// Answers the call, or keeps it pending.
@@ -251,21 +261,39 @@ impl Supervisor {
             return;
         }
         let mut argument = ioctl.argument.clone();
-        let mut result =
-            match self.driver.ioctl(ioctl.pid, ioctl.request, &mut argument, ioctl.start.elapsed()) {
-                Ok(Poll::Ready(value)) => Ok(value),
-                Ok(Poll::Pending) if self.stopping.contains(&ioctl.caller.thread) => {
-                    return ioctl.caller.restart();
-                }
-                Ok(Poll::Pending) if may_interrupt && ioctl.caller.may_be_interrupted() => Err(Errno::EINTR),
-                Ok(Poll::Pending) => return self.pending.push(ioctl),
-                Err(error) => Err(error),
-            };
+        let mut result = match self.call_driver(&ioctl, &mut argument) {
+            Ok(Poll::Ready(value)) => Ok(value),
+            Ok(Poll::Pending) if self.stopping.contains(&ioctl.caller.thread) => {
+                return ioctl.caller.restart();
+            }
+            Ok(Poll::Pending) if may_interrupt && ioctl.caller.may_be_interrupted() => Err(Errno::EINTR),
+            Ok(Poll::Pending) => return self.pending.push(ioctl),
+            Err(error) => Err(error),
+        };
         log::debug!("ioctl {:#010x} of thread {}: {result:?}", ioctl.request, ioctl.caller.thread);
         if let Some(process) = self.driver.processes.get(&ioctl.pid).filter(|_| ioctl.request & READS != 0) {
             result = process.client.write(ioctl.address, &argument).and(result);
         }
         ioctl.caller.answer(result);
+    }
+
+    fn call_driver(&mut self, ioctl: &Ioctl, argument: &mut [u8]) -> SysResult<Poll<i64>> {
+        let &Ioctl { pid, descriptor, request, .. } = ioctl;
+        let waited = ioctl.start.elapsed();
+        if request.to_le_bytes()[1] == b'K' {
+            return self.driver.ioctl(pid, request, argument, waited);
+        }
+        let gpu = ioctl.caller.device(descriptor).and_then(|node| self.driver.topology.gpu_of_node(node));
+        let mut call = Call { descriptor, gpu: gpu.unwrap_or(0), request, argument, waited };
+        Ok(match self.driver.drm_ioctl(pid, &mut call)? {
+            Reply::Pending => Poll::Pending,
+            Reply::Value(value) => Poll::Ready(value),
+            Reply::File(file, offset) => {
+                let field = argument.get_mut(offset..offset + 4).ok_or(Errno::EINVAL)?;
+                field.copy_from_slice(&ioctl.caller.install(file)?.to_le_bytes());
+                Poll::Ready(0)
+            }
+        })
     }
 
     /// They are printed before the runtime hears of the cause, since it may print and abort at once.
@@ -304,6 +332,8 @@ impl Supervisor {
 /// A real process.
 struct Program {
     pid: i32,
+    /// The process that adopts the program's orphans.
+    keeper: Pid,
     memory: AddressSpace,
 }
 
@@ -332,12 +362,25 @@ impl Client for Program {
     }
 
     fn has_open(&self, descriptor: i32, file: &File) -> bool {
+        file.metadata().is_ok_and(|file| self.inode(descriptor) == Some((file.dev(), file.ino())))
+    }
+
+    fn directory(&self) -> std::path::PathBuf {
+        std::fs::read_link(format!("/proc/{}/cwd", self.pid)).unwrap_or_default()
+    }
+
+    fn has_company(&self) -> bool {
+        let own = Pid::from_raw(self.pid);
+        children_of(self.keeper).chain(children_of(own)).any(|other| other != own)
+    }
+
+    fn inode(&self, descriptor: i32) -> Option<Inode> {
         // A main thread that has ended before the others lists no descriptors.
         let theirs = std::fs::metadata(format!("/proc/{}/fd/{descriptor}", self.pid)).ok();
         let theirs = theirs.or_else(|| {
             self.threads().find_map(|task| task.join(format!("fd/{descriptor}")).metadata().ok())
         });
-        theirs.zip(file.metadata().ok()).is_some_and(|(a, b)| (a.dev(), a.ino()) == (b.dev(), b.ino()))
+        theirs.map(|file| (file.dev(), file.ino()))
     }
 
     fn awaits_other_things(&self) -> bool {
@@ -358,7 +401,7 @@ impl Client for Program {
             return Err(Errno::EPERM);
         }
         let memory = AddressSpace::open(pid).ok().filter(AddressSpace::exists).ok_or(Errno::ESRCH)?;
-        Ok(Arc::new(Self { pid, memory }))
+        Ok(Arc::new(Self { pid, keeper: self.keeper, memory }))
     }
 
     fn name_call(&self, frames: &[u64]) -> Name {

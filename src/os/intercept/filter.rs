@@ -15,6 +15,8 @@ pub enum PathCall {
     OpenHow,
     /// With the buffer in the argument after the path.
     Stat,
+    /// With a descriptor in the path's place.
+    Fstat,
     Statx,
     Access,
     Readlink,
@@ -22,11 +24,12 @@ pub enum PathCall {
 
 /// The x86-64 number of each call that names a file, and which argument is the path. Where that is the second,
 /// the first is a folder's descriptor.
-pub const PATH_CALLS: [(u32, PathCall, usize); 12] = [
+pub const PATH_CALLS: [(u32, PathCall, usize); 13] = [
     (2, PathCall::Open, 0),
     (257, PathCall::Open, 1),
     (437, PathCall::OpenHow, 1),
     (4, PathCall::Stat, 0),
+    (5, PathCall::Fstat, 0),
     (6, PathCall::Stat, 0),
     (262, PathCall::Stat, 1),
     (332, PathCall::Statx, 1),
@@ -37,6 +40,8 @@ pub const PATH_CALLS: [(u32, PathCall, usize); 12] = [
     (267, PathCall::Readlink, 1),
 ];
 
+/// The one ioctl of a sync file that Mesa makes.
+pub const SYNC_IOC_MERGE: u32 = 0xc030_3e03;
 pub const PWRITE: u32 = 18;
 const IOCTL: u32 = 16;
 const X32_IOCTL: u32 = 0x4000_0000 | 514;
@@ -98,7 +103,9 @@ fn program() -> Vec<sock_filter> {
     let (notify, refuse) = (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ERRNO | libc::ENOTTY as u32);
     let allow = verdict(libc::SECCOMP_RET_ALLOW);
     let paths = PATH_CALLS.iter().flat_map(|&(number, ..)| when(number, verdict(notify))).collect();
-    let ioctls = [when(IOCTL, gpu_ioctl(notify)), when(X32_IOCTL, gpu_ioctl(refuse))].concat();
+    let merge = [load(SECOND_ARGUMENT), when(SYNC_IOC_MERGE, verdict(notify))].concat();
+    let ioctls =
+        [when(IOCTL, [merge, gpu_ioctl(notify)].concat()), when(X32_IOCTL, gpu_ioctl(refuse))].concat();
     let native = [load(NUMBER), paths, ioctls, when(PWRITE, far_write(notify)), allow.clone()].concat();
     [load(ARCH), when(AUDIT_ARCH_X86_64, native), load(NUMBER), when(I386_IOCTL, gpu_ioctl(refuse)), allow]
         .concat()

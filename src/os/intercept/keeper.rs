@@ -33,7 +33,7 @@ use crate::model::{Error, Result};
 pub struct Child {
     pub pid: i32,
     name: String,
-    keeper: Pid,
+    pub keeper: Pid,
     /// The keeper sends the program's status here, and takes our end's closing as the order to kill.
     link: UnixStream,
     /// The program sends its listener here, waits for a byte, and sends the error of an `execve` that fails.
@@ -166,7 +166,7 @@ fn keep(command: Command, mut link: UnixStream, gate: UnixStream, folder: &Path)
     };
     // The death of each child makes its children ours.
     loop {
-        own_children().for_each(|child| _ = kill(child, Signal::SIGKILL));
+        children_of(getpid()).for_each(|child| _ = kill(child, Signal::SIGKILL));
         if reap(0).is_none() {
             break;
         }
@@ -185,8 +185,8 @@ fn reap(flags: i32) -> Option<(Pid, ExitStatus)> {
     (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
 
-fn own_children() -> impl Iterator<Item = Pid> {
-    let own = getpid().to_string();
+pub fn children_of(parent: Pid) -> impl Iterator<Item = Pid> {
+    let own = parent.to_string();
     std::fs::read_dir("/proc").into_iter().flatten().filter_map(move |entry| {
         let entry = entry.ok()?;
         let pid = entry.file_name().to_str()?.parse().ok()?;

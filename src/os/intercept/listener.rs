@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
-use std::io::IoSliceMut;
+use std::io::{IoSliceMut, Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,10 +17,12 @@ use nix::unistd::Pid;
 
 use super::filter::{PATH_CALLS, PWRITE, PathCall};
 use super::memory::AddressSpace;
-use super::tree::{Substitute, Tree};
+use super::tree::{DeviceNumber, Substitute, Tree};
 
 /// Linux's own code for "run this call again after the signal". The program must never see it.
 const ERESTARTSYS: i32 = 512;
+/// A plain file stands in for an open device. Its position, which a device has no use for, is this and the number.
+const DEVICE_TAG: u64 = 0x5753 << 40;
 
 pub struct Listener {
     descriptor: Rc<OwnedFd>,
@@ -29,7 +31,7 @@ pub struct Listener {
 
 /// A system call that is for a device's driver to answer.
 pub enum Request {
-    Open,
+    Open(DeviceNumber),
     Ioctl {
         descriptor: i32,
         request: u32,
@@ -54,13 +56,13 @@ pub struct Caller {
 
 /// One of the listener's ioctls, each of which takes a pointer to one `T`.
 #[allow(unsafe_code)]
-fn control<T>(listener: &OwnedFd, request: libc::Ioctl, argument: &mut T) -> Result<(), Errno> {
+fn control<T>(listener: &OwnedFd, request: libc::Ioctl, argument: &mut T) -> Result<i32, Errno> {
     assert_eq!(request as usize >> 16 & 0x3fff, size_of::<T>());
     loop {
         // SAFETY: Linux accesses the size that the request states, and every `T` here is plain integers.
         match Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw mut *argument) }) {
             Err(Errno::EINTR) => {}
-            result => return result.map(drop),
+            result => return result,
         }
     }
 }
@@ -98,7 +100,15 @@ impl Listener {
             return Some((caller, request));
         };
         let folder = if at == 0 { libc::AT_FDCWD } else { arguments[0] as i32 };
-        match caller.path(folder, arguments[at]).and_then(|path| self.tree.substitute(&path)) {
+        let open_device = || self.tree.device(caller.device(arguments[0] as i32)?);
+        let file = match call {
+            PathCall::Fstat => open_device(),
+            _ if let Some(path) = caller.path(folder, arguments[at]) => self.tree.substitute(&path),
+            // An empty path means the descriptor itself.
+            PathCall::Stat | PathCall::Statx if at > 0 => open_device(),
+            _ => None,
+        };
+        match file {
             Some(file) => caller.use_file(call, &file, &arguments[at + 1..]),
             None => {
                 caller.pass();
@@ -129,21 +139,51 @@ impl Caller {
         self.send(0, ERESTARTSYS, 0);
     }
 
+    fn add_descriptor(
+        &self,
+        file: impl AsFd,
+        flags: libc::c_ulong,
+        close_on_exec: bool,
+    ) -> Result<i32, Errno> {
+        let mut addition = libc::seccomp_notif_addfd {
+            id: self.id,
+            flags: flags as u32,
+            srcfd: file.as_fd().as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        control(&self.listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition)
+    }
+
     /// Ends an `open` with a copy of `file`.
-    pub fn give(self, file: Result<impl AsFd, Errno>) {
-        let given = file.and_then(|file| {
-            let mut addition = libc::seccomp_notif_addfd {
-                id: self.id,
-                flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
-                srcfd: file.as_fd().as_raw_fd() as u32,
-                newfd: 0,
-                newfd_flags: if self.close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
-            };
-            control(&self.listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition)
-        });
+    fn give(self, file: Result<impl AsFd, Errno>) {
+        let given = file
+            .and_then(|file| self.add_descriptor(file, libc::SECCOMP_ADDFD_FLAG_SEND, self.close_on_exec));
         if let Err(error) = given {
             self.answer(Err(error));
         }
+    }
+
+    /// Ends the `open` of a device, for which `file` stands in.
+    pub fn give_device(self, (major, minor): DeviceNumber, file: Result<&File, Errno>) {
+        self.give(file.and_then(|file| {
+            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+            let mut own = File::options().read(true).write(true).open(path).map_err(|_| Errno::ENFILE)?;
+            own.seek(SeekFrom::Start(DEVICE_TAG | major << 20 | minor)).map_err(|_| Errno::EIO)?;
+            Ok(own)
+        }));
+    }
+
+    /// Gives it a descriptor, as some ioctls do, and returns the number.
+    pub fn install(&self, file: impl AsFd) -> Result<i32, Errno> {
+        self.add_descriptor(file, 0, true)
+    }
+
+    /// The device that one of its descriptors is of.
+    pub fn device(&self, descriptor: i32) -> Option<DeviceNumber> {
+        let [position] = self.numbers(&format!("fdinfo/{descriptor}"), [("pos:", 10)])?;
+        let number = Some(position ^ DEVICE_TAG).filter(|number| number >> 40 == 0)?;
+        Some((number >> 20, number & 0xf_ffff))
     }
 
     /// While this holds, `thread` cannot have become the id of another.
@@ -156,9 +196,9 @@ impl Caller {
             .and_then(|space| self.is_waiting().then_some(space).ok_or(Errno::ESRCH))
     }
 
-    /// Some lines of its `/proc/TID/status`, as numbers in `radix`.
-    fn status<const N: usize>(&self, keys: [(&str, u32); N]) -> Option<[u64; N]> {
-        let text = std::fs::read(format!("/proc/{}/status", self.thread)).ok()?;
+    /// Some lines of a file in its `/proc/TID`, as numbers in `radix`.
+    fn numbers<const N: usize>(&self, file: &str, keys: [(&str, u32); N]) -> Option<[u64; N]> {
+        let text = std::fs::read(format!("/proc/{}/{file}", self.thread)).ok()?;
         let text = String::from_utf8_lossy(&text);
         let values = keys.into_iter().map(|(key, radix)| {
             u64::from_str_radix(text.lines().find_map(|line| line.strip_prefix(key))?.trim(), radix).ok()
@@ -167,13 +207,14 @@ impl Caller {
     }
 
     pub fn process(&self) -> Option<i32> {
-        self.status([("Tgid:", 10)]).map(|[process]| process as i32)
+        self.numbers("status", [("Tgid:", 10)]).map(|[process]| process as i32)
     }
 
     /// Whether a real driver's wait might have ended early: a signal is pending, or another process than ours
     /// traces the thread, and may have asked it to stop.
     pub fn may_be_interrupted(&self) -> bool {
-        let status = self.status([("TracerPid:", 10), ("SigPnd:", 16), ("ShdPnd:", 16), ("SigBlk:", 16)]);
+        let status =
+            self.numbers("status", [("TracerPid:", 10), ("SigPnd:", 16), ("ShdPnd:", 16), ("SigBlk:", 16)]);
         status.is_none_or(|[tracer, own, shared, blocked]| {
             ![0, std::process::id().into()].contains(&tracer) || (own | shared) & !blocked != 0
         })
@@ -217,18 +258,27 @@ impl Caller {
                 }
                 let flags = OFlag::from_bits_truncate(u64::from_le_bytes(flags) as i32);
                 self.close_on_exec = flags.contains(OFlag::O_CLOEXEC);
-                if file.device.is_some() && !flags.contains(OFlag::O_DIRECTORY) {
-                    return Some((self, Request::Open));
+                if let Some(device) = file.device.filter(|_| !flags.contains(OFlag::O_DIRECTORY)) {
+                    return Some((self, Request::Open(device)));
                 }
                 self.give(exists().and_then(|()| open_to_read(&file.path, flags)));
                 return None;
             }
-            PathCall::Stat => stat(file).and_then(|bytes| self.address_space()?.write(arguments[0], &bytes)),
+            PathCall::Stat | PathCall::Fstat => {
+                stat(file).and_then(|bytes| self.address_space()?.write(arguments[0], &bytes))
+            }
             PathCall::Statx => {
                 statx(file).and_then(|bytes| self.address_space()?.write(arguments[2], &bytes))
             }
             PathCall::Access => exists(),
-            PathCall::Readlink => exists().and(Err(Errno::EINVAL)),
+            PathCall::Readlink => {
+                let length = nix::fcntl::readlink(&file.path).and_then(|target| {
+                    let bytes = &target.as_bytes()[..target.len().min(arguments[1] as usize)];
+                    self.address_space()?.write(arguments[0], bytes).map(|()| bytes.len() as i64)
+                });
+                self.answer(length);
+                return None;
+            }
         };
         self.answer(result.map(|()| 0));
         None

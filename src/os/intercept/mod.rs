@@ -9,7 +9,8 @@ mod listener;
 mod memory;
 mod tree;
 
-pub use keeper::Child;
+pub use filter::SYNC_IOC_MERGE;
+pub use keeper::{Child, children_of};
 pub use listener::{Caller, Listener, Request};
 pub use memory::AddressSpace;
-pub use tree::{Entry, Tree};
+pub use tree::{DeviceNumber, Entry, Tree};

@@ -6,9 +6,15 @@ use std::path::{Component, Path, PathBuf};
 
 use tempfile::TempDir;
 
+/// Major and minor.
+pub type DeviceNumber = (u64, u64);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     Text(String),
+    Bytes(&'static [u8]),
+    /// A symbolic link, to a relative path.
+    Link(&'static str),
     Folder,
     /// A character device, by its major and minor number.
     Device(u64, u64),
@@ -17,18 +23,18 @@ pub enum Entry {
 pub struct Tree {
     folder: TempDir,
     /// Each of these paths is ours, with all below it. What `entries` lacks there does not exist.
-    roots: &'static [&'static str],
+    roots: Vec<String>,
     entries: BTreeMap<PathBuf, Entry>,
 }
 
 /// What stands in for a path.
 pub struct Substitute {
     pub path: PathBuf,
-    pub device: Option<(u64, u64)>,
+    pub device: Option<DeviceNumber>,
 }
 
 impl Tree {
-    pub fn new(roots: &'static [&'static str], entries: BTreeMap<PathBuf, Entry>) -> io::Result<Self> {
+    pub fn new(roots: Vec<String>, entries: BTreeMap<PathBuf, Entry>) -> io::Result<Self> {
         let parent = std::env::temp_dir().canonicalize()?;
         let folder = tempfile::Builder::new().prefix("wavestub-").tempdir_in(parent)?;
         let tree = Self { folder, roots, entries };
@@ -37,6 +43,8 @@ impl Tree {
             std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
             match entry {
                 Entry::Text(text) => std::fs::write(path, text)?,
+                Entry::Bytes(bytes) => std::fs::write(path, bytes)?,
+                Entry::Link(target) => std::os::unix::fs::symlink(target, path)?,
                 Entry::Device(..) => std::fs::write(path, "")?,
                 Entry::Folder => std::fs::create_dir_all(path)?,
             }
@@ -50,6 +58,11 @@ impl Tree {
 
     fn place(&self, path: &Path) -> PathBuf {
         self.folder().join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    pub(super) fn device(&self, (major, minor): DeviceNumber) -> Option<Substitute> {
+        let (path, _) = self.entries.iter().find(|(_, entry)| **entry == Entry::Device(major, minor))?;
+        self.substitute(path)
     }
 
     /// `None` if the absolute `path` is the machine's own.

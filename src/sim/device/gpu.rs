@@ -228,6 +228,11 @@ impl Device {
         Ok(self.own_handler.map_or_else(|| self.load_trap_handler(SPARE_PAGE), Ok)?.tba)
     }
 
+    /// Whether a debugger's back end runs it.
+    pub fn is_served(&self) -> bool {
+        self.intercepts_traps
+    }
+
     /// Undoes what a debugger's back end has set.
     pub fn release(&mut self) {
         self.intercepts_traps = false;

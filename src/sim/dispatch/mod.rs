@@ -5,4 +5,4 @@ mod registers;
 mod spi;
 
 pub use registers::{ComputeRegisters, Packet, Queue, QueueId, SaveRoom, Scratch, TrapHandler};
-pub use spi::{Dispatch, Placement};
+pub use spi::{Dispatch, Placement, VMID};

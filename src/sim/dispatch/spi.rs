@@ -12,7 +12,7 @@ use crate::model::{Error, HwReg, Result, Scalar, Slot, Vector, WaveId, WaveInfo}
 use crate::sim::spec::{MAX_WORKGROUP_SIZE, SIMDS, Spec};
 use crate::sim::wave::Wave;
 
-const VMID: u8 = 8;
+pub const VMID: u8 = 8;
 /// What a wave's SGPRs, TTMPs and hardware registers take in a context save area.
 const SAVED_SCALAR_BYTES: u32 = 640;
 

@@ -2,12 +2,19 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::os::SysResult;
+use crate::os::{Errno, SysResult};
 use crate::sim::memory::Name;
+
+/// The most elements of an array that an ioctl may point to.
+const MAX_ARRAY: u32 = 1 << 16;
+
+/// The device and the number that identify a file.
+pub type Inode = (u64, u64);
 
 /// A process that has opened the driver. An access to its memory is whole, or gives `EFAULT`.
 pub trait Client: Send + Sync {
@@ -21,6 +28,21 @@ pub trait Client: Send + Sync {
     /// Whether one of its descriptors is of this file.
     fn has_open(&self, descriptor: i32, file: &File) -> bool;
 
+    /// The file that one of its descriptors is of.
+    fn inode(&self, _descriptor: i32) -> Option<Inode> {
+        None
+    }
+
+    /// Whether the program has other processes, any of which could be a debugger.
+    fn has_company(&self) -> bool {
+        false
+    }
+
+    /// Its working directory.
+    fn directory(&self) -> PathBuf {
+        PathBuf::new()
+    }
+
     /// Whether a thread waits for something other than the GPU or another thread, such as input or a timer.
     fn awaits_other_things(&self) -> bool;
 
@@ -32,6 +54,12 @@ pub trait Client: Send + Sync {
 
     /// The pipe of one of its descriptors. A write to it never blocks.
     fn pipe(&self, descriptor: i32) -> SysResult<Box<dyn Write + Send>>;
+}
+
+pub fn read_array<T: Pod>(client: &dyn Client, address: u64, count: u32) -> SysResult<Vec<T>> {
+    let mut array =
+        vec![T::zeroed(); Some(count).filter(|&count| count <= MAX_ARRAY).ok_or(Errno::ENOMEM)? as usize];
+    client.read(address, bytemuck::cast_slice_mut(&mut array)).map(|()| array)
 }
 
 /// Calls `handler` on an ioctl's argument. As in Linux, fields that an older caller lacks are zero, and those that

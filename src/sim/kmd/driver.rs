@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::client::Client;
+use super::drm::{Call, Reply};
 use super::process::Process;
 use super::topology::Topology;
 use super::uapi;
@@ -101,7 +102,7 @@ impl Driver {
         self.loan.as_ref().filter(|loan| !loan.is_here).map(|loan| loan.pid)
     }
 
-    /// `argument` has the size that `request` states, and is copied back even on an error. A call that is pending
+    /// An ioctl of KFD. `argument` has the size that `request` states, and is copied back even on an error. A call that is pending
     /// is made again with its first argument and the time that it has `waited`, at the latest after `take_news`.
     pub fn ioctl(
         &mut self,
@@ -119,6 +120,14 @@ impl Driver {
             return self.debug_trap(&debugger, argument).map(Poll::Ready);
         }
         Ok(process.ioctl(request, argument, waited)?.map(|()| 0))
+    }
+
+    /// As `ioctl`, for a render node, a sync file or the Vulkan layer.
+    pub fn drm_ioctl(&mut self, pid: i32, call: &mut Call) -> SysResult<Reply> {
+        if self.absent() == Some(pid) {
+            return Ok(Reply::Pending);
+        }
+        self.processes.get_mut(&pid).ok_or(Errno::EBADF)?.drm_ioctl(call)
     }
 
     /// Its target need not have opened the driver yet.
@@ -142,7 +151,7 @@ impl Driver {
     pub fn run(&mut self, budget: u64) -> bool {
         let (mut moved, absent, lent) = (false, self.absent(), self.loan.as_ref().map(|loan| loan.pid));
         for (&pid, process) in self.processes.iter_mut().filter(|(_, process)| !process.is_doomed) {
-            moved |= Some(pid) != absent && process.run_packets();
+            moved |= Some(pid) != absent && process.run_packets() | process.run_jobs();
             moved |= Some(pid) != lent && process.run_waves(budget);
         }
         moved

@@ -6,10 +6,9 @@ use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 
 use super::process::{Process, Report, Spin};
 use super::uapi::{self, HwException, MemoryException, SaveAreaHeader};
-use super::vm::{Allocation, Sharing};
-use crate::amdgpu::object::demangle;
+use super::vm::Sharing;
 use crate::amdgpu::trap::{ASSERT, DEBUG_TRAP};
-use crate::model::{Reason, Space, Stop, WaveId, printable};
+use crate::model::{Reason, Space, Stop, WaveId};
 use crate::os::kfd;
 use crate::sim::packets::Failure;
 use crate::sim::workgroup::{Trapped, page_fault_address};
@@ -109,21 +108,15 @@ impl Process {
     /// A wave has faulted, failed a check or deadlocked. The user hears of the first in each queue, and the runtime
     /// of what its trap handler cannot tell it.
     pub(super) fn stop(&mut self, wave: WaveId, stop: &Stop) {
-        let Some(dispatch) = self.device.dispatch_of(wave) else { return };
-        let Some(queue) = self.queue_id(dispatch.queue).and_then(|id| self.queues.get_mut(&id)) else {
-            return;
+        let Some(in_device) = self.device.dispatch_of(wave).map(|dispatch| dispatch.queue) else { return };
+        let Some(queue) = self.queue_id(in_device).and_then(|id| self.queues.get_mut(&id)) else {
+            return self.hang_job(in_device, wave, stop);
         };
         if std::mem::replace(&mut queue.failed, true) {
             return;
         }
-        let (gpu_id, mut text) = (queue.gpu_id, self.device.report(wave, stop));
-        let kernel = self.device.dispatch_info(dispatch).kernel;
-        text.extend(kernel.map(|name| format!("\n  kernel:      {}", printable(&demangle(&name)))));
-        self.reports.push(if stop.reason == Reason::Check {
-            Report::Finding(text)
-        } else {
-            Report::Fault(text)
-        });
+        let gpu_id = queue.gpu_id;
+        self.report(wave, stop);
         match stop.reason {
             Reason::MemoryViolation => {
                 let address = stop.address.filter(|address| address.space == Space::Global);
@@ -178,7 +171,7 @@ impl Process {
         if self.awaits_runtime {
             return true;
         }
-        let sharing = polled.iter().filter_map(|&address| self.vm.at(address)).map(Allocation::sharing).max();
+        let sharing = polled.iter().filter_map(|&address| self.sharing_at(address)).max();
         let Some(sharing @ (Sharing::Device | Sharing::Host)) = sharing else { return false };
         let spin =
             self.spin.get_or_insert(Spin { since: Instant::now(), host_is_active: false, reported: false });

@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::client::with_argument;
-use super::drm;
 use super::hook;
 use super::process::{Process, Report};
 use super::topology::MAX_GPUS;
@@ -24,13 +23,13 @@ impl Process {
         argument: &mut [u8],
         waited: Duration,
     ) -> SysResult<Poll<()>> {
-        let [number, kind, ..] = request.to_le_bytes();
         self.hook.follow(&*self.client, &mut self.device);
-        let result = match (kind, number) {
-            (b'K', WAIT_EVENTS) => {
+        let number = request as u8;
+        let result = match number {
+            WAIT_EVENTS => {
                 return with_argument(argument, |call| self.events.wait(call, &*self.client, waited));
             }
-            (b'K', RUNTIME_ENABLE) => {
+            RUNTIME_ENABLE => {
                 let RuntimeEnable { r_debug, mode_mask, .. } = with_argument(argument, |call| *call);
                 return Ok(self.enable_runtime(
                     r_debug,
@@ -38,13 +37,12 @@ impl Process {
                     mode_mask & RUNTIME_TTMPS != 0,
                 ));
             }
-            (b'K', OLD_DBG_TRAP) => return with_argument(argument, |call| self.old_debug_trap(call)),
-            (b'K', DESTROY_QUEUE) => return with_argument(argument, |id| self.destroy_queue(*id)),
-            (b'K', _) => self.kfd_ioctl(number, argument),
-            _ => drm::ioctl(&self.topology, &*self.client, number, argument),
+            OLD_DBG_TRAP => return with_argument(argument, |call| self.old_debug_trap(call)),
+            DESTROY_QUEUE => return with_argument(argument, |id| self.destroy_queue(*id)),
+            _ => self.kfd_ioctl(number, argument),
         };
         let Some(result) = result else {
-            self.reports.push(Report::Refusal(uapi::name(request, argument)));
+            self.reports.push(Report::Refusal(uapi::name(number)));
             return Err(Errno::ENOTTY);
         };
         result.map(Poll::Ready)

@@ -25,7 +25,7 @@ impl Loader {
         match notice {
             // ROCr invalidates the instruction caches whenever it has loaded code.
             Notice::CodeInvalidated => self.launched.clear(),
-            Notice::Launching(program) => self.before_launch(program, client, device),
+            Notice::Launching(registers) => self.before_launch(registers.program, client, device),
         }
     }
 

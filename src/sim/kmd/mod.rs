@@ -14,15 +14,18 @@ mod ioctl;
 mod loader;
 mod process;
 mod queues;
+mod render;
 pub mod save;
 mod suspend;
 mod topology;
 pub mod uapi;
 mod vm;
+pub mod vulkan;
 
-pub use client::Client;
+pub use client::{Client, Inode};
 pub use driver::Driver;
+pub use drm::{Call, Reply};
 #[cfg(any(test, feature = "fake-driver"))]
 pub use process::Process;
 pub use process::Report;
-pub use topology::{MAX_GPUS, REPLACED_PATHS, Topology};
+pub use topology::{MAX_GPUS, Topology};

@@ -7,12 +7,16 @@ use std::time::Instant;
 
 use super::client::Client;
 use super::debug::Debug;
+use super::drm::Drm;
 use super::events::Events;
 use super::hook::Hook;
 use super::loader::Loader;
 use super::save::{SaveArea, Saved};
 use super::topology::Topology;
-use super::vm::{Sharing, Vm};
+use super::vm::{Allocation, Sharing, Vm};
+use super::vulkan::Objects;
+use crate::amdgpu::object::demangle;
+use crate::model::{Reason, Stop, WaveId, printable};
 use crate::os::kfd::RuntimeInfo;
 use crate::os::{Errno, SysResult};
 use crate::sim::device::{Config, Device, ProofSchedule};
@@ -29,6 +33,8 @@ pub struct Process {
     pub client: Arc<dyn Client>,
     pub(super) topology: Topology,
     pub(super) vm: Vm,
+    pub(super) drm: Drm,
+    pub(super) vulkan: Objects,
     pub(super) events: Events,
     pub(super) loader: Loader,
     pub(super) hook: Hook,
@@ -102,6 +108,8 @@ impl Process {
             client,
             topology,
             vm,
+            drm: Drm::default(),
+            vulkan: Objects::default(),
             events: Events::default(),
             loader: Loader::default(),
             queues: BTreeMap::new(),
@@ -127,6 +135,9 @@ impl Process {
         self.queues.values().for_each(|queue| device.destroy_queue(queue.id_in_device));
         self.vm.mapped().for_each(|allocation| device.unmap(allocation.range.clone()));
         device.forget_allocations(0..u64::MAX);
+        self.drm.scheduler.clear(device);
+        self.drm.gem.clear(device);
+        self.vulkan.clear(device);
         self.loader.update(Vec::new(), &*self.client, device);
     }
 
@@ -143,6 +154,26 @@ impl Process {
     pub fn private_bytes_at(&self, address: u64) -> Option<u64> {
         let allocation = self.vm.at(address).filter(|allocation| allocation.sharing() == Sharing::Private)?;
         Some(allocation.range.end - address)
+    }
+
+    pub(super) fn sharing_at(&self, address: u64) -> Option<Sharing> {
+        self.vm.at(address).map(Allocation::sharing).or(self.drm.gem.sharing_at(address))
+    }
+
+    /// Tells the user why a wave has stopped.
+    pub(super) fn report(&mut self, wave: WaveId, stop: &Stop) {
+        let mut text = self.device.report(wave, stop);
+        if let Some(dispatch) = self.device.dispatch_of(wave) {
+            let kernel = self.device.dispatch_info(dispatch).kernel;
+            text.extend(kernel.map(|name| format!("\n  kernel:      {}", printable(&demangle(&name)))));
+            let note = self.vulkan.why_no_lines(dispatch.registers.program);
+            text.extend(note.map(|note| format!("\n  no lines:    {note}")));
+        }
+        self.reports.push(if stop.reason == Reason::Check {
+            Report::Finding(text)
+        } else {
+            Report::Fault(text)
+        });
     }
 
     pub(super) fn check_gpu(&self, gpu_id: u32) -> SysResult<()> {

@@ -165,6 +165,9 @@ impl Process {
                 &DeviceEvent::DispatchComplete { queue } => {
                     let own = self.queues.values_mut().find(|own| own.id_in_device == queue);
                     own.into_iter().for_each(|queue| queue.busy = false);
+                    if let Some(entity) = self.drm.scheduler.entity(queue) {
+                        (entity.busy, entity.hang) = (false, None);
+                    }
                 }
                 &DeviceEvent::Interrupt { queue, m0, in_handler, .. }
                     if let Some(queue) = self.queue_id(queue) =>

@@ -5,17 +5,18 @@ use std::path::PathBuf;
 
 use crate::amdgpu::chip::Chip;
 use crate::model::Result;
-use crate::os::intercept::Entry;
+use crate::os::intercept::{DeviceNumber, Entry};
 use crate::sim::asic::{Asic, COMPUTE_UNITS, ENGINES};
 use crate::sim::spec::Spec;
 
 /// The paths through which programs find GPUs, including those of drivers in user space. They show only ours.
-pub const REPLACED_PATHS: &[&str] = &[
+const REPLACED_PATHS: &[&str] = &[
     "/dev/accel",
     "/dev/dri",
     "/dev/dxg",
     "/dev/kfd",
     "/dev/vfio",
+    "/dev/wavestub",
     "/proc/modules",
     "/sys/bus/pci/devices",
     "/sys/class/drm",
@@ -25,6 +26,7 @@ pub const REPLACED_PATHS: &[&str] = &[
     "/sys/module/amdgpu",
 ];
 
+const DRM_MAJOR: u64 = 226;
 pub const MAX_GPUS: u32 = 8;
 pub const VENDOR_ID: u32 = 0x1002;
 /// No card has this id. libhsakmt would trust a known one over `gfx_target_version`.
@@ -93,7 +95,17 @@ impl Topology {
         32 / self.simds_per_unit()
     }
 
-    /// Everything below `REPLACED_PATHS`.
+    /// The index of the GPU whose render node this is.
+    pub fn gpu_of_node(&self, (major, minor): DeviceNumber) -> Option<u32> {
+        (0..self.gpus).find(|&index| (major, minor) == (DRM_MAJOR, render_minor(index).into()))
+    }
+
+    pub fn replaced_paths(&self) -> Vec<String> {
+        let nodes = (0..self.gpus).map(node_folder);
+        REPLACED_PATHS.iter().map(|&path| path.into()).chain(nodes).collect()
+    }
+
+    /// Everything below `replaced_paths`.
     pub fn files(&self) -> BTreeMap<PathBuf, Entry> {
         let mut texts = vec![
             ("/proc/modules".to_owned(), "amdgpu 0 0 - Live 0x0000000000000000\n".to_owned()),
@@ -110,21 +122,32 @@ impl Topology {
         ];
         for index in 0..self.gpus {
             let minor = render_minor(index);
-            entries.push((format!("/dev/dri/renderD{minor}"), Entry::Device(226, minor.into())));
-            for node in [format!("card{index}"), format!("renderD{minor}")] {
-                let place = |(path, text)| (format!("/sys/class/drm/{node}/device/{path}"), text);
-                texts.extend(self.device_files().into_iter().map(place));
+            entries.push((format!("/dev/dri/renderD{minor}"), Entry::Device(DRM_MAJOR, minor.into())));
+            let nodes = [format!("card{index}"), format!("renderD{minor}")];
+            let folders = nodes.each_ref().map(|node| format!("/sys/class/drm/{node}"));
+            for folder in folders.into_iter().chain([node_folder(index)]) {
+                let place = |(path, text)| (format!("{folder}/device/{path}"), text);
+                texts.extend(self.device_files(index).into_iter().map(place));
+                entries.extend(
+                    nodes.each_ref().map(|node| (format!("{folder}/device/drm/{node}"), Entry::Folder)),
+                );
+                entries.push((format!("{folder}/device/subsystem"), Entry::Link("../../../../bus/pci")));
             }
         }
         entries.extend(texts.into_iter().map(|(path, text)| (path, Entry::Text(text))));
         entries.into_iter().map(|(path, entry)| (path.into(), entry)).collect()
     }
 
-    fn device_files(&self) -> Vec<(String, String)> {
-        let mut files = vec![
-            ("vendor".into(), format!("{VENDOR_ID:#06x}\n")),
-            ("device".into(), format!("{DEVICE_ID:#06x}\n")),
+    fn device_files(&self, index: u32) -> Vec<(String, String)> {
+        let ids = [
+            ("vendor", VENDOR_ID),
+            ("device", DEVICE_ID),
+            ("revision", 0),
+            ("subsystem_vendor", VENDOR_ID),
+            ("subsystem_device", DEVICE_ID),
         ];
+        let mut files = Vec::from(ids.map(|(name, id)| (name.into(), format!("{id:#06x}\n"))));
+        files.push(("uevent".into(), format!("DRIVER=amdgpu\nPCI_SLOT_NAME={}\n", pci_address(index))));
         for (hardware_id, version) in [(11, self.asic.gc), (42, self.asic.sdma), (108, self.asic.nbio)] {
             for (part, number) in ["major", "minor", "revision"].into_iter().zip(version) {
                 files.push((format!("ip_discovery/die/0/{hardware_id}/0/{part}"), format!("{number}\n")));
@@ -214,6 +237,15 @@ impl Topology {
 
 pub fn system_memory_bytes() -> u64 {
     nix::sys::sysinfo::sysinfo().map_or(0, |system| system.ram_total())
+}
+
+pub fn pci_address(index: u32) -> String {
+    format!("0000:{:02x}:00.0", index + 1)
+}
+
+/// Where libdrm looks for what is behind a render node.
+fn node_folder(index: u32) -> String {
+    format!("/sys/dev/char/{DRM_MAJOR}:{}", render_minor(index))
 }
 
 fn render_minor(index: u32) -> u32 {

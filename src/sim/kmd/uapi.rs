@@ -1,4 +1,4 @@
-//! The runtime's ioctls, from Linux's `kfd_ioctl.h`, `drm.h` and `amdgpu_drm.h`.
+//! The runtime's ioctls, from Linux's `kfd_ioctl.h`.
 
 #[cfg(test)]
 use std::mem::offset_of;
@@ -57,13 +57,6 @@ crate::os::kfd::uapi! {
     const RUNTIME_TTMPS: u32 = 2, "KFD_RUNTIME_ENABLE_MODE_TTMP_SAVE_MASK";
     const PACKET_UNSUPPORTED: u64 = 1 << 19, "KFD_EC_MASK(EC_QUEUE_PACKET_UNSUPPORTED)";
 
-    const DRM_VERSION: u8 = 0x00, "_IOC_NR(DRM_IOCTL_VERSION)";
-    const DRM_GET_CLIENT: u8 = 0x05, "_IOC_NR(DRM_IOCTL_GET_CLIENT)";
-    const DRM_AMDGPU_INFO: u8 = 0x45, "_IOC_NR(DRM_IOCTL_AMDGPU_INFO)";
-    const INFO_ACCEL_WORKING: u32 = 0x00, "AMDGPU_INFO_ACCEL_WORKING";
-    const INFO_READ_MMR_REG: u32 = 0x15, "AMDGPU_INFO_READ_MMR_REG";
-    const INFO_DEV_INFO: u32 = 0x16, "AMDGPU_INFO_DEV_INFO";
-
     struct Version "kfd_ioctl_get_version_args" { major_version: u32, minor_version: u32 }
     struct CreateQueue "kfd_ioctl_create_queue_args" {
         ring_base_address: u64, write_pointer_address: u64, read_pointer_address: u64, doorbell_offset: u64,
@@ -113,7 +106,6 @@ crate::os::kfd::uapi! {
         wave_state: [u32; 4], debug_offset: u32, debug_size: u32, err_payload_addr: u64, err_event_id: u32,
         reserved1: u32,
     }
-    struct DrmClient "drm_client" { idx: i32, auth: i32, pid: u64, uid: u64, magic: u64, iocs: u64 }
 }
 
 /// ROCm 5's libhsakmt enables the runtime through this ioctl of AMD's out-of-tree driver.
@@ -154,63 +146,11 @@ pub struct MemoryException {
     pub error_type: u32,
 }
 
-/// `drm_version`. The name, the date and the description are each a length and a pointer.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct DrmVersion {
-    pub version: [u32; 3],
-    pad: u32,
-    pub strings: [[u64; 2]; 3],
-}
-
-/// `drm_amdgpu_info`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Info {
-    pub return_pointer: u64,
-    pub return_size: u32,
-    pub query: u32,
-    pub parameters: [u32; 4],
-}
-
-/// The start of `drm_amdgpu_info_device`.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct DeviceInfo {
-    pub device_id: u32,
-    pub chip_rev: u32,
-    pub external_rev: u32,
-    pub pci_rev: u32,
-    pub family: u32,
-    pub num_shader_engines: u32,
-    pub num_shader_arrays_per_engine: u32,
-    /// This and the two clocks are in kHz.
-    pub gpu_counter_freq: u32,
-    pub max_engine_clock: u64,
-    pub max_memory_clock: u64,
-    pub cu_active_number: u32,
-    pub cu_ao_mask: u32,
-    pub cu_bitmap: [[u32; 4]; 4],
-    pub render_backends: [u32; 4],
-    pub ids_flags: u64,
-    pub virtual_address_offset: u64,
-    pub virtual_address_max: u64,
-    pub virtual_address_alignment: u32,
-    pub pte_fragment_size: u32,
-}
-
 /// What to call an ioctl that the driver lacks, with the feature that needs it where that is known.
-pub fn name(request: u32, argument: &[u8]) -> String {
-    match request.to_le_bytes() {
-        [0x1c | 0x1d | 0x24 | 0x80 | 0x81, b'K', ..] => {
-            format!("the KFD ioctl {:#04x}, which shares memory between processes or drivers", request as u8)
-        }
-        [number, b'K', ..] => format!("the KFD ioctl {number:#04x}"),
-        [DRM_AMDGPU_INFO, ..] if let Ok(call) = bytemuck::try_pod_read_unaligned::<Info>(argument) => {
-            format!("the query {:#04x} of DRM_AMDGPU_INFO", call.query)
-        }
-        [number, ..] => format!("the DRM ioctl {number:#04x}"),
-    }
+pub fn name(number: u8) -> String {
+    let shares = matches!(number, 0x1c | 0x1d | 0x24 | 0x80 | 0x81);
+    let feature = if shares { ", which shares memory between processes or drivers" } else { "" };
+    format!("the KFD ioctl {number:#04x}{feature}")
 }
 
 #[cfg(test)]
@@ -224,12 +164,8 @@ mod tests {
             ("sizeof(struct kfd_event_data)", size_of::<EventData>()),
             ("offsetof(struct kfd_event_data, event_id)", offset_of!(EventData, event_id)),
             ("offsetof(struct kfd_hsa_memory_exception_data, gpu_id)", offset_of!(MemoryException, gpu_id)),
-            ("offsetof(struct drm_version, name_len)", offset_of!(DrmVersion, strings)),
-            ("sizeof(struct drm_amdgpu_info)", size_of::<Info>()),
-            ("offsetof(struct drm_amdgpu_info_device, gart_page_size)", size_of::<DeviceInfo>()),
         ];
         claims.extend(irregular.map(|(expression, value)| (expression.into(), value as u64)));
-        let headers = ["include/uapi/linux/kfd_ioctl.h", "include/uapi/drm/amdgpu_drm.h"];
-        crate::os::headers::assert_claims(&headers, &claims);
+        crate::os::headers::assert_claims(&["include/uapi/linux/kfd_ioctl.h"], &claims);
     }
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
@@ -22,7 +23,7 @@ use crate::sim::memory::{Backing, Mapping, SharedPages, Userptr};
 
 /// The addresses that a process may map.
 pub const GPUVM: Range<u64> = 0x1_0000..1 << 47;
-const PAGE: u64 = 4096;
+pub const PAGE: u64 = 4096;
 /// Offsets in the file are never reused, so that a stale mapping of the process cannot reach a new allocation.
 const ALLOCATIONS: Range<u64> = 1 << 40..1 << 60;
 
@@ -58,6 +59,7 @@ pub struct Vm {
 
 pub struct Allocation {
     pub range: Range<u64>,
+    extent: Extent,
     flags: u32,
     /// A key of `Vm::used`.
     bank: u32,
@@ -107,7 +109,7 @@ impl Vm {
             return Err(Errno::EINVAL);
         }
         let bank = if call.flags & uapi::MEMORY_VRAM != 0 { call.gpu_id } else { 0 };
-        if call.size > self.available(bank).min(ALLOCATIONS.end - self.next_offset) {
+        if call.size > self.available(bank) {
             return Err(Errno::ENOMEM);
         }
         let size = call.size.next_multiple_of(PAGE);
@@ -117,12 +119,14 @@ impl Vm {
         for address in userptr.into_iter().flat_map(|start| [start, start.wrapping_add(size - 1)]) {
             client.read(address, &mut [0])?;
         }
-        (call.handle, call.mmap_offset) = (self.next_offset, self.next_offset);
-        self.next_offset += size;
+        let extent = self.reserve(size)?;
+        (call.handle, call.mmap_offset) = (extent.offset, extent.offset);
         *self.used.entry(bank).or_default() += size;
         let range = call.va_addr..call.va_addr + size;
-        self.allocations
-            .insert(call.handle, Allocation { range, flags: call.flags, bank, userptr, gpus: [].into() });
+        self.allocations.insert(
+            call.handle,
+            Allocation { range, extent, flags: call.flags, bank, userptr, gpus: [].into() },
+        );
         Ok(())
     }
 
@@ -132,8 +136,15 @@ impl Vm {
             device.unmap(allocation.range.clone());
         }
         *self.used.entry(allocation.bank).or_default() -= allocation.size();
-        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        fallocate(&*self.file, punch, handle as i64, allocation.size() as i64)
+        Ok(())
+    }
+
+    /// `bytes` is a whole number of pages.
+    pub fn reserve(&mut self, bytes: u64) -> SysResult<Extent> {
+        let offset = self.next_offset;
+        self.next_offset =
+            offset.checked_add(bytes).filter(|&end| end <= ALLOCATIONS.end).ok_or(Errno::ENOMEM)?;
+        Ok(Extent { file: self.file.clone(), offset, bytes })
     }
 
     pub fn map(
@@ -149,11 +160,9 @@ impl Vm {
         }
         if allocation.gpus.is_empty() {
             let backing = match allocation.userptr {
-                Some(start) => Backing::Userptr(Arc::new(HostPages { client: client.clone(), start })),
+                Some(start) => userptr(client, start),
                 None => {
-                    let map = SharedPages::new(&self.file, handle, allocation.size());
-                    let coherent = allocation.sharing() == Sharing::Host;
-                    Backing::Shared { map: map.map_err(|_| Errno::ENOMEM)?, offset: 0, coherent }
+                    allocation.extent.backing(0..allocation.size(), allocation.sharing() == Sharing::Host)?
                 }
             };
             let region = Region {
@@ -208,6 +217,40 @@ impl Allocation {
             _ => "device memory",
         }
     }
+}
+
+/// A range of the file. Dropping it frees the pages.
+pub struct Extent {
+    file: Arc<File>,
+    pub offset: u64,
+    bytes: u64,
+}
+
+impl Extent {
+    /// For a range of whole pages within it.
+    pub fn backing(&self, part: Range<u64>, coherent: bool) -> SysResult<Backing> {
+        let (offset, bytes) = (self.offset + part.start, part.end - part.start);
+        let map = SharedPages::new(&self.file, offset, bytes);
+        Ok(Backing::Shared { map: map.map_err(|_| Errno::ENOMEM)?, offset: 0, coherent })
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> SysResult<()> {
+        let fits = offset + bytes.len() as u64 <= self.bytes;
+        (fits && self.file.write_all_at(bytes, self.offset + offset).is_ok())
+            .then_some(())
+            .ok_or(Errno::EINVAL)
+    }
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let _ = fallocate(&*self.file, punch, self.offset as i64, self.bytes as i64);
+    }
+}
+
+pub fn userptr(client: &Arc<dyn Client>, start: u64) -> Backing {
+    Backing::Userptr(Arc::new(HostPages { client: client.clone(), start }))
 }
 
 /// Ordinary memory of the process, which it has registered.

@@ -10,6 +10,7 @@ use crate::sim::dispatch::{ComputeRegisters, QueueId, Scratch};
 
 /// The rate of the timestamps that packets write.
 pub const COUNTER_HZ: u64 = 100_000_000;
+const CHUNK_BYTES: u64 = 1 << 16;
 
 /// Why a queue can go no further.
 #[derive(Debug)]
@@ -43,10 +44,9 @@ pub struct Engine<'a> {
 }
 
 /// What whoever follows the program's code needs to know.
-pub enum Notice {
+pub enum Notice<'a> {
     CodeInvalidated,
-    /// The code at this address is about to run.
-    Launching(u64),
+    Launching(&'a mut ComputeRegisters),
 }
 
 impl Engine<'_> {
@@ -70,6 +70,25 @@ impl Engine<'_> {
         })
     }
 
+    pub fn words(&self, address: u64, count: u32) -> Outcome<Vec<u32>> {
+        let mut words = vec![0; count as usize];
+        self.read(address, bytemuck::cast_slice_mut(&mut words)).map(|()| words)
+    }
+
+    pub fn copy(&mut self, from: u64, to: u64, bytes: u64) -> Outcome<()> {
+        let mut buffer = vec![0; bytes.min(CHUNK_BYTES) as usize];
+        chunks(bytes).try_for_each(|(offset, length)| {
+            self.read(from.wrapping_add(offset), &mut buffer[..length])?;
+            self.write(to.wrapping_add(offset), &buffer[..length])
+        })
+    }
+
+    /// `pattern` is a byte or a dword.
+    pub fn fill(&mut self, to: u64, pattern: &[u8], bytes: u64) -> Outcome<()> {
+        let chunk = pattern.repeat((bytes.min(CHUNK_BYTES) as usize).div_ceil(pattern.len()));
+        chunks(bytes).try_for_each(|(offset, length)| self.write(to.wrapping_add(offset), &chunk[..length]))
+    }
+
     /// Stores a `u32` or a `u64` in one piece, since the host may be polling it.
     pub fn store<T: Into<u64>>(&mut self, address: u64, value: T) -> Outcome<()> {
         let value = value.into();
@@ -90,8 +109,8 @@ impl Engine<'_> {
         (self.notices)(self.device, Notice::CodeInvalidated);
     }
 
-    pub fn launch(&mut self, registers: ComputeRegisters) -> Outcome<()> {
-        (self.notices)(self.device, Notice::Launching(registers.program));
+    pub fn launch(&mut self, mut registers: ComputeRegisters) -> Outcome<()> {
+        (self.notices)(self.device, Notice::Launching(&mut registers));
         self.device.submit(self.queue, registers)?;
         *self.busy = true;
         Ok(())
@@ -104,6 +123,13 @@ impl Engine<'_> {
         let lane_bytes = (wave_bytes / u64::from(lanes)) as u32;
         Scratch { base, wave_bytes, waves: (tmpring_size & 0xfff) * engines * self.xccs, lane_bytes }
     }
+}
+
+/// The offset and length of each piece.
+fn chunks(bytes: u64) -> impl Iterator<Item = (u64, usize)> {
+    (0..bytes)
+        .step_by(CHUNK_BYTES as usize)
+        .map(move |offset| (offset, CHUNK_BYTES.min(bytes - offset) as usize))
 }
 
 /// A queue's ring. Positions in it count bytes, and never wrap.

@@ -6,5 +6,6 @@ mod pm4;
 mod processor;
 mod sdma;
 
-pub use engine::{COUNTER_HZ, Engine, Failure, Notice, Ring, gpu_counter, system_counter};
+pub use engine::{COUNTER_HZ, Engine, Failure, Notice, Outcome, Ring, gpu_counter, system_counter};
+pub use pm4::Pm4;
 pub use processor::Processor;

@@ -19,7 +19,6 @@ const GET_GLOBAL: u8 = 2;
 const ADD_64: u32 = 47;
 /// A count is one less than the number of bytes.
 const COUNT_MASK: u32 = (1 << 30) - 1;
-const CHUNK_BYTES: u64 = 1 << 16;
 
 /// Runs the packet at the read pointer, which counts bytes. Returns whether there was one that could run.
 pub fn step(ring: &Ring, engine: &mut Engine) -> Outcome<bool> {
@@ -47,7 +46,7 @@ pub fn step(ring: &Ring, engine: &mut Engine) -> Outcome<bool> {
     let address = || wide(&packet[1..]);
     match operation {
         COPY if variant == LINEAR => {
-            copy(engine, wide(&packet[3..]), wide(&packet[5..]), u64::from(packet[1] & COUNT_MASK) + 1)?;
+            engine.copy(wide(&packet[3..]), wide(&packet[5..]), u64::from(packet[1] & COUNT_MASK) + 1)?;
         }
         COPY => copy_window(engine, &packet)?,
         WRITE => engine.write(address(), bytemuck::cast_slice(&packet[4..]))?,
@@ -68,29 +67,11 @@ pub fn step(ring: &Ring, engine: &mut Engine) -> Outcome<bool> {
     ring.advance(engine, at + 4 * u64::from(length)).map(|()| true)
 }
 
-/// The offset and length of each piece.
-fn chunks(bytes: u64) -> impl Iterator<Item = (u64, usize)> {
-    (0..bytes)
-        .step_by(CHUNK_BYTES as usize)
-        .map(move |offset| (offset, CHUNK_BYTES.min(bytes - offset) as usize))
-}
-
-fn copy(engine: &mut Engine, from: u64, to: u64, bytes: u64) -> Outcome<()> {
-    let mut buffer = vec![0; bytes.min(CHUNK_BYTES) as usize];
-    chunks(bytes).try_for_each(|(offset, length)| {
-        engine.read(from.wrapping_add(offset), &mut buffer[..length])?;
-        engine.write(to.wrapping_add(offset), &buffer[..length])
-    })
-}
-
 /// A fill of dwords counts the bytes before its last dword.
 fn fill(engine: &mut Engine, packet: &[u32]) -> Outcome<()> {
     let size = if packet[0] >> 30 == 2 { 4 } else { 1 };
     let bytes = (u64::from(packet[4] & COUNT_MASK) + 1).next_multiple_of(size);
-    let pattern = packet[3].to_le_bytes()[..size as usize].repeat((bytes.min(CHUNK_BYTES) / size) as usize);
-    chunks(bytes).try_for_each(|(offset, length)| {
-        engine.write(wide(&packet[1..]).wrapping_add(offset), &pattern[..length])
-    })
+    engine.fill(wide(&packet[1..]), &packet[3].to_le_bytes()[..size as usize], bytes)
 }
 
 /// Copies a box between two arrays of three dimensions. Sizes and pitches count elements, less one.
@@ -106,7 +87,7 @@ fn copy_window(engine: &mut Engine, packet: &[u32]) -> Outcome<()> {
     let [width, height, depth] = position(packet[11], packet[12]).map(|size| size + 1);
     for z in 0..depth {
         for y in 0..height {
-            copy(engine, row(&packet[1..], y, z), row(&packet[6..], y, z), width << element)?;
+            engine.copy(row(&packet[1..], y, z), row(&packet[6..], y, z), width << element)?;
         }
     }
     Ok(())
