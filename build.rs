@@ -5,10 +5,13 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
-// This lets `cargo fmt` find it.
+// This lets `cargo fmt` find them.
 #[cfg(false)]
 #[path = "hook/lib.rs"]
 mod hook;
+#[cfg(false)]
+#[path = "layer/lib.rs"]
+mod layer;
 
 fn main() {
     build("layer", &["-Copt-level=1", "-Cstrip=symbols"]);

@@ -1,9 +1,10 @@
 //! What the commands for live GPUs share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::host::Host;
 use crate::os::Sys;
+use crate::sim::kmd::OWN_FOLDER;
 
 /// Where halts through debugfs are recorded. A reboot ends a halt, and empties /run.
 const JOURNALS: &str = "/run/wavestub";
@@ -31,5 +32,7 @@ pub fn find_host() -> anyhow::Result<Host> {
     if let Some(host) = super::via::host_from_environment()? {
         return Ok(host);
     }
-    Ok(Host::on(Sys::linux(), Some(JOURNALS.into()))?)
+    // Under `exec` the GPU is simulated. Its halts must never be undone on the machine's own, nor those on it.
+    let journals = (!Path::new(OWN_FOLDER).exists()).then(|| JOURNALS.into());
+    Ok(Host::on(Sys::linux(), journals)?)
 }

@@ -45,6 +45,12 @@ pub fn canonical(address: u64) -> u64 {
     address & ((1 << 48) - 1)
 }
 
+/// The same, but only if the other bits are their sign extension or zero. Any other address faults.
+#[inline]
+pub fn translated(address: u64) -> Option<u64> {
+    (address >> 48 == 0 || address as i64 >> 47 == -1).then(|| canonical(address))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WatchKind {
     Read,

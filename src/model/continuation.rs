@@ -40,6 +40,8 @@ pub struct SavedDispatch {
     pub grid: [u32; 3],
     pub lds_bytes: u32,
     pub guards_lds: bool,
+    #[serde(default)]
+    pub guards_buffers: bool,
     /// Its address, its bytes for each wave, and those for each lane.
     pub scratch: (u64, u64, u32),
     pub scratch_sgprs: Vec<u8>,

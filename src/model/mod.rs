@@ -12,7 +12,9 @@ mod stop;
 mod text;
 mod wave;
 
-pub use address::{Address, PRIVATE_APERTURE, SHARED_APERTURE, Space, Watch, WatchKind, canonical};
+pub use address::{
+    Address, PRIVATE_APERTURE, SHARED_APERTURE, Space, Watch, WatchKind, canonical, translated,
+};
 pub use continuation::*;
 pub use error::{Error, Result};
 pub use evidence::*;

@@ -26,6 +26,7 @@ mod runtime;
 // The firmware and the driver under a whole program.
 mod asic;
 pub mod kmd;
+mod open_nodes;
 mod packets;
 pub mod supervisor;
 

@@ -16,11 +16,13 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::kmd::{Call, Client, Driver, Inode, Reply, Report, hook, vulkan};
+use super::kmd::{Call, Client, DEBUGFS_MAJOR, Driver, Inode, Reply, Report, hook, vulkan};
 use super::memory::Name;
+use super::open_nodes::{self, OpenNodes};
 use crate::model::{Address, Error, Result};
 use crate::os::intercept::{
     AddressSpace, Caller, Child, DeviceNumber, Listener, Request, SYNC_IOC_MERGE, Tree, children_of,
+    is_gpu_ioctl,
 };
 use crate::os::{CallSite, Errno, SysResult};
 
@@ -40,6 +42,7 @@ pub struct Supervisor {
     /// The program opens it through our descriptor.
     _hook: File,
     pending: Vec<Ioctl>,
+    nodes: OpenNodes,
     /// The threads that our own tracer has interrupted, and not yet resumed.
     stopping: BTreeSet<i32>,
     /// Instructions in a slice.
@@ -94,6 +97,7 @@ impl Supervisor {
             listener,
             _hook: hook,
             pending: Vec::new(),
+            nodes: OpenNodes::default(),
             stopping: BTreeSet::new(),
             budget: MIN_BUDGET,
             last_work: now,
@@ -130,6 +134,9 @@ impl Supervisor {
         if is_round {
             self.last_round = start;
             self.driver.forget_ended();
+            if self.nodes.any() {
+                self.driver.postpone_resets();
+            }
         }
     }
 
@@ -197,6 +204,18 @@ impl Supervisor {
             }
             self.last_call = Instant::now();
             match self.listener.receive() {
+                Some((caller, Request::Open((DEBUGFS_MAJOR, index)))) => {
+                    self.nodes.open(caller, index as usize)
+                }
+                Some((caller, Request::Transfer(transfer))) => {
+                    match self.nodes.find(&caller, transfer.descriptor) {
+                        Some(&mut node) => {
+                            let result = open_nodes::transfer(node, &caller, &transfer, &mut self.driver);
+                            caller.answer(result);
+                        }
+                        None => caller.pass(),
+                    }
+                }
                 Some((caller, Request::Open(device))) => self.open(caller, device),
                 Some((caller, Request::Ioctl { descriptor, request, argument })) => {
                     self.ioctl(caller, descriptor, request, argument);
@@ -235,12 +254,16 @@ impl Supervisor {
 
     fn ioctl(&mut self, caller: Caller, descriptor: i32, request: u32, address: u64) {
         const WRITES: u32 = 1 << 30;
+        if let Some(node) = self.nodes.find(&caller, descriptor) {
+            let result = open_nodes::ioctl(node, &caller, request, address);
+            return caller.answer(result);
+        }
         let process = caller.process().and_then(|pid| self.driver.processes.get_key_value(&pid));
         let is_for_any_file = matches!(request, SYNC_IOC_MERGE | vulkan::REQUEST);
         let Some((&pid, process)) = process
             .filter(|(_, process)| is_for_any_file || process.client.has_open(descriptor, process.file()))
         else {
-            return if request == SYNC_IOC_MERGE { caller.pass() } else { caller.answer(Err(Errno::ENOTTY)) };
+            return if is_gpu_ioctl(request) { caller.answer(Err(Errno::ENOTTY)) } else { caller.pass() };
         };
         let mut argument = vec![0; request as usize >> 16 & 0x3fff];
         if request & WRITES != 0

@@ -42,6 +42,9 @@ pub const PATH_CALLS: [(u32, PathCall, usize); 13] = [
 
 /// The one ioctl of a sync file that Mesa makes.
 pub const SYNC_IOC_MERGE: u32 = 0xc030_3e03;
+/// The descriptors whose `pread`, `pwrite` and `ioctl` all come to us. Few programs open so many files, and all may.
+pub const SERVED: std::ops::Range<i32> = 960..1024;
+pub const PREAD: u32 = 17;
 pub const PWRITE: u32 = 18;
 const IOCTL: u32 = 16;
 const X32_IOCTL: u32 = 0x4000_0000 | 514;
@@ -51,6 +54,7 @@ const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// Offsets in `struct seccomp_data`.
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
+const FIRST_ARGUMENT: u32 = 16;
 const SECOND_ARGUMENT: u32 = 24;
 const HIGH_HALF_OF_FOURTH_ARGUMENT: u32 = 44;
 
@@ -74,6 +78,11 @@ fn verdict(action: u32) -> Vec<sock_filter> {
 fn when(value: u32, body: Vec<sock_filter>) -> Vec<sock_filter> {
     let jump = sock_filter { jf: body.len() as u8, ..statement(libc::BPF_JMP | libc::BPF_JEQ, value) };
     [vec![jump], body].concat()
+}
+
+/// Whether `gpu_ioctl` acts on a request.
+pub fn is_gpu_ioctl(request: u32) -> bool {
+    matches!(request.to_le_bytes(), [_, b'd', ..] | [_, b'K', ..]) && request >> 8 != b'K'.into()
 }
 
 /// Takes `action` on every ioctl of DRM ('d') or KFD ('K'). The console shares 'K', in requests with no size.
@@ -106,7 +115,7 @@ fn program() -> Vec<sock_filter> {
     let merge = [load(SECOND_ARGUMENT), when(SYNC_IOC_MERGE, verdict(notify))].concat();
     let ioctls =
         [when(IOCTL, [merge, gpu_ioctl(notify)].concat()), when(X32_IOCTL, gpu_ioctl(refuse))].concat();
-    let native = [load(NUMBER), paths, ioctls, when(PWRITE, far_write(notify)), allow.clone()].concat();
+    let native = [load(NUMBER), paths, ioctls, reads, writes, allow.clone()].concat();
     [load(ARCH), when(AUDIT_ARCH_X86_64, native), load(NUMBER), when(I386_IOCTL, gpu_ioctl(refuse)), allow]
         .concat()
 }

@@ -15,7 +15,7 @@ use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::filter::{PATH_CALLS, PWRITE, PathCall};
+use super::filter::{PATH_CALLS, PREAD, PWRITE, PathCall, SERVED};
 use super::memory::AddressSpace;
 use super::tree::{DeviceNumber, Substitute, Tree};
 
@@ -37,6 +37,7 @@ pub enum Request {
         request: u32,
         argument: u64,
     },
+    Transfer(Transfer),
     /// To `/proc/PID/mem`, from the caller's `buffer`.
     WriteMemory {
         pid: i32,
@@ -44,6 +45,15 @@ pub enum Request {
         buffer: u64,
         length: usize,
     },
+}
+
+/// A `pread` or a `pwrite` on a descriptor that may be from `Caller::give_served`.
+pub struct Transfer {
+    pub descriptor: i32,
+    pub writes: bool,
+    pub buffer: u64,
+    pub length: usize,
+    pub offset: u64,
 }
 
 /// A thread that waits for our answer. Until it has one, only a fatal signal reaches it.
@@ -86,13 +96,14 @@ impl Listener {
         control(&self.descriptor, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice).ok()?;
         let (listener, arguments) = (self.descriptor.clone(), notice.data.args);
         let caller = Caller { listener, id: notice.id, thread: notice.pid as i32, close_on_exec: false };
-        if notice.data.nr as u32 == PWRITE {
-            let [descriptor, buffer, length, address, ..] = arguments;
-            let Some(pid) = caller.memory_file(descriptor as i32) else {
-                caller.pass();
-                return None;
+        if let number @ (PREAD | PWRITE) = notice.data.nr as u32 {
+            let [descriptor, buffer, length, offset, ..] = arguments;
+            let (descriptor, length, writes) = (descriptor as i32, length as usize, number == PWRITE);
+            let request = match writes.then(|| caller.memory_file(descriptor)).flatten() {
+                Some(pid) => Request::WriteMemory { pid, address: offset, buffer, length },
+                None => Request::Transfer(Transfer { descriptor, writes, buffer, length, offset }),
             };
-            return Some((caller, Request::WriteMemory { pid, address, buffer, length: length as usize }));
+            return Some((caller, request));
         }
         let Some(&(_, call, at)) = PATH_CALLS.iter().find(|call| call.0 == notice.data.nr as u32) else {
             let [descriptor, request, argument, ..] = arguments;
@@ -143,13 +154,14 @@ impl Caller {
         &self,
         file: impl AsFd,
         flags: libc::c_ulong,
+        number: i32,
         close_on_exec: bool,
     ) -> Result<i32, Errno> {
         let mut addition = libc::seccomp_notif_addfd {
             id: self.id,
             flags: flags as u32,
             srcfd: file.as_fd().as_raw_fd() as u32,
-            newfd: 0,
+            newfd: number as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         control(&self.listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut addition)
@@ -158,7 +170,7 @@ impl Caller {
     /// Ends an `open` with a copy of `file`.
     fn give(self, file: Result<impl AsFd, Errno>) {
         let given = file
-            .and_then(|file| self.add_descriptor(file, libc::SECCOMP_ADDFD_FLAG_SEND, self.close_on_exec));
+            .and_then(|file| self.add_descriptor(file, libc::SECCOMP_ADDFD_FLAG_SEND, 0, self.close_on_exec));
         if let Err(error) = given {
             self.answer(Err(error));
         }
@@ -174,9 +186,26 @@ impl Caller {
         }));
     }
 
+    /// Ends an `open` with a descriptor whose transfers and ioctls will all come to us.
+    pub fn give_served(self, file: impl AsFd) {
+        let is_free =
+            |number: &i32| std::fs::symlink_metadata(format!("/proc/{}/fd/{number}", self.thread)).is_err();
+        let flags = libc::SECCOMP_ADDFD_FLAG_SEND | libc::SECCOMP_ADDFD_FLAG_SETFD;
+        let number = SERVED.rev().find(is_free);
+        if number.is_none_or(|number| self.add_descriptor(file, flags, number, self.close_on_exec).is_err()) {
+            self.answer(Err(Errno::EMFILE));
+        }
+    }
+
+    /// The inode of one of its descriptors.
+    pub fn inode(&self, descriptor: i32) -> Option<(u64, u64)> {
+        let status = nix::sys::stat::stat(&*format!("/proc/{}/fd/{descriptor}", self.thread)).ok()?;
+        Some((status.st_dev, status.st_ino))
+    }
+
     /// Gives it a descriptor, as some ioctls do, and returns the number.
     pub fn install(&self, file: impl AsFd) -> Result<i32, Errno> {
-        self.add_descriptor(file, 0, true)
+        self.add_descriptor(file, 0, 0, true)
     }
 
     /// The device that one of its descriptors is of.

@@ -9,8 +9,8 @@ mod listener;
 mod memory;
 mod tree;
 
-pub use filter::SYNC_IOC_MERGE;
+pub use filter::{SYNC_IOC_MERGE, is_gpu_ioctl};
 pub use keeper::{Child, children_of};
-pub use listener::{Caller, Listener, Request};
+pub use listener::{Caller, Listener, Request, Transfer};
 pub use memory::AddressSpace;
 pub use tree::{DeviceNumber, Entry, Tree};

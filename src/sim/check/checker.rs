@@ -211,7 +211,7 @@ impl Checker {
                 news.extend(finding.filter(|finding| self.is_news(finding.kind(), site, bus.tick)));
             }
         };
-        found(traits.limits.excess(wave, site.dispatch).map(Finding::Excess));
+        found(traits.limits.excess(wave, site.dispatch, bus.gpuvm.memory()).map(Finding::Excess));
         found(own.outstanding.early_use(&traits.wait, wave, site).map(Finding::MissingWait));
         found(record.unfinished.early_access(site).map(Finding::MissingWait));
         found(hazard.map(Finding::Hazard));

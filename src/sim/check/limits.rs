@@ -1,6 +1,7 @@
 //! `out-of-bounds` where hardware gives zeros instead of a fault: registers that the wave was not given, and buffer
-//! offsets that have overflowed.
+//! offsets that have overflowed or lie beyond their descriptor.
 
+use super::descriptor::{BufferAccess, Overrun};
 use super::kind::Kind;
 use super::registers::{self, AGPR, SCALAR, Use, VCC};
 use super::report::{Scene, Wording};
@@ -8,6 +9,7 @@ use crate::amdgpu::isa::{Field, Inst, Place, Role};
 use crate::model::{Vector, lanes_in};
 use crate::sim::bus::who;
 use crate::sim::dispatch::Dispatch;
+use crate::sim::memory::Memory;
 use crate::sim::wave::Wave;
 
 /// The first register of each file that a descriptor sizes, and the number after its last.
@@ -34,6 +36,7 @@ impl Counts {
 pub struct Traits {
     needed: Counts,
     buffer: Option<RawBuffer>,
+    access: Option<BufferAccess>,
 }
 
 /// The operands of a buffer instruction that has no index.
@@ -51,15 +54,18 @@ impl Traits {
             let inside = uses.iter().filter(|one| (first..end).contains(&one.registers.start));
             inside.map(|one| one.registers.end - first).max().unwrap_or(0)
         });
-        Self { needed: Counts(needed), buffer: RawBuffer::new(inst) }
+        Self { needed: Counts(needed), buffer: RawBuffer::new(inst), access: BufferAccess::new(inst) }
     }
 
     #[inline]
-    pub fn excess(&self, wave: &Wave, dispatch: &Dispatch) -> Option<Excess> {
+    pub fn excess(&self, wave: &Wave, dispatch: &Dispatch, memory: &Memory) -> Option<Excess> {
         let given = Counts::given(dispatch);
         if !given.hold(self) {
             let file = (0..FILES.len()).find(|&file| self.needed.0[file] > given.0[file])?;
             return Some(Excess::Register { file, needed: self.needed.0[file], given: given.0[file] });
+        }
+        if dispatch.registers.guards_buffers {
+            return self.access.as_ref()?.overrun(wave, memory).map(Excess::Overrun);
         }
         self.buffer.as_ref()?.overflow(wave)
     }
@@ -99,6 +105,7 @@ impl RawBuffer {
 }
 
 pub enum Excess {
+    Overrun(Overrun),
     Register {
         file: usize,
         needed: u16,
@@ -114,6 +121,7 @@ pub enum Excess {
 impl Excess {
     pub fn word(&self, scene: &Scene) -> Wording {
         match *self {
+            Self::Overrun(ref overrun) => overrun.word(),
             Self::Register { file, needed, given } => {
                 let (register, kind) =
                     (registers::name(FILES[file].0 + needed - 1), ["VGPRs", "AGPRs", "SGPRs"][file]);

@@ -2,6 +2,7 @@
 
 mod barrier;
 mod checker;
+mod descriptor;
 mod hazard;
 mod kind;
 mod lds;

@@ -83,6 +83,7 @@ impl Device {
             grid,
             lds_bytes,
             guards_lds,
+            guards_buffers,
             ..
         } = saved;
         let (base, wave_bytes, lane_bytes) = saved.scratch;
@@ -104,6 +105,7 @@ impl Device {
             grid,
             lds_bytes,
             guards_lds,
+            guards_buffers,
             scratch: Scratch { base, wave_bytes, waves: u32::MAX, lane_bytes },
             scratch_sgprs: saved.scratch_sgprs.clone(),
             packet: saved.packet.map(|(address, index, entry, kernarg)| Packet {
@@ -144,6 +146,7 @@ fn save_dispatch(dispatch: &Dispatch) -> SavedDispatch {
         grid,
         lds_bytes,
         guards_lds,
+        guards_buffers,
         scratch,
         scratch_sgprs,
         packet,
@@ -162,6 +165,7 @@ fn save_dispatch(dispatch: &Dispatch) -> SavedDispatch {
         grid,
         lds_bytes,
         guards_lds,
+        guards_buffers,
         scratch: (scratch.base, scratch.wave_bytes, scratch.lane_bytes),
         scratch_sgprs,
         packet: packet.map(|Packet { address, index, entry, kernarg }| (address, index, entry, kernarg)),

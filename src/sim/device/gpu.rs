@@ -194,7 +194,6 @@ impl Device {
     }
 
     /// From now on, what no allocation holds of the mapping at `start` is out of bounds.
-    #[allow(dead_code)]
     pub fn make_pool(&mut self, start: u64) {
         self.note(Change::Replayable);
         self.state.memory.make_pool(start);

@@ -99,6 +99,7 @@ impl DispatchPacket {
             grid: [0, 1, 2].map(|axis| self.grid_size[axis].div_ceil(block[axis])),
             lds_bytes: self.group_segment_size,
             guards_lds: false,
+            guards_buffers: false,
             scratch: context.scratch,
             scratch_sgprs,
             packet: Some(Packet {

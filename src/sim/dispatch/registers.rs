@@ -53,6 +53,8 @@ pub struct ComputeRegisters {
     pub lds_bytes: u32,
     /// Not a register: a store beyond the workgroup's LDS faults, where hardware would drop it.
     pub guards_lds: bool,
+    /// Nor is this: the API forbids an access beyond a buffer's descriptor, so `--check` reports one.
+    pub guards_buffers: bool,
     pub scratch: Scratch,
     /// Pairs of user SGPRs, each given by its first, that get the address of the wave's own scratch. The SGPR for
     /// the wave's offset then stays zero, so scratch may be larger than an offset could reach.

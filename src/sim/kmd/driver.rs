@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::client::Client;
+use super::debugfs::{Asic, Debugfs};
 use super::drm::{Call, Reply};
 use super::process::Process;
 use super::topology::Topology;
@@ -23,6 +24,8 @@ pub struct Driver {
     /// By pid.
     pub processes: BTreeMap<i32, Process>,
     loan: Option<Loan>,
+    /// Made on first use, with the pid whose device it shows.
+    debugfs: Option<(Debugfs, i32)>,
 }
 
 /// One pid's device belongs to a debugger's back end, which runs it. It outlasts the pid's `Process`, which comes
@@ -39,7 +42,7 @@ struct Loan {
 
 impl Driver {
     pub fn new(topology: Topology, config: Config) -> Self {
-        Self { topology, config, on_launch: None, processes: BTreeMap::new(), loan: None }
+        Self { topology, config, on_launch: None, processes: BTreeMap::new(), loan: None, debugfs: None }
     }
 
     /// The process opens `/dev/kfd` or a render node. As in KFD, its state lasts as long as its address space.
@@ -140,6 +143,43 @@ impl Driver {
         }
         let target = self.processes.get_mut(&(pid as i32)).filter(|target| target.client.exists());
         target.ok_or(Errno::ESRCH)?.debug_trap(debugger, op, rest)
+    }
+
+    /// Calls `access` on debugfs and the device that it shows: that of one process with waves, for as long as it has any.
+    pub fn with_debugfs<T>(
+        &mut self,
+        access: impl FnOnce(&mut Debugfs, &mut Device) -> SysResult<T>,
+    ) -> SysResult<T> {
+        let (debugfs, shown) = match &mut self.debugfs {
+            Some(made) => made,
+            none => none.insert((Debugfs::new(Asic::of(self.topology.chip).ok_or(Errno::ENODEV)?, None), 0)),
+        };
+        // A lent device is its own debugger's to halt.
+        let lent = self.loan.as_ref().map(|loan| loan.pid);
+        let others = self.processes.iter_mut().filter(|(pid, _)| Some(**pid) != lent);
+        let chosen = others.min_by_key(|(pid, process)| (process.device.is_idle(), *pid != shown));
+        let mut blank = None;
+        let (pid, device) = match chosen {
+            Some((&pid, process)) => (pid, &mut process.device),
+            None => (
+                0,
+                blank.insert(Device::new(self.topology.chip, Config::default()).map_err(|_| Errno::ENODEV)?),
+            ),
+        };
+        if std::mem::replace(shown, pid) != pid {
+            debugfs.forget_waves();
+        }
+        debugfs.follow(device);
+        let result = access(debugfs, device);
+        debugfs.sq.launching.clear();
+        debugfs.offences.drain(..).for_each(|offence| log::info!("a real GPU would not take {offence}"));
+        result
+    }
+
+    /// Starts the job timeout of each hang anew.
+    pub fn postpone_resets(&mut self) {
+        let entities = self.processes.values_mut().flat_map(|process| &mut process.drm.scheduler.entities);
+        entities.flat_map(|entity| &mut entity.hang).for_each(|hang| hang.since = Instant::now());
     }
 
     /// Whether a pending call may have become ready since this was last asked.

@@ -5,6 +5,7 @@
 mod client;
 mod dbg_trap;
 mod debug;
+pub mod debugfs;
 mod driver;
 mod drm;
 mod events;
@@ -28,4 +29,4 @@ pub use drm::{Call, Reply};
 #[cfg(any(test, feature = "fake-driver"))]
 pub use process::Process;
 pub use process::Report;
-pub use topology::{MAX_GPUS, Topology};
+pub use topology::{DEBUGFS_MAJOR, MAX_GPUS, OWN_FOLDER, Topology};

@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::debugfs::{self, NODES};
 use crate::amdgpu::chip::Chip;
 use crate::model::Result;
 use crate::os::intercept::{DeviceNumber, Entry};
 use crate::sim::asic::{Asic, COMPUTE_UNITS, ENGINES};
 use crate::sim::spec::Spec;
+
+/// Holds what wavestub gives to the program. It exists only under `exec`.
+pub const OWN_FOLDER: &str = "/dev/wavestub";
 
 /// The paths through which programs find GPUs, including those of drivers in user space. They show only ours.
 const REPLACED_PATHS: &[&str] = &[
@@ -16,7 +20,7 @@ const REPLACED_PATHS: &[&str] = &[
     "/dev/dxg",
     "/dev/kfd",
     "/dev/vfio",
-    "/dev/wavestub",
+    OWN_FOLDER,
     "/proc/modules",
     "/sys/bus/pci/devices",
     "/sys/class/drm",
@@ -27,6 +31,8 @@ const REPLACED_PATHS: &[&str] = &[
 ];
 
 const DRM_MAJOR: u64 = 226;
+/// No real device has it. The minor number is an index into `NODES`.
+pub const DEBUGFS_MAJOR: u64 = 0;
 pub const MAX_GPUS: u32 = 8;
 pub const VENDOR_ID: u32 = 0x1002;
 /// No card has this id. libhsakmt would trust a known one over `gfx_target_version`.
@@ -111,6 +117,8 @@ impl Topology {
             ("/proc/modules".to_owned(), "amdgpu 0 0 - Live 0x0000000000000000\n".to_owned()),
             ("/sys/module/amdgpu/initstate".into(), "live\n".into()),
             ("/sys/module/amdgpu/refcnt".into(), "0\n".into()),
+            // No job times out while a debugfs node is open.
+            ("/sys/module/amdgpu/parameters/lockup_timeout".into(), "-1,-1,-1,-1\n".into()),
         ];
         for folder in ["/sys/devices/virtual/kfd/kfd/topology", "/sys/class/kfd/kfd/topology"] {
             texts.extend(self.kfd_files().into_iter().map(|(path, text)| (format!("{folder}/{path}"), text)));
@@ -123,6 +131,13 @@ impl Topology {
         for index in 0..self.gpus {
             let minor = render_minor(index);
             entries.push((format!("/dev/dri/renderD{minor}"), Entry::Device(DRM_MAJOR, minor.into())));
+            let in_debugfs = |name| format!("/sys/kernel/debug/dri/{index}/{name}");
+            texts.push((in_debugfs("name"), format!("amdgpu dev={}\n", pci_address(index))));
+            entries.extend(
+                (0..)
+                    .zip(NODES)
+                    .map(|(minor, (name, _))| (in_debugfs(name), Entry::Device(DEBUGFS_MAJOR, minor))),
+            );
             let nodes = [format!("card{index}"), format!("renderD{minor}")];
             let folders = nodes.each_ref().map(|node| format!("/sys/class/drm/{node}"));
             for folder in folders.into_iter().chain([node_folder(index)]) {
@@ -148,6 +163,9 @@ impl Topology {
         ];
         let mut files = Vec::from(ids.map(|(name, id)| (name.into(), format!("{id:#06x}\n"))));
         files.push(("uevent".into(), format!("DRIVER=amdgpu\nPCI_SLOT_NAME={}\n", pci_address(index))));
+        if let Some(asic) = debugfs::Asic::of(self.chip) {
+            files.extend(asic.discovery_files(false).into_iter().chain(asic.hive_file()));
+        }
         for (hardware_id, version) in [(11, self.asic.gc), (42, self.asic.sdma), (108, self.asic.nbio)] {
             for (part, number) in ["major", "minor", "revision"].into_iter().zip(version) {
                 files.push((format!("ip_discovery/die/0/{hardware_id}/0/{part}"), format!("{number}\n")));
@@ -239,7 +257,7 @@ pub fn system_memory_bytes() -> u64 {
     nix::sys::sysinfo::sysinfo().map_or(0, |system| system.ram_total())
 }
 
-pub fn pci_address(index: u32) -> String {
+fn pci_address(index: u32) -> String {
     format!("0000:{:02x}:00.0", index + 1)
 }
 

@@ -42,7 +42,7 @@ impl Machine {
         self.collect_events()
     }
 
-    fn collect_events(&mut self) -> Result<()> {
+    pub fn collect_events(&mut self) -> Result<()> {
         let events = self.device.take_events();
         let outcome = self.runtime.observe(&self.device, &events);
         self.events.extend(events);

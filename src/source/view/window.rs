@@ -3,7 +3,7 @@
 //! A window's address names its wave and lane, so that nothing a client has cached goes stale when the user
 //! turns to another. `docs/source-level.md` has the map.
 
-use crate::model::{Address, Focus, PRIVATE_APERTURE, SHARED_APERTURE, Space, WaveId};
+use crate::model::{Address, Focus, PRIVATE_APERTURE, SHARED_APERTURE, Space, WaveId, translated};
 use crate::source::dwarf::Pointee;
 use crate::source::dwarf::carrier::{FRAME_BYTES, RECORD_BYTES};
 use crate::source::unwind::MAX_DEPTH;
@@ -92,7 +92,7 @@ fn generic(address: u64, focus: Option<Focus>) -> Option<Address> {
     Some(match address - offset {
         SHARED_APERTURE => Address { space: Space::Lds(focus?.wave), offset },
         PRIVATE_APERTURE => Address { space: Space::Private(focus?.wave, focus?.lane), offset },
-        _ => Address::global(address),
+        _ => Address::global(translated(address).unwrap_or(address)),
     })
 }
 

@@ -2,8 +2,7 @@
 
 use super::address::{Addressing, PerLane};
 use super::buffer::Buffer;
-use super::places::translated;
-use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE};
+use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE, translated};
 use crate::sim::exec::access::Segment;
 use crate::sim::exec::operand::{Column, LANE_BITS, Register};
 use crate::sim::wave::{Row, Wave, slot};

@@ -1,6 +1,6 @@
 //! Moves the bytes of one instruction between memory and lanes.
 
-use crate::model::{canonical, lanes_in};
+use crate::model::{lanes_in, translated};
 use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment, swizzle};
 use crate::sim::exec::operand::Column;
 
@@ -29,12 +29,6 @@ pub struct Places {
 }
 
 pub type Addresses = [u64; 64];
-
-/// The 48 bits that are translated, if the others are their sign extension or zero.
-#[inline]
-pub fn translated(address: u64) -> Option<u64> {
-    (address >> 48 == 0 || address as i64 >> 47 == -1).then(|| canonical(address))
-}
 
 impl Places {
     #[inline]
@@ -71,7 +65,11 @@ impl Places {
     fn address(&self, piece: &Piece, lane: u8, offset: u32) -> u64 {
         let address = self.addresses[usize::from(lane) % 64].wrapping_add(piece.displacement);
         let address = address.wrapping_add(offset.into());
-        if piece.segment == Segment::Global { address } else { address & u64::from(u32::MAX) }
+        if piece.segment == Segment::Global {
+            translated(address).unwrap_or(address)
+        } else {
+            address & u64::from(u32::MAX)
+        }
     }
 
     /// Where a byte is in GPUVM or LDS, and how many of the `count` from it on are adjacent there.

@@ -2,9 +2,9 @@
 
 use super::atomic::{self, Update};
 use super::buffer::Resource;
-use super::places::translated;
 use super::transfer::{Width, words};
 use crate::amdgpu::isa::{Field, Role};
+use crate::model::translated;
 use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment};
 use crate::sim::exec::action::{Action, Needs, Outcome, Prepared, Shortcut, straight};
 use crate::sim::exec::host::{Compiled, Step};
@@ -98,7 +98,8 @@ impl ScalarTransfer {
                 (descriptor.base, bytes.min(size.saturating_sub(offset & !(unit - 1)).next_multiple_of(unit)))
             }
         };
-        (base.wrapping_add(offset) & !(unit - 1), bytes as usize)
+        let address = base.wrapping_add(offset) & !(unit - 1);
+        (translated(address).unwrap_or(address), bytes as usize)
     }
 
     /// `None` if it faults.

@@ -96,6 +96,27 @@ impl Asic {
         })
     }
 
+    /// What sysfs says of the graphics cores, by path in the device's folder.
+    pub fn discovery_files(&self, harvested: bool) -> Vec<(String, String)> {
+        let attributes = |xcc| {
+            let [major, minor, revision] = self.gc.map(|part| part.to_string());
+            let attributes = [
+                ("major", major),
+                ("minor", minor),
+                ("revision", revision),
+                ("harvest", format!("{:#x}", u8::from(harvested))),
+                ("base_addr", self.segments(xcc).map(|base| format!("0x{base:08X}")).join("\n")),
+            ];
+            attributes.map(|(name, text)| (format!("ip_discovery/die/0/GC/{xcc}/{name}"), text + "\n"))
+        };
+        (0..self.xccs).flat_map(attributes).collect()
+    }
+
+    /// The file that says that the GPU is in an XGMI hive, if its registers do.
+    pub fn hive_file(&self) -> Option<(String, String)> {
+        self.offsets.xgmi_lfb_cntl.map(|_| ("xgmi_device_id".into(), "1\n".into()))
+    }
+
     pub fn is_gfx9(&self) -> bool {
         self.record_type == 1
     }

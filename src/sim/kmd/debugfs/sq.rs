@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::asic::{Asic, Indirect};
 use crate::amdgpu::chip::Flag;
 use crate::model::{HwReg, Scalar, Vector, WaveId};
-use crate::sim::DeviceEvent;
-use crate::sim::via::machine::Machine;
+use crate::sim::device::Device;
+use crate::sim::workgroup::StopPolicy;
 
 const NOBODY: u32 = 0xBEBE_BEEF;
 const DEBUG_STS_LOCAL: u32 = 8;
@@ -29,50 +29,35 @@ struct Occupant {
 
 pub struct Sq {
     pub asic: Asic,
-    pub machine: Machine,
-    two_processes: bool,
+    /// Every other workgroup has the second VMID.
+    pub two_processes: bool,
     slots: BTreeMap<Slot, Occupant>,
-    /// The highest id that has had a slot.
-    seated: WaveId,
-    /// Waves from this id on are still launching, and miss the next turn.
-    launching: WaveId,
-    /// Those that somebody else halted, and that must stay so.
-    pub halted_by_others: BTreeSet<WaveId>,
+    /// The waves that a step has made room for. They are still launching.
+    pub launching: BTreeSet<WaveId>,
 }
 
 impl Sq {
-    pub fn new(asic: Asic, machine: Machine, two_processes: bool) -> Self {
-        let (slots, halted_by_others) = Default::default();
-        let mut sq = Self {
-            asic,
-            machine,
-            two_processes,
-            slots,
-            seated: WaveId(0),
-            launching: WaveId(u32::MAX),
-            halted_by_others,
-        };
-        sq.seat();
-        sq
+    pub fn new(asic: Asic) -> Self {
+        Self { asic, two_processes: false, slots: BTreeMap::new(), launching: BTreeSet::new() }
     }
 
-    /// Frees the slots of the waves that have ended, and gives slots to new ones.
-    fn seat(&mut self) {
-        self.machine.events.clear();
-        self.slots.retain(|_, occupant| self.machine.is_resident(occupant.id));
-        let new: Vec<WaveId> = self.machine.waves().filter(|&id| id > self.seated).collect();
-        for id in new {
-            let place = self.machine.group(id).map_or(0, |(group, _)| group.slot);
+    /// Frees the slots of the waves that have ended, and gives slots to new ones while there are any. Returns those.
+    pub fn seat(&mut self, device: &Device) -> Vec<WaveId> {
+        self.slots.retain(|_, occupant| device.is_resident(occupant.id));
+        let seated: BTreeSet<_> = self.slots.values().map(|occupant| occupant.id).collect();
+        let new: Vec<WaveId> = device.waves().filter(|id| !seated.contains(id)).collect();
+        for &id in &new {
+            let place = device.group(id).map_or(0, |(group, _)| group.slot);
             // A workgroup shares one CU or WGP, as long as that has room.
             let units = self.asic.xccs * self.asic.engines * self.asic.arrays * self.asic.units();
             let free = (place..place + units)
                 .flat_map(|unit| self.slots_of(unit % units))
-                .find(|slot| !self.slots.contains_key(slot))
-                .expect("--wave-slots fits the chip");
+                .find(|slot| !self.slots.contains_key(slot));
+            let Some(free) = free else { break };
             let vmid = VMIDS[usize::from(self.two_processes && place % 2 == 1)];
             self.slots.insert(free, Occupant { id, vmid, swallows: 0 });
-            self.seated = id;
         }
+        new
     }
 
     fn slots_of(&self, unit: u32) -> impl Iterator<Item = Slot> + use<> {
@@ -84,39 +69,6 @@ impl Sq {
             (simd, wave) if gfx9 => ([xcc, se, sh, unit], simd, wave),
             (simd, wave) => ([xcc, se, sh, unit << 2 | simd], 0, wave),
         })
-    }
-
-    /// Gives every wave that can run a turn of at most `instructions`. Returns whether any could.
-    pub fn run(&mut self, instructions: u64) -> bool {
-        let ready: Vec<WaveId> = self.machine.waves().filter(|&id| self.machine.can_run(id)).collect();
-        let launching = std::mem::replace(&mut self.launching, WaveId(u32::MAX));
-        for &id in ready.iter().filter(|&&id| id < launching) {
-            self.run_wave(id, instructions);
-        }
-        if !ready.is_empty() {
-            self.seat();
-        }
-        !ready.is_empty()
-    }
-
-    fn run_wave(&mut self, id: WaveId, instructions: u64) {
-        let was_halted = self.is_halted(id);
-        if let Err(error) = self.machine.run_wave(id, instructions) {
-            log::error!("{error}");
-        }
-        let trapped =
-            self.machine.events.iter().any(|it| matches!(it, DeviceEvent::Trapped(it) if it.wave == id));
-        if trapped || !was_halted && self.is_halted(id) {
-            self.halted_by_others.insert(id);
-        }
-    }
-
-    pub fn is_halted(&mut self, id: WaveId) -> bool {
-        self.machine.wave(id).is_some_and(|wave| wave.flag(Flag::Halt))
-    }
-
-    pub fn set_halt(&mut self, id: WaveId, halt: bool) {
-        self.machine.wave_mut(id).expect("a slot's wave is resident").set_flag(Flag::Halt, halt);
     }
 
     /// As a reset does.
@@ -133,25 +85,24 @@ impl Sq {
         }
     }
 
-    pub fn read(&mut self, slot: Slot, lane: u32, index: u32) -> u32 {
+    pub fn read(&self, device: &Device, slot: Slot, lane: u32, index: u32) -> u32 {
         if index == DEBUG_STS_LOCAL {
             return self.slots.range((slot.0, 0, 0)..(slot.0, 4, 0)).next().is_some().into();
         }
-        self.try_read(slot, lane, index).unwrap_or(NOBODY)
+        self.try_read(device, slot, lane, index).unwrap_or(NOBODY)
     }
 
-    fn try_read(&mut self, slot: Slot, lane: u32, index: u32) -> Option<u32> {
+    fn try_read(&self, device: &Device, slot: Slot, lane: u32, index: u32) -> Option<u32> {
         let &Occupant { id, vmid, .. } = self.slots.get(&slot)?;
-        let lds_bytes = self.machine.dispatch().lds_allocation();
-        let (group, member) = self.machine.group(id)?;
-        let (group, asic) = (group.clone(), &self.asic);
+        let (group, member) = device.group(id)?;
+        let (lds_bytes, asic) = (group.dispatch.lds_allocation(), &self.asic);
         let resident = group.resident(member)?;
         let (wave, waits) = (&resident.wave, group.in_barrier(resident));
         let own = |register| group.scalar(member, register).map(|value| value as u32);
         let half = |value: u64, half: u32| (value >> (32 * half)) as u32;
         let code = |offset| {
             let mut word = [0; 4];
-            self.machine.memory().read(wave.pc + offset, &mut word);
+            device.memory().read(wave.pc + offset, &mut word);
             u32::from_le_bytes(word)
         };
         let (([_, se, sh, instance], simd, number), wave64) = (slot, u32::from(wave.lanes() == 64));
@@ -193,8 +144,8 @@ impl Sq {
     }
 
     /// Registers that identify the wave ignore writes.
-    pub fn write(&mut self, slot: Slot, lane: u32, index: u32, value: u32) -> Option<()> {
-        let wave = self.machine.wave_mut(self.slots.get(&slot)?.id)?;
+    pub fn write(&self, device: &mut Device, slot: Slot, lane: u32, index: u32, value: u32) -> Option<()> {
+        let wave = device.wave_mut(self.slots.get(&slot)?.id)?;
         let (register, part) = match (index, self.asic.indirect(index)) {
             (0x400.., _) => {
                 *wave.vector_mut(Vector::Vgpr((index - 0x400).try_into().ok()?))?.get_mut(lane as usize)? =
@@ -214,7 +165,12 @@ impl Sq {
     }
 
     /// Carries out SQ_CMD in the banks that are selected. An error names what the hardware would not take.
-    pub fn command(&mut self, selected: impl Fn(Bank) -> bool, value: u32) -> Result<(), String> {
+    pub fn command(
+        &mut self,
+        device: &mut Device,
+        selected: impl Fn(Bank) -> bool,
+        value: u32,
+    ) -> Result<(), String> {
         let gfx9 = self.asic.is_gfx9();
         let (command, simd, wave) = if gfx9 {
             (value & 7, value >> 20 & 3, value >> 16 & 15)
@@ -231,29 +187,31 @@ impl Sq {
             self.slots.iter().filter(reached).map(|(slot, occupant)| (*slot, occupant.id)).collect();
         for (slot, id) in targets {
             match command {
-                1 => self.set_halt(id, value >> 8 & 1 == 1),
-                8 => self.step(slot, id),
+                1 => device
+                    .wave_mut(id)
+                    .into_iter()
+                    .for_each(|wave| wave.set_flag(Flag::Halt, value >> 8 & 1 == 1)),
+                8 => self.step(device, slot, id),
                 _ => return Err(format!("an SQ_CMD of {value:#x}")),
             }
         }
         Ok(())
     }
 
-    fn step(&mut self, slot: Slot, id: WaveId) {
-        let swallows = &mut self.slots.get_mut(&slot).expect("the slot was just found").swallows;
+    fn step(&mut self, device: &mut Device, slot: Slot, id: WaveId) {
+        let Some(Occupant { swallows, .. }) = self.slots.get_mut(&slot) else { return };
+        let is_halted = device.wave(id).is_some_and(|wave| wave.flag(Flag::Halt));
         if *swallows > 0 {
             *swallows -= 1;
-        } else if self.is_halted(id) && self.machine.info(id).is_some_and(|info| !info.in_barrier) {
-            let pc = |sq: &mut Self| sq.machine.wave(id).map(|wave| wave.pc);
-            let (from, next) = (pc(self), WaveId(self.seated.0 + 1));
-            self.run_wave(id, 1);
+        } else if is_halted && device.info(id).is_some_and(|info| !info.in_barrier) {
+            let pc = |device: &Device| device.wave(id).map(|wave| wave.pc);
+            let from = pc(device);
+            device.run_wave(id, 1, StopPolicy::Live);
             // No instruction is longer than 20 bytes.
-            let jumped = from.zip(pc(self)).is_some_and(|(from, to)| !(from + 4..=from + 20).contains(&to));
-            self.slots
-                .entry(slot)
-                .and_modify(|occupant| occupant.swallows = BRANCH_DELAY * u32::from(jumped));
-            self.seat();
-            self.launching = self.launching.min(next);
+            let jumped = from.zip(pc(device)).is_some_and(|(from, to)| !(from + 4..=from + 20).contains(&to));
+            *swallows = BRANCH_DELAY * u32::from(jumped);
+            let new = self.seat(device);
+            self.launching.extend(new);
         }
     }
 }

@@ -10,7 +10,7 @@ const SYSTEM_SNOOPED: u64 = 6;
 /// Executable, readable and writable, with a fragment size that is only a hint.
 const ACCESS: u64 = 7 << 4 | 4 << 7;
 const TRANSLATE_FURTHER: u64 = 1 << 56;
-const PAGE: u64 = 1 << 12;
+pub const PAGE: u64 = 1 << 12;
 const HUGE_PAGE: u64 = 1 << 21;
 /// Each mapping has a window of physical addresses this large. The first window holds the tables.
 const WINDOW: u64 = 1 << 36;
@@ -72,6 +72,14 @@ impl PageTables {
         }
     }
 
+    pub fn clear(&mut self) {
+        *self = Self::new(self.shape, self.gfx12, self.vram_base);
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.mappings.iter().map(|mapping| mapping.range.clone())
+    }
+
     pub fn vram_size(&self) -> u64 {
         (self.mappings.len() as u64 + 1) * WINDOW
     }
@@ -97,18 +105,18 @@ impl PageTables {
         VALID | if target.system { target.address | SYSTEM_SNOOPED } else { target.address + self.vram_base }
     }
 
-    /// Uses the largest pages that fit. The range starts on a multiple of 1 GiB.
+    /// Uses the largest pages that fit, and that the range's start is a multiple of.
     pub fn map(&mut self, range: Range<u64>, system: bool) {
         let (window, bytes) = (self.vram_size(), (range.end - range.start).next_multiple_of(PAGE));
-        let mut offset = 0;
-        for shift in [30, 21, 12] {
+        let (mut offset, mut small_from) = (0, 0);
+        for shift in [30, 21, 12].into_iter().filter(|&shift| range.start.trailing_zeros() >= shift) {
+            small_from = offset;
             while bytes - offset >= 1 << shift {
                 let address = window + if shift == 12 { offset ^ SCATTER } else { offset };
                 self.map_page(range.start + offset, shift, Physical { system, address });
                 offset += 1 << shift;
             }
         }
-        let small_from = bytes / HUGE_PAGE * HUGE_PAGE;
         self.mappings.push(Mapping { range: range.start..range.start + bytes, system, small_from });
     }
 

@@ -165,6 +165,8 @@ impl Gem {
         } else {
             device.map(mapping).map_err(|_| Errno::EINVAL)?;
         }
+        // The buffers that were once here are no longer what an access means.
+        device.forget_allocations(range.clone());
         self.bindings.insert(start, Binding { range, writable, object });
         Ok(())
     }

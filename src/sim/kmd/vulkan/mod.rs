@@ -1,5 +1,6 @@
 //! The other end of the Vulkan layer in `layer/`: names, lines and bounds for what RADV has put on the GPU.
 
+mod buffers;
 mod layer;
 #[path = "../../../../layer/notice.rs"]
 mod notice;

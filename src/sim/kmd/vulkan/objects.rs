@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::buffers::Buffers;
 use super::{notice, radv};
 use crate::amdgpu::object::{BareShader, SHADER_ADDRESS};
 use crate::amdgpu::spirv::{Line, Module};
+use crate::model::canonical;
 use crate::os::{Errno, SysResult};
 use crate::sim::device::Device;
 use crate::sim::dispatch::ComputeRegisters;
@@ -13,6 +15,7 @@ use crate::sim::kmd::client::Client;
 use crate::sim::kmd::drm::Gem;
 
 const MAX_SPIRV_BYTES: u64 = 64 << 20;
+const MAX_BUFFER_BYTES: u64 = 1 << 47;
 const MAX_NAME_BYTES: u64 = 256;
 const MAX_CODE_BYTES: usize = 64 << 20;
 /// `s_code_end`, with which ACO pads each shader on every chip.
@@ -22,6 +25,7 @@ const PADDING: u32 = 0xbf9f_0000;
 #[derive(Default)]
 pub struct Objects {
     shaders: BTreeMap<u64, Shader>,
+    buffers: Buffers,
     /// Whether the user has heard why a shader has no lines.
     has_warned: bool,
 }
@@ -73,13 +77,17 @@ impl Objects {
                     Shader { address, in_driver, spirv, name, flags, is_loaded: false, why_no_lines: None };
                 self.shaders.insert(handle, shader);
             }
-            [notice::BUFFER, ..] => {}
-            [notice::NAME, handle, text, length, ..] => {
-                if let Some(shader) = self.shaders.get_mut(&handle) {
-                    (shader.name, shader.is_loaded) = (name(text, length)?, false);
-                }
+            [notice::BUFFER, handle, address, bytes @ 1..=MAX_BUFFER_BYTES, ..] => {
+                self.buffers.bind(handle, canonical(address)..canonical(address) + bytes, device);
             }
-            [notice::DESTROYED, handle, ..] => self.forget(handle, device),
+            [notice::NAME, handle, text, length, ..] => match self.shaders.get_mut(&handle) {
+                Some(shader) => (shader.name, shader.is_loaded) = (name(text, length)?, false),
+                None => self.buffers.name(handle, name(text, length)?, device),
+            },
+            [notice::DESTROYED, handle, ..] => {
+                self.forget(handle, device);
+                self.buffers.destroy(handle, device);
+            }
             _ => return Err(Errno::EINVAL),
         }
         Ok(())
@@ -111,6 +119,7 @@ impl Objects {
         else {
             return;
         };
+        registers.guards_buffers = shader.flags & notice::ROBUST == 0;
         if !std::mem::replace(&mut shader.is_loaded, true) {
             let name = shader.load(registers, client, device);
             if let Some(why) = shader.why_no_lines.filter(|_| device.is_served())

@@ -1,10 +1,6 @@
-//! The debugfs nodes of `amdgpu_debugfs.c` and `amdgpu_ttm.c`, with the kernel's errors and quirks.
+//! A machine on which the simulated debugfs shows one launch, and what goes wrong there.
 
-mod asic;
 mod gpu;
 mod nodes;
-mod registers;
-mod sq;
-mod vm;
 
 pub use gpu::{Amdgpu, Setup};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::gpu::{Amdgpu, Node};
+use super::gpu::Amdgpu;
 use crate::os::{Errno, Fd, Pointee, ProcessCall, Reply, SysResult};
+use crate::sim::kmd::debugfs::{NODES, Node};
 use crate::sim::via::front::{CARD, Driver, PID};
 
 /// Waves take turns whenever this much time has passed.
@@ -12,10 +13,11 @@ const TURN: Duration = Duration::from_micros(100);
 const INSTRUCTIONS_A_MICROSECOND: u64 = 1;
 /// How far the program gets once the debugger has left.
 const LAST_INSTRUCTIONS: u64 = 100_000;
+const AMDGPU_CTX: u32 = nix::request_code_readwrite!(b'd', 0x42, 16) as u32;
 
 impl Driver for Amdgpu {
     fn files(&self) -> BTreeMap<String, Vec<u8>> {
-        let (asic, setup) = (&self.sq.asic, &self.setup);
+        let (asic, setup) = (&self.debugfs.sq.asic, &self.setup);
         let device = format!("/sys/class/drm/card{CARD}/device");
         let lockdown = if setup.lockdown {
             "none [integrity] confidentiality"
@@ -35,36 +37,22 @@ impl Driver for Amdgpu {
         files.extend(
             (!setup.unmounted).then(|| (format!("/sys/kernel/debug/dri/{CARD}/name"), "amdgpu".into())),
         );
-        files.extend(asic.offsets.xgmi_lfb_cntl.map(|_| (format!("{device}/xgmi_device_id"), "1".into())));
-        for xcc in (0..asic.xccs).filter(|_| !setup.no_discovery) {
-            let [major, minor, revision] = asic.gc.map(|part| part.to_string());
-            let bases = asic.segments(xcc).map(|base| format!("0x{base:08X}")).join("\n");
-            let attributes = [
-                ("major", major),
-                ("minor", minor),
-                ("revision", revision),
-                ("harvest", format!("{:#x}", u8::from(setup.harvested))),
-                ("base_addr", bases),
-            ];
-            files.extend(
-                attributes.map(|(name, text)| (format!("{device}/ip_discovery/die/0/GC/{xcc}/{name}"), text)),
-            );
-        }
-        files.into_iter().map(|(path, text)| (path, (text + "\n").into_bytes())).collect()
+        let discovery = asic.discovery_files(setup.harvested).into_iter().filter(|_| !setup.no_discovery);
+        let own = discovery.chain(asic.hive_file()).map(|(path, text)| (format!("{device}/{path}"), text));
+        let files = files.into_iter().map(|(path, text)| (path, text + "\n"));
+        files.chain(own).map(|(path, text)| (path, text.into_bytes())).collect()
     }
 
     fn open(&mut self, fd: Fd, path: &str) -> SysResult<()> {
-        let node = match path.strip_prefix(&format!("/sys/kernel/debug/dri/{CARD}/amdgpu_")) {
-            None if path == "/dev/dri/renderD129" => Node::Render(Vec::new()),
-            Some(_) if self.setup.unmounted => return Err(Errno::ENOENT),
+        if path == "/dev/dri/renderD129" {
+            self.contexts.insert(fd, Vec::new());
+            return Ok(());
+        }
+        let name =
+            path.strip_prefix(&format!("/sys/kernel/debug/dri/{CARD}/")).filter(|_| !self.setup.unmounted);
+        let node = match NODES.into_iter().find(|&(own, _)| Some(own) == name) {
             Some(_) if self.setup.unprivileged => return Err(Errno::EACCES),
-            Some("vram") => Node::Memory { system: false },
-            Some("iomem") => Node::Memory { system: true },
-            Some(_) if self.setup.lockdown => return Err(Errno::ENOENT),
-            Some("gca_config") => Node::Config,
-            Some("gfxoff") => Node::GfxOff,
-            Some("regs2") => Node::Registers([0; 11]),
-            Some("gprwave") => Node::Waves([0; 9]),
+            Some((_, node)) if matches!(node, Node::Memory { .. }) || !self.setup.lockdown => node,
             _ => return Err(Errno::ENOENT),
         };
         self.nodes.insert(fd, node);
@@ -73,38 +61,23 @@ impl Driver for Amdgpu {
 
     fn close(&mut self, fd: Fd) {
         self.nodes.remove(&fd);
+        self.contexts.remove(&fd);
     }
 
     fn read(&mut self, fd: Fd, offset: Option<u64>, length: usize) -> SysResult<Vec<u8>> {
-        let offset = offset.unwrap_or(0);
-        let bytes = |dwords: Vec<u32>| bytemuck::cast_slice(&dwords).to_vec();
-        match self.nodes[&fd] {
-            Node::Memory { system } => self.read_memory(system, offset, length),
-            _ if !(offset | length as u64).is_multiple_of(4) => Err(Errno::EINVAL),
-            Node::Config => Ok(self.config().into_iter().skip(offset as usize).take(length).collect()),
-            Node::Registers(state) => self.read_registers(state, offset as u32 / 4, length / 4).map(bytes),
-            Node::Waves(state) => self.read_wave(state, offset as u32, length / 4).map(bytes),
-            Node::GfxOff | Node::Render(_) => Err(Errno::EINVAL),
-        }
+        self.debugfs.read(
+            &self.machine,
+            *self.nodes.get(&fd).ok_or(Errno::EINVAL)?,
+            offset.unwrap_or(0),
+            length,
+        )
     }
 
     fn write(&mut self, fd: Fd, offset: u64, bytes: &[u8]) -> SysResult<usize> {
-        let dwords: Vec<u32> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-        match self.nodes[&fd] {
-            Node::Memory { system } => return self.write_memory(system, offset, bytes),
-            _ if !(offset | bytes.len() as u64).is_multiple_of(4) => return Err(Errno::EINVAL),
-            Node::Registers(state) => self.write_registers(state, offset as u32 / 4, &dwords)?,
-            Node::GfxOff => {
-                for allow in dwords {
-                    match self.gfxoff_holds.checked_add_signed(if allow == 0 { 1 } else { -1 }) {
-                        Some(holds) => self.gfxoff_holds = holds,
-                        None => self.offend("a GFXOFF hold given back that was never taken"),
-                    }
-                }
-            }
-            _ => return Err(Errno::EINVAL),
-        }
-        Ok(bytes.len())
+        let written =
+            self.debugfs.write(&mut self.machine, *self.nodes.get(&fd).ok_or(Errno::EINVAL)?, offset, bytes);
+        self.note_traps();
+        written
     }
 
     fn ioctl(
@@ -114,37 +87,27 @@ impl Driver for Amdgpu {
         argument: &mut [u8],
         _: Option<&mut Pointee>,
     ) -> SysResult<i64> {
-        let is = |kind: u32, number: u32, dwords: u32| request == 3 << 30 | dwords << 18 | kind << 8 | number;
-        match self.nodes.get_mut(&fd) {
-            Some(Node::Registers(state)) if is(0x20, 1, 11) => {
-                *state = bytemuck::try_pod_read_unaligned(argument).map_err(|_| Errno::EINVAL)?;
-            }
-            Some(Node::Waves(state)) if is(0x20, 0, 9) => {
-                *state = bytemuck::try_pod_read_unaligned(argument).map_err(|_| Errno::EFAULT)?;
-            }
-            Some(Node::Render(contexts)) if is(b'd'.into(), 0x42, 4) => {
-                let [operation, _, id, _]: [u32; 4] =
-                    bytemuck::try_pod_read_unaligned(argument).map_err(|_| Errno::EFAULT)?;
-                let answer = match operation {
-                    1 => {
-                        contexts.push(self.resets);
-                        contexts.len() as u32
-                    }
-                    4 => u32::from(
-                        *contexts.get((id as usize).wrapping_sub(1)).ok_or(Errno::EINVAL)? != self.resets,
-                    ),
-                    _ => return Err(Errno::EINVAL),
-                };
-                argument.copy_from_slice(bytemuck::cast_slice(&[answer, 0, 0, 0]));
-            }
-            _ => return Err(Errno::EINVAL),
+        if let Some(node) = self.nodes.get_mut(&fd) {
+            return node.ioctl(request, argument).map(|()| 0);
         }
+        let contexts = self.contexts.get_mut(&fd).filter(|_| request == AMDGPU_CTX).ok_or(Errno::EINVAL)?;
+        let [operation, _, id, _]: [u32; 4] =
+            bytemuck::try_pod_read_unaligned(argument).map_err(|_| Errno::EFAULT)?;
+        let answer = match operation {
+            1 => {
+                contexts.push(self.resets);
+                contexts.len() as u32
+            }
+            4 => u32::from(*contexts.get((id as usize).wrapping_sub(1)).ok_or(Errno::EINVAL)? != self.resets),
+            _ => return Err(Errno::EINVAL),
+        };
+        argument.copy_from_slice(bytemuck::cast_slice(&[answer, 0, 0, 0]));
         Ok(0)
     }
 
     fn process(&mut self, call: &ProcessCall) -> SysResult<Reply> {
         match call {
-            ProcessCall::Wait { pid: PID, .. } if self.sq.machine.is_idle() => {
+            ProcessCall::Wait { pid: PID, .. } if self.machine.is_idle() => {
                 Ok(Reply { value: PID.into(), bytes: vec![0; 4] })
             }
             ProcessCall::Wait { pid: PID, .. } => Ok(Reply::default()),
@@ -168,7 +131,8 @@ impl Driver for Amdgpu {
         }
         if self.now - self.last_turn >= TURN {
             let passed = self.now - std::mem::replace(&mut self.last_turn, self.now);
-            if self.started {
+            // Waves stay at their entry until the debugger's first command.
+            if self.debugfs.commanded {
                 self.run(passed.as_micros() as u64 * INSTRUCTIONS_A_MICROSECOND);
             }
         }
@@ -176,12 +140,12 @@ impl Driver for Amdgpu {
 
     fn left_behind(&mut self) -> Vec<String> {
         let mut left = Vec::new();
-        if self.gfxoff_holds > 0 {
-            left.push(format!("{} holds on GFXOFF", self.gfxoff_holds));
+        if self.debugfs.gfxoff_holds > 0 {
+            left.push(format!("{} holds on GFXOFF", self.debugfs.gfxoff_holds));
         }
         for (start, code) in &self.original_code {
             let mut now = code.clone();
-            self.sq.machine.memory().read(*start, &mut now);
+            self.machine.memory().read(*start, &mut now);
             left.extend(
                 code.iter()
                     .zip(now)
@@ -189,17 +153,17 @@ impl Driver for Amdgpu {
                     .map(|at| format!("changed code at {:#x}", start + at as u64)),
             );
         }
-        for id in self.sq.machine.waves().filter(|_| !self.evicted).collect::<Vec<_>>() {
-            match (self.sq.is_halted(id), self.sq.halted_by_others.contains(&id)) {
+        for id in self.machine.waves().filter(|_| !self.evicted).collect::<Vec<_>>() {
+            match (self.is_halted(id), self.halted_by_others.contains(&id)) {
                 (true, false) => left.push(format!("wave {} halted", id.0)),
                 (false, true) => left.push(format!("wave {} released, which another had halted", id.0)),
                 _ => {}
             }
         }
         // The program goes on without us, and may save its results.
-        let end = self.sq.machine.now() + LAST_INSTRUCTIONS;
-        while self.sq.machine.runtime.on_end.is_some() && self.sq.machine.now() < end && self.run(100) {}
-        left.append(&mut self.offences);
+        let end = self.machine.now() + LAST_INSTRUCTIONS;
+        while self.machine.runtime.on_end.is_some() && self.machine.now() < end && self.run(100) {}
+        left.append(&mut self.debugfs.offences);
         left
     }
 }
