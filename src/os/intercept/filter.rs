@@ -82,7 +82,7 @@ fn when(value: u32, body: Vec<sock_filter>) -> Vec<sock_filter> {
 
 /// Whether `gpu_ioctl` acts on a request.
 pub fn is_gpu_ioctl(request: u32) -> bool {
-    matches!(request.to_le_bytes(), [_, b'd', ..] | [_, b'K', ..]) && request >> 8 != b'K'.into()
+    matches!(request.to_le_bytes(), [_, b'd', ..] | [_, b'K', ..]) && request >> 8 != u32::from(b'K')
 }
 
 /// Takes `action` on every ioctl of DRM ('d') or KFD ('K'). The console shares 'K', in requests with no size.
@@ -113,8 +113,13 @@ fn program() -> Vec<sock_filter> {
     let allow = verdict(libc::SECCOMP_RET_ALLOW);
     let paths = PATH_CALLS.iter().flat_map(|&(number, ..)| when(number, verdict(notify))).collect();
     let merge = [load(SECOND_ARGUMENT), when(SYNC_IOC_MERGE, verdict(notify))].concat();
+    let block = vec![statement(libc::BPF_ALU | libc::BPF_AND, (SERVED.len() as u32).wrapping_neg())];
+    let served = [load(FIRST_ARGUMENT), block, when(SERVED.start as u32, verdict(notify))].concat();
+    let reads = when(PREAD, [served.clone(), allow.clone()].concat());
+    let writes = when(PWRITE, [served.clone(), far_write(notify)].concat());
     let ioctls =
-        [when(IOCTL, [merge, gpu_ioctl(notify)].concat()), when(X32_IOCTL, gpu_ioctl(refuse))].concat();
+        [when(IOCTL, [served, merge, gpu_ioctl(notify)].concat()), when(X32_IOCTL, gpu_ioctl(refuse))]
+            .concat();
     let native = [load(NUMBER), paths, ioctls, reads, writes, allow.clone()].concat();
     [load(ARCH), when(AUDIT_ARCH_X86_64, native), load(NUMBER), when(I386_IOCTL, gpu_ioctl(refuse)), allow]
         .concat()

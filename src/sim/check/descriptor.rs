@@ -73,6 +73,7 @@ impl BufferAccess {
         };
         let uniform = match self.scalar_offset {
             Some(Place::Sgpr(number)) => wave.word(number),
+            Some(Place::Integer(constant)) => constant as u32,
             _ => 0,
         };
         let (unit, reach) = if self.index.is_some() { ("element", 0) } else { ("byte", self.reach) };

@@ -2,9 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::model::{LoadedCode, Region, Result, WaveId};
+use crate::model::{LoadedCode, Region, Result};
 use crate::sim::dispatch::Dispatch;
-use crate::sim::{Device, DeviceEvent, Runtime, StopPolicy};
+use crate::sim::{Device, DeviceEvent, Runtime};
 
 pub struct Machine {
     pub(super) device: Device,
@@ -35,11 +35,6 @@ impl Machine {
 
     pub fn regions(&self) -> Vec<Region> {
         self.runtime.regions(&self.device)
-    }
-
-    pub fn run_wave(&mut self, wave: WaveId, budget: u64) -> Result<()> {
-        self.device.run_wave(wave, budget, StopPolicy::Live);
-        self.collect_events()
     }
 
     pub fn collect_events(&mut self) -> Result<()> {

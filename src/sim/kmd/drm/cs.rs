@@ -199,8 +199,9 @@ impl Scheduler {
             return Err(Errno::EINVAL);
         }
         let index = self.position(call.ctx_id, ring).unwrap_or_else(|| {
-            let (context, queue, stream) =
-                (call.ctx_id, device.create_queue(Queue::default()), Stream::default());
+            let pm4 = if ring[0] == uapi::HW_IP_GFX { Pm4::graphics() } else { Pm4::default() };
+            let (context, queue) = (call.ctx_id, device.create_queue(Queue::default()));
+            let stream = Stream { pm4, ..Stream::default() };
             self.entities.push(Entity { context, ring, queue, busy: false, hang: None, stream });
             self.entities.len() - 1
         });

@@ -14,6 +14,7 @@ const MAX_DEPTH: usize = 2;
 
 #[derive(Default)]
 pub struct Pm4 {
+    is_graphics: bool,
     registers: Registers,
     /// What is left of each indirect buffer that has been entered, innermost last.
     buffers: Vec<std::ops::Range<u64>>,
@@ -25,6 +26,11 @@ pub struct Pm4 {
 }
 
 impl Pm4 {
+    /// The default is for a compute ring.
+    pub fn graphics() -> Self {
+        Self { is_graphics: true, ..Self::default() }
+    }
+
     pub fn is_in_buffer(&self) -> bool {
         !self.buffers.is_empty()
     }
@@ -155,9 +161,10 @@ impl Pm4 {
             (Some(event @ (PIPELINESTAT_START | PIPELINESTAT_STOP)), 1) => {
                 self.registers.enable_statistics(event == PIPELINESTAT_START);
             }
-            // The ten counters before it are of graphics stages.
+            // A graphics ring writes the ten counters of its other stages first.
             (Some(SAMPLE_PIPELINESTAT), 3) => {
-                let counters = [&[0; 10][..], &[self.invocations]].concat();
+                let counters =
+                    [vec![0; if self.is_graphics { 10 } else { 0 }], vec![self.invocations]].concat();
                 engine.write(address(&body[1..]), bytemuck::cast_slice(&counters))?;
             }
             (_, 1) | (Some(PIXEL_PIPE_STAT_CONTROL), _) => {}

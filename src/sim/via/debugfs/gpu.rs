@@ -136,7 +136,7 @@ impl Amdgpu {
             Vec::from_iter(self.machine.waves().filter(|&id| !self.evicted && self.machine.can_run(id)));
         let launching = std::mem::take(&mut self.debugfs.sq.launching);
         for &id in ready.iter().filter(|id| !launching.contains(id)) {
-            self.machine.device.run_wave(id, instructions, StopPolicy::Live);
+            self.machine.run_wave(id, instructions, StopPolicy::Live);
             self.halted_by_others.extend(self.is_halted(id).then_some(id));
             self.note_traps();
         }
