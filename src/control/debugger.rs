@@ -175,7 +175,7 @@ impl Debugger {
 
     /// The wave with its focused lane. Where waves have different address spaces, memory is now this one's.
     pub fn focus(&mut self, wave: WaveId) -> Focus {
-        self.gpu.select(wave);
+        self.gpu.wave(wave).inspect(|info| self.gpu.use_vm(info.vm()));
         let lane = self.threads.lane(wave).or_else(|| lanes_in(self.active_lanes(wave)).next());
         Focus { wave, lane: lane.unwrap_or(0) }
     }

@@ -29,6 +29,23 @@ pub fn lane_ranges(mask: u64) -> String {
     text
 }
 
+/// A lane mask as `lane 3` or `lanes 0-3,8`.
+pub fn lanes_named(mask: u64) -> String {
+    format!("lane{} {}", if mask.is_power_of_two() { "" } else { "s" }, lane_ranges(mask))
+}
+
+/// Each different value with the mask of the lanes that have it, in the order of their first lanes.
+pub fn fold_lanes<T: PartialEq>(values: impl IntoIterator<Item = (u8, T)>) -> Vec<(u64, T)> {
+    let mut folded: Vec<(u64, T)> = Vec::new();
+    for (lane, value) in values {
+        match folded.iter_mut().find(|(_, other)| *other == value) {
+            Some((mask, _)) => *mask |= 1 << lane,
+            None => folded.push((1 << lane, value)),
+        }
+    }
+    folded
+}
+
 /// Decimal, or hexadecimal after `0x`.
 pub fn parse_number(text: &str) -> Result<u64> {
     match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {

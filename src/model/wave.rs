@@ -29,12 +29,20 @@ impl fmt::Display for Slot {
     }
 }
 
+/// One process's address space. Each XCC has its own page-table registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Vm {
+    pub xcc: u8,
+    pub vmid: u8,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct WaveInfo {
     pub id: WaveId,
     /// 32 or 64.
     pub lanes: u8,
     pub slot: Option<Slot>,
+    pub xcc: u8,
     pub vmid: Option<u8>,
     /// The `id` of its `Dispatch`.
     pub dispatch: Option<u64>,
@@ -64,6 +72,7 @@ impl WaveInfo {
             id,
             lanes,
             slot: None,
+            xcc: 0,
             vmid: None,
             dispatch: None,
             workgroup: None,
@@ -77,6 +86,10 @@ impl WaveInfo {
             in_barrier: false,
             stop: None,
         }
+    }
+
+    pub fn vm(&self) -> Option<Vm> {
+        Some(Vm { xcc: self.xcc, vmid: self.vmid? })
     }
 
     /// One bit for each lane that the wave has.

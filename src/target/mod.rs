@@ -14,7 +14,7 @@ use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{self, Inst};
 use crate::model::{
     Address, Continuation, Dispatch, Error, Event, Evidence, Lanes, LoadedCode, Queue, Region, Result,
-    Scalar, Stop, Vector, Watch, WaveId, WaveInfo,
+    Scalar, Stop, Vector, Vm, Watch, WaveId, WaveInfo,
 };
 
 /// Reads a GPU whose waves are at rest. A back end starts that way.
@@ -75,8 +75,8 @@ pub trait Inspect {
         self.evidence()?.continuation.clone()
     }
 
-    /// The user has turned to this wave. Where waves have different address spaces, `Space::Global` becomes its.
-    fn select(&mut self, _wave: WaveId) {}
+    /// Where the source holds several processes, makes `Space::Global` mean this one's memory.
+    fn use_vm(&mut self, _vm: Option<Vm>) {}
 
     fn execute(&mut self) -> Option<&mut dyn Execute> {
         None

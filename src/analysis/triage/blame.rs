@@ -93,7 +93,7 @@ pub fn find(gpu: &mut dyn Inspect, groups: &[Group], faults: &[Fault]) -> Option
         if logged.faults.is_empty() && group.count(State::MemoryFault) == 0 {
             continue;
         }
-        gpu.select(group.wave().id);
+        gpu.use_vm(group.wave().vm());
         let (accesses, issued) = candidates(gpu, &group.code);
         for (state, wave) in &group.waves {
             let faulted = *state == State::MemoryFault;
@@ -119,11 +119,11 @@ pub fn find(gpu: &mut dyn Inspect, groups: &[Group], faults: &[Fault]) -> Option
     best
 }
 
-/// Asks about each page that `find` may, for a snapshot to keep. It may leave any wave selected.
+/// Asks about each page that `find` may, for a snapshot to keep. It may leave any address space in use.
 pub fn probe(gpu: &mut dyn Inspect) -> Result<Probes> {
     let mut probes = Probes::new();
     for group in groups(gpu)?.iter().filter(|group| group.state() == State::MemoryFault) {
-        gpu.select(group.wave().id);
+        gpu.use_vm(group.wave().vm());
         let (accesses, _) = candidates(gpu, &group.code);
         let faulted = group.waves.iter().filter(|(state, _)| *state == State::MemoryFault);
         for ((_, wave), access) in faulted.flat_map(|wave| accesses.iter().map(move |access| (wave, access)))
@@ -148,7 +148,7 @@ pub fn probe(gpu: &mut dyn Inspect) -> Result<Probes> {
 pub fn name_culprit(gpu: &mut dyn Inspect, wave: WaveId, stop: &mut Stop) -> Result<()> {
     let (Some(info), Some(pc)) = (gpu.wave(wave), gpu.scalar(wave, Scalar::Pc)?) else { return Ok(()) };
     let faults = Fault::all(gpu.chip(), gpu.evidence().map_or(&[], |evidence| &evidence.faults));
-    gpu.select(wave);
+    gpu.use_vm(info.vm());
     let code = Code::around(gpu, info.lanes, pc)?;
     let group = Group { code, ..Group::new(Some(pc), vec![(State::MemoryFault, info)]) };
     let Some((_, Blame { culprit, explanation, .. })) = find(gpu, &[group], &faults) else { return Ok(()) };

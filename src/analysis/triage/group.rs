@@ -136,7 +136,7 @@ pub fn groups(gpu: &mut dyn Inspect) -> Result<Vec<Group>> {
     for group in &mut groups {
         group.is_unread = decoded >= MAX_INSTRUCTIONS;
         if let Some(pc) = group.pc.filter(|_| !group.is_unread) {
-            gpu.select(group.wave().id);
+            gpu.use_vm(group.wave().vm());
             group.code = Code::around(gpu, group.wave().lanes, pc)?;
             group.enclosing_loop = Loop::around_pc(&group.code);
             decoded += 1 + group.code.graph.nodes.len();

@@ -38,7 +38,7 @@ impl Report {
     }
 }
 
-/// Leaves any wave selected.
+/// Leaves any address space in use.
 pub fn triage(gpu: &mut dyn Inspect) -> Result<Report> {
     let mut evidence = gpu.evidence().cloned().unwrap_or_default();
     let faults = Fault::all(gpu.chip(), &evidence.faults);

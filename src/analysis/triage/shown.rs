@@ -51,7 +51,7 @@ impl Shown {
 
 fn details(gpu: &mut dyn Inspect, group: &Group, culprit: Option<&Culprit>, context: usize) -> Vec<String> {
     let code = &group.code;
-    gpu.select(group.wave().id);
+    gpu.use_vm(group.wave().vm());
     let blamed = culprit.and_then(|culprit| code.graph.index_of(culprit.pc));
     let mut accesses = in_flight(gpu, code).into_iter().chain(Access::at(gpu, code, code.pc));
     let suspect = match blamed {

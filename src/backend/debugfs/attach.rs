@@ -58,7 +58,7 @@ impl Debugfs {
             waves: BTreeMap::new(),
             places: BTreeMap::new(),
             last_id: 0,
-            selected: None,
+            vm: None,
             contexts: BTreeMap::new(),
             vectors: None,
             job_timeout: timeouts.shortest(),

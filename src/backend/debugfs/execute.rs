@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::journal::{Entry, Planted};
-use super::memory::Vm;
 use super::nodes::Place;
 use super::sq::{Command, Record};
 use super::state::{Debugfs, HaltLimit, Step};
@@ -12,7 +11,7 @@ use crate::amdgpu::chip::Flag;
 use crate::amdgpu::gpuvm::Context;
 use crate::amdgpu::trap::sopp;
 use crate::model::{
-    Address, Error, Event, Lanes, Reason, Result, Scalar, Space, Vector, Watch, WaveId, canonical,
+    Address, Error, Event, Lanes, Reason, Result, Scalar, Space, Vector, Vm, Watch, WaveId, canonical,
 };
 use crate::target::{Execute, Plan, Run, Wake};
 
@@ -39,10 +38,10 @@ impl Debugfs {
         }
     }
 
-    /// The selected address space, provided that a wave at rest keeps it from changing hands.
+    /// The address space in use, provided that a wave at rest keeps it from changing hands.
     fn writable_context(&mut self) -> Result<Context> {
         self.check_present()?;
-        let vm = self.selected.filter(|&vm| self.waves.values().any(|wave| wave.vm() == vm));
+        let vm = self.vm.filter(|&vm| self.waves.values().any(|wave| wave.vm() == vm));
         self.context(
             vm.ok_or_else(|| Error::Refused("debugfs writes only to the memory of a halted wave".into()))?,
         )
@@ -61,7 +60,7 @@ impl Debugfs {
 
     /// Lifts the breakpoints that run control cannot see any more, because their VMID has changed hands.
     fn lift_strays(&mut self) -> Result<()> {
-        let Some(vm) = self.selected.filter(|_| !self.planted.is_empty()) else { return Ok(()) };
+        let Some(vm) = self.vm.filter(|_| !self.planted.is_empty()) else { return Ok(()) };
         let current = self.context(vm)?;
         self.lift_all_but(Some(current))
     }
@@ -320,7 +319,7 @@ impl Execute for Debugfs {
         self.advance_step(0)?;
         self.step = None;
         self.running.named.clear();
-        self.selected = self.selected.or(self.waves.values().next().map(Wave::vm));
+        self.vm = self.vm.or(self.waves.values().next().map(Wave::vm));
         self.lift_strays()?;
         Ok(std::mem::take(&mut self.running.events))
     }

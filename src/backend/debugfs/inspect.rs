@@ -7,8 +7,8 @@ use super::wave::{Hold, Wave};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::regdb::Register;
 use crate::model::{
-    Address, Error, Evidence, Lanes, LoadedCode, Region, RegionKind, Result, Scalar, Space, Vector, WaveId,
-    WaveInfo,
+    Address, Error, Evidence, Lanes, LoadedCode, Region, RegionKind, Result, Scalar, Space, Vector, Vm,
+    WaveId, WaveInfo,
 };
 use crate::target::{Bank, ChipRegisters, Execute, Inspect, Mapping};
 
@@ -113,7 +113,7 @@ impl Inspect for Debugfs {
     }
 
     fn read(&mut self, address: Address, buffer: &mut [u8]) -> Result<usize> {
-        let (Space::Global, Some(vm)) = (address.space, self.selected) else { return Ok(0) };
+        let (Space::Global, Some(vm)) = (address.space, self.vm) else { return Ok(0) };
         if !self.is_readable()? {
             return Ok(0);
         }
@@ -126,7 +126,7 @@ impl Inspect for Debugfs {
     }
 
     fn mapping(&mut self, address: u64) -> Result<Mapping> {
-        let Some(vm) = self.selected else { return Ok(Mapping::Unknown) };
+        let Some(vm) = self.vm else { return Ok(Mapping::Unknown) };
         if !self.is_readable()? {
             return Ok(Mapping::Unknown);
         }
@@ -142,9 +142,9 @@ impl Inspect for Debugfs {
         Some(&self.evidence).filter(|evidence| !evidence.warnings.is_empty())
     }
 
-    /// The pages around the PCs of the selected address space.
+    /// The pages around the PCs of the address space in use.
     fn regions(&mut self) -> Vec<Region> {
-        let vmid = self.selected.map(|vm| vm.vmid);
+        let vmid = self.vm.map(|vm| vm.vmid);
         let ids: Vec<_> =
             self.waves.values().filter(|wave| Some(wave.record.vmid()) == vmid).map(|wave| wave.id).collect();
         let pcs = ids.into_iter().filter_map(|id| self.scalar(id, Scalar::Pc).ok().flatten());
@@ -167,8 +167,8 @@ impl Inspect for Debugfs {
         regions
     }
 
-    fn select(&mut self, wave: WaveId) {
-        self.selected = self.find(wave).ok().map(|(wave, ..)| wave.vm()).or(self.selected);
+    fn use_vm(&mut self, vm: Option<Vm>) {
+        self.vm = vm.or(self.vm);
     }
 
     fn execute(&mut self) -> Option<&mut dyn Execute> {

@@ -3,7 +3,7 @@
 use super::card::{Card, failed};
 use super::nodes::Nodes;
 use crate::amdgpu::gpuvm::{Context, Physical, Translation};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, Vm};
 use crate::os::{Errno, File};
 use crate::target::{Bank, Mapping};
 
@@ -11,13 +11,6 @@ use crate::target::{Bank, Mapping};
 const PAGE: u64 = 4096;
 /// The unit of MC_VM_FB_OFFSET and MC_VM_XGMI_LFB_SIZE.
 const FB_SHIFT: u32 = 24;
-
-/// Each XCC has its own page-table registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Vm {
-    pub xcc: u8,
-    pub vmid: u8,
-}
 
 impl Nodes {
     /// The driver gives a VMID to another process once its jobs end, so this holds only while its waves do.

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::journal::{Journal, Planted};
-use super::memory::{Memory, Vm};
+use super::memory::Memory;
 use super::nodes::{Nodes, Place};
 use super::sq::Record;
 use super::wave::{Hold, Wave};
 use crate::amdgpu::gpuvm::Context;
 use crate::amdgpu::trap::Abi;
-use crate::model::{Error, Event, Evidence, Lanes, LoadedCode, Result, WaveId};
+use crate::model::{Error, Event, Evidence, Lanes, LoadedCode, Result, Vm, WaveId};
 
 /// How long the waves will be halted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub struct Debugfs {
     pub(super) places: BTreeMap<WaveId, Place>,
     pub(super) last_id: u32,
     /// What `Space::Global` means.
-    pub(super) selected: Option<Vm>,
+    pub(super) vm: Option<Vm>,
     /// Forgotten whenever waves run.
     pub(super) contexts: BTreeMap<Vm, Context>,
     /// The VGPRs of the wave that was last asked for.

@@ -12,7 +12,7 @@ use super::wave::Hold;
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::regdb::Register;
 use crate::model::{
-    Address, Error, Event, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Vector, Watch, WaveId,
+    Address, Error, Event, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Vector, Vm, Watch, WaveId,
     WaveInfo,
 };
 use crate::target::snapshot::Capture;
@@ -42,7 +42,6 @@ struct Watched {
     live: Debugfs,
     /// Stands in for `live` once that has been released.
     snapshot: Option<Box<dyn Inspect>>,
-    selected: Option<WaveId>,
     /// How long the job has been held up before `since`. The timeout counts from its start, so stops add up.
     delay: Duration,
     /// When the waves were last halted, or let go.
@@ -110,6 +109,7 @@ impl Watched {
 
     fn save_and_release(&mut self, snapshots: Snapshots) -> Result<()> {
         let (timeout, live) = (self.live.job_timeout.unwrap_or_default(), &mut self.live);
+        let vm = live.vm;
         let mut take = || {
             live.saving = true;
             live.deadline = Some(live.nodes.card.now()? + timeout / SHARE);
@@ -118,8 +118,7 @@ impl Watched {
             (snapshots.take)(live)
         };
         let (capture, released) = (take(), live.release());
-        let snapshot = self.snapshot.insert((snapshots.open)(capture?)?);
-        self.selected.inspect(|&wave| snapshot.select(wave));
+        self.snapshot.insert((snapshots.open)(capture?)?).use_vm(vm);
         log::warn!(
             "the waves run again, since the driver would reset the GPU at its job timeout of {timeout:?}; what you \
              see from now on is a snapshot of them, which `monitor save NAME` keeps"
@@ -139,8 +138,7 @@ impl Watchdog {
             Ok(live) => {
                 let _ = report.send(Ok(live.chip()));
                 let (since, delay) = (live.attached_at, Duration::ZERO);
-                let mut watched =
-                    Watched { live, snapshot: None, selected: None, delay, since, halted: false };
+                let mut watched = Watched { live, snapshot: None, delay, since, halted: false };
                 watched.serve(&queue, snapshots);
             }
             Err(error) => drop(report.send(Err(error))),
@@ -233,11 +231,8 @@ impl Inspect for Watchdog {
         })
     }
 
-    fn select(&mut self, wave: WaveId) {
-        self.call(move |watched| {
-            watched.selected = Some(wave);
-            watched.gpu().select(wave);
-        });
+    fn use_vm(&mut self, vm: Option<Vm>) {
+        self.call(move |watched| watched.gpu().use_vm(vm));
     }
 
     /// `None` during a panic, in which the thread cleans up by itself.
@@ -301,7 +296,7 @@ impl Execute for Watchdog {
     fn reattach(&mut self) -> Result<()> {
         self.evidence.take();
         self.call(|watched| {
-            (watched.snapshot, watched.selected, watched.delay) = (None, None, Duration::ZERO);
+            (watched.snapshot, watched.delay) = (None, Duration::ZERO);
             watched.live.reattach()
         })
     }

@@ -1,11 +1,10 @@
 //! One wave in its slot: reading its registers on demand, and writing them with a read-back.
 
-use super::memory::Vm;
 use super::nodes::{Nodes, Part, Place};
 use super::sq::{Record, SGPR_INDEX, VGPR_INDEX};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::trap::{Abi, Registers};
-use crate::model::{Error, Lanes, Reason, Result, Scalar, Stop, WaveId, WaveInfo, lanes_in};
+use crate::model::{Error, Lanes, Reason, Result, Scalar, Stop, Vm, WaveId, WaveInfo, lanes_in};
 
 /// The scalar file is indexed as instructions name it.
 const VCC: usize = 106;
@@ -81,6 +80,7 @@ impl Wave {
     pub fn info(&self, nodes: &Nodes) -> WaveInfo {
         WaveInfo {
             slot: Some(nodes.slot(self.place)),
+            xcc: self.place.instance.xcc,
             vmid: Some(self.record.vmid()),
             vgprs: self.vgprs(),
             halted: self.record.is_halted(),

@@ -32,7 +32,8 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::cwsr::SavedWave;
 use crate::amdgpu::process::ProcessMemory;
 use crate::model::{
-    Address, Dispatch, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Space, Vector, WaveId, WaveInfo,
+    Address, Dispatch, Evidence, Lanes, LoadedCode, Region, Result, Scalar, Space, Vector, Vm, WaveId,
+    WaveInfo,
 };
 use crate::target::{Inspect, Mapping};
 
@@ -43,7 +44,7 @@ pub struct Dump {
     memory: Gpuvm,
     /// What a core shows to be mapped, sorted.
     mapped: Vec<Range<u64>>,
-    /// The address space of the selected wave.
+    /// What `Space::Global` means.
     vmid: Option<u8>,
     code_objects: Vec<LoadedCode>,
     dispatches: Vec<Dispatch>,
@@ -151,7 +152,7 @@ impl Inspect for Dump {
         Some(&self.evidence)
     }
 
-    fn select(&mut self, wave: WaveId) {
-        self.vmid = self.find(wave).and_then(|wave| wave.info.vmid);
+    fn use_vm(&mut self, vm: Option<Vm>) {
+        self.vmid = vm.map(|vm| vm.vmid);
     }
 }

@@ -12,7 +12,7 @@ use super::gdb::Gdb;
 use super::handles::Handles;
 use super::mi::{Fields, quote};
 use super::threads::{Place, Threads, Wave};
-use crate::model::{Error, Result, lane_ranges, lanes_in, parse_number};
+use crate::model::{Error, Result, fold_lanes, lanes_in, lanes_named, parse_number};
 
 /// The most elements of an array in one reply. Editors page through longer ones.
 const MAX_CHILDREN: u64 = 1000;
@@ -251,11 +251,12 @@ impl Variables<'_> {
         };
         let values = (0..wave.lanes).map(value_in).collect::<Result<Vec<String>>>();
         self.threads.select(self.gdb, self.place)?;
-        Ok(fold(values?).into_iter().map(|(lanes, value)| lane_row(lanes, value)).collect())
+        Ok(fold_lanes((0..).zip(values?)).into_iter().map(|(lanes, value)| lane_row(lanes, value)).collect())
     }
 
     fn vector(&mut self, register: &str) -> Result<Vec<Variable>> {
-        let values = (0..self.wave()?.lanes).map(|lane| self.word(register, lane)).collect::<Result<_>>()?;
+        let values =
+            (0..self.wave()?.lanes).map(|lane| self.word(register, lane)).collect::<Result<Vec<_>>>()?;
         let row = |(lanes, value): (u64, String)| {
             let lane = lanes_in(lanes).next().filter(|_| lanes.is_power_of_two());
             Variable {
@@ -263,7 +264,7 @@ impl Variables<'_> {
                 ..lane_row(lanes, value)
             }
         };
-        Ok(fold(values).into_iter().map(row).collect())
+        Ok(fold_lanes((0..).zip(values)).into_iter().map(row).collect())
     }
 
     /// One lane of a vector register. Nothing says which type it holds.
@@ -333,19 +334,6 @@ pub fn leading_address(text: &str) -> Option<String> {
     parse_number(word).is_ok().then(|| word.into())
 }
 
-/// Each distinct value with the mask of the lanes that have it.
-fn fold(values: Vec<String>) -> Vec<(u64, String)> {
-    let mut folded: Vec<(u64, String)> = Vec::new();
-    for (lane, value) in values.into_iter().enumerate() {
-        match folded.iter_mut().find(|(_, other)| *other == value) {
-            Some((lanes, _)) => *lanes |= 1 << lane,
-            None => folded.push((1 << lane, value)),
-        }
-    }
-    folded
-}
-
 fn lane_row(lanes: u64, value: String) -> Variable {
-    let name = format!("{} {}", if lanes.is_power_of_two() { "lane" } else { "lanes" }, lane_ranges(lanes));
-    Variable { name, value, ..Default::default() }
+    Variable { name: lanes_named(lanes), value, ..Default::default() }
 }

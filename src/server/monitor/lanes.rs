@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::table::{or_unavailable, row, table};
 use super::values::vector_named;
 use crate::control::Debugger;
-use crate::model::{Error, Result, Scalar, Vector, WaveId, lane_ranges};
+use crate::model::{Error, Result, Scalar, Vector, WaveId, fold_lanes, lane_ranges, lanes_named};
 use crate::source::Launch;
 
 #[derive(clap::Args)]
@@ -139,16 +139,8 @@ pub fn select<'a>(lanes: &[Lane], words: impl Iterator<Item = &'a str>) -> Resul
 
 /// A line for each different value, with the lanes that have it.
 pub fn fold(lanes: &[Lane], values: Vec<(u8, String)>) -> String {
-    let mut groups: Vec<(u64, String)> = Vec::new();
-    for (lane, value) in values.into_iter().filter(|(lane, _)| usize::from(*lane) < lanes.len()) {
-        match groups.iter_mut().find(|(_, known)| *known == value) {
-            Some((mask, _)) => *mask |= 1 << lane,
-            None => groups.push((1 << lane, value)),
-        }
-    }
-    let lines = groups.into_iter().map(|(mask, value)| {
-        format!("lane{} {}: {value}\n", if mask.count_ones() == 1 { "" } else { "s" }, lane_ranges(mask))
-    });
+    let folded = fold_lanes(values.into_iter().filter(|(lane, _)| usize::from(*lane) < lanes.len()));
+    let lines = folded.into_iter().map(|(mask, value)| format!("{}: {value}\n", lanes_named(mask)));
     let inactive: u64 = lanes.iter().filter(|lane| lane.state == "inactive").map(|lane| 1 << lane.lane).sum();
     lines.chain((inactive != 0).then(|| format!("inactive: {}\n", lane_ranges(inactive)))).collect()
 }

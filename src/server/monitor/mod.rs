@@ -121,13 +121,9 @@ impl Monitor {
             Err(usage) => return Ok(usage.to_string()),
         };
         let named = wave.map(WaveId).or(selected);
-        let wave = match named {
-            Some(wave) if debugger.gpu().wave(wave).is_some() => Ok(wave),
-            _ => Err(Error::Refused(NEEDS_WAVE.into())),
-        };
-        if let Ok(wave) = wave {
-            debugger.gpu().select(wave);
-        }
+        let info = named.and_then(|wave| debugger.gpu().wave(wave));
+        let wave = info.inspect(|info| debugger.gpu().use_vm(info.vm())).map(|info| info.id);
+        let wave = wave.ok_or_else(|| Error::Refused(NEEDS_WAVE.into()));
         match command {
             Command::Waves(args) => waves::run(&args, debugger, selected),
             Command::Lanes(args) => lanes::run(&args, debugger, wave?),

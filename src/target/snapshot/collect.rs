@@ -14,7 +14,7 @@ use crate::model::{
 use crate::target::Inspect;
 
 impl Capture {
-    /// It may leave any wave selected.
+    /// It may leave any address space in use.
     pub fn take(gpu: &mut dyn Inspect, probes: Probes) -> Result<Self> {
         let mut collector = Collector {
             blobs: Blobs::default(),
@@ -26,7 +26,7 @@ impl Capture {
         for (vmid, members) in by_vmid(gpu.all_waves()?) {
             let mut pointers = Pointers::default();
             dispatches.iter().filter_map(|dispatch| dispatch.kernarg).for_each(|at| pointers.add_table(at));
-            members.first().inspect(|wave| gpu.select(wave.id));
+            members.first().inspect(|wave| gpu.use_vm(wave.vm()));
             for wave in members {
                 waves.push(collector.wave(gpu, wave, &mut pointers)?);
             }

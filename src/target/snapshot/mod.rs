@@ -47,7 +47,7 @@ impl fmt::Display for Saved {
     }
 }
 
-/// Saves a GPU at rest to a new file. It may leave any wave selected.
+/// Saves a GPU at rest to a new file. It may leave any address space in use.
 pub fn save(gpu: &mut dyn Inspect, probes: Probes, path: &Path) -> Result<Saved> {
     let output = Output::create(path)?;
     Capture::take(gpu, probes)?.write(&output)

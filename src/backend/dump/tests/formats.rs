@@ -77,7 +77,8 @@ fn each_vmid_has_its_own_code() {
     let rows = second.split_once('\n').unwrap().1;
     let mut dump = parse(&(first + &rows.replace(" 1  0   2 ", " 2  0   2 ")));
     for (wave, literal) in [(2, 0x1234), (4, 0x5678)] {
-        dump.select(WaveId(wave));
+        let vm = dump.wave(WaveId(wave)).unwrap().vm();
+        dump.use_vm(vm);
         assert_eq!(dump.word(Space::Global, 0x8000_0020_0104), Some(literal));
     }
 }
