@@ -16,6 +16,7 @@ mod linux;
 pub mod memory;
 pub mod record;
 mod sys;
+pub mod terminal;
 pub mod tracer;
 pub mod worker;
 

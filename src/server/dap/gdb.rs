@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_millis(200);
 /// How many ticks gdb gets to obey SIGINT when the session is to end.
 const TICKS_BEFORE_KILL: u32 = 25;
 
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
     "-gdb-set mi-async on",
     "-gdb-set confirm off",
     "-gdb-set pagination off",
@@ -28,6 +28,7 @@ const SETTINGS: [&str; 7] = [
     "-gdb-set print thread-events off",
     "-gdb-set print inferior-events off",
     "-fix-breakpoint-script-output",
+    "-enable-pretty-printing",
 ];
 
 /// Something that gdb tells unasked, such as `stopped`. A command that fails after it has begun to run is an `error`.
@@ -104,6 +105,11 @@ impl Gdb {
 
     pub fn evaluate(&mut self, expression: &str) -> Result<String> {
         Ok(self.command(&format!("-data-evaluate-expression {}", quote(expression)))?.text("value").into())
+    }
+
+    /// As `evaluate`, but a reference gives what it refers to.
+    pub fn display(&mut self, expression: &str) -> Result<String> {
+        Ok(self.command(&format!("-wavestub-display {}", quote(expression)))?.text("value").into())
     }
 
     /// Asks the stub, through the gdb script, about the target or the selected wave.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::editor::Editor;
 use super::threads::OTHER_THREADS;
 use crate::model::{Error, Result};
-use crate::os::child;
+use crate::os::{child, terminal};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Longer lines of output reach the editor in pieces.
@@ -78,16 +78,16 @@ pub struct Stub {
 impl Stub {
     /// Waits until it listens. If it ends first, its words are the error.
     pub fn start(launch: &Launch, editor: &Editor) -> Result<Self> {
-        let mut command = launch.to_command()?;
-        let mut child =
-            child::spawn_tied(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))
-                .map_err(|error| Error::System(format!("cannot start wavestub: {error}")))?;
+        let unstarted = |error| Error::System(format!("cannot start wavestub: {error}"));
+        let (stdout, terminal) = terminal::open().map_err(unstarted)?;
+        let mut child = child::spawn_tied(
+            launch.to_command()?.stdin(Stdio::null()).stdout(terminal).stderr(Stdio::piped()),
+        )
+        .map_err(unstarted)?;
         let (sender, log) = mpsc::channel();
-        let (stdout, stderr) =
-            (child.stdout.take().expect("it is piped"), child.stderr.take().expect("it is piped"));
-        let to = editor.clone();
+        let (stderr, to) = (child.stderr.take().expect("it is piped"), editor.clone());
         let relay = std::thread::spawn(move || {
-            lines(stdout).for_each(|line| to.output(OutputEventCategory::Stdout, line))
+            chunks(stdout).for_each(|text| to.output(OutputEventCategory::Stdout, text))
         });
         let to = editor.clone();
         std::thread::spawn(move || {
@@ -163,4 +163,18 @@ fn lines(stream: impl Read) -> impl Iterator<Item = String> {
         let length = stream.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()?;
         (length > 0).then(|| String::from_utf8_lossy(&line).into_owned())
     })
+}
+
+/// The text as it comes. A character that a read has cut in two waits for its rest.
+fn chunks(mut stream: impl Read) -> impl Iterator<Item = String> {
+    let (mut buffer, mut pending) = ([0; 4096], Vec::new());
+    let next = move || {
+        // A terminal ends with an error.
+        let length = stream.read(&mut buffer).unwrap_or(0);
+        pending.extend(&buffer[..length]);
+        let tail = pending.utf8_chunks().last()?.invalid().len();
+        let whole = pending.len() - if length == 0 { 0 } else { tail };
+        Some(String::from_utf8_lossy(pending.drain(..whole).as_slice()).into_owned())
+    };
+    std::iter::from_fn(next).filter(|text| !text.is_empty())
 }

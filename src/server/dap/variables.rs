@@ -17,6 +17,9 @@ use crate::model::{Error, Result, fold_lanes, lanes_in, lanes_named, parse_numbe
 /// The most elements of an array in one reply. Editors page through longer ones.
 const MAX_CHILDREN: u64 = 1000;
 
+/// Starts the names of the convenience variables in which the gdb script keeps a pretty printer's children.
+const PRINTED_CHILD: &str = "$_child";
+
 /// What a variable or a scope expands into.
 #[derive(Clone)]
 pub enum Node {
@@ -74,7 +77,7 @@ impl Variables<'_> {
 
     pub fn evaluate(&mut self, expression: &str) -> Result<Variable> {
         // The expression may assign, so it is evaluated only here, and never again to describe it.
-        let value = self.gdb.evaluate(expression)?;
+        let value = self.gdb.display(expression)?;
         self.threads.forget_selection();
         self.threads.select(self.gdb, self.place)?;
         Ok(match expression.trim().strip_prefix('$').filter(|name| is_vector_register(name)) {
@@ -85,10 +88,14 @@ impl Variables<'_> {
     }
 
     fn child(&mut self, node: &Node, name: &str) -> Result<Variable> {
+        // An element may lie past `MAX_CHILDREN`. A map's keys can look like indices.
         let index = name.trim_start_matches('[').trim_end_matches(']').parse::<u64>().ok();
-        let mut children =
-            self.children(node, index.map(|index| index..index.saturating_add(1)))?.into_iter();
-        let child = children.find(|child| index.is_some() || child.name == name);
+        let mut child = None;
+        for elements in index.map(|index| Some(index..index.saturating_add(1))).into_iter().chain([None]) {
+            if child.is_none() {
+                child = self.children(node, elements)?.into_iter().find(|child| child.name == name);
+            }
+        }
         child.ok_or_else(|| Error::Input(format!("there is no variable `{name}` here")))
     }
 
@@ -148,10 +155,9 @@ impl Variables<'_> {
 
     fn variable(&mut self, name: &str, expression: &str, value: String, object: &Value) -> Variable {
         let (kind, count) = (object.text("type"), object.number("numchild").unwrap_or(0));
-        let node = match count {
-            0 => self.place.lane.map(|_| Node::Lanes(expression.into())),
-            _ => Some(Node::Members(expression.into())),
-        };
+        let has_members = count > 0 || is_pretty_printed(object) && object.text("displayhint") != "string";
+        let node =
+            if has_members { Some(Node::Members(expression.into())) } else { self.lanes_of(expression) };
         let address = if kind.contains('*') && !kind.ends_with(']') {
             leading_address(&value)
         } else {
@@ -173,7 +179,9 @@ impl Variables<'_> {
         let listed = self.gdb.command("-stack-list-variables --all-values")?;
         let mut variables: Vec<Variable> = Vec::new();
         for local in listed.list("variables") {
-            let (name, value) = (local.text("name"), local.text("value").into());
+            // A reference has its address before the value.
+            let referred = local.text("value").split_once(": ").filter(|(head, _)| head.starts_with("@0x"));
+            let (name, value) = (local.text("name"), referred.map_or(local.text("value"), |it| it.1).into());
             // gdb lists the innermost block first. No expression reaches what that hides.
             variables.push(if variables.iter().any(|inner| inner.name == name) {
                 Variable { name: format!("{name} (shadowed)"), value, ..Default::default() }
@@ -187,15 +195,35 @@ impl Variables<'_> {
     fn members(&mut self, expression: &str, elements: Option<Range<u64>>) -> Result<Vec<Variable>> {
         let mut members = Vec::new();
         let range = elements.clone().unwrap_or(0..MAX_CHILDREN);
-        self.with_object(expression, |this, object| this.add_members(object, range, &mut members))?;
-        if elements.is_none() && self.place.lane.is_some() {
-            members.push(Variable {
-                name: "[lanes]".into(),
-                variables_reference: self.nodes.add((self.place, Node::Lanes(expression.into()))),
-                ..Default::default()
-            });
+        self.with_object(expression, |this, object| match is_pretty_printed(object) {
+            true => this.add_printed(expression, range, &mut members),
+            false => this.add_members(object, range, &mut members),
+        })?;
+        if let Some(node) = self.lanes_of(expression).filter(|_| elements.is_none()) {
+            let variables_reference = self.nodes.add((self.place, node));
+            members.push(Variable { name: "[lanes]".into(), variables_reference, ..Default::default() });
         }
         Ok(members)
+    }
+
+    /// What a pretty printer has found is one lane's.
+    fn lanes_of(&self, expression: &str) -> Option<Node> {
+        self.place
+            .lane
+            .filter(|_| !expression.contains(PRINTED_CHILD))
+            .map(|_| Node::Lanes(expression.into()))
+    }
+
+    /// gdb's variable objects give no expression for a pretty printer's children, so the gdb script does.
+    fn add_printed(&mut self, parent: &str, range: Range<u64>, members: &mut Vec<Variable>) -> Result<()> {
+        let end = range.end.min(range.start.saturating_add(MAX_CHILDREN));
+        let listed =
+            self.gdb.command(&format!("-wavestub-children {} {} {end}", quote(parent), range.start))?;
+        for child in listed.list("children") {
+            let value = self.value_or_error(child.text("expression"))?;
+            members.push(self.describe(child.text("name"), child.text("expression"), value));
+        }
+        Ok(())
     }
 
     fn add_members(&mut self, object: &Value, range: Range<u64>, members: &mut Vec<Variable>) -> Result<()> {
@@ -224,7 +252,7 @@ impl Variables<'_> {
     }
 
     fn value_or_error(&mut self, expression: &str) -> Result<String> {
-        match self.gdb.evaluate(expression) {
+        match self.gdb.display(expression) {
             Err(Error::Refused(why)) => Ok(format!("<{why}>")),
             outcome => outcome,
         }
@@ -236,18 +264,12 @@ impl Variables<'_> {
 
     fn lanes(&mut self, expression: &str) -> Result<Vec<Variable>> {
         let wave = self.wave()?;
-        // A reference prints as its address, which differs in each lane, before the value.
         let value_in = |lane| {
             if wave.is_inactive(lane) {
                 return Ok("<inactive>".into());
             }
-            let selected = self.threads.select(self.gdb, Place { lane: Some(lane), ..self.place });
-            let value = selected.and_then(|_| self.value_or_error(expression))?;
-            Ok(value
-                .split_once(": ")
-                .filter(|(head, _)| head.starts_with("@0x"))
-                .map_or(&*value, |(_, value)| value)
-                .into())
+            self.threads.select(self.gdb, Place { lane: Some(lane), ..self.place })?;
+            self.value_or_error(expression)
         };
         let values = (0..wave.lanes).map(value_in).collect::<Result<Vec<String>>>();
         self.threads.select(self.gdb, self.place)?;
@@ -313,6 +335,10 @@ impl Variables<'_> {
         }
         Ok(registers)
     }
+}
+
+fn is_pretty_printed(object: &Value) -> bool {
+    object.text("dynamic") == "1"
 }
 
 fn is_vector_register(name: &str) -> bool {

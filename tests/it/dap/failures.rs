@@ -11,8 +11,8 @@ use crate::common::{Editor, WAVESTUB, poll, run, wait};
 /// The ids of the adapter's gdb and stub.
 fn children(editor: &Editor) -> [String; 2] {
     let parent = editor.adapter.id().to_string();
-    ["gdb", "wavestub"]
-        .map(|name| run(Command::new("pgrep").args(["-P", &parent, "-x", name])).stdout.trim().into())
+    ["--interpreter=mi", "--listen="]
+        .map(|flag| run(Command::new("pgrep").args(["-P", &parent, "-f", "--", flag])).stdout.trim().into())
 }
 
 #[track_caller]

@@ -143,3 +143,31 @@ fn the_thread_list_stays_short_and_the_console_reaches_any_wave() {
     project.set(&mut editor, json!([]));
     assert_eq!(editor.go("next", &far)["threadId"], thread_named(&mut editor, "(900,0,0)/1 lane 0"));
 }
+
+#[test]
+fn a_reference_shows_its_value() {
+    let project = Project::new();
+    project.build(|text| text.replace("int eighth = i / 8;", "int eighth = i / 8, &same = eighth;"));
+    let (mut editor, _) = project.stopped();
+    let lane = thread_named(&mut editor, "lane 9");
+    let (hover, scopes) = (editor.evaluate(&lane, "hover", "same"), editor.scopes(&lane));
+    assert_eq!([&hover["result"], &named(&editor.children(&scopes[0]), "same")["value"]], ["1", "1"]);
+    assert_eq!(rows(&editor.children(&hover))[..2], ["lanes 0-7: 0", "lanes 8-15: 1"]);
+}
+
+#[test]
+fn a_pretty_printer_gives_the_children() {
+    let (mut editor, thread) = Project::new().stopped();
+    let printer = "type('P', (), {'children': lambda _: iter([('first', v['low']), ('second', 7)])})()";
+    let install =
+        format!("python gdb.pretty_printers.append(lambda v: {printer} if v.type.name == 'Pair' else None)");
+    editor.evaluate(&thread, "repl", &install);
+    let pair = editor.evaluate(&thread, "watch", "pair");
+    assert_eq!(pair["result"], "{first = 0, second = 7}");
+    assert_eq!(rows(&editor.children(&pair))[..2], ["first: 0", "second: 7"]);
+    editor.ask(
+        "setVariable",
+        json!({"variablesReference": pair["variablesReference"], "name": "first", "value": "4"}),
+    );
+    assert_eq!(editor.evaluate(&thread, "watch", "pair.low")["result"], "4");
+}

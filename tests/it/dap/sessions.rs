@@ -1,9 +1,11 @@
 //! Launching, attaching, restarting and ending.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use super::Project;
-use crate::common::{Editor, Stub, compile, repository};
+use crate::common::{Editor, Stub, compile, poll, repository, run};
 
 #[test]
 fn a_restart_loads_the_rebuilt_kernel_and_keeps_the_breakpoints() {
@@ -90,4 +92,23 @@ fn an_attached_stub_stays_for_the_next_client() {
     editor.ask("disconnect", json!({}));
     drop(editor);
     assert!(stub.gdb(&["frame"]).contains("out[slot]"));
+}
+
+#[test]
+fn output_arrives_while_the_program_still_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = "#include <stdio.h>\nint main(void) {\n  puts(\"d\u{e9}j\u{e0} vu\");\n  return 3;\n}\n";
+    std::fs::write(folder.path().join("main.c"), source).unwrap();
+    run(Command::new("gcc").args(["-g", "main.c"]).current_dir(&folder)).success();
+    let mut editor = Editor::start();
+    editor.ask("launch", json!({"command": ["exec", "--", "./a.out"], "cwd": folder.path()}));
+    editor.ask("setBreakpoints", json!({"source": {"name": "main.c"}, "breakpoints": [{"line": 4}]}));
+    editor.ask("configurationDone", Value::Null);
+    let thread = editor.event("stopped")["threadId"].clone();
+    assert_eq!(editor.frame(&thread)["name"], "main");
+    let has_arrived =
+        || (!editor.threads().is_empty() && editor.output.contains("d\u{e9}j\u{e0} vu\n")).then_some(());
+    assert!(poll(has_arrived).is_some());
+    editor.ask("continue", json!({"threadId": thread}));
+    assert_eq!(editor.event("exited")["exitCode"], 3);
 }
