@@ -183,6 +183,13 @@ pub fn condition(bytes: &[u8]) {
     DEBUGGER.with_borrow_mut(|debugger| debugger.with_view(evaluate))
 }
 
+/// A kernel's source, in which `n` is a parameter on the first line.
+pub fn assignments(bytes: &[u8]) {
+    use crate::source::dwarf::{Parameter, SourceFile, Tree};
+    let parameter = Parameter { name: "n", line: 1, ty: None };
+    SourceFile::new(&Tree::default(), &String::from_utf8_lossy(bytes)).unchanged_through(parameter);
+}
+
 pub fn npy(bytes: &[u8]) {
     let _ =
         Array::read(&bytes.into()).map(|array| array.check_type(crate::amdgpu::object::NumberType::Float(4)));

@@ -5,11 +5,13 @@ The rules are wavestub's: this file only asks it, and passes the answers to gdb.
 """
 
 import contextlib
-import functools
+import hashlib
+import itertools
 import json
 import re
 import types
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gdb
@@ -19,6 +21,8 @@ import gdb.unwinder
 EM_AMDGPU = b"\xe0\x00"
 # As in src/source/view/window.rs and dwarf/carrier.rs. The unwinder cannot ask: a packet would crash gdb there.
 STACK_WINDOW, OUTERMOST_RECORD, FRAME_BYTES = 6, 0x8000, 0x400000
+# So many characters of a file fit a packet, however they are escaped.
+PART = 4096
 # TYPE EXPRESSION [COUNT], where wavestub would not understand the place itself.
 VALUES_EXPRESSION = re.compile(r"(\w+) +(?!\$?[vas](?:\d+|\[\d+:\d+\])(?: |$)|\w+#)(.*?[\w)\]])(?: +(\d+))?")
 
@@ -63,12 +67,53 @@ def monitor(line: str) -> None:
     gdb.write(query("monitor", line=line))
 
 
-class Query(gdb.MICommand):
-    """-wavestub-query JSON: passes a front end's query on, and returns the result as `json`."""
+def mi_command(name: str) -> Callable[[Callable[..., dict[str, object]]], None]:
+    """Makes a function a command for front ends."""
 
-    def invoke(self, arguments: list[str]) -> dict[str, object]:
-        fields = json.loads(arguments[0])
-        return {"json": json.dumps(query(fields.pop("query"), **fields))}
+    def define(function: Callable[..., dict[str, object]]) -> None:
+        class Command(gdb.MICommand):
+            def invoke(self, arguments: list[str]) -> dict[str, object]:
+                try:
+                    return function(*arguments)
+                except gdb.error as error:
+                    raise gdb.GdbError(str(error)) from None
+
+        Command(name)
+
+    return define
+
+
+@mi_command("-wavestub-query")
+def pass_query(text: str) -> dict[str, object]:
+    """Passes a front end's query on, and returns the result as `json`."""
+    fields = json.loads(text)
+    return {"json": json.dumps(query(fields.pop("query"), **fields))}
+
+
+@mi_command("-wavestub-display")
+def display(expression: str) -> dict[str, object]:
+    """As -data-evaluate-expression, which shows only the address in a reference."""
+    return {"value": dereferenced(gdb.parse_and_eval(expression)).format_string(deref_refs=True)}
+
+
+child_numbers = itertools.count()
+
+
+@mi_command("-wavestub-children")
+def printed_children(expression: str, start: str, end: str) -> dict[str, object]:
+    """A range of the children that a pretty printer finds, each with an expression for it."""
+
+    def keep(name: object, value: object) -> dict[str, str]:
+        variable, address = f"_child{next(child_numbers)}", getattr(value, "address", None)
+        kept: Any = value if address is None else address
+        gdb.set_convenience_variable(variable, kept)
+        return {"name": str(name), "expression": f"${variable}" if address is None else f"(*${variable})"}
+
+    printer: Any = gdb.default_visualizer(dereferenced(gdb.parse_and_eval(expression)))
+    children = iter(getattr(printer, "children", list)())
+    if getattr(printer, "display_hint", str)() == "map":
+        children = ((f"[{key}]", value) for (_, key), (_, value) in zip(children, children, strict=False))
+    return {"children": [keep(*child) for child in itertools.islice(children, int(start), int(end))]}
 
 
 class Disassembler(gdb.disassembler.Disassembler):
@@ -289,6 +334,55 @@ class PositionPrinter:
         return None
 
 
+class LanesPrinter:
+    """Leaves out the upper half of a wave32 wave's register. gdb has it where wave64 kernels are loaded too."""
+
+    def __init__(self, value: gdb.Value) -> None:
+        self.value = value
+
+    def children(self) -> Iterator[tuple[str, gdb.Value]]:
+        return ((f"[{lane}]", self.value[lane]) for lane in range(32))
+
+    def display_hint(self) -> str:
+        return "array"
+
+    @classmethod
+    def find(cls, value: gdb.Value) -> "LanesPrinter | None":
+        if value.type.name in ("lanes_u", "lanes_i", "lanes_f") and value.type.sizeof == 256:
+            with contextlib.suppress(gdb.error):
+                # A value from the history may be of another wave.
+                if gdb.parse_and_eval("$_lane_count") == 32 and not any(value[n] for n in range(32, 64)):
+                    return cls(value)
+        return None
+
+
+def follow_wave_size(_: object) -> None:
+    """gdb's registers have one size, which it reads from the target description."""
+    with contextlib.suppress(gdb.error):
+        if query("has_new_description"):
+            gdb.execute("unset tdesc filename")
+
+
+def send_sources(_: object) -> None:
+    """wavestub opens no file that a code object names, so it asks for those that it needs."""
+    with contextlib.suppress(gdb.error):
+        wanted = query("wanted_sources")
+        for file in wanted["files"]:
+            for path in (Path(file["path"]), Path(Path(file["path"]).name)):
+                with contextlib.suppress(OSError):
+                    data = path.read_bytes() if 0 < path.stat().st_size <= wanted["max_bytes"] else b""
+                    if hashlib.md5(data, usedforsecurity=False).hexdigest() == file["md5"]:
+                        text = data.decode("ascii", "ignore")
+                        for at in range(0, len(text), PART):
+                            query(
+                                "source",
+                                md5=file["md5"],
+                                text=text[at : at + PART],
+                                is_last=at + PART >= len(text),
+                            )
+                        break
+
+
 class Comparison(gdb.Function):
     """$_streq(A, B) and $_regex(TEXT, PATTERN) as in gdb, which also take ROCgdb's position variables."""
 
@@ -331,11 +425,17 @@ class Dprintf(NamedTuple):
     command: str
 
 
-def dprintfs() -> Iterator[Dprintf]:
-    """Each enabled place of a dprintf. Python has no objects for them, so they are read from gdb's table."""
+def dprintf_entries() -> list[str]:
+    """Python has no objects for dprintfs, so they are read from gdb's table."""
     table = gdb.execute("info breakpoints", to_string=True) or ""
-    for entry in re.split(r"^(?=\d+ )", table, flags=re.MULTILINE):
-        if re.match(r"\d+ +dprintf +\w+ +y ", entry) and (printf := re.search(r"\n {8}(\w.*)", entry)):
+    entries = re.split(r"^(?=\d+ )", table, flags=re.MULTILINE)
+    return [entry for entry in entries if re.match(r"\d+ +dprintf +\w+ +y ", entry)]
+
+
+def dprintfs() -> Iterator[Dprintf]:
+    """Each enabled place of a dprintf."""
+    for entry in dprintf_entries():
+        if printf := re.search(r"\n {8}(\w.*)", entry):
             condition = re.search(r"\tstop only if (.*?)( \(\w+ evals\))?\n", entry)
             for address in re.findall(r"^\d[\w. ]* y +(0x\w+)", entry, flags=re.MULTILINE):
                 yield Dprintf(int(address, 16), condition[1] if condition else None, printf[1])
@@ -349,6 +449,7 @@ class Breakpoints:
         self.dprintfs: list[Dprintf] = []
         self.hits: dict[int, int] = {}
         self.enabled: dict[int, bool] = {}
+        self.pending_dprintfs: list[str] = []
 
     def share(self, _: object) -> None:
         remote = connection()
@@ -378,11 +479,16 @@ class Breakpoints:
                 with contextlib.suppress(gdb.error):
                     query("counted_hit")
 
-    def revive(self, _: object) -> None:
+    def revive(self, event: object) -> None:
         """gdb disables a pending breakpoint with a condition, and tells nobody, when new symbols lack its place."""
         for point in gdb.breakpoints():
             if point.pending and not point.enabled and self.enabled.get(point.number):
                 point.enabled = True
+        if self.pending_dprintfs:
+            gdb.execute(f"enable {' '.join(self.pending_dprintfs)}")
+        # At a stop, the user may disable them.
+        entries = [] if isinstance(event, gdb.StopEvent) else dprintf_entries()
+        self.pending_dprintfs = [entry.split()[0] for entry in entries if "<PENDING>" in entry]
 
     def finish_printing(self, _: object) -> None:
         """At a stop that the user sees, the lanes after the focused one have had no turn at a dprintf."""
@@ -464,9 +570,11 @@ class SetHooks:
 class RegisterWindow:
     """A TUI window. gdb groups an x86-64 target's registers by its own rules, which have no group for ours."""
 
-    def __init__(self, window: "gdb.TuiWindow", group: str) -> None:
-        self.window, self.group, self.first_line = window, group, 0
-        window.title = f"{group} registers"
+    GROUPS = ("scalar", "vector", "all")
+    group = "scalar"
+
+    def __init__(self, window: "gdb.TuiWindow") -> None:
+        self.window, self.first_line = window, 0
         gdb.events.before_prompt.connect(self.render)
 
     def render(self, _: object = None) -> None:
@@ -476,7 +584,7 @@ class RegisterWindow:
             cells = gdb.execute(f"info registers {self.group}", to_string=True).splitlines()
         except gdb.error as error:
             cells = [str(error)]
-        width = self.window.width
+        width, self.window.title = self.window.width, f"{self.group} registers"
         if self.group == "scalar":
             cells = [" ".join(cell.split()[:2]).ljust(24) for cell in cells]
             count = max(1, width // 24)
@@ -493,14 +601,30 @@ class RegisterWindow:
         gdb.events.before_prompt.disconnect(self.render)
 
 
-def add_layouts() -> None:
-    """`layout scalar` and `layout vector`, in a gdb that has a TUI."""
-    for group in ("scalar", "vector"):
-        with contextlib.suppress(gdb.error, RuntimeError, AttributeError):
-            # gdb calls only the methods that a window has, whatever its type stubs say.
-            window: Any = functools.partial(RegisterWindow, group=group)
-            gdb.register_window_type(f"{group}_registers", window)
-            gdb.execute(f"tui new-layout {group} {group}_registers 1 src 1 status 0 cmd 1")
+def show_register_group(name: str) -> None:
+    """Show the GPU's registers in the TUI: tui reg scalar|vector|all|next|prev."""
+    groups = RegisterWindow.GROUPS
+    at = groups.index(RegisterWindow.group)
+    others = {
+        "general": "scalar",
+        "float": "vector",
+        "next": groups[(at + 1) % len(groups)],
+        "prev": groups[at - 1],
+    }
+    if (group := others.get(name, name)) not in groups:
+        raise gdb.GdbError(f"Name one of these groups: {', '.join(groups)}, next, prev.")
+    RegisterWindow.group = group
+    gdb.execute("layout regs")
+
+
+def replace_register_window() -> None:
+    """In a gdb that has a TUI."""
+    with contextlib.suppress(gdb.error, RuntimeError, AttributeError):
+        # gdb calls only the methods that a window has, whatever its type stubs say.
+        window: Any = RegisterWindow
+        gdb.register_window_type("registers", window)
+        gdb.execute("tui new-layout regs registers 1 src 1 status 0 cmd 1")
+        command("tui reg")(show_register_group)
 
 
 def refuse_code_object() -> None:
@@ -517,8 +641,7 @@ def refuse_code_object() -> None:
 
 # gdb takes an instance here, whatever its type stubs say.
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
-Query("-wavestub-query")
-gdb.pretty_printers.append(PositionPrinter.find)
+gdb.pretty_printers.extend([PositionPrinter.find, LanesPrinter.find])
 Comparison("_streq", str.__eq__)
 Comparison("_regex", lambda text, pattern: re.match(pattern, text))
 Window("local")
@@ -527,6 +650,9 @@ breakpoints = Breakpoints()
 gdb.events.breakpoint_created.connect(breakpoints.changed)
 gdb.events.breakpoint_modified.connect(breakpoints.changed)
 gdb.events.new_objfile.connect(breakpoints.revive)
+gdb.events.stop.connect(breakpoints.revive)
+gdb.events.new_objfile.connect(send_sources)
+gdb.events.stop.connect(follow_wave_size)
 gdb.events.cont.connect(breakpoints.share)
 gdb.events.stop.connect(breakpoints.finish_printing)
 gdb.execute("define hook-reverse-next\npython announce_line_step()\nend")
@@ -539,10 +665,11 @@ for name in ("hook-set", "set hook-variable"):
     gdb.execute(f"define {name.replace('hook', 'hookpost')}\npython set_hooks.after()\nend")
 # A command that fails skips its second hook.
 gdb.events.before_prompt.connect(lambda *_: unwinder.switch(True))
-add_layouts()
+replace_register_window()
 # The symbol files are temporary ones of wavestub's, whose names tell the user nothing.
 gdb.execute("set print symbol-loading off")
 gdb.execute("set breakpoint pending on")
 # Large code objects take seconds to rewrite.
 gdb.execute("set remotetimeout 120")
 refuse_code_object()
+send_sources(None)

@@ -5,13 +5,17 @@ The rules are wavestub's: this file only asks it, and passes the answers to lldb
 """
 
 import contextlib
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import lldb
 
+# So many characters of a file fit a packet, however they are escaped.
+PART = 4096
 # TYPE EXPRESSION [COUNT], where wavestub would not understand the place itself.
 VALUES_EXPRESSION = re.compile(r"(\w+) +(?!\$?[vas](?:\d+|\[\d+:\d+\])(?: |$)|\w+#)(.*?[\w)\]])(?: +(\d+))?")
 
@@ -292,6 +296,25 @@ def reverse_finish(context: Context, _: str) -> None:
     run_backwards(context, "thread step-inst", "finish")
 
 
+def send_sources(context: Context) -> None:
+    """wavestub opens no file that a code object names, so it asks for those that it needs."""
+    wanted = context.query("wanted_sources")
+    for file in wanted["files"]:
+        for path in (Path(file["path"]), Path(Path(file["path"]).name)):
+            with contextlib.suppress(OSError):
+                data = path.read_bytes() if 0 < path.stat().st_size <= wanted["max_bytes"] else b""
+                if hashlib.md5(data, usedforsecurity=False).hexdigest() == file["md5"]:
+                    text = data.decode("ascii", "ignore")
+                    for at in range(0, len(text), PART):
+                        context.query(
+                            "source",
+                            md5=file["md5"],
+                            text=text[at : at + PART],
+                            is_last=at + PART >= len(text),
+                        )
+                    break
+
+
 class StopHook:
     """Tells wavestub which stops the user sees. It offers a breakpoint that lldb passes to the wave's next lane."""
 
@@ -302,6 +325,7 @@ class StopHook:
         context = Context(where.GetTarget().GetDebugger(), lldb.SBCommandReturnObject())
         with contextlib.suppress(Refusal):
             context.query("shown_stop", thread=where.GetThread().GetThreadID())
+            send_sources(context)
         return True
 
 

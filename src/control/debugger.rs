@@ -169,6 +169,14 @@ impl Debugger {
         self.threads.relist(&mut *self.gpu, waves)
     }
 
+    /// How many lanes a vector register needs for the code that is loaded now.
+    pub fn max_lanes(&mut self) -> Result<u8> {
+        let listed = self.threads.listed().iter().filter_map(|&wave| Some(self.gpu.wave(wave)?.lanes));
+        let known = self.view.max_lanes().map(|of_kernels| listed.fold(of_kernels, u8::max));
+        let most = self.gpu.max_lanes()?;
+        Ok(known.filter(|_| self.can_execute()).map_or(most, |known| known.min(most)))
+    }
+
     pub fn thread_limit(&self) -> usize {
         self.threads.limit()
     }

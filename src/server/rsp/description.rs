@@ -4,17 +4,13 @@ use std::fmt::Write;
 
 use super::position::Position;
 use super::registers::Register;
-use crate::model::{Result, Scalar};
+use crate::amdgpu::chip::Chip;
+use crate::model::Scalar;
 use crate::source::view::Client;
-use crate::target::Inspect;
 
 /// A line of the file that holds `{KIND}` stands for every register of that kind, and `{KIND}` for its name.
-/// One that holds `group="host"` is there only for host threads.
-pub fn describe(gpu: &mut dyn Inspect, client: Client, has_host: bool) -> Result<String> {
-    let chip = gpu.chip();
-    // A description serves all threads. Only if every wave is known to be wave32 can it be narrow.
-    let lanes = gpu.max_lanes()?;
-
+/// One that holds `group="host"` is there only for host threads. All threads have vectors of the same `lanes`.
+pub fn describe(chip: &Chip, lanes: u8, client: Client, has_host: bool) -> String {
     let mut entries = Vec::new();
     for (number, register) in Register::all() {
         let Some(name) = register.name(chip) else { continue };
@@ -63,5 +59,5 @@ pub fn describe(gpu: &mut dyn Inspect, client: Client, has_host: bool) -> Result
                 .replace("{fields}", fields);
         }
     }
-    Ok(xml)
+    xml
 }

@@ -37,7 +37,8 @@ fn write(stub: &mut Stub, document: Document) -> Result<Vec<u8>> {
         Document::Executable => return Ok(stub.files()[0].path.as_os_str().as_bytes().into()),
         Document::Description => {
             let (client, has_host) = (stub.debugger.client(), stub.debugger.host.is_some());
-            describe(stub.debugger.gpu(), client, has_host)?
+            stub.client.described_lanes = stub.debugger.max_lanes()?;
+            describe(stub.debugger.gpu().chip(), stub.client.described_lanes, client, has_host)
         }
         Document::Threads => threads(stub),
         Document::Libraries => {

@@ -19,6 +19,8 @@ use crate::source::view;
 pub const OUTDATED_SCRIPT: &str = "the client script is from another version of wavestub: save it again with \
     `wavestub script gdb` or `wavestub script lldb`";
 
+const MAX_SOURCE_BYTES: usize = 4 << 20;
+
 const HOST_SCALARS: &str = "rax rbx rcx rdx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip eflags";
 
 #[derive(Deserialize)]
@@ -63,6 +65,17 @@ enum Query {
     UnofferedLanes,
     /// Says whether the next command steps by `line` or by `instruction`. The packets do not always tell.
     AnnounceStep { unit: StepUnit },
+    /// Whether the target description should be read again, since the loaded kernels have another wave size.
+    HasNewDescription,
+    /// `{files: [{path, md5}], max_bytes}`: the source files that tell where optimized kernels change their arguments.
+    WantedSources,
+    /// A part of one of those, which the client has found to have this checksum.
+    Source {
+        #[serde(with = "hex")]
+        md5: view::Md5,
+        text: String,
+        is_last: bool,
+    },
 }
 
 #[derive(Deserialize)]
@@ -148,6 +161,26 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
         Query::UnofferedLanes => json!(Vec::from_iter(lanes_in(stub.client.unoffered_lanes))),
         Query::AnnounceStep { unit } => {
             stub.client.step_unit = Some(unit);
+            Value::Null
+        }
+        Query::HasNewDescription => {
+            json!(stub.debugger.can_execute() && stub.debugger.max_lanes()? != stub.client.described_lanes)
+        }
+        Query::WantedSources => {
+            let files = stub.debugger.view.wanted_sources().into_iter();
+            let files =
+                files.map(|(path, md5)| json!({"path": path.to_string_lossy(), "md5": hex::encode(md5)}));
+            json!({"files": Vec::from_iter(files), "max_bytes": MAX_SOURCE_BYTES})
+        }
+        Query::Source { md5, text, is_last } => {
+            let whole = std::mem::take(&mut stub.client.source_text) + &text;
+            if whole.len() > MAX_SOURCE_BYTES {
+                return Err(Error::Refused(format!("a source file may have {MAX_SOURCE_BYTES} bytes")));
+            } else if is_last {
+                stub.debugger.view.read_source(md5, &whole);
+            } else {
+                stub.client.source_text = whole;
+            }
             Value::Null
         }
     })

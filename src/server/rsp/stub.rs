@@ -43,6 +43,10 @@ pub struct ClientState {
     pub unoffered_lanes: u64,
     /// The waves whose PC lldb is told is one byte further on. It takes no second hit without a move in between.
     pub displaced: Vec<WaveId>,
+    /// How wide the vector registers are in the target description that it has read.
+    pub described_lanes: u8,
+    /// The parts of a source file that the client script has sent so far.
+    pub source_text: String,
     pub wants_error_text: bool,
     pub has_fetched_files: bool,
     pub has_outdated_script: bool,

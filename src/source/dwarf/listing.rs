@@ -78,7 +78,11 @@ impl Listing {
             sequences.push(sequence);
         }
         tree.add_builtins(root);
-        tree.units.push(Unit { root, files: vec![File { directory, name, text: None }], sequences });
+        tree.units.push(Unit {
+            root,
+            files: vec![File { directory, name, text: None, md5: None }],
+            sequences,
+        });
         Ok(())
     }
 }

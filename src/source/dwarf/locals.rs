@@ -7,11 +7,12 @@ use std::ops::Range;
 use gimli::constants::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::audit::{self, Arguments, Audit, Declaration, Lines, Order, Part, Stated, Verdict};
+use super::audit::{self, Audit, Declaration, Lines, Order, Part, Stated, Verdict};
 use super::builtins::Builtin;
 use super::carrier::{FRAME_BYTES, SLOT_BYTES, SLOT_STATUS};
-use super::location::{Place, Shown, Slot, Source};
+use super::location::Place;
 use super::probe::Probe;
+use super::slot::{Shown, Slot, Source};
 use super::tree::{Id, Places, Tree, Value};
 use super::types::Shape;
 use super::upstream::{Subject, is_upstream};
@@ -40,9 +41,17 @@ struct Variable {
     verdict: Verdict,
 }
 
+#[derive(Default)]
+pub struct Translated {
+    pub places: Vec<(Id, Places)>,
+    /// Those after the `Builtin`s.
+    pub slots: Vec<Slot>,
+    /// In an optimized kernel, the line that is shown from each address on, or 0.
+    pub lines: Vec<(u64, u32)>,
+}
+
 impl Locals<'_> {
-    /// The places of the variables, and what the slots after the `Builtin`s show.
-    pub fn translate(&self) -> (Vec<(Id, Places)>, Vec<Slot>) {
+    pub fn translate(&self) -> Translated {
         let (tree, kernel) = (self.tree, self.program.object.kernel_at(self.code.start));
         let ids = tree.descendants(self.function).filter(|&id| tree[id].is_variable());
         let mut by_function = BTreeMap::<Id, Vec<Variable>>::new();
@@ -56,39 +65,29 @@ impl Locals<'_> {
         else {
             return Default::default();
         };
-        let mut launched = FxHashMap::default();
+        let mut lines = Vec::new();
         if self.is_optimized() {
             let mut audit = Audit::new(self.program, graph.clone());
             for (&function, variables) in &mut by_function {
                 let order = self.check(&mut audit, function, variables, &arguments);
-                if let Some(kernel) = kernel.filter(|_| function == self.function) {
-                    launched = self.unchanged_arguments(&audit, &order, kernel, variables, &arguments);
+                if function == self.function && !arguments.is_empty() {
+                    lines = audit.shown_lines(&order);
                 }
             }
         } else {
             for variable in by_function.values_mut().flatten() {
                 variable.verdict.right = variable.stated.iter().map(|it| it.code.clone()).zip(0..).collect();
-                let first = variable.stated.first().map_or(self.code.end, |first| first.code.start);
-                launched.insert(variable.id, Vec::from_iter(Some(self.code.start..first)));
             }
         }
         let (mut slots, calls) = (Slots::default(), calls_in(&graph));
         let mut places = Vec::new();
         for variable in by_function.into_values().flatten() {
             let mut all = Places::new();
-            if let Some(argument) = arguments.get(&variable.id) {
-                let slot = self.slot(variable.ty, Source::Kernarg(argument.offset), true, false);
-                let place = slot.and_then(|slot| slots.place(&slot));
-                let code =
-                    launched.remove(&variable.id).unwrap_or_default().into_iter().filter(|it| !it.is_empty());
-                all.extend(code.filter_map(|code| Some((Some(code), place.clone()?))));
-            }
-            let unchanged: Vec<_> = all.iter().filter_map(|(code, _)| code.clone()).collect();
             // The counter of a loop that was unrolled away can be left with its last value as a constant.
             let is_in_block = tree[variable.id].parent.is_some_and(|it| tree[it].tag == DW_TAG_lexical_block);
             let may_count = self.is_optimized() && is_in_block && tree[variable.ty].tag != DW_TAG_const_type;
             let is_constant = |part: &Part| matches!(part, Part::Fixed(audit::Value::Constant(_)));
-            for (code, index) in variable.verdict.right {
+            for (code, index) in variable.verdict.right.iter().cloned() {
                 if may_count && variable.stated[index].parts.iter().all(is_constant) {
                     continue;
                 }
@@ -99,10 +98,11 @@ impl Locals<'_> {
                     |call: &&u64| !registers.iter().all(|&register| self.program.survives(**call, register));
                 let inside = &calls[calls.partition_point(|&it| it < code.start)
                     ..calls.partition_point(|&it| it < code.end)];
-                let mut holes: Vec<_> =
-                    inside.iter().filter(is_lost).map(|call| call + 1..call + CALL_BYTES).collect();
-                holes.extend(unchanged.iter().cloned());
+                let holes = inside.iter().filter(is_lost).map(|call| call + 1..call + CALL_BYTES).collect();
                 all.extend(without(code, holes).into_iter().map(|code| (Some(code), place.clone())));
+            }
+            if let Some(argument) = arguments.get(&variable.id) {
+                self.add_launch_value(&variable, argument, &mut slots, &mut all);
             }
             all.sort_by_key(|(code, _)| code.as_ref().map(|code| code.start));
             if !all.is_empty()
@@ -112,17 +112,36 @@ impl Locals<'_> {
                 places.push((variable.id, all));
             }
         }
-        (places, slots.all)
+        Translated { places, slots: slots.all, lines }
+    }
+
+    /// Fills the gaps between an argument's own places from the kernarg segment.
+    fn add_launch_value(
+        &self,
+        variable: &Variable,
+        argument: &Argument,
+        slots: &mut Slots,
+        places: &mut Places,
+    ) {
+        let (mut code, mut parameter) = (self.code.clone(), None);
+        if !self.is_optimized() {
+            code.end = variable.stated.first().map_or(code.end, |first| first.code.start);
+        } else if self.tree[variable.ty].tag == DW_TAG_const_type {
+            places.clear();
+        } else {
+            parameter = Some(variable.id);
+        }
+        let slot =
+            self.slot(variable.ty, Source::Kernarg { offset: argument.offset, parameter }, true, false);
+        let Some(place) = slot.and_then(|slot| slots.place(&slot)) else { return };
+        let own = places.iter().filter_map(|(code, _)| code.clone()).collect();
+        places.extend(without(code, own).into_iter().map(|code| (Some(code), place.clone())));
     }
 
     fn is_optimized(&self) -> bool {
         [DW_AT_call_all_calls, DW_AT_GNU_all_call_sites]
             .iter()
             .any(|&name| self.tree[self.function].get(name).is_some())
-    }
-
-    fn line_of(&self, id: Id) -> u32 {
-        self.tree.number(id, DW_AT_decl_line).unwrap_or(0) as u32
     }
 
     fn scope_of(&self, id: Id) -> Range<u64> {
@@ -143,7 +162,7 @@ impl Locals<'_> {
         audit.announce(variables.iter().flat_map(|variable| &variable.stated));
         for variable in variables {
             let declaration = Declaration {
-                line: self.line_of(variable.id),
+                line: self.tree.line_of(variable.id),
                 is_parameter: self.tree[variable.id].tag == DW_TAG_formal_parameter,
                 is_launched: arguments.contains_key(&variable.id),
                 is_scalar: !matches!(
@@ -168,35 +187,6 @@ impl Locals<'_> {
             is_whole && tree.type_of(*id).and_then(|ty| tree.bytes(ty)) == Some(argument.size.into())
         };
         parameters.copied().zip(explicit).filter(fits).collect()
-    }
-
-    fn unchanged_arguments(
-        &self,
-        audit: &Audit,
-        order: &Order,
-        kernel: &Kernel,
-        variables: &[Variable],
-        arguments: &FxHashMap<Id, &Argument>,
-    ) -> FxHashMap<Id, Vec<Range<u64>>> {
-        let others = variables.iter().filter(|variable| !arguments.contains_key(&variable.id));
-        let found = Arguments::new(
-            audit,
-            order,
-            &kernel.descriptor,
-            others.map(|it| (self.line_of(it.id), &it.verdict)),
-        );
-        let unchanged = |variable: &Variable| {
-            let Argument { offset, size, .. } = **arguments.get(&variable.id)?;
-            let is_pointer = matches!(self.tree.shape(variable.ty), Some(Shape::Pointer { .. }));
-            let is_constant = self.tree[variable.ty].tag == DW_TAG_const_type;
-            let changing =
-                || found.unchanged(offset..offset.saturating_add(size), is_pointer, &variable.verdict);
-            Some((
-                variable.id,
-                if is_constant { Vec::from_iter(Some(self.code.clone())) } else { changing() },
-            ))
-        };
-        variables.iter().filter_map(unchanged).collect()
     }
 
     fn variable(&self, id: Id, is_in_kernel: bool) -> Option<Variable> {
@@ -238,7 +228,7 @@ impl Locals<'_> {
         let bytes = self.tree.bytes(ty)?;
         let pointers = if bytes <= SLOT_STATUS { self.tree.pointers(ty) } else { Vec::new() };
         // All waves share the kernarg segment, so a copy keeps it from being set.
-        let is_shared = matches!(source, Source::Kernarg(_)) && bytes <= SLOT_STATUS;
+        let is_shared = matches!(source, Source::Kernarg { .. }) && bytes <= SLOT_STATUS;
         let shown = match is_in_memory && pointers.is_empty() && !is_shared {
             true => Shown::Address,
             false => Shown::Value { bytes: Some(bytes).filter(|bytes| *bytes <= SLOT_STATUS)?, pointers },

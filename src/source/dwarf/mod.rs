@@ -4,6 +4,8 @@
 //! reach through the `carrier` registers, and `emit` and `elf` write it out again with unwind rules of our own.
 #![allow(non_upper_case_globals, reason = "patterns name DWARF's constants as the standard spells them")]
 
+mod arguments;
+mod assignments;
 mod audit;
 mod builtins;
 pub mod carrier;
@@ -20,19 +22,24 @@ mod location;
 mod probe;
 mod read;
 mod scope;
+mod slot;
+mod tokens;
 mod translate;
 mod tree;
 mod types;
 mod upstream;
 mod wrapper;
 
+#[cfg(fuzzing)]
+pub use assignments::{Parameter, SourceFile};
 pub use builtins::Builtin;
 pub use carrier::Client;
 pub use convention::{Part, Passed};
 pub use image::Image;
 pub use listing::Listing;
-pub use location::{Place, Pointee, Shown, Slot, Source};
+pub use location::{Place, Pointee};
 pub use scope::Meaning;
+pub use slot::{Shown, Slot, Source};
 pub use translate::Translation;
-pub use tree::{Id, Tree};
+pub use tree::{Id, Md5, Tree};
 pub use types::Shape;

@@ -219,6 +219,7 @@ impl<'a> Reader<'a> {
                 directory: text(file.and_then(|file| file.directory(header)))?,
                 name: text(file.map(|file| file.path_name()))?,
                 text: source.map(|source| source.to_string_lossy().replace(is_unsafe, "\u{fffd}").into()),
+                md5: file.filter(|_| header.file_has_md5()).map(|file| *file.md5()),
             });
         }
         Ok(files)

@@ -3,7 +3,7 @@
 use gimli::constants::*;
 
 use super::location::Place;
-use super::tree::{Id, Tree, Value};
+use super::tree::{Id, Tree};
 
 pub enum Meaning {
     Variable {
@@ -44,11 +44,7 @@ impl Tree {
         if let Some(bits) = self.number(variable, DW_AT_const_value) {
             return Some(Meaning::Constant { ty, bits });
         }
-        let Some(Value::Places(places)) = self.find(variable, DW_AT_location) else {
-            return Some(Meaning::Lost);
-        };
-        let found =
-            places.iter().find(|(range, _)| range.as_ref().is_none_or(|range| range.contains(&address)));
-        Some(found.map_or(Meaning::Lost, |(_, place)| Meaning::Variable { ty, place: place.clone() }))
+        let place = self.place_at(variable, address).cloned();
+        Some(place.map_or(Meaning::Lost, |place| Meaning::Variable { ty, place }))
     }
 }

@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
+use super::arguments::Arguments;
 use super::audit::Lines;
 use super::builtins::Builtin;
 use super::carrier::{Caller, Client};
 use super::image::Image;
-use super::locals::Locals;
-use super::location::{Place, Slot};
+use super::locals::{Locals, Translated};
+use super::location::Place;
 use super::probe::Probe;
-use super::tree::{DW_AT_LLVM_lane_pc, Id, Places, Row, Tree, Unit, Value};
+use super::slot::{Slot, Source};
+use super::tree::{DW_AT_LLVM_lane_pc, Id, Md5, Places, Row, Tree, Unit, Value};
 use super::upstream::{is_unplaced_lds, without_address_spaces};
 use crate::amdgpu::object::CodeObject;
 use crate::source::expression::{Expression, space};
@@ -26,18 +29,21 @@ pub struct Translation {
     /// By the ELF address of their code.
     functions: FxHashMap<u64, Function>,
     wrapped: Vec<u64>,
+    arguments: Arguments,
 }
 
 struct Function {
     id: Id,
-    /// Those after the `Builtin`s.
+    /// These two are as in `Translated`.
     slots: Vec<Slot>,
+    lines: Vec<(u64, u32)>,
 }
 
 impl Translation {
     /// For code that has no debug information.
     pub fn empty(client: Client) -> Self {
-        Self { tree: Tree::default(), client, functions: FxHashMap::default(), wrapped: Vec::new() }
+        let (tree, functions, wrapped, arguments) = Default::default();
+        Self { tree, client, functions, wrapped, arguments }
     }
 
     /// Also corrects the names in `image`.
@@ -66,16 +72,42 @@ impl Translation {
             };
             let lines = Lines { compiled: rows_in(&compiled, &code), shown: rows_in(&shown, &code) };
             let body = prologue_ends.get(&start).map_or(start, |&end| end);
-            let (own, slots) = Locals { tree: &tree, program, function, code, body, lines }.translate();
+            let Translated { places: own, slots, lines } =
+                Locals { tree: &tree, program, function, code, body, lines }.translate();
             places.extend(own);
-            functions.insert(start, Function { id: function, slots });
+            functions.insert(start, Function { id: function, slots, lines });
         }
         set_places(&mut tree, places);
         for unit in 0..tree.units.len() {
             tree.add_builtins(tree.units[unit].root);
         }
         let wrapped = image.functions.iter().filter(|(_, caller)| *caller == Caller::Wrapper);
-        Self { tree, client, functions, wrapped: wrapped.map(|(function, _)| function.range.start).collect() }
+        let wrapped = wrapped.map(|(function, _)| function.range.start).collect();
+        let slots = functions.values().flat_map(|function: &Function| &function.slots);
+        let arguments = Arguments::new(&tree, slots.filter_map(parameter_of).collect());
+        Self { tree, client, functions, wrapped, arguments }
+    }
+
+    /// The source files that would let more of the kernels' arguments be shown.
+    pub fn wanted_sources(&self) -> impl Iterator<Item = (PathBuf, Md5)> {
+        self.arguments.wanted_sources(&self.tree)
+    }
+
+    pub fn read_source(&mut self, md5: Md5, text: &str) {
+        self.arguments.read(&self.tree, text, |file| file.md5 == Some(md5));
+    }
+
+    /// Whether a slot has a kernel's argument as it was launched, which the kernel may have changed by `address`.
+    pub fn is_outdated(&self, function: u64, slot: &Slot, address: u64) -> bool {
+        let Some((parameter, Function { id, lines, .. })) =
+            parameter_of(slot).zip(self.functions.get(&function))
+        else {
+            return false;
+        };
+        let shown =
+            lines[..lines.partition_point(|(start, _)| *start <= address)].last().map(|(_, line)| *line);
+        let line = shown.filter(|&line| line >= self.tree.line_of(*id)).unwrap_or(u32::MAX);
+        address > function && !self.arguments.is_unchanged(parameter, line)
     }
 
     /// Call it once every function has its lines.
@@ -126,6 +158,10 @@ impl Translation {
     pub fn functions_with_lines(&self, object: &CodeObject) -> BTreeSet<u64> {
         self.tree.rows().filter_map(|row| Some(object.function_at(row.address)?.range.start)).collect()
     }
+}
+
+fn parameter_of(slot: &Slot) -> Option<Id> {
+    if let Source::Kernarg { parameter, .. } = slot.source { parameter } else { None }
 }
 
 /// Of a variable that is at one address in GPUVM or LDS throughout.

@@ -92,12 +92,15 @@ pub struct Sequence {
     pub end: u64,
 }
 
+pub type Md5 = [u8; 16];
+
 #[derive(Debug)]
 pub struct File {
     pub directory: Rc<str>,
     pub name: Rc<str>,
     /// Its contents, if the compiler embedded them.
     pub text: Option<Rc<str>>,
+    pub md5: Option<Md5>,
 }
 
 #[derive(Debug)]
@@ -209,6 +212,18 @@ impl Tree {
 
     pub fn name(&self, id: Id) -> Option<&str> {
         self.text(id, gimli::DW_AT_name)
+    }
+
+    /// The line that declares it, or 0.
+    pub fn line_of(&self, id: Id) -> u32 {
+        self.number(id, gimli::DW_AT_decl_line).unwrap_or(0) as u32
+    }
+
+    /// Where a translated variable is while its function is at `address`.
+    pub fn place_at(&self, variable: Id, address: u64) -> Option<&Place> {
+        let Value::Places(places) = self.find(variable, gimli::DW_AT_location)? else { return None };
+        let is_there = |range: &Option<Range<u64>>| range.as_ref().is_none_or(|it| it.contains(&address));
+        places.iter().find(|(range, _)| is_there(range)).map(|(_, place)| place)
     }
 
     /// The function with code that `id` is part of, and that code's start.

@@ -156,15 +156,20 @@ impl Tree {
     /// The offsets of the pointers that a value of this type holds. A union's may be something else, and a 32-bit
     /// one has room to be widened only on its own.
     pub fn pointers(&self, ty: Id) -> Vec<(u64, Pointee)> {
-        if let Some(Shape::Pointer { pointee, .. }) = self.shape(ty) {
-            return vec![(0, pointee)];
+        self.pointer_fields(ty).into_iter().map(|(offset, pointee, _)| (offset, pointee)).collect()
+    }
+
+    /// The same, each with the type that it points to.
+    pub fn pointer_fields(&self, ty: Id) -> Vec<(u64, Pointee, Option<Id>)> {
+        if let Some(Shape::Pointer { pointee, target, .. }) = self.shape(ty) {
+            return vec![(0, pointee, target)];
         }
         let (mut found, mut pending) = (Vec::new(), vec![(0u64, ty)]);
         for _ in 0..MAX_PARTS {
             let Some((start, ty)) = pending.pop() else { break };
             match self.shape(ty) {
-                Some(Shape::Pointer { pointee: Pointee::Generic, .. }) => {
-                    found.push((start, Pointee::Generic))
+                Some(Shape::Pointer { pointee: Pointee::Generic, target, .. }) => {
+                    found.push((start, Pointee::Generic, target))
                 }
                 Some(Shape::Record { id, .. }) if self[id].tag != DW_TAG_union_type => pending.extend(
                     self.fields(id).filter_map(|(offset, ty)| Some((start.checked_add(offset?)?, ty))),

@@ -21,7 +21,14 @@ impl View {
     ) -> Result<usize> {
         match Window::at(address, focus) {
             None => Ok(0),
-            Some(Window::Memory(source)) => gpu.read(source, buffer),
+            Some(Window::Memory(source)) => {
+                let length = gpu.read(source, buffer)?;
+                // An aperture shows the bytes as they are.
+                if Self::flat(source) == address {
+                    self.name_lane(gpu, focus, source, &mut buffer[..length]);
+                }
+                Ok(length)
+            }
             Some(Window::Stack { offset: offset @ window::RESULT_OFFSET.., .. }) => {
                 let start = (offset - window::RESULT_OFFSET) as usize;
                 let copy = |_: &_, value: &[u8]| fill(buffer, value.get(start..).unwrap_or_default());
@@ -64,7 +71,7 @@ impl View {
         buffer.len()
     }
 
-    /// The frame at `depth`, and the variable in the slot that holds `offset`.
+    /// The frame at `depth`, and the variable in the slot that holds `offset`, unless that is out of date.
     fn slot(
         &mut self,
         gpu: &mut dyn Inspect,
@@ -72,11 +79,15 @@ impl View {
         depth: usize,
         offset: u64,
     ) -> Option<(Scope<'_>, &Slot)> {
+        let wait = self.wait(gpu, focus);
         let (stack, translations) = self.unwind(gpu, focus.wave);
         let level = stack.frames.len().checked_sub(depth + 1)?;
-        let frame = &stack.frames[level];
-        let slot = translations[frame.module].slot(frame.function, (offset / SLOT_BYTES) as usize)?;
-        Some((Scope { stack, level, focus }, slot))
+        let (frame, wait) = (&stack.frames[level], wait.filter(|wait| wait.level == level));
+        let (translation, address) =
+            (&translations[frame.module], wait.map_or(frame.address, |it| it.address));
+        let slot = translation.slot(frame.function, (offset / SLOT_BYTES) as usize)?;
+        (!translation.is_outdated(frame.function, slot, address))
+            .then_some((Scope { stack, level, focus }, slot))
     }
 
     fn read_slot(
@@ -92,10 +103,9 @@ impl View {
             Some(&builtin) => {
                 self.builtin(gpu, focus, builtin).map(|it| content[..it.len()].copy_from_slice(&it))
             }
-            None => {
-                let (scope, slot) = self.slot(gpu, focus, depth, offset)?;
-                scope.read(gpu, slot, &mut content)
-            }
+            None => self
+                .slot(gpu, focus, depth, offset)
+                .and_then(|(scope, slot)| scope.read(gpu, slot, &mut content)),
         };
         if filled.is_none() && start != SLOT_STATUS as usize {
             return None;
@@ -138,7 +148,11 @@ impl View {
         bytes: &[u8],
     ) -> Result<()> {
         let written = match Window::at(address, focus) {
-            Some(Window::Memory(target)) => Some(execute(gpu)?.write(target, bytes)),
+            Some(Window::Memory(target)) => {
+                let mut bytes = bytes.to_vec();
+                self.unname_lane(gpu, focus, target, &mut bytes);
+                Some(execute(gpu)?.write(target, &bytes))
+            }
             Some(Window::Slots { focus, depth, offset }) => self.write_slot(gpu, focus, depth, offset, bytes),
             Some(Window::Stack { offset, .. }) => {
                 focus.and_then(|focus| self.write_stack(focus, offset, bytes)).map(Ok)

@@ -6,6 +6,7 @@ mod files;
 mod memory;
 mod passing;
 mod pending;
+mod pointers;
 mod sandbox;
 mod slot;
 #[cfg(test)]
@@ -18,5 +19,5 @@ pub use files::Library;
 pub use thread::{KERNEL_END, NO_WAVES, Position, View, WAVE_ENDED};
 pub use window::WINDOWS;
 
-pub use crate::source::dwarf::Client;
 pub use crate::source::dwarf::carrier::Carrier;
+pub use crate::source::dwarf::{Client, Md5};

@@ -26,7 +26,7 @@ impl Scope<'_> {
             Source::Expression(ref ops) => {
                 expression::evaluate(ops, &mut self.stack.context(gpu, self.level, lane), None)
             }
-            Source::Kernarg(offset) => {
+            Source::Kernarg { offset, .. } => {
                 let address = Launch::of(gpu, wave)?.dispatch.kernarg?.wrapping_add(offset.into());
                 Some(Location::at(Storage::Memory(space::GLOBAL), address))
             }

@@ -1,9 +1,10 @@
 //! The code that the client has symbols for, and the registers that make a wave look like a thread in it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::files::{Files, Library};
 use super::pending::PendingCall;
@@ -14,7 +15,7 @@ use crate::model::{
     Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, WaveId, canonical, printable,
 };
 use crate::source::dwarf::carrier::Carrier;
-use crate::source::dwarf::{Client, Translation};
+use crate::source::dwarf::{Client, Md5, Translation};
 use crate::source::expression::{self, Context};
 use crate::source::unwind::{self, Loaded, Program, Stack, Wait};
 use crate::target::Inspect;
@@ -59,6 +60,8 @@ pub struct View {
     libraries: Vec<Library>,
     /// Of the wave that was last asked about. Clients and conditions both go wave by wave.
     pub(super) stack: Option<Stack>,
+    /// Where the variables of the lane that was last asked about, and what they point to, hold generic pointers.
+    pub(super) stored_pointers: Option<(Focus, FxHashSet<Address>)>,
     /// By return address, the function that was last seen to be called there, as its module and ELF address.
     pub(super) callees: FxHashMap<u64, (usize, u64)>,
     pub(super) call: Option<PendingCall>,
@@ -85,6 +88,7 @@ impl View {
             translations: Vec::new(),
             libraries: Vec::new(),
             stack: None,
+            stored_pointers: None,
             callees: FxHashMap::default(),
             call: None,
             last_call: None,
@@ -176,9 +180,24 @@ impl View {
         &self.libraries
     }
 
+    /// The source files that would let more of the kernels' arguments be shown, with their checksums.
+    pub fn wanted_sources(&self) -> BTreeSet<(PathBuf, Md5)> {
+        self.translations.iter().flat_map(Translation::wanted_sources).collect()
+    }
+
+    pub fn read_source(&mut self, md5: Md5, text: &str) {
+        self.translations.iter_mut().for_each(|translation| translation.read_source(md5, text));
+    }
+
+    /// The largest wave size of the loaded kernels.
+    pub fn max_lanes(&self) -> Option<u8> {
+        let kernels = self.modules.iter().flat_map(|loaded| &loaded.program.object.kernels);
+        kernels.map(|kernel| kernel.descriptor.lanes()).max()
+    }
+
     /// Waves have moved or were written to.
     pub fn invalidate(&mut self) {
-        self.stack = None;
+        (self.stack, self.stored_pointers) = (None, None);
     }
 
     pub(super) fn unwind(&mut self, gpu: &mut dyn Inspect, wave: WaveId) -> (&Stack, &[Translation]) {
@@ -224,7 +243,7 @@ impl View {
 
     /// Where a lane waits while others run. With none running, as after a branch that no lane takes, the client must
     /// see the wave's own PC to step it.
-    fn wait(&mut self, gpu: &mut dyn Inspect, Focus { wave, lane }: Focus) -> Option<Wait> {
+    pub(super) fn wait(&mut self, gpu: &mut dyn Inspect, Focus { wave, lane }: Focus) -> Option<Wait> {
         self.unwind(gpu, wave);
         let stack = self.stack.as_ref().filter(|stack| stack.active != 0 && !stack.is_active(lane))?;
         for (level, frame) in stack.frames.iter().enumerate() {

@@ -18,12 +18,12 @@ pub fn lldb_flags(commands: &[&str]) -> (tempfile::NamedTempFile, Vec<String>) {
 }
 
 pub fn scripted_gdb(args: &[&str], commands: &[&str]) -> String {
-    transcript(Command::new(WAVESTUB).args(args).args(gdb_flags(commands)))
+    transcript(Command::new(WAVESTUB).arg(args[0]).args(gdb_flags(commands)).args(&args[1..]))
 }
 
 pub fn scripted_lldb(args: &[&str], commands: &[&str]) -> String {
     let (_script, flags) = lldb_flags(commands);
-    transcript(Command::new(WAVESTUB).args(args).args(flags))
+    transcript(Command::new(WAVESTUB).arg(args[0]).args(flags).args(&args[1..]))
 }
 
 /// lldb's arguments for running commands to the last, whatever errors and faults they meet.

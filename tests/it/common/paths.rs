@@ -4,6 +4,11 @@ use std::path::{Path, PathBuf};
 
 pub const WAVESTUB: &str = env!("CARGO_BIN_EXE_wavestub");
 
+/// `scripts/with-lldb-22` names another.
+pub fn lldb_program() -> String {
+    std::env::var("WAVESTUB_TEST_LLDB").unwrap_or("lldb-19".into())
+}
+
 /// A file of this repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::process::{Child, Command, Stdio};
 
 use super::clients::lldb_batch;
-use super::paths::WAVESTUB;
+use super::paths::{WAVESTUB, lldb_program};
 use super::process::{Capture, assert_no_crash, poll, run, spawn, transcript, wait};
 
 /// A serving command on a free loopback port. Dropping it ends it, and fails the test if it has crashed.
@@ -56,7 +56,7 @@ impl Stub {
     pub fn lldb(&self, commands: &[&str]) -> String {
         let connect = format!("gdb-remote {}", self.address);
         let (_script, args) = lldb_batch(&[&[connect.as_str()], commands].concat());
-        transcript(Command::new("lldb-19").args(args))
+        transcript(Command::new(lldb_program()).args(args))
     }
 
     /// Waits for the stub to end by itself. Returns its exit status and its log.

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::launch::{Launch, Route};
-use crate::common::{assert_in_order, poll, scripted_gdb, scripted_lldb, transcript, wavestub};
+use crate::common::{assert_in_order, lldb_program, poll, scripted_gdb, scripted_lldb, transcript, wavestub};
 
 fn scale() -> Launch {
     Launch::new(Route::SIMULATOR, "scale", "-O0")
@@ -320,7 +320,7 @@ fn run_starts_again_with_the_breakpoints_kept() {
 fn the_banners_commands_connect_with_the_script() {
     let launch = scale();
     for (client, flags, prefix) in
-        [("gdb", ["-nx", "-batch", "-ex"], "In gdb: "), ("lldb-19", ["-x", "-b", "-o"], "In lldb: ")]
+        [("gdb", ["-nx", "-batch", "-ex"], "In gdb: "), (&lldb_program(), ["-x", "-b", "-o"], "In lldb: ")]
     {
         let stub = launch.serve();
         let line = poll(|| Some(stub.log().split_once(prefix)?.1.split_once('\n')?.0.to_owned())).unwrap();
@@ -330,4 +330,19 @@ fn the_banners_commands_connect_with_the_script() {
         assert_in_order(&text, &["[Current lane is 0]", "exited"]);
         launch.assert_right_output(stub);
     }
+}
+
+#[test]
+#[cfg(feature = "fake-driver")]
+fn a_wave32_wave_has_32_lanes_on_a_live_gpu() {
+    let launch = |via| Launch::new(Route { via: Some(via), target: "gfx1100" }, "scale", "-O0");
+    assert_in_order(
+        &launch("kfd").serve().gdb(&["p $v0.u", "p $v0.u[32]"]),
+        &["30, 31}\n", "no such vector element"],
+    );
+    // Nothing says which kernels will come, so the registers have room for 64.
+    assert_in_order(
+        &scripted_gdb(&launch("debugfs").args(), &["p $v0.u", "p $v0"]),
+        &["30, 31}\n", "30, 31}, i = "],
+    );
 }

@@ -1,18 +1,42 @@
 //! Launches of `kernels.cl`.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
 use tempfile::TempDir;
 
-use crate::common::{Stub, compile, wavestub};
+use crate::common::{Stub, compile, offset_in, repository, run};
+
+/// That runtime loads no later version, and crashes on OpenCL's hidden arguments for enqueueing.
+const FOR_DEBIANS_HIP: [&str; 5] = [
+    "-mcode-object-version=4",
+    "-Xclang=-default-function-attr",
+    "-Xclang=amdgpu-no-default-queue",
+    "-Xclang=-default-function-attr",
+    "-Xclang=amdgpu-no-completion-action",
+];
+
+static LAUNCHER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (source, program) = (
+        repository("tests/it/debugging/launcher.c"),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("launcher"),
+    );
+    run(Command::new("gcc").arg(source).args(["-D__HIP_PLATFORM_AMD__", "-lamdhip64", "-o"]).arg(&program))
+        .success();
+    program
+});
 
 #[derive(Clone, Copy)]
 pub struct Route {
-    /// A live back end over the simulated driver.
+    /// A live back end over the simulated driver, or `exec` for a program on the HIP runtime.
     pub via: Option<&'static str>,
     pub target: &'static str,
 }
 
 impl Route {
     pub const SIMULATOR: Self = Self { via: None, target: "gfx1030" };
+    pub const EXEC: Self = Self { via: Some("exec"), target: "gfx1030" };
 
     pub fn lanes(self) -> usize {
         if self.target.starts_with("gfx9") { 64 } else { 32 }
@@ -37,18 +61,29 @@ impl Launch {
 
     pub fn of(route: Route, kernel: &'static str, level: &str, groups: usize) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let code = compile("tests/it/debugging/kernels.cl", route.target, &["-g", level], folder.path());
-        let (bytes, output) = (4 * groups * BLOCK + 4, folder.path().join("out.bin"));
-        let flags = format!("--kernel {kernel} --grid {groups} --block {BLOCK} --arg zeros:{bytes}");
-        let mut args = vec!["run".into(), code.clone(), "--save".into(), format!("0={}", output.display())];
-        args.extend(flags.split(' ').map(String::from));
-        args.extend((kernel == "scale").then(|| "--arg=i32:3".into()));
-        args.extend(route.via.map(|via| format!("--via={via}")));
+        let is_exec = route.via == Route::EXEC.via;
+        let flags = [&["-g", level][..], if is_exec { &FOR_DEBIANS_HIP } else { &[] }].concat();
+        let code = compile("tests/it/debugging/kernels.cl", route.target, &flags, folder.path());
+        let (bytes, output) = (4 * groups * BLOCK + 4, folder.path().join("out.bin").display().to_string());
+        let words = |text: String| Vec::from_iter(text.split(' ').map(String::from));
+        let mut args;
+        if is_exec {
+            args = words(format!("exec --gfx {} --", route.target));
+            args.extend([LAUNCHER.display().to_string(), code.clone()]);
+            args.extend(words(format!("{kernel} {groups} {BLOCK}")).into_iter().chain([output]));
+        } else {
+            args = vec!["run".into(), code.clone(), "--save".into(), format!("0={output}")];
+            args.extend(words(format!(
+                "--kernel {kernel} --grid {groups} --block {BLOCK} --arg zeros:{bytes}"
+            )));
+            args.extend((kernel == "scale").then(|| "--arg=i32:3".into()));
+            args.extend(route.via.map(|via| format!("--via={via}")));
+        }
         Self { folder, kernel, code, args, waves: groups * BLOCK / route.lanes() }
     }
 
     pub fn with(mut self, flag: &str) -> Self {
-        self.args.push(flag.into());
+        self.args.insert(1, flag.into());
         self
     }
 
@@ -66,12 +101,7 @@ impl Launch {
 
     /// The distance from the kernel's entry to its first instruction that starts with `mnemonic`.
     pub fn offset_of(&self, mnemonic: &str) -> u64 {
-        let listing = wavestub(["disasm", &self.code]).success();
-        let body = listing.lines().skip_while(|line| *line != format!("{}:", self.kernel)).skip(1);
-        let mut instructions = body.map_while(|line| line.split_once(": ")).peekable();
-        let address = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap();
-        let entry = address(instructions.peek().unwrap().0);
-        address(instructions.find(|(_, text)| text.starts_with(mnemonic)).expect(mnemonic).0) - entry
+        offset_in(&self.code, self.kernel, mnemonic)
     }
 
     /// The instruction at which a wave waits for its workgroup.

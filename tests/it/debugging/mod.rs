@@ -7,6 +7,7 @@ mod editors;
 mod host;
 mod lanes;
 mod launch;
+mod programs;
 mod protocol;
 mod scale;
 mod scenarios;
@@ -52,6 +53,9 @@ run_control!(simulator_gfx900, None, "gfx900": names_a_bad_address names_an_unkn
 run_control!(simulator_gfx1030, None, "gfx1030": names_a_bad_address names_an_unknown_instruction reconnects_and_kills);
 run_control!(simulator_gfx1201, None, "gfx1201": names_a_bad_address loses_no_hit_of_an_unlisted_wave);
 scenarios!(simulator_gfx1250, None, "gfx1250": lists_and_edits_waves reports_each_hit_once steps_through_a_barrier names_a_bad_address);
+
+// The others need waves that wait at their entry.
+scenarios!(exec_gfx1030, Some("exec"), "gfx1030": reports_each_hit_once names_a_bad_address);
 
 #[cfg(feature = "fake-driver")]
 mod live {

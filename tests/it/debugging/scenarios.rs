@@ -44,7 +44,7 @@ pub fn loses_no_hit_of_an_unlisted_wave(route: Route, client: Client) {
 fn assert_each_wave_hits(launch: &Launch, client: Client) {
     let stub = launch.serve();
     let mut session = Session::connect(client, &stub);
-    session.both("b scale");
+    session.run("b kernels.cl:scale", "breakpoint set -f kernels.cl -n scale");
     let [hits] = session.hits_until_exit();
     assert_each_once(hits, launch.waves);
     launch.assert_right_output(stub);

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use super::launch::{pc_tables, waves_with};
-use crate::common::{Capture, Stub, assert_in_order, assert_no_crash, poll, spawn, wait};
+use crate::common::{Capture, Stub, assert_in_order, assert_no_crash, lldb_program, poll, spawn, wait};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Client {
@@ -38,11 +38,11 @@ impl Session {
     pub fn connect(client: Client, stub: &Stub) -> Self {
         let (program, args) = match client {
             Client::Gdb => (
-                "gdb",
+                "gdb".into(),
                 &["-nx", "-q", "-ex", "set prompt", "-ex", "set confirm off", "-ex", "set width 0"][..],
             ),
             Client::Lldb => (
-                "lldb-19",
+                lldb_program(),
                 &["-x", "--no-use-colors", "-b", "-o", "command source -e false -c false /dev/stdin"][..],
             ),
         };
@@ -55,6 +55,7 @@ impl Session {
                 .stderr(output.stream()),
         );
         let mut session = Self { client, child, output, taken: 0 };
+        session.run("set breakpoint pending on\nset sysroot /", "version");
         session.run(&format!("target remote {}", stub.address), &format!("gdb-remote {}", stub.address));
         session
     }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::common::{Stub, assert_in_order, repository, transcript};
+use crate::common::{Stub, assert_in_order, lldb_program, repository, transcript};
 
 #[test]
 fn triton_kernels_have_lines_and_one_frame() {
@@ -23,6 +23,31 @@ fn triton_kernels_have_lines_and_one_frame() {
             &text,
             &["breakpoint 1.1", "step over", "`add at kernels.py:", "exited with status = 0"],
         );
+    }
+}
+
+#[test]
+fn a_breakpoint_on_tritons_store_stops_after_the_loop() {
+    let source = std::fs::read_to_string(repository("tests/fixtures/triton/kernels.py")).unwrap();
+    let store =
+        format!("b kernels.py:{}", 1 + source.lines().position(|line| line.contains("tl.store(c")).unwrap());
+    for (target, block, product) in
+        [("gfx942", "256", "v_mfma"), ("gfx1100", "128", "v_wmma"), ("gfx1201", "128", "v_wmma")]
+    {
+        let code = repository(&format!("tests/fixtures/triton/matmul-{target}.hsaco")).display().to_string();
+        let arguments = ["zeros:16K", "zeros:16K", "zeros:16K", "i32:64", "i32:64", "zeros:8", "zeros:8"];
+        let launch = ["run", &code, "--grid=1", "--lds=16384", "--block", block];
+        let serve =
+            || Stub::start(launch.into_iter().chain(arguments.iter().flat_map(|spec| ["--arg", spec])));
+        let gdb = serve().gdb(&[&store, "continue", "monitor disasm pc 400"]);
+        let lldb = serve().lldb(&[&store, "continue", "process plugin packet monitor disasm pc 400"]);
+        for text in [gdb, lldb] {
+            let ahead = text.split_once("=> 0x").and_then(|(_, rest)| rest.split_once("s_endpgm"));
+            assert!(
+                ahead.is_some_and(|(code, _)| code.contains("_store_") && !code.contains(product)),
+                "{text}"
+            );
+        }
     }
 }
 
@@ -54,7 +79,7 @@ fn rocrand_loads() {
         [patience, &format!("gdb-remote {}", stub.address), "next", "step", "step", "bt", "v", "p 1"];
     let flags = ["--no-lldbinit", "--no-use-colors", "-b"];
     let text = transcript(
-        Command::new("lldb-19").args(flags).args(commands.iter().flat_map(|command| ["-o", command])),
+        Command::new(lldb_program()).args(flags).args(commands.iter().flat_map(|command| ["-o", command])),
     );
     assert_in_order(&text, &["frame #0", "rocrand", "(int) 1"]);
 }

@@ -1,5 +1,6 @@
 //! Source-level debugging in bare gdb and lldb, and the files that code comes in.
 
+mod arguments;
 mod awkward;
 mod calls;
 mod conditions;
@@ -7,6 +8,7 @@ mod containers;
 mod foreign;
 mod optimized;
 mod places;
+mod pointers;
 mod sessions;
 mod walks;
 

@@ -52,6 +52,16 @@ impl Audit {
         Order::new(tree, function, &self.graph, &self.blocks, lines)
     }
 
+    /// The line that the client shows from each address on, or 0.
+    pub fn shown_lines(&self, order: &Order) -> Vec<(u64, u32)> {
+        let line = |node: usize| {
+            (self.graph.nodes[node].address, order.shown(node).map_or(0, |span| span.early / 2))
+        };
+        let mut lines = Vec::from_iter(order.nodes.clone().map(line));
+        lines.dedup_by_key(|(_, line)| *line);
+        lines
+    }
+
     /// Call it with the locations of all the variables of an inlined copy, or of the function, before checking any.
     pub fn announce<'a>(&mut self, locations: impl Iterator<Item = &'a Stated>) {
         self.takers.clear();

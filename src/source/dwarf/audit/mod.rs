@@ -8,14 +8,12 @@
 //! - A location can name a register that holds something else. `values` tells what each register holds, and
 //!   `variable` requires that this agrees with what the variable held before.
 
-mod arguments;
 mod blocks;
 mod function;
 mod order;
 mod values;
 mod variable;
 
-pub use arguments::Arguments;
 pub use function::{Audit, Part, Stated};
 pub use order::{Lines, Order};
 pub use values::Value;

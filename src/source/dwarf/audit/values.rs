@@ -92,7 +92,7 @@ impl Values {
     }
 }
 
-pub fn halves(inst: &Inst) -> impl Iterator<Item = &Inst> {
+fn halves(inst: &Inst) -> impl Iterator<Item = &Inst> {
     [inst].into_iter().chain(inst.dual.as_deref())
 }
 

@@ -24,8 +24,6 @@ pub struct Declaration {
 pub struct Verdict {
     /// Each range of code with the index of the location that is right there.
     pub right: Vec<(Range<u64>, usize)>,
-    /// Every value that it is said to get, believed or not, with the earliest time that it may get it.
-    pub(super) assignments: Vec<(Vec<Value>, Time)>,
 }
 
 /// When a variable got its value.
@@ -141,7 +139,7 @@ impl Audit {
         all
     }
 
-    pub(super) fn code_of(&self, node: usize) -> Range<u64> {
+    fn code_of(&self, node: usize) -> Range<u64> {
         let start = self.graph.nodes[node].address;
         start..start + self.inst(node).map_or(4, |inst| inst.size as u64)
     }
@@ -171,7 +169,6 @@ impl Check<'_> {
             };
             let assigned = carried.unwrap_or_else(|| {
                 let assigned = self.date(block, run);
-                verdict.assignments.push((run.value.clone(), assigned.time()));
                 Some(assigned).filter(|&assigned| self.is_plausible(block, run, assigned, previous))
             });
             let is_constant = run.value.iter().all(|value| matches!(value, Value::Constant(_)));
