@@ -45,6 +45,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         launch.arguments =
             vec![Argument::Buffer(bytes, Vec::new().into()), Argument::Buffer(bytes, samples.into())];
         launch.config.checks = CheckKind::ALL.into_iter().filter(|_| args.check).collect();
+        launch.config.layouts = crate::source::dwarf::layouts;
         let (device, runtime) = Runtime::start(launch)?;
         Ok(Box::new(Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES)?))
     })

@@ -30,6 +30,7 @@ impl SimulatorArgs {
         Config {
             wave_slots: self.wave_slots,
             checks,
+            layouts: crate::source::dwarf::layouts,
             on_finding: findings::record,
             keep_going: findings::keeps_going(),
             jobs: jobs.map_or(1, NonZero::get),

@@ -13,7 +13,7 @@ use super::memory::{Memory, PAGE};
 use super::spec::Spec;
 use super::wave::Wave;
 use crate::amdgpu::chip::Chip;
-use crate::amdgpu::isa::{self, MAX_BYTES};
+use crate::amdgpu::isa::{self, Inst, MAX_BYTES};
 use crate::target::Tick;
 
 pub struct Instruction {
@@ -133,16 +133,18 @@ impl Code {
             self.show_breakpoints(pc, &mut bytes);
         }
         let inst = isa::decode(self.chip, lanes, &bytes)?.in_banks(vgpr_banks);
-        let mut next = pc + inst.size as u64;
-        let following = std::iter::from_fn(|| {
-            isa::decode(self.chip, lanes, &bytes_at(next, memory)?).inspect(|inst| next += inst.size as u64)
-        });
-        Some(Instruction {
-            op: Op::new(&inst, self.chip, lanes),
-            block: OnceCell::new(),
-            traits: self
-                .is_checked
-                .then(|| Box::new(Traits::new(&inst, self.chip, self.spec, lanes, following))),
+        let (op, following) =
+            (Op::new(&inst, self.chip, lanes), self.listing(pc + inst.size as u64, lanes, memory));
+        let traits = self
+            .is_checked
+            .then(|| Box::new(Traits::new((&inst, &op), self.chip, self.spec, lanes, following)));
+        Some(Instruction { op, block: OnceCell::new(), traits })
+    }
+
+    /// The program's instructions from `pc` on, in the order of their addresses.
+    pub fn listing(&self, mut pc: u64, lanes: u8, memory: &Memory) -> impl Iterator<Item = Inst> {
+        std::iter::from_fn(move || {
+            isa::decode(self.chip, lanes, &bytes_at(pc, memory)?).inspect(|inst| pc += inst.size as u64)
         })
     }
 

@@ -33,7 +33,7 @@ pub mod supervisor;
 #[cfg(any(test, feature = "fake-driver"))]
 pub mod via;
 
-pub use check::{Diagnosis, Kind as CheckKind, Point, Side};
+pub use check::{Array, Diagnosis, Kind as CheckKind, Layout, Layouts, Point, Pointee, RegisterId, Side};
 pub use device::{Change, Config, DEFAULT_WAVE_SLOTS, Device, ProofSchedule, State};
 pub use exec::{Minifloat, Quirks};
 pub use runtime::{Argument, Launch, Runtime};

@@ -5,6 +5,7 @@ use super::plan::ActivePlan;
 use super::simulator::Simulator;
 use crate::amdgpu::trap::BREAKPOINT;
 use crate::model::{Address, Error, Event, Lanes, Result, Scalar, Vector, Watch, WaveId, lanes_in};
+use crate::sim::RegisterId;
 use crate::target::{Execute, HostThreads, Plan, Rewind, Wake};
 
 impl<H: Host> Execute for Simulator<H> {
@@ -15,7 +16,7 @@ impl<H: Host> Execute for Simulator<H> {
             self.edit()?;
             let point = self.point(wave)?;
             self.marks.unflip(point, register, changed);
-            if let Some(wave) = self.device.wave_mut(wave) {
+            if let Some(wave) = self.device.wave_to_write(wave, &RegisterId::of_scalar(register), u64::MAX) {
                 wave.set_scalar(register, wave.scalar(register) & !changed | value & changed);
             }
         }
@@ -29,7 +30,8 @@ impl<H: Host> Execute for Simulator<H> {
         }
         for lane in lanes_in(lanes.known & old.known).filter(|&lane| lanes.get(lane) != old.get(lane)) {
             self.edit()?;
-            if let Some(values) = self.device.wave_mut(wave).and_then(|wave| wave.vector_mut(register)) {
+            let wave = self.device.wave_to_write(wave, &[RegisterId::of_vector(register)], 1 << lane);
+            if let Some(values) = wave.and_then(|wave| wave.vector_mut(register)) {
                 values[usize::from(lane)] = lanes.values[usize::from(lane)];
             }
         }

@@ -4,16 +4,19 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::data::{self, Data, DispatchRecord, GroupData, WaveData, runs_of};
 use super::kind::{Checks, Kind};
+use super::question::Question;
+use super::runs::{Run, Runs};
 use super::site::{Point, Site};
-use super::{barrier, hazard, lds, limits, registers, wait};
+use super::undefined::Trials;
+use super::{barrier, hazard, limits, registers, wait};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::Inst;
 use crate::amdgpu::object::CodeObject;
 use crate::model::lanes_in;
 use crate::sim::bus::{AccessSummary, Bus};
-use crate::sim::dispatch::Dispatch;
-use crate::sim::exec::{Access, Op, Segment};
+use crate::sim::exec::{Op, Segment};
 use crate::sim::spec::Spec;
 use crate::sim::wave::Wave;
 use crate::target::Tick;
@@ -25,7 +28,7 @@ pub struct Traits {
     wait: wait::Traits,
     hazard: hazard::Traits,
     limits: limits::Traits,
-    pattern: Option<lds::Pattern>,
+    data: data::Traits,
 }
 
 #[derive(PartialEq)]
@@ -35,14 +38,13 @@ enum Class {
     Jump,
     Barrier,
     End,
-    CompareAndSwap,
     Other,
 }
 
 impl Traits {
     /// `following` are the instructions after it in memory.
     pub fn new(
-        inst: &Inst,
+        (inst, op): (&Inst, &Op),
         chip: &'static Chip,
         spec: &Spec,
         lanes: u8,
@@ -54,7 +56,6 @@ impl Traits {
             "s_setpc_b64" => Class::Jump,
             "s_barrier" | "s_barrier_signal" | "s_barrier_signal_isfirst" => Class::Barrier,
             "s_endpgm" => Class::End,
-            name if name.contains("_cmpst") || name.contains("_cmpswap") => Class::CompareAndSwap,
             _ => Class::Other,
         };
         Self {
@@ -63,7 +64,7 @@ impl Traits {
             wait: wait::Traits::new(inst, &uses, spec, following),
             hazard: hazard::Traits::new(inst, &uses, chip, lanes),
             limits: limits::Traits::new(inst, &uses),
-            pattern: lds::Pattern::new(inst),
+            data: data::Traits::new(inst, op, spec, lanes),
         }
     }
 }
@@ -77,6 +78,7 @@ pub struct WaveRecord {
     given: limits::Counts,
     /// The address of each call that has not returned, and where it returns to.
     calls: Vec<(u64, u64)>,
+    pub data: WaveData,
 }
 
 impl WaveRecord {
@@ -94,7 +96,9 @@ impl WaveRecord {
 
 #[derive(Clone, Default)]
 pub struct GroupRecord {
-    shadow: lds::Shadow,
+    /// Whether its waves' records have been set up for their launch, or are known to lack it.
+    pub has_begun: bool,
+    pub data: GroupData,
     meetings: barrier::Meetings,
     unfinished: wait::Unfinished,
 }
@@ -102,26 +106,26 @@ pub struct GroupRecord {
 impl GroupRecord {
     /// Whether the instruction's accesses are sound and on record, without their having been listed.
     #[inline]
-    pub fn skim(&mut self, site: &Site, traits: &Traits, (wave, own): (&Wave, &WaveRecord)) -> bool {
+    pub fn skim(
+        &mut self,
+        site: &Site,
+        traits: &Traits,
+        (wave, own): (&Wave, &WaveRecord),
+        dispatch: &DispatchRecord,
+    ) -> bool {
         let waits_need_them =
             traits.wait.is_exposed || own.outstanding.moves_lds || !self.unfinished.is_empty();
-        !waits_need_them
-            && traits.pattern.as_ref().is_some_and(|pattern| self.shadow.skim(site, pattern, wave))
-    }
-
-    /// The debugger has written these bytes of LDS.
-    pub fn initialise(&mut self, bytes: Range<u32>) {
-        self.shadow.initialise(bytes);
+        !waits_need_them && self.data.skim(site, &traits.data, wave, &own.calls, dispatch)
     }
 
     pub fn bytes(&self) -> usize {
-        self.shadow.bytes() + self.unfinished.bytes()
+        self.data.bytes() + self.unfinished.bytes()
     }
 }
 
 pub enum Finding {
     OutOfBounds(AccessSummary, u32),
-    Lds(lds::Flaw),
+    Data(data::Flaw),
     MissingWait(wait::Early),
     Hazard(hazard::Violation),
     Excess(limits::Excess),
@@ -133,8 +137,7 @@ impl Finding {
     fn kind(&self) -> Kind {
         match self {
             Self::OutOfBounds(..) | Self::Excess(_) => Kind::OutOfBounds,
-            Self::Lds(lds::Flaw::Race(..)) => Kind::LdsRace,
-            Self::Lds(lds::Flaw::Uninitialised(..)) => Kind::Uninitialised,
+            Self::Data(flaw) => flaw.kind(),
             Self::MissingWait(_) => Kind::MissingWait,
             Self::Hazard(_) => Kind::Hazard,
             Self::BarrierDivergence(_) => Kind::BarrierDivergence,
@@ -150,11 +153,28 @@ pub struct Checker {
     /// The instruction that was reported last, which runs when its wave is resumed.
     waived: Option<Point>,
     hazards: hazard::Automaton,
+    trials: Trials,
 }
 
 impl Checker {
     pub fn new(checks: Checks) -> Self {
-        Self { checks, reported: FxHashMap::default(), waived: None, hazards: hazard::Automaton::default() }
+        Self {
+            checks,
+            reported: FxHashMap::default(),
+            waived: None,
+            hazards: hazard::Automaton::default(),
+            trials: Trials::default(),
+        }
+    }
+
+    /// For another thread. All that it finds is news to it.
+    pub fn fork(&self) -> Self {
+        Self { hazards: self.hazards.clone(), ..Self::new(self.checks) }
+    }
+
+    /// Whether registers, LDS and scratch start undefined.
+    pub fn follows_values(&self) -> bool {
+        self.checks.has(Kind::Uninitialised)
     }
 
     pub fn load_code(&mut self, load_bias: u64, object: &CodeObject) {
@@ -169,11 +189,12 @@ impl Checker {
     /// If so, it is on record. If not, nothing has changed.
     #[inline]
     pub fn passes(&mut self, traits: &Traits, wave: &Wave, record: &mut WaveRecord) -> bool {
+        let state = record.hazards;
         let passes = traits.class == Class::Other
             && !self.checks.has(Kind::Nan)
             && record.outstanding.ignores(&traits.wait, wave)
             && record.given.hold(&traits.limits)
-            && self.hazard(traits, record, wave.pc).is_none();
+            && record.data.passes(&traits.data, wave, || self.hazard(traits, state, wave.pc).is_none());
         if passes {
             record.hazards = traits.hazard.outcome();
         }
@@ -181,28 +202,50 @@ impl Checker {
     }
 
     #[inline]
-    fn hazard(&mut self, traits: &Traits, record: &WaveRecord, pc: u64) -> Option<hazard::Violation> {
-        if self.checks.has(Kind::Hazard) {
-            self.hazards.examine(&traits.hazard, record.hazards, pc)
-        } else {
-            None
-        }
+    fn hazard(&mut self, traits: &Traits, state: hazard::State, pc: u64) -> Option<hazard::Violation> {
+        if self.checks.has(Kind::Hazard) { self.hazards.examine(&traits.hazard, state, pc) } else { None }
     }
 
     /// Keeps the workgroup's record up to date. Returns the findings to stop for, if `alert`.
-    /// It sees an instruction again after it has stopped for it.
+    /// It sees an instruction again after it has stopped for it, or has asked about it.
     #[inline]
     pub fn examine(
         &mut self,
         site: &Site,
         (op, traits): (&Op, &Traits),
-        (wave, own): (&Wave, &WaveRecord),
-        record: &mut GroupRecord,
+        (wave, own): (&Wave, &mut WaveRecord),
+        (record, dispatch): (&mut GroupRecord, &mut DispatchRecord),
         bus: &Bus,
         alert: bool,
-    ) -> Vec<Finding> {
-        let (checks, hazard) = (self.checks, self.hazard(traits, own, site.pc));
-        let mut news = Vec::new();
+    ) -> Result<Vec<Finding>, Question> {
+        let (checks, hazard) = (self.checks, self.hazard(traits, own.hazards, site.pc));
+        let (one, several): (_, Vec<_>);
+        let accesses = match site.accesses {
+            [access] => {
+                one = [runs_of(access, site.dispatch)];
+                &one[..]
+            }
+            all => {
+                several = all.iter().map(|access| runs_of(access, site.dispatch)).collect();
+                &several
+            }
+        };
+        let (calls, group) = (&own.calls[..], &mut record.data);
+        let mut data = Data {
+            checks,
+            site,
+            accesses,
+            op,
+            traits: &traits.data,
+            wave,
+            bus,
+            calls,
+            own: &mut own.data,
+            group,
+            dispatch,
+        };
+        let (mut news, mut flaws) = (Vec::new(), Vec::new());
+        data.examine(&mut self.trials, &mut flaws)?;
         let mut found = |finding: Option<Finding>| {
             if finding.is_some()
                 && alert
@@ -215,14 +258,8 @@ impl Checker {
         found(own.outstanding.early_use(&traits.wait, wave, site).map(Finding::MissingWait));
         found(record.unfinished.early_access(site).map(Finding::MissingWait));
         found(hazard.map(Finding::Hazard));
-        for access in site.accesses {
-            found(out_of_bounds(access, site.dispatch, bus));
-            if access.segment == Segment::Lds {
-                let flaws = record.shadow.access(access, site, traits.class == Class::CompareAndSwap);
-                flaws.into_iter().for_each(|flaw| found(flaw.map(Finding::Lds)));
-            }
-        }
-        traits.pattern.iter().for_each(|pattern| pattern.learn(site.accesses, wave));
+        accesses.iter().for_each(|&runs| found(out_of_bounds(runs, bus)));
+        flaws.into_iter().for_each(|flaw| found(Some(Finding::Data(flaw))));
         if traits.class == Class::Barrier {
             record.unfinished.arrive(site, &own.outstanding);
             found(record.meetings.arrive(site, &own.calls).map(Finding::BarrierDivergence));
@@ -232,10 +269,12 @@ impl Checker {
         if checks.has(Kind::Nan) {
             found(Some(op.new_nans(wave)).filter(|&lanes| lanes != 0).map(Finding::Nan));
         }
-        if !news.is_empty() {
+        if news.is_empty() {
+            data.follow(&mut self.trials, traits.class == Class::Barrier);
+        } else {
             self.waived = Some(site.point);
         }
-        news
+        Ok(news)
     }
 
     #[cold]
@@ -261,7 +300,9 @@ impl Checker {
     }
 }
 
-fn out_of_bounds(access: &Access, dispatch: &Dispatch, bus: &Bus) -> Option<Finding> {
+#[inline]
+fn out_of_bounds(runs: Runs, bus: &Bus) -> Option<Finding> {
+    let access = runs.access;
     let bytes = u64::from(access.bytes);
     let outside = |lanes, range: Range<u64>| match (range.end - range.start).checked_sub(bytes) {
         Some(last) => access.lanes_where(lanes, |address| address.wrapping_sub(range.start) > last),
@@ -278,13 +319,14 @@ fn out_of_bounds(access: &Access, dispatch: &Dispatch, bus: &Bus) -> Option<Find
         range.start..range.end + slack
     };
     let lanes = match access.segment {
-        Segment::Lds => outside(access.lanes, 0..dispatch.registers.lds_bytes.into()),
-        Segment::Private { .. } => outside(access.lanes, 0..dispatch.registers.scratch.lane_bytes.into()),
         Segment::Global => {
             // Nearly always, every lane is in the first one's buffer.
-            let strays = outside(access.lanes, bounds(lanes_in(access.lanes).next()?));
+            let first = bounds(lanes_in(access.lanes).next()?);
+            let is_within = |run: Run| first.start <= run.bytes.start && run.bytes.end <= first.end;
+            let strays = if runs.thinned().iter().all(is_within) { 0 } else { outside(access.lanes, first) };
             lanes_in(strays).fold(0, |mask, lane| mask | outside(1 << lane, bounds(lane)))
         }
+        _ => access.lanes & !runs.lanes,
     };
     (lanes != 0).then(|| Finding::OutOfBounds(AccessSummary::of(access, lanes), access.bytes))
 }

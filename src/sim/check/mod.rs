@@ -1,19 +1,32 @@
 //! `--check`: finds the bugs that hardware lets pass, before the faulty instruction runs.
 
+mod arrays;
 mod barrier;
 mod checker;
+mod data;
 mod descriptor;
+mod flaws;
 mod hazard;
 mod kind;
-mod lds;
+mod layout;
 mod limits;
+mod question;
+mod race;
+mod register_id;
 mod registers;
 mod report;
+mod runs;
 mod site;
+mod transfer;
+mod undefined;
 mod wait;
 
 pub use checker::{Checker, Finding, GroupRecord, Traits, WaveRecord};
+pub use data::{DispatchRecord, GroupData, WaveData};
 pub use kind::{Checks, Kind};
-pub use lds::Flaw;
+pub use layout::{Array, Layout, LayoutReader, Layouts, Pointee};
+pub use question::{Answers, Purpose, Question, Rival};
+pub use register_id::RegisterId;
 pub use report::{Diagnosis, Scene, Side, Wording};
 pub use site::{Point, Site};
+pub use transfer::Transfer;

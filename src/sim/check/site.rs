@@ -3,6 +3,7 @@
 use crate::model::WaveId;
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::Access;
+use crate::target::Tick;
 
 /// A wave, and how many instructions it has retired.
 pub type Point = (WaveId, u64);
@@ -16,6 +17,7 @@ pub struct Site<'a> {
     pub signals: u64,
     pub waits: u64,
     pub pc: u64,
+    pub tick: Tick,
     pub accesses: &'a [Access],
     pub dispatch: &'a Dispatch,
 }

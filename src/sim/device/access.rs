@@ -6,6 +6,7 @@ use super::gpu::{Change, Device};
 use crate::model::{
     self, Address, Error, Lanes, Reason, Result, Space, Stop, Vector, WaveId, WaveInfo, lane_ranges,
 };
+use crate::sim::check::RegisterId;
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::swizzle;
 use crate::sim::memory::PAGE;
@@ -69,6 +70,21 @@ impl Device {
 
     pub fn resident_mut(&mut self, wave: WaveId) -> Option<&mut Resident> {
         self.state.group_mut(wave).and_then(|(group, index)| group.resident_mut(index))
+    }
+
+    /// As `wave_mut`, for a debugger that will write a register in some lanes.
+    pub fn wave_to_write(&mut self, wave: WaveId, registers: &[RegisterId], lanes: u64) -> Option<&mut Wave> {
+        let (group, index) = self.checked_group(wave)?;
+        let Resident { wave, record, .. } = group.resident_mut(index)?;
+        record.data.define(registers, lanes, wave);
+        Some(wave)
+    }
+
+    /// A wave's workgroup, ready for the checks to hear what a debugger writes there.
+    fn checked_group(&mut self, wave: WaveId) -> Option<(&mut Workgroup, u32)> {
+        let (group, index) = self.state.group_mut(wave)?;
+        self.checker.iter().for_each(|checker| group.begin_checks(checker));
+        Some((group, index))
     }
 
     pub fn info(&self, wave: WaveId) -> Option<WaveInfo> {
@@ -154,18 +170,23 @@ impl Device {
     /// Writes all of the bytes or none, even those that are read-only to waves.
     pub fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         self.check_writable(address, bytes.len())?;
+        let written = address.offset..address.offset.saturating_add(bytes.len() as u64);
         match address.space {
             Space::Global => self.write_global(address.offset, bytes),
             Space::Lds(wave) => {
                 self.note(Change::Replayable);
-                if let Some((group, _)) = self.state.group_mut(wave) {
-                    let start = address.offset as u32;
-                    group.lds[start as usize..][..bytes.len()].copy_from_slice(bytes);
-                    group.record.initialise(start..start + bytes.len() as u32);
+                if let Some((group, _)) = self.checked_group(wave) {
+                    group.lds[address.offset as usize..][..bytes.len()].copy_from_slice(bytes);
+                    group.record.data.define(written);
                 }
                 Ok(())
             }
             Space::Private(wave, lane) => {
+                if let Some(resident) =
+                    self.checked_group(wave).and_then(|(group, index)| group.resident_mut(index))
+                {
+                    resident.record.data.define_scratch(written, lane);
+                }
                 let places: Vec<_> = self.private(wave, lane, address.offset).zip(bytes.chunks(1)).collect();
                 places.into_iter().try_for_each(|(at, byte)| self.write_global(at, byte))
             }

@@ -58,7 +58,12 @@ impl Device {
             } else {
                 let groups =
                     one.groups.iter().map(|group| restore_group(&dispatch, group)).collect::<Result<_>>()?;
-                self.state.active.push(ActiveDispatch { dispatch, launched: one.launched, groups });
+                self.state.active.push(ActiveDispatch {
+                    dispatch,
+                    launched: one.launched,
+                    groups,
+                    record: None,
+                });
             }
         }
         let turn = self.state.turn;
@@ -195,6 +200,8 @@ fn restore_group(dispatch: &Arc<Dispatch>, saved: &SavedGroup) -> Result<Workgro
         return Ok(slot);
     }
     let group: &mut Workgroup = slot.get_mut(dispatch);
+    // A snapshot does not say what has been written, so all counts as that.
+    group.record.has_begun = true;
     let mut launched = std::mem::take(&mut group.waves);
     group.waves.resize_with(launched.len(), || None);
     for &SavedProgress { index, scratch_base, signals, waits, halted, .. } in &saved.waves {

@@ -11,7 +11,7 @@ use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::object::CodeObject;
 use crate::amdgpu::trap::{Abi, BREAKPOINT};
 use crate::model::{Error, HwReg, Region, RegionKind, Result, Watch, WaveId};
-use crate::sim::check::{Checker, Checks, Diagnosis};
+use crate::sim::check::{Checker, Checks, Diagnosis, LayoutReader, Layouts};
 use crate::sim::code::Code;
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Placement, Queue, QueueId, TrapHandler};
 use crate::sim::memory::{Allocation, Backing, HostAccess, Mapping, Memory, Name};
@@ -36,6 +36,7 @@ pub struct Config {
     /// The most waves of one dispatch that are resident at once.
     pub wave_slots: u32,
     pub checks: Checks,
+    pub layouts: LayoutReader,
     /// Hears of each finding.
     pub on_finding: fn(Diagnosis),
     /// Whether waves run on past their findings.
@@ -51,6 +52,7 @@ impl Default for Config {
         Self {
             wave_slots: DEFAULT_WAVE_SLOTS,
             checks: Checks::default(),
+            layouts: |_| Layouts::default(),
             on_finding: drop,
             keep_going: false,
             jobs: 1,

@@ -1,8 +1,8 @@
 //! Runs the coming turns on several threads, with the very result that one thread would give.
 //!
 //! Each thread takes a batch of consecutive turns, and keeps its stores in an overlay. Batches are committed in the
-//! schedule's order. One is dropped, with all after it, if it touched what an earlier one wrote, asked the time, or
-//! raised an event. Those turns then run again in the ordinary way.
+//! schedule's order. One is dropped, with all after it, if it touched what an earlier one wrote, asked the time, raised
+//! an event, or gave the checks something to look into. Those turns then run again in the ordinary way.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::state::{Place, State, WorkgroupSlot};
 use crate::model::WaveId;
 use crate::sim::bus::Gpuvm;
+use crate::sim::check::{Checker, DispatchRecord};
 use crate::sim::code::Code;
 use crate::sim::dispatch::{Dispatch, Queue};
 use crate::sim::memory::{Memory, Overlay};
@@ -60,7 +61,14 @@ impl Workers {
     }
 
     /// Runs the turn that begins at `place`, and as many of its dispatch's next as end by `limit`.
-    pub fn run(&mut self, state: &State, place: Place, code: &mut Code, limit: Tick) -> Option<Round> {
+    pub fn run(
+        &mut self,
+        state: &State,
+        place: Place,
+        code: &mut Code,
+        mut checks: Option<(&Checker, &mut DispatchRecord)>,
+        limit: Tick,
+    ) -> Option<Round> {
         let (dispatch, now) = (state.at(place).0, state.tick);
         let shares = self.share_out(state, place, limit - now)?;
         if self.pool.is_none() {
@@ -72,23 +80,26 @@ impl Workers {
 
         let (memory, queue) = (&state.memory, state.queue(dispatch));
         let mut results: Vec<_> = shares.iter().map(|_| None).collect();
+        let fork = || checks.as_ref().map(|(checker, record)| (checker.fork(), record.fork()));
         self.pool.as_ref()?.in_place_scope(|scope| {
             let mut work =
                 shares.into_iter().zip(std::iter::once(code).chain(&mut self.codes)).zip(&mut results);
             let own = work.next();
             for ((slots, code), result) in work {
-                scope.spawn(move |_| *result = run_batch(dispatch, slots, queue, memory, code));
+                let checks = fork();
+                scope.spawn(move |_| *result = run_batch(dispatch, slots, queue, memory, code, checks));
             }
             if let Some(((slots, code), result)) = own {
-                *result = run_batch(dispatch, slots, queue, memory, code);
+                *result = run_batch(dispatch, slots, queue, memory, code, fork());
             }
         });
 
         let (count, mut ticks) = (results.len(), 0);
         let mut round = Round { batches: Vec::new(), overlays: Vec::new() };
-        for (batch, overlay) in results.into_iter().map_while(|result| result) {
+        for (batch, overlay, fork) in results.into_iter().map_while(|result| result) {
             if now + ticks + batch.ticks > limit
                 || round.overlays.iter().any(|earlier| overlay.depends_on(earlier))
+                || checks.as_mut().zip(fork).is_some_and(|((_, record), fork)| !record.join(fork))
             {
                 break;
             }
@@ -140,7 +151,8 @@ fn run_batch(
     queue: Queue,
     memory: &Memory,
     code: &mut Code,
-) -> Option<(Batch, Overlay)> {
+    mut checks: Option<(Checker, DispatchRecord)>,
+) -> Option<(Batch, Overlay, Option<DispatchRecord>)> {
     let (mut batch, mut overlay) = (Batch::default(), Overlay::default());
     // A trap only spoils the batch, so its handler need not run.
     let queue = Queue { trap_handler: None, ..queue };
@@ -150,9 +162,14 @@ fn run_batch(
         let mut turn = Turn::of(group.wave_id(0));
         let mut runner =
             Runner::new(&mut group, queue, Gpuvm::Overlaid(memory, &mut overlay), code, batch.ticks);
+        runner.observers.checker = checks.as_mut().map(|(checker, record)| (checker, record));
         runner.run_turn(&mut turn, Tick::MAX, Tick::MAX, &mut |wave, end| batch.slices.push((wave, end)));
         batch.ticks = runner.tick;
-        if runner.clock_read || !runner.events.is_empty() || overlay.is_spoiled {
+        if runner.clock_read
+            || !runner.events.is_empty()
+            || runner.observers.have_news()
+            || overlay.is_spoiled
+        {
             return None;
         }
         let has_ended = group.has_ended();
@@ -162,5 +179,5 @@ fn run_batch(
         batch.turns.push((turn, (!has_ended).then_some(group)));
     }
     overlay.finish();
-    Some((batch, overlay))
+    Some((batch, overlay, checks.map(|(_, record)| record)))
 }

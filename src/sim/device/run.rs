@@ -113,17 +113,15 @@ impl Device {
             (queue.trap_handler, queue.debugged) = (self.own_handler, false);
         }
         let State { active, memory, tick, .. } = &mut self.state;
-        let ActiveDispatch { dispatch, groups, .. } = &mut active[place.0];
+        let ActiveDispatch { dispatch, groups, record, .. } = &mut active[place.0];
+        let new_record = || Box::new(self.symbols.record_for(dispatch, self.config.layouts));
+        let checker =
+            self.checker.as_mut().map(|checker| (checker, &mut **record.get_or_insert_with(new_record)));
         let group = groups[place.1].get_mut(dispatch);
         let mut runner = Runner::new(group, queue, Gpuvm::Direct(memory), &mut self.code, *tick);
         let trace = self.trace.is_on().then_some(&mut self.trace);
-        runner.observers = Observers {
-            policy,
-            watches: &self.watches,
-            checker: self.checker.as_mut(),
-            trace,
-            finding: None,
-        };
+        runner.observers =
+            Observers { policy, watches: &self.watches, checker, trace, finding: None, question: None };
         let result = run(&mut runner);
         *tick = runner.tick;
         self.events.append(&mut runner.events);
@@ -137,15 +135,19 @@ impl Device {
 
     /// Tries the turns from that of the workgroup at `place` on several threads. Returns whether any was committed.
     fn run_round(&mut self, place: Place, limit: Tick, log: &mut impl FnMut(WaveId, Tick)) -> bool {
-        let is_observed = || self.checker.is_some() || !self.watches.is_empty() || self.trace.is_on();
-        if !self.workers.are_due(self.now()) || is_observed() {
+        let is_observed = || !self.watches.is_empty() || self.trace.is_on();
+        if !self.workers.are_due(self.now())
+            || is_observed()
+            || self.checker.is_some() && self.state.active[place.0].record.is_none()
+        {
             return false;
         }
         self.code.arm_breakpoints(true);
-        let Some(Round { batches, overlays }) = self.workers.run(&self.state, place, &mut self.code, limit)
-        else {
-            return false;
-        };
+        let mut record = self.state.active[place.0].record.take();
+        let checks = self.checker.as_ref().zip(record.as_deref_mut());
+        let round = self.workers.run(&self.state, place, &mut self.code, checks, limit);
+        self.state.active[place.0].record = record;
+        let Some(Round { batches, overlays }) = round else { return false };
         for (at, batch) in batches.into_iter().enumerate() {
             overlays[at].commit(&mut self.state.memory, &overlays[..at]);
             batch.slices.into_iter().for_each(|(wave, ticks)| log(wave, self.state.tick + ticks));

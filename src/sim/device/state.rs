@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::model::WaveId;
+use crate::sim::check::DispatchRecord;
 use crate::sim::dispatch::{Dispatch, Queue, QueueId};
 use crate::sim::memory::Memory;
 use crate::sim::workgroup::{Turn, Workgroup};
@@ -32,6 +33,8 @@ pub struct ActiveDispatch {
     pub launched: u32,
     /// The resident workgroups, by rising number.
     pub groups: VecDeque<WorkgroupSlot>,
+    /// Made when a checked wave first runs.
+    pub record: Option<Box<DispatchRecord>>,
 }
 
 #[derive(Clone)]
@@ -50,7 +53,7 @@ impl ActiveDispatch {
     pub fn new(dispatch: Arc<Dispatch>) -> Self {
         let launched = dispatch.max_resident_groups;
         let groups = (0..launched).map(|number| WorkgroupSlot::new(number, number)).collect();
-        Self { dispatch, launched, groups }
+        Self { dispatch, launched, groups, record: None }
     }
 
     /// Where the workgroup with this number is in `groups`, or else the first one after it.
@@ -129,7 +132,7 @@ impl State {
 
     /// Gives the slot of a workgroup that has ended to the next, and returns that one's place.
     pub(super) fn replace_group(&mut self, (at, group): Place) -> Option<Place> {
-        let ActiveDispatch { dispatch, launched, groups } = &mut self.active[at];
+        let ActiveDispatch { dispatch, launched, groups, .. } = &mut self.active[at];
         let slot = groups.remove(group)?.slot;
         if dispatch.registers.scratch.wave_bytes > 0 {
             self.memory.clear(dispatch.group_scratch(slot..slot + 1));
@@ -155,6 +158,10 @@ impl State {
         };
         let own = slots.map(|slot| slot.built.get().filter(|group| !is_shared(group)));
         let groups = own.map(|group| size_of::<WorkgroupSlot>() + group.map_or(0, |group| group.bytes()));
-        groups.sum::<usize>() + self.memory.bytes_not_in(&other.memory)
+        let records = self.active.iter().filter_map(|ours| {
+            let theirs = other.active.iter().find(|theirs| theirs.dispatch.id == ours.dispatch.id);
+            Some(ours.record.as_ref()?.bytes_not_in(theirs.and_then(|theirs| theirs.record.as_deref())))
+        });
+        groups.chain(records).sum::<usize>() + self.memory.bytes_not_in(&other.memory)
     }
 }

@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use crate::amdgpu::object::CodeObject;
 use crate::model::LoadedCode;
-use crate::sim::check::Side;
+use crate::sim::check::{DispatchRecord, LayoutReader, Layouts, Side};
+use crate::sim::dispatch::Dispatch;
 
 #[derive(Default)]
 pub struct Symbols {
     /// By rising load bias.
     loaded: Vec<(LoadedCode, Arc<CodeObject>)>,
+    /// By load bias, for those from which a checked kernel has run.
+    layouts: FxHashMap<u64, Layouts>,
     /// Whether any has come or gone since this was last cleared.
     pub changed: bool,
 }
@@ -23,6 +28,7 @@ impl Symbols {
 
     pub fn remove(&mut self, load_bias: u64) {
         self.loaded.retain(|(code, _)| code.load_bias != load_bias);
+        self.layouts.remove(&load_bias);
         self.changed = true;
     }
 
@@ -39,6 +45,25 @@ impl Symbols {
     pub fn kernel_name(&self, entry: u64) -> Option<&str> {
         let (object, address) = self.find(entry)?;
         Some(&object.kernel_at(address)?.name)
+    }
+
+    /// What the checks start a dispatch with.
+    pub fn record_for(&mut self, dispatch: &Dispatch, read_layouts: LayoutReader) -> DispatchRecord {
+        let entry =
+            dispatch.registers.packet.as_ref().map_or(dispatch.registers.program, |packet| packet.entry);
+        // ROCr's own kernels are in no code object.
+        let copies = self.kernel_name(entry).is_none_or(|name| name.starts_with("__amd_rocclr_"));
+        let Some((code, object)) =
+            self.loaded.iter().rfind(|(code, _)| code.load_bias <= entry).filter(|_| !copies)
+        else {
+            return DispatchRecord::new(Arc::default(), 0, true);
+        };
+        let layouts = self.layouts.entry(code.load_bias).or_insert_with(|| read_layouts(object));
+        DispatchRecord::new(
+            layouts.get(&(entry - code.load_bias)).cloned().unwrap_or_default(),
+            code.load_bias,
+            false,
+        )
     }
 
     /// What is known of an instruction with this text.

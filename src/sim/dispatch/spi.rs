@@ -53,6 +53,8 @@ pub struct Dispatch {
     pub register_counts: [u16; 3],
     /// Whether a workgroup's waves may be in different CUs, each with a cache of its own.
     pub spans_compute_units: bool,
+    /// How many of the first SGPRs and VGPRs the hardware sets at a wave's launch.
+    pub launched_registers: (u8, u8),
     /// What every wave starts with.
     blank: Wave,
     /// A wave for each index in a full workgroup, with all that does not depend on the workgroup.
@@ -68,6 +70,8 @@ struct SystemSgprs {
     workgroup_id: [Option<u8>; 3],
     workgroup_size: Option<u8>,
     scratch_offset: Option<u8>,
+    /// The number after the last.
+    end: u8,
 }
 
 /// COMPUTE_PGM_RSRC1 to 3.
@@ -114,6 +118,8 @@ impl Dispatch {
         let last = spec.slot(chip, max_resident_groups.saturating_sub(1), group_waves, 0);
         let units = last.map_or(spec.units, |slot| slot.unit + 1);
         let first_unit = (0..=spec.units - units).find(|first| busy_units >> first & ((1 << units) - 1) == 0);
+        let (system_sgprs, axes) =
+            (SystemSgprs::new(resources, spec), 1 + resources.get(2, "TIDIG_COMP_CNT") as u8);
         let mut dispatch = Self {
             id,
             queue,
@@ -128,9 +134,10 @@ impl Dispatch {
             saved_group_bytes,
             register_counts: register_counts(&blank, resources),
             spans_compute_units: resources.get(1, "WGP_MODE") | resources.get(3, "TG_SPLIT") != 0,
+            launched_registers: (system_sgprs.end, if spec.packed_work_item_ids { 1 } else { axes }),
             blank,
             templates: Vec::new(),
-            system_sgprs: SystemSgprs::new(resources, spec),
+            system_sgprs,
             slot_fields: slot_fields(chip),
             registers,
         };
@@ -387,7 +394,8 @@ impl SystemSgprs {
         let mut take = |field| (resources.get(2, field) == 1).then(|| free.next()).flatten();
         let workgroup_id = ["TGID_X_EN", "TGID_Y_EN", "TGID_Z_EN"]
             .map(|field| if spec.workgroup_ids_only_in_ttmps { None } else { take(field) });
-        Self { workgroup_id, workgroup_size: take("TG_SIZE_EN"), scratch_offset: take("SCRATCH_EN") }
+        let (workgroup_size, scratch_offset) = (take("TG_SIZE_EN"), take("SCRATCH_EN"));
+        Self { workgroup_id, workgroup_size, scratch_offset, end: free.start }
     }
 }
 

@@ -76,6 +76,8 @@ pub struct Access {
     /// Without the lanes that a buffer descriptor's range check has dropped.
     pub lanes: u64,
     pub bytes: u32,
+    /// Where those bytes start among the dwords that the instruction moves for each lane.
+    pub first_dword: usize,
     pub addresses: [u64; 64],
 }
 

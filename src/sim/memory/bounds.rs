@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::allocation::{Allocation, Allocations};
 use super::backing::Backing;
 use super::mapping::Area;
+use super::page::page_parts;
 use super::shared::UNFILLED;
 use super::space::Memory;
 use crate::model::{Region, printable};
@@ -54,7 +55,6 @@ impl Memory {
 
     /// Whether `is_unfilled` could ever be true.
     #[inline]
-    #[allow(dead_code)]
     pub fn has_unfilled(&self) -> bool {
         self.has_unfilled
     }
@@ -62,7 +62,6 @@ impl Memory {
     /// Whether nothing has filled the dword that holds `address`. It must be asked before a wave first loads from
     /// a page or stores to it, or else all of that page may count as filled.
     #[inline]
-    #[allow(dead_code)]
     pub fn is_unfilled(&self, address: u64) -> bool {
         self.settle(address);
         let is_marked = |address: u64| self.readable(address & !3, 4) == Some(&UNFILLED.to_le_bytes());
@@ -72,6 +71,19 @@ impl Memory {
                 let is_stub = range.end - (address & !3).min(range.end) < 4 && address >= range.start + 4;
                 *unfilled && range.contains(&address) && (!is_stub || is_marked(address - 4))
             })
+    }
+
+    /// The same for any dword of a range.
+    #[inline]
+    pub fn any_unfilled(&self, range: Range<u64>) -> bool {
+        let (start, bytes) =
+            (range.start & !3, (range.end.next_multiple_of(4) - (range.start & !3)) as usize);
+        page_parts(start, bytes).fold(false, |any, (address, part)| {
+            self.settle(address);
+            let dwords = self.readable(address, part.len()).unwrap_or_default().as_chunks().0;
+            let is_marked = dwords.iter().fold(false, |any, dword| any | (*dword == UNFILLED.to_le_bytes()));
+            any || is_marked && part.step_by(4).any(|offset| self.is_unfilled(start + offset as u64))
+        })
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use crate::amdgpu::chip::Flag;
 use crate::amdgpu::trap::{Registers, RegistersMut};
 use crate::model::{Scalar, WaveId};
 use crate::sim::bus::{Bus, Gpuvm};
-use crate::sim::check::{GroupRecord, WaveRecord};
+use crate::sim::check::{Checker, GroupData, GroupRecord, WaveData, WaveRecord};
 use crate::sim::dispatch::Dispatch;
 use crate::sim::wave::Wave;
 use crate::target::Tick;
@@ -72,6 +72,17 @@ impl Workgroup {
             slot,
             openings: 0,
             record: GroupRecord::default(),
+        }
+    }
+
+    /// Tells the checks that nothing has written its registers and LDS, unless they know better.
+    #[inline]
+    pub fn begin_checks(&mut self, checker: &Checker) {
+        if !std::mem::replace(&mut self.record.has_begun, true) && checker.follows_values() {
+            self.record.data = GroupData::launched();
+            for Resident { wave, record, .. } in self.waves.iter_mut().flatten() {
+                record.data = WaveData::launched(wave, &self.dispatch);
+            }
         }
     }
 
@@ -168,8 +179,10 @@ impl Workgroup {
     pub fn bytes(&self) -> usize {
         /// What the allocator adds to a wave's aligned registers, and what lies around them in a `Resident`.
         const WAVE_OVERHEAD: usize = 128 + size_of::<Resident>() - size_of::<Wave>();
-        let waves =
-            self.residents().map(|(_, resident)| resident.wave.bytes() + WAVE_OVERHEAD).sum::<usize>();
+        let waves = self
+            .residents()
+            .map(|(_, resident)| resident.wave.bytes() + resident.record.data.bytes() + WAVE_OVERHEAD)
+            .sum::<usize>();
         size_of::<Self>() + waves + self.lds.len() + self.record.bytes()
     }
 }

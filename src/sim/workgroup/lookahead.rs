@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::group::Workgroup;
+use crate::amdgpu::isa::Inst;
 use crate::model::lanes_in;
 use crate::sim::bus::{Bus, Gpuvm};
 use crate::sim::code::Code;
@@ -48,6 +49,10 @@ impl<'a> Lookahead<'a> {
             scratch: group.scratch(index),
             now,
         })
+    }
+
+    pub fn inst_at(&self, pc: u64) -> Option<Inst> {
+        self.code.listing(pc, self.wave.lanes(), self.memory).next()
     }
 
     /// Runs an instruction. Shows `changed` each byte that it changes: its segment, its address there (in GPUVM,

@@ -2,6 +2,7 @@
 
 mod event;
 mod group;
+mod inquiry;
 mod lookahead;
 mod observe;
 mod runner;

@@ -4,7 +4,7 @@ use super::event::DeviceEvent;
 use super::group::Running;
 use crate::model::{Reason, Space, Stop, Watch, WatchKind, WaveId, lanes_in};
 use crate::sim::bus::AccessSummary;
-use crate::sim::check::{Checker, Finding, Site, Traits};
+use crate::sim::check::{Checker, DispatchRecord, Finding, Question, Site};
 use crate::sim::code::{Code, has_retired, index_in_page};
 use crate::sim::dispatch::Dispatch;
 use crate::sim::exec::{Access, Direction, Outcome, Segment};
@@ -29,13 +29,20 @@ pub enum StopPolicy<'a> {
 pub struct Observers<'a> {
     pub policy: StopPolicy<'a>,
     pub watches: &'a [Watch],
-    pub checker: Option<&'a mut Checker>,
+    pub checker: Option<(&'a mut Checker, &'a mut DispatchRecord)>,
     pub trace: Option<&'a mut sqtt::Unit>,
     /// What the checks have found in the next instruction of a wave.
     pub finding: Option<(WaveId, Vec<Finding>)>,
+    /// What they must know before that instruction can be judged.
+    pub question: Option<Question>,
 }
 
 impl Observers<'_> {
+    #[inline]
+    pub fn have_news(&self) -> bool {
+        self.finding.is_some() || self.question.is_some()
+    }
+
     /// Whether `run` must stand in for `Code::run`.
     #[inline]
     pub fn look_first(&self) -> bool {
@@ -47,7 +54,7 @@ impl Observers<'_> {
             }
     }
 
-    /// As `Code::run`. It also gives `Next` when it has an event or a finding.
+    /// As `Code::run`. It also gives `Next` when it has an event, a finding or a question.
     pub fn run(
         &mut self,
         running: &mut Running,
@@ -75,10 +82,9 @@ impl Observers<'_> {
                 (page, page_start) = (&next[..], pc - pc % PAGE as u64);
                 continue;
             };
-            let (op, mut check) =
-                (&instruction.op, self.checker.as_deref_mut().zip(instruction.traits.as_deref()));
+            let (op, mut check) = (&instruction.op, self.checker.as_mut().zip(instruction.traits.as_deref()));
             if !op.accesses_memory()
-                && check.as_mut().is_none_or(|(checker, traits)| {
+                && check.as_mut().is_none_or(|((checker, _), traits)| {
                     checker.passes(traits, &resident.wave, &mut resident.record)
                 })
             {
@@ -89,10 +95,13 @@ impl Observers<'_> {
             accesses.clear();
             let (point, signals, waits) =
                 ((id, resident.retired + bus.tick - start), resident.signals, resident.waits);
-            let site = Site { point, index, signals, waits, pc, accesses: &[], dispatch };
-            let skim =
-                |(_, traits): &(_, &Traits)| record.skim(&site, traits, (&resident.wave, &resident.record));
-            if op.accesses_memory() && !(watches.is_empty() && check.as_ref().is_some_and(skim)) {
+            let site = Site { point, index, signals, waits, pc, tick: bus.tick, accesses: &[], dispatch };
+            let is_skimmed = op.accesses_memory()
+                && watches.is_empty()
+                && check.as_ref().is_some_and(|((_, launch), traits)| {
+                    record.skim(&site, traits, (&resident.wave, &resident.record), launch)
+                });
+            if op.accesses_memory() && !is_skimmed {
                 op.accesses(&resident.wave, &mut |access| accesses.push(access.clone()));
                 for (index, watch) in watches.iter().enumerate() {
                     let hit = accesses.iter().find_map(|access| hit(watch, access, id, pc, dispatch));
@@ -104,19 +113,19 @@ impl Observers<'_> {
                 }
             }
             let site = Site { accesses: &accesses, ..site };
-            if let Some((checker, traits)) = &mut check
-                && let findings = checker.examine(
-                    &site,
-                    (op, traits),
-                    (&resident.wave, &resident.record),
-                    record,
-                    bus,
-                    is_live,
-                )
-                && !findings.is_empty()
-            {
-                self.finding = Some((id, findings));
-                break;
+            if let Some(((checker, launch), traits)) = &mut check {
+                let own = (&resident.wave, &mut resident.record);
+                match checker.examine(&site, (op, traits), own, (record, launch), bus, is_live) {
+                    Ok(findings) if findings.is_empty() => {}
+                    Ok(findings) => {
+                        self.finding = Some((id, findings));
+                        break;
+                    }
+                    Err(question) => {
+                        self.question = Some(question);
+                        break;
+                    }
+                }
             }
             outcome = op.execute(&mut resident.wave, bus);
             if has_retired(&outcome) {

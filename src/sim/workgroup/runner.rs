@@ -3,7 +3,8 @@
 
 use super::event::{DeviceEvent, Trapped, page_fault_address};
 use super::group::{Resident, Workgroup};
-use super::observe::Observers;
+use super::inquiry::Inquiry;
+use super::observe::{Observers, StopPolicy};
 use super::turn::Turn;
 use crate::amdgpu::chip::Flag;
 use crate::model::{Address, Reason, Scalar, Stop, WaveId, canonical, lanes_in};
@@ -55,7 +56,7 @@ impl<'a> Runner<'a> {
     /// or later, and none runs past `end`. After each, `log` gets its wave and the time.
     pub fn run_turn(&mut self, turn: &mut Turn, pause: Tick, end: Tick, log: &mut impl FnMut(WaveId, Tick)) {
         let waves = self.group.waves.len() as u32;
-        while self.tick < pause && self.events.is_empty() && self.observers.finding.is_none() {
+        while self.tick < pause && self.events.is_empty() && !self.observers.have_news() {
             let Some(index) = turn.next(waves, |index| self.group.can_run(index)) else { break };
             let cost = self.run_slice(index, end.min(self.tick + turn.allowance(index)));
             if cost > 0 {
@@ -69,6 +70,25 @@ impl<'a> Runner<'a> {
     /// Runs a wave until `end`, or until an instruction needs more than the wave. Returns what that takes off its
     /// allowance, which is all of it if the wave would rather let others run.
     pub fn run_slice(&mut self, index: u32, end: Tick) -> u64 {
+        if let Some((checker, _)) = &self.observers.checker {
+            self.group.begin_checks(checker);
+        }
+        let mut cost = self.run_to_question(index, end);
+        while self.observers.question.is_some()
+            && let Some((_, record)) = self.observers.checker.as_mut().filter(|(_, record)| !record.is_fork())
+            && let Some(question) = self.observers.question.take()
+        {
+            let mut inquiry =
+                Inquiry { group: self.group, memory: self.gpuvm.memory(), code: self.code, now: self.tick };
+            inquiry.answer(question, &mut record.answers);
+            self.code.arm_breakpoints(self.observers.policy == StopPolicy::Live);
+            cost = cost.saturating_add(self.run_to_question(index, end));
+        }
+        cost
+    }
+
+    #[inline]
+    fn run_to_question(&mut self, index: u32, end: Tick) -> u64 {
         let (start, wave) = (self.tick, &self.resident(index).wave);
         let (pc, stepping) = (wave.pc, wave.flag(Flag::DebugEn) && !wave.flag(Flag::Priv));
         let end = if stepping || self.observers.trace.is_some() { start + 1 } else { end };

@@ -81,7 +81,7 @@ kernel void half_written(global int *out) {
   local int pair[2] __attribute__((aligned(8)));
   pair[out[0]] = 1;
   sync_group();
-  out[1] = *(volatile local long *)pair >> out[2];
+  out[1] = *(volatile local long *)pair >> (out[2] + 32);
 }
 
 __attribute__((noinline, convergent)) void meet(void) { sync_group(); }
@@ -110,5 +110,5 @@ kernel void two_calls(global volatile int *out) {
 
 kernel void makes_nan(global float *out) {
   float huge = out[local_id(x)] + (local_id(x) == 7 ? __builtin_inff() : 1);
-  out[local_id(x)] = huge * out[local_id(x) + 1]; // makes_nan
+  out[local_id(x)] = huge * out[200]; // makes_nan
 }

@@ -25,7 +25,7 @@ fn each_kind_finds_its_bugs_on_every_target() {
         finds("read_overtakes", &["lds-race", "read", "local#0x1fc", "writes", &write, &read, "(0,0,0)/0"]);
         finds("write_overtakes", &["lds-race", "AMDGPU Wave", "bugs.cl:", "bugs.cl:", "AMDGPU Wave"]);
         finds("half_atomic", &["lds-race", "atomically update", "reads"]);
-        finds("unwritten", &["uninitialised", "reads local#0x200", &line("unwritten")]);
+        finds("unwritten", &["uninitialised", "from local#0x200", &line("unwritten")]);
 
         program.fails("half_written", "--check --block 32 --arg zeros:16", &["uninitialised", "local#0x4,"]);
 

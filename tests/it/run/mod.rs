@@ -7,6 +7,7 @@ mod faults;
 mod hazards;
 mod history;
 mod launch;
+mod races;
 mod toolchains;
 
 use std::path::Path;

@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustc_hash::FxHashMap;
 
@@ -77,8 +77,12 @@ impl Traits {
     }
 }
 
+/// Its clones, one for each thread, give a set the same number.
+#[derive(Clone, Default)]
+pub struct Automaton(Arc<Mutex<Sets>>);
+
 #[derive(Default)]
-pub struct Automaton {
+struct Sets {
     /// By their numbers, which start after `forgotten`.
     sets: Vec<Arc<[Open]>>,
     numbers: FxHashMap<Arc<[Open]>, State>,
@@ -89,9 +93,14 @@ pub struct Automaton {
 }
 
 impl Automaton {
+    fn sets(&self) -> MutexGuard<'_, Sets> {
+        self.0.lock().expect("a panic ends us")
+    }
+
     pub fn load(&mut self, code: Range<u64>, toolchain: Toolchain) {
-        self.toolchains.retain(|&start, (end, _)| *end <= code.start || code.end <= start);
-        self.toolchains.insert(code.start, (code.end, toolchain));
+        let toolchains = &mut self.sets().toolchains;
+        toolchains.retain(|&start, (end, _)| *end <= code.start || code.end <= start);
+        toolchains.insert(code.start, (code.end, toolchain));
     }
 
     #[inline]
@@ -106,11 +115,14 @@ impl Automaton {
         if known.len() > MAX_TRANSITIONS {
             known.clear();
         }
-        let (to, violated) = *known.entry(from).or_insert_with(|| self.follow(&traits.subject, from, pc));
+        let (to, violated) =
+            *known.entry(from).or_insert_with(|| self.sets().follow(&traits.subject, from, pc));
         traits.latest.set(Transition { from, to, is_sound: violated.is_none() });
         violated.map(Violation)
     }
+}
 
+impl Sets {
     #[cold]
     fn follow(&mut self, subject: &Subject, from: State, pc: u64) -> (State, Option<Open>) {
         let name = subject.inst.opcode.operation;

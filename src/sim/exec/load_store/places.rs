@@ -87,9 +87,9 @@ impl Places {
 
     pub fn show(&self, direction: Direction, each: &mut dyn FnMut(&Access)) {
         for piece in self.pieces().filter(|piece| piece.lanes != 0) {
-            let Piece { segment, lanes, bytes, .. } = *piece;
+            let Piece { segment, lanes, bytes, first_dword, .. } = *piece;
             let addresses = std::array::from_fn(|lane| self.address(piece, lane as u8, 0));
-            each(&Access { segment, direction, scalar: false, lanes, bytes, addresses });
+            each(&Access { segment, direction, scalar: false, lanes, bytes, first_dword, addresses });
         }
     }
 

@@ -159,7 +159,15 @@ impl Action for ScalarTransfer {
         let (address, bytes) = self.place(wave);
         if bytes != 0 {
             let (segment, direction, bytes) = (Segment::Global, self.direction, bytes as u32);
-            each(&Access { segment, direction, scalar: true, lanes: 1, bytes, addresses: [address; 64] });
+            each(&Access {
+                segment,
+                direction,
+                scalar: true,
+                lanes: 1,
+                bytes,
+                first_dword: 0,
+                addresses: [address; 64],
+            });
         }
     }
 }
