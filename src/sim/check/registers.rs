@@ -95,7 +95,7 @@ pub struct Use {
 pub fn uses(inst: &Inst, lanes: u8) -> Vec<Use> {
     let mut all = Vec::new();
     for half in [inst].into_iter().chain(inst.dual.as_deref()) {
-        let swaps = half.opcode.operation.contains("_swap");
+        let swaps = half.opcode.operation.starts_with("v_") && half.opcode.operation.contains("_swap");
         for operand in &half.operands {
             let Some(registers) = Registers::of(operand) else { continue };
             let mut add = |way| all.push(Use { registers, way, role: Some(operand.role) });
@@ -133,6 +133,7 @@ fn keeps_destination(inst: &Inst) -> bool {
     ];
     PARTS.iter().any(|part| inst.opcode.operation.contains(part))
         || inst.sdwa().is_some_and(|sdwa| sdwa.unused == Unused::Preserve)
+        || inst.dpp().is_some() && !inst.opcode.operation.starts_with("v_cmp")
 }
 
 fn unnamed(inst: &Inst, lanes: u8) -> impl Iterator<Item = (Registers, Way)> {

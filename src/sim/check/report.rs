@@ -63,7 +63,6 @@ pub struct Diagnosis {
 }
 
 /// An instruction that has a part in a finding.
-#[derive(PartialEq)]
 pub struct Side {
     pub part: &'static str,
     pub pc: u64,
@@ -75,14 +74,23 @@ pub struct Side {
     pub lines: Vec<SourceLine>,
 }
 
-impl Diagnosis {
-    /// Whether both come from the same lines of source, as the copies in an unrolled loop do.
-    pub fn repeats(&self, other: &Self) -> bool {
-        let is_alike = |(a, b): (&Side, &Side)| {
-            a.lines == b.lines
-                && (!a.lines.is_empty() || (&a.symbol, &a.instruction) == (&b.symbol, &b.instruction))
+impl Side {
+    /// The same operation for the same lines of source, as the copies in an unrolled loop are.
+    fn is_like(&self, other: &Self) -> bool {
+        let is_there = match (&self.lines[..], &self.symbol) {
+            ([], None) => self.pc == other.pc,
+            ([], symbol) => *symbol == other.symbol,
+            (lines, _) => lines == other.lines,
         };
-        self.kind == other.kind && self.sides().zip(other.sides()).all(is_alike)
+        is_there && self.instruction.split(' ').next() == other.instruction.split(' ').next()
+    }
+}
+
+impl Diagnosis {
+    /// Either side of a race may be the one that was caught.
+    pub fn repeats(&self, other: &Self) -> bool {
+        let covers = |a: &Self, b: &Self| a.sides().all(|side| b.sides().any(|other| side.is_like(other)));
+        self.kind == other.kind && covers(self, other) && covers(other, self)
     }
 
     pub fn sides(&self) -> impl Iterator<Item = &Side> {

@@ -73,6 +73,16 @@ fn a_failed_check_ends_the_program() {
 }
 
 #[test]
+fn keep_going_lets_the_program_finish() {
+    let sarif = tempfile::NamedTempFile::new().unwrap();
+    let flags = ["--gfx", "gfx1030", "--check", "--keep-going", "--sarif", sarif.path().to_str().unwrap()];
+    let outcome = run(exec(&flags).arg(&*SCENES).args(["race", "launches"]));
+    assert_eq!((outcome.status, &*outcome.stdout), (1, "ok\n"));
+    assert_in_order(&outcome.stderr, &["check failed", &line("RACE"), "fix:"]);
+    assert_in_order(&std::fs::read_to_string(sarif).unwrap(), &["scenes.hip", r#""ruleId": "lds-race""#]);
+}
+
+#[test]
 fn code_for_other_gpus_is_refused() {
     for flags in [&["--gfx", "gfx942"][..], &[]] {
         let outcome = run(exec(flags).arg(&*SCENES));

@@ -4,6 +4,7 @@ mod arrays;
 mod checks;
 mod device;
 mod faults;
+mod findings;
 mod hazards;
 mod history;
 mod launch;

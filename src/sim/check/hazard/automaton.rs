@@ -14,7 +14,7 @@ use super::super::kind::Kind;
 use super::super::registers::{self, Registers, Use};
 use super::super::report::{Scene, Wording};
 use super::pattern::{Pattern, Subject};
-use super::rules::{RULES, Rule};
+use super::rules::{RULES, Rule, Scope};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{Field, Inst};
 use crate::amdgpu::object::Toolchain;
@@ -254,7 +254,7 @@ impl Open {
 impl Violation {
     pub fn word(&self, scene: &Scene) -> Wording {
         let Open { rule, left, wait, registers, pc, .. } = self.0;
-        let Rule { what, counting, fix, .. } = &RULES[usize::from(rule)];
+        let Rule { what, counting, fix, only, .. } = &RULES[usize::from(rule)];
         let register = if registers.is_empty() {
             String::new()
         } else {
@@ -262,13 +262,13 @@ impl Violation {
         };
         let (chip, earlier) = (&scene.dispatch.chip.name, (scene.quote)(pc));
         let unit = if counting.is_some() { "VALU instruction" } else { "wait state" };
+        let (length, had) = (format!("{wait} {unit}{}", if wait == 1 { "" } else { "s" }), wait - left);
         let need = match fix {
             Some(_) => format!("is not safe on {chip} so soon"),
-            None => format!(
-                "needs {wait} {unit}{} on {chip} and has {}",
-                if wait == 1 { "" } else { "s" },
-                wait - left
-            ),
+            None if only.contains(&Scope::Compiled) => {
+                format!("is given {length} by LLVM on {chip} and has {had}")
+            }
+            None => format!("needs {length} on {chip} and has {had}"),
         };
         let filler = fix.as_ref().map(|fix| format!("`{fix}`")).unwrap_or_else(|| match counting {
             Some(_) => format!("{left} `v_nop`"),

@@ -6,7 +6,7 @@ use super::super::registers::{
     AGPR, EXEC, HARDWARE, M0, Registers, SCALAR, Use, VCC, Way, is_vector_memory, moves_lds,
 };
 use crate::amdgpu::chip::Chip;
-use crate::amdgpu::isa::{Counters, Encoding, Field, Inst, Place, Role, Select, Type};
+use crate::amdgpu::isa::{Counters, Encoding, Field, Inst, Place, Role, Select, Special, Type};
 
 /// An instruction, as one wave runs it.
 pub struct Subject {
@@ -44,7 +44,7 @@ impl Subject {
 type Test = fn(&Subject) -> bool;
 
 /// What a mnemonic does not tell.
-const PROPERTIES: [(&str, Test); 30] = {
+const PROPERTIES: [(&str, Test); 31] = {
     use Encoding::{
         Ds, Mtbuf, Mubuf, Smem, Sop1, Sop2, Sopc, Sopk, Sopp, Vop1, Vop2, Vop3, Vop3p, Vopc, Vopd,
     };
@@ -57,6 +57,10 @@ const PROPERTIES: [(&str, Test); 30] = {
         ("ds", |it| it.is(&[Ds])),
         ("wave64", |it| it.lanes == 64),
         ("dpp", |it| it.inst.dpp().is_some()),
+        ("zero-flag", |it| {
+            let is_flag = |place| matches!(place, Place::Special(Special::SrcVccz | Special::SrcExecz));
+            it.inst.operands.iter().any(|operand| is_flag(operand.place))
+        }),
         ("gds", |it| it.inst.field(Field::Gds) != 0),
         ("lds-copy", |it| moves_lds(&it.inst)),
         ("has-result", |it| it.with(Way::Written).next().is_some()),
@@ -68,7 +72,9 @@ const PROPERTIES: [(&str, Test); 30] = {
         }),
         ("partial-result", |it| {
             let selects = it.inst.sdwa().is_some_and(|sdwa| sdwa.dst != Select::Dword);
-            selects || it.is(&[Vop3]) && it.inst.field(Field::OpSel) & 8 != 0
+            // A carry's register has the bits of OP_SEL.
+            let has_op_sel = it.is(&[Vop3]) && it.inst.operand(Role::Carry).is_none();
+            selects || has_op_sel && it.inst.field(Field::OpSel) & 8 != 0
         }),
         ("odd-byte-result", |it| it.inst.field(Field::OpSel) & 4 != 0),
         ("high-first-source", |it| {

@@ -32,7 +32,8 @@ struct RuleText {
     #[serde(default)]
     unless: Vec<String>,
     fix: Option<String>,
-    only: Option<Scope>,
+    #[serde(default)]
+    only: Vec<Scope>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +59,7 @@ enum Wait {
 type Counts = BTreeMap<String, u8>;
 
 /// The code to which a rule is limited.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// LLVM's own output: it waits there though AMD's guides ask for nothing.
@@ -78,7 +79,7 @@ pub struct Rule {
     /// The instructions that count towards a wait. `None` counts wait states.
     pub counting: Option<Pattern>,
     pub fix: Option<String>,
-    only: Option<Scope>,
+    pub only: Vec<Scope>,
 }
 
 pub struct Step {
@@ -130,7 +131,7 @@ impl Rule {
             Scope::Xnack => toolchain.allows_replay,
             Scope::Llvm(version) => toolchain.llvm >= Some(version),
         };
-        self.chips.iter().any(|name| is_named(chip, name)) && self.only.is_none_or(is_in_scope)
+        self.chips.iter().any(|name| is_named(chip, name)) && self.only.iter().copied().all(is_in_scope)
     }
 }
 
