@@ -15,6 +15,7 @@ pub struct Layout {
     stride_scale: Option<&'static Field>,
     /// gfx9's two fields of a format count as one.
     format: [Option<&'static Field>; 3],
+    is_wide: bool,
 }
 
 pub struct Descriptor {
@@ -29,6 +30,8 @@ pub struct Descriptor {
     /// DST_SEL, for X to W.
     pub selects: [u32; 4],
     oob_select: Option<u32>,
+    /// Only a wide descriptor has this size in bytes, which counts the scalar offset whether or not there is an index.
+    pub wide_size: Option<u64>,
 }
 
 impl Layout {
@@ -44,11 +47,15 @@ impl Layout {
             oob_select: fourth.field("OOB_SELECT"),
             stride_scale: fourth.field("STRIDE_SCALE"),
             format: ["FORMAT", "DATA_FORMAT", "NUM_FORMAT"].map(|name| fourth.field(name)),
+            is_wide: chip.wide_buffers,
         })
     }
 
     #[inline(always)]
     pub fn read(&self, [first, second, records, fourth]: [u32; 4]) -> Descriptor {
+        if self.is_wide {
+            return Descriptor::wide([first, second, records, fourth]);
+        }
         let swizzle = self.swizzle_enable.get(second);
         let get = |field: Option<&Field>| field.map_or(0, |field| field.get(fourth));
         Descriptor {
@@ -60,11 +67,29 @@ impl Layout {
             swizzle: (swizzle != 0).then(|| (2 << swizzle, 8 << self.index_stride.get(fourth))),
             adds_lane: self.add_tid_enable.get(fourth) != 0,
             oob_select: self.oob_select.map(|field| field.get(fourth)),
+            wide_size: None,
         }
     }
 }
 
 impl Descriptor {
+    /// gfx1250's, which no register header describes. The fields are as AMD's rocjitsu reads them.
+    fn wide(words: [u32; 4]) -> Self {
+        let all = words.iter().rfold(0, |all, &word| all << 32 | u128::from(word));
+        let bits = |first: u32, count: u32| (all >> first) as u64 & ((1 << count) - 1);
+        Self {
+            base: canonical(bits(0, 57)),
+            stride: bits(108, 14) as u32 * [1, 4, 8, 32][bits(122, 2) as usize],
+            records: bits(57, 45).try_into().unwrap_or(u32::MAX),
+            swizzle: (bits(124, 1) == 1).then_some((16, 32)),
+            adds_lane: false,
+            format: 0,
+            selects: [0; 4],
+            oob_select: Some(bits(125, 1) as u32),
+            wide_size: Some(bits(57, 45)),
+        }
+    }
+
     /// For an access with no index. The RDNA4 guide's "Raw Buffer" has no swizzled form, and counts the scalar offset
     /// in its range. Mesa's compiler relies on both, and leaves the top bits of an address in the swizzle's field.
     #[inline]
@@ -86,6 +111,10 @@ impl Descriptor {
     /// Whether the bytes of record `index` up to `end` are within the buffer.
     pub fn holds(&self, has_index: bool, index: u32, end: u64) -> bool {
         let (in_records, in_stride) = (index < self.records, end <= self.stride.into());
+        if let Some(size) = self.wide_size {
+            let in_size = u64::from(index) * u64::from(self.stride) + end <= size;
+            return self.swizzle.is_some() || in_size && (self.oob_select == Some(0) || in_stride);
+        }
         match self.oob_select {
             Some(0) => in_records && in_stride,
             Some(1) => in_records,
@@ -97,8 +126,8 @@ impl Descriptor {
         }
     }
 
-    pub fn locate(&self, index: u32, offset: u32) -> u64 {
-        let [index, offset, stride] = [index, offset, self.stride].map(u64::from);
+    pub fn locate(&self, index: u32, offset: impl Into<u64>) -> u64 {
+        let ([index, stride], offset) = ([index, self.stride].map(u64::from), offset.into());
         let Some((element, group)) =
             self.swizzle.map(|(element, group)| (u64::from(element), u64::from(group)))
         else {

@@ -28,6 +28,9 @@ pub struct Chip {
     /// MODE says in which bank of 256 VGPRs each operand is.
     #[serde(default)]
     pub vgpr_banks: bool,
+    /// A buffer descriptor has a base of 57 bits and a size of 45.
+    #[serde(default)]
+    pub wide_buffers: bool,
     /// A key of `Catalog::register_sets`.
     register_set: Option<String>,
     #[serde(skip)]

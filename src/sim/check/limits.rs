@@ -2,9 +2,12 @@
 //! offsets that have overflowed or lie beyond their descriptor.
 
 use super::descriptor::{BufferAccess, Overrun};
+use std::cell::OnceCell;
+
 use super::kind::Kind;
 use super::registers::{self, AGPR, SCALAR, Use, VCC};
 use super::report::{Scene, Wording};
+use crate::amdgpu::buffer::Layout;
 use crate::amdgpu::isa::{Field, Inst, Place, Role};
 use crate::model::{Vector, lanes_in};
 use crate::sim::bus::who;
@@ -41,11 +44,12 @@ pub struct Traits {
 
 /// The operands of a buffer instruction that has no index.
 struct RawBuffer {
-    /// The SGPR with the descriptor's NUM_RECORDS.
-    records: u8,
+    /// The first SGPR of the descriptor.
+    resource: u8,
     offset: Option<u8>,
     scalar_offset: Option<u8>,
     immediate: u32,
+    layout: OnceCell<Option<Layout>>,
 }
 
 impl Traits {
@@ -78,17 +82,20 @@ impl RawBuffer {
             _ => None,
         };
         (inst.opcode.operation.contains("buffer_") && inst.field(Field::Idxen) == 0).then_some(Self {
-            records: number(Role::Resource)? + 2,
+            resource: number(Role::Resource)?,
             offset: number(Role::Address),
             scalar_offset: number(Role::Offset),
             immediate: inst.offset() as u32,
+            layout: OnceCell::new(),
         })
     }
 
     /// A descriptor of about 2 GiB bounds nothing. Triton and its like use one to drop the lanes that they give the
     /// offset 2^31 or -1, so any other offset that it drops was meant to be reached.
     fn overflow(&self, wave: &Wave) -> Option<Excess> {
-        if !(SIGN - 16..=SIGN).contains(&wave.word(self.records)) {
+        let layout = self.layout.get_or_init(|| Layout::new(wave.chip())).as_ref()?;
+        let records = layout.read([0, 1, 2, 3].map(|word| wave.word(self.resource + word))).records;
+        if !(SIGN - 16..=SIGN).contains(&records) {
             return None;
         }
         let is_mask = |offset: u32| offset == u32::MAX || (SIGN - 1..=SIGN + MASK_SLACK).contains(&offset);

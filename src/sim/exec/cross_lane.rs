@@ -8,7 +8,10 @@ use crate::model::lanes_in;
 use crate::sim::wave::{Row, Wave, slot};
 
 pub fn prepare(context: &Context) -> Prepared {
-    single_lanes(context).or_else(|| permutations(context)).or_else(|| swaps(context))
+    single_lanes(context)
+        .or_else(|| permutations(context))
+        .or_else(|| in_groups(context))
+        .or_else(|| swaps(context))
 }
 
 /// The lane that `lane` reads, if there is one. A row is 16 lanes.
@@ -219,6 +222,32 @@ fn permutations(context: &Context) -> Prepared {
         }
         _ => None,
     }
+}
+
+/// gfx1250's `v_permlane_*`, as in AMD's rocjitsu. The last source is the size of a group, a power of two. A lane whose
+/// source would lie outside its group keeps its own value.
+fn in_groups(context: &Context) -> Prepared {
+    let lanes = u32::from(context.lanes);
+    let pick: fn(u32, u32, u32) -> u32 = match context.name().strip_prefix("v_permlane_")? {
+        "bcast_b32" | "idx_gen_b32" => |lane, which, last| lane & !last | which & last,
+        "up_b32" => |lane, distance, last| if distance <= lane & last { lane - distance } else { lane },
+        "down_b32" => |lane, distance, last| if distance <= !lane & last { lane + distance } else { lane },
+        "xor_b32" => |lane, mask, last| if lane ^ mask <= lane | last { lane ^ mask } else { lane },
+        _ => return None,
+    };
+    let last = move |size: u32| if size.is_power_of_two() { size.min(lanes) - 1 } else { lanes - 1 };
+    let (first, second) = (context.source(Role::Src0)?, context.source(Role::Src1)?);
+    if let Some(size) = context.source(Role::Src2) {
+        let source = move |lane, [selector, size]: [u32; 2]| pick(lane, selector, last(size));
+        return gather(context, first, [second, size], Inactive::Value, source);
+    }
+    // `v_permlane_idx_gen_b32` makes addresses for `ds_bpermute_b32`.
+    let result = context.register(Role::Dst)?;
+    Some(plain(move |wave| {
+        let (indices, sizes) = (first.column(wave), second.column(wave));
+        let address = |lane: usize| 4 * pick(lane as u32, indices[lane], last(sizes[lane]));
+        result.write(wave, wave.exec(), &std::array::from_fn(address));
+    }))
 }
 
 /// The lane that `ds_swizzle_b32` reads, within a group of 32.

@@ -11,6 +11,7 @@ mod control;
 mod cross_lane;
 mod host;
 mod load_store;
+mod lookup;
 mod matrix;
 mod number;
 mod op;

@@ -6,7 +6,7 @@ use super::access::{Access, Memory};
 use super::action::{Action, Branch, Outcome, Prepared, Shortcut, ending};
 use super::operand::Context;
 use super::quirks::Quirks;
-use super::{alu, control, cross_lane, load_store, matrix, scalar, scaled};
+use super::{alu, control, cross_lane, load_store, lookup, matrix, scalar, scaled};
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::isa::{Inst, Place, Special};
 use crate::model::Scalar;
@@ -104,6 +104,7 @@ pub(super) fn prepare(inst: &Inst, chip: &'static Chip, lanes: u8) -> Prepared {
         load_store::prepare,
         cross_lane::prepare,
         matrix::prepare,
+        lookup::prepare,
     ];
     let action = tables.iter().find_map(|table| table(context))?;
     let needs_guard = context.inst.operands.iter().any(|operand| match operand.place {

@@ -9,13 +9,13 @@ use super::oracle::read_values;
 use crate::common::{repository, wavestub};
 
 /// Saves `values` in `folder`, and returns the flag that passes them as a buffer.
-fn buffer<T: Pod>(folder: &Path, name: &str, values: &[T]) -> String {
+pub fn buffer<T: Pod>(folder: &Path, name: &str, values: &[T]) -> String {
     std::fs::write(folder.join(name), bytemuck::cast_slice(values)).unwrap();
     format!("--arg=file:{}", folder.join(name).display())
 }
 
 /// Runs a kernel under `--check`, and returns the buffer of argument `output`.
-fn launch<T: Pod>(code: &Path, flags: &[&str], output: usize) -> Vec<T> {
+pub fn launch<T: Pod>(code: &Path, flags: &[&str], output: usize) -> Vec<T> {
     let folder = tempfile::tempdir().unwrap();
     let saved = folder.path().join("out");
     let save = format!("--save={output}={}", saved.display());

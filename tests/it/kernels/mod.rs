@@ -1,6 +1,7 @@
 //! Compiled kernels on the simulator, against answers that the simulator had no part in.
 
 mod foreign;
+mod gfx1250;
 mod oracle;
 mod random;
 

@@ -23,13 +23,37 @@ pub fn table(context: &Context, name: &str) -> Option<Operation> {
         Some(name) => to_float(name)
             .or_else(|| to_integer(name))
             .or_else(|| to_halves(name))
+            .or_else(|| bytes_and_halves(name))
             .or_else(|| small_floats(name, context.quirks.fp8_has_one_zero)),
         None if name == "pack_b32_f16" => Some(both(|a: f16| a.to_bits())),
         None if name == "sat_pk_u8_i16" => Some(op(|Halves(halves)| {
             u16::from_le_bytes(halves.map(|half| (half as i16).clamp(0, 255) as u8))
         })),
+        None if name == "sat_pk4_i4_i8" => Some(nibbles(|byte| (byte as i8).clamp(-8, 7) as u8)),
+        None if name == "sat_pk4_u4_u8" => Some(nibbles(|byte| byte.min(15))),
         None => None,
     }
+}
+
+/// Narrows four bytes to four nibbles.
+fn nibbles(narrow: fn(u8) -> u8) -> Operation {
+    op(move |a: u32| {
+        a.to_be_bytes().into_iter().fold(0, |all: u16, byte| all << 4 | u16::from(narrow(byte) & 15))
+    })
+}
+
+/// Between 8-bit floats and f16. MODE.FP16_OVFL does not apply to these.
+fn bytes_and_halves(name: &str) -> Option<Operation> {
+    let word = ["fp8", "bf8"].into_iter().find(|word| name.contains(word))?;
+    let format = Minifloat::named(word, false)?;
+    let widen = move |code: u8| f16::from_f32(format.decode(code.into())).to_bits();
+    let narrow = move |half: u16| format.encode(f16::from_bits(half).wide(), None, false) as u8;
+    Some(match name.replace(word, "8").as_str() {
+        "f16_8" => op(widen),
+        "pk_f16_8" => op(move |a: u16| u32::from(widen(a as u8)) | u32::from(widen((a >> 8) as u8)) << 16),
+        "pk_8_f16" => op(move |Halves(halves)| u16::from_le_bytes(halves.map(narrow))),
+        _ => return None,
+    })
 }
 
 fn to_float(name: &str) -> Option<Operation> {

@@ -58,7 +58,7 @@ impl Buffer {
     #[inline(always)]
     pub fn descriptor(&self, wave: &Wave) -> Descriptor {
         let descriptor = self.resource.read(wave);
-        if self.index.is_some() || descriptor.adds_lane {
+        if self.index.is_some() || descriptor.adds_lane || descriptor.wide_size.is_some() {
             descriptor
         } else {
             descriptor.raw(self.scalar_offset.word(wave))
@@ -94,15 +94,26 @@ impl Buffer {
         for lane in lanes_in(whole.lanes) {
             let (index, offset) = (indices[usize::from(lane)], offsets[usize::from(lane)]);
             let index = index.wrapping_add(if descriptor.adds_lane { lane.into() } else { 0 });
-            let start = descriptor.base + u64::from(scalar_offset);
+            // A wide descriptor's offsets are all summed first, and do not wrap at 32 bits.
+            let (start, offset) = match descriptor.wide_size {
+                None => (descriptor.base + u64::from(scalar_offset), u64::from(offset)),
+                Some(_) => {
+                    let parts = [offset.wrapping_sub(self.immediate), self.immediate, scalar_offset];
+                    (descriptor.base, parts.map(u64::from).iter().sum())
+                }
+            };
             places.addresses[usize::from(lane)] = start + descriptor.locate(index, offset);
+            // AMD reports that a raw access which crosses the end of a wide buffer loses one more dword.
+            let crosses = descriptor.wide_size.is_some_and(|size| offset + u64::from(whole.bytes) > size);
+            let margin = if crosses && self.index.is_none() { 4 } else { 0 };
             for (dword, lanes) in (1..).zip(&mut in_range[..dwords]) {
-                let end = u64::from(offset)
+                let end = offset
+                    + margin
                     + u64::from(if self.is_indivisible { whole.bytes } else { whole.bytes.min(4 * dword) });
                 *lanes |= u64::from(descriptor.holds(self.index.is_some(), index, end)) << lane;
             }
         }
-        let step = descriptor.locate(0, 4);
+        let step = descriptor.locate(0, 4u32);
         if step == 4 && in_range[0] == in_range[dwords - 1] {
             return places.push(Piece { lanes: in_range[0], ..whole });
         }

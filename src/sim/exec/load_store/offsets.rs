@@ -165,7 +165,7 @@ impl Offsets {
         if let Some((base, frame)) = buffer.as_scratch(&descriptor, wave) {
             return self.in_scratch(base, buffer.immediate.wrapping_add(frame), bytes);
         }
-        (buffer.index.is_none() && !descriptor.adds_lane).then_some(())?;
+        (buffer.index.is_none() && !descriptor.adds_lane && descriptor.wide_size.is_none()).then_some(())?;
         self.change(|offset, _| offset.wrapping_add(buffer.immediate));
         let end = descriptor.raw_end();
         if u64::from(self.greatest(|offset| offset)) + u64::from(bytes) > end.into() {
