@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::phrase::{Part, Phrase, Role};
-use super::time::Time;
+use super::time::{Clock, Time};
 use crate::amdgpu::object::demangle;
 use crate::model::{EventKind, Witness, printable};
 
@@ -70,12 +70,21 @@ impl Entries {
         Some(index)
     }
 
+    /// Puts the times that have an offset from UTC on that of the first, which may be of an earlier file.
+    pub fn use_one_offset(&mut self, first: &mut Option<i16>) {
+        for time in self.list.iter_mut().filter_map(|entry| entry.time.as_mut()) {
+            *first = first.or(time.utc_offset);
+            first.inspect(|&offset| time.move_to(offset));
+        }
+    }
+
     /// Sorts the entries by stream, and each stream by time.
     pub fn sort(&mut self) {
         let reversed = self.is_newest_first();
         if reversed {
             self.list.reverse();
         }
+        self.count_boots();
         self.assign_streams();
         self.keep_parts_together();
         self.complete_times();
@@ -91,6 +100,11 @@ impl Entries {
         // Without times, one odd pair is more likely an excerpt than a reversed log.
         let mut votes = i64::from(self.list.iter().all(|entry| entry.time.is_none()));
         for entry in &self.list {
+            // Uptimes on the two sides of a boot say nothing of the order.
+            if entry.phrase.role == Role::Boot {
+                last.retain(|_, it: &mut &Entry| it.time.is_some_and(|time| time.clock != Clock::Uptime));
+                continue;
+            }
             let Some(before) = last.insert(entry.stream, entry) else { continue };
             votes += match before.time.zip(entry.time) {
                 Some((earlier, later)) if earlier.clock != later.clock => 0,
@@ -104,6 +118,17 @@ impl Entries {
             };
         }
         votes < 0
+    }
+
+    /// Takes the lines that mark a boot out, and leaves in `epoch` how many came before each entry.
+    fn count_boots(&mut self) {
+        let mut boots = 0_u16;
+        self.list.retain_mut(|entry| {
+            let is_boot = entry.phrase.role == Role::Boot;
+            boots = boots.saturating_add(is_boot.into());
+            entry.epoch = boots;
+            !is_boot
+        });
     }
 
     /// Some of the kernel's lines have no PCI address. A part of an event goes with the line before it, and any
@@ -169,15 +194,16 @@ impl Entries {
     fn complete_times(&mut self) {
         let mut last = FxHashMap::default();
         for entry in self.list.iter().rev() {
-            last.extend(entry.time.map(|time| (entry.stream, (time, 0_u16))));
+            last.extend(entry.time.map(|time| (entry.stream, (time, entry.epoch, 0_u16))));
         }
         for entry in &mut self.list {
-            let Some((before, epoch)) = last.get_mut(&entry.stream) else { continue };
+            let Some((before, boots, epoch)) = last.get_mut(&entry.stream) else { continue };
             let time = *entry.time.get_or_insert(*before);
-            if time.clock == before.clock && before.micros - time.micros > time.clock.restart() {
+            let has_booted = time.clock == Clock::Uptime && entry.epoch != *boots;
+            if time.clock == before.clock && (has_booted || before.micros - time.micros > time.clock.restart()) {
                 *epoch = epoch.saturating_add(1);
             }
-            (*before, entry.epoch) = (time, *epoch);
+            (*before, *boots, entry.epoch) = (time, entry.epoch, *epoch);
         }
     }
 

@@ -23,11 +23,14 @@ struct Account {
 pub struct Logs {
     accounts: Vec<Account>,
     files: usize,
+    /// The first that a line has given.
+    utc_offset: Option<i16>,
 }
 
 impl Logs {
     /// Returns warnings of what a limit left out.
     pub fn add_file(&mut self, mut entries: Entries) -> Vec<String> {
+        entries.use_one_offset(&mut self.utc_offset);
         entries.sort();
         let mut warnings = Vec::new();
         for (stream, device) in entries.streams() {

@@ -21,6 +21,7 @@ pub enum Role {
     Event(EventKind),
     Part(Part),
     LastLaunch,
+    Boot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +120,7 @@ fn row(line: &'static str, witness: Witness) -> Option<Vec<Phrase>> {
         "fault-client" => Role::Part(Part::Client),
         "fault-access" => Role::Part(Part::Access),
         "last-launch" => Role::LastLaunch,
+        "boot" => Role::Boot,
         kind => Role::Event(EventKind::named(kind)?),
     };
     let constants: Vec<_> = head.map(|constant| constant.split_once('=')).collect::<Option<_>>()?;
@@ -189,7 +191,7 @@ mod tests {
                     "{phrase:?}"
                 );
             }
-            assert_eq!(phrase.sentence.is_empty(), matches!(phrase.role, Role::Part(_)), "{phrase:?}");
+            assert_eq!(phrase.sentence.is_empty(), matches!(phrase.role, Role::Part(_) | Role::Boot), "{phrase:?}");
         }
     }
 }

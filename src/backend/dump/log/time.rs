@@ -2,16 +2,20 @@
 
 use std::fmt;
 
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime};
+
 pub const SECOND: i64 = 1_000_000;
+const MINUTE: i64 = 60 * SECOND;
 const DAY: i64 = 86_400 * SECOND;
 /// Events further apart are of different incidents. The longest default timeout of a job is 60 s.
 pub const INCIDENT_GAP: i64 = 120 * SECOND;
 
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-/// Every year counts as a leap year, since only order and short distances matter.
-const DAYS_BEFORE_MONTH: [i64; 12] = [0, 31, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335];
-const YEAR: i64 = 366 * DAY;
+/// A date without a year is taken to be in this one, which has every day that a year can have.
+const LEAP_YEAR: i16 = 2000;
+const ORIGIN: DateTime = DateTime::constant(LEAP_YEAR, 1, 1, 0, 0, 0, 0);
 
 /// Only times of one clock can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +24,8 @@ pub enum Clock {
     Uptime,
     /// With the day of the month if that is known, but no month that we can read.
     TimeOfDay,
+    /// The date of `dmesg -H`, which has neither year nor seconds.
+    Minutes,
     /// syslog's date, which has no year.
     Yearless,
     Dated,
@@ -30,7 +36,7 @@ impl Clock {
     pub fn restart(self) -> i64 {
         match self {
             Self::Uptime | Self::TimeOfDay => INCIDENT_GAP,
-            Self::Yearless => YEAR / 2,
+            Self::Minutes | Self::Yearless => 183 * DAY,
             Self::Dated => i64::MAX,
         }
     }
@@ -40,23 +46,36 @@ impl Clock {
 pub struct Time {
     pub clock: Clock,
     pub micros: i64,
+    /// In minutes, where the line gives one.
+    pub utc_offset: Option<i16>,
+    /// By how many minutes `move_to` has put `micros` ahead of what the line says.
+    moved: i16,
 }
 
 impl Time {
-    /// `month` and `day` count from 1, and `micros` from midnight.
-    pub fn on(year: Option<u16>, month: Option<u8>, day: u8, micros: i64) -> Self {
-        let before = month.and_then(|month| DAYS_BEFORE_MONTH.get(usize::from(month).wrapping_sub(1)));
-        let (clock, year) = match (before, year) {
-            (None, _) => (Clock::TimeOfDay, 0),
-            (_, None) => (Clock::Yearless, 0),
-            (_, Some(year)) => (Clock::Dated, year.into()),
+    pub fn new(clock: Clock, micros: i64) -> Self {
+        Self { clock, micros, utc_offset: None, moved: 0 }
+    }
+
+    /// `month` and `day` count from 1, and `micros` from midnight. `None` if there is no such day.
+    pub fn on(year: Option<i16>, month: Option<i8>, day: i8, micros: i64) -> Option<Self> {
+        let (clock, year) = match (month, year) {
+            (None, _) => (Clock::TimeOfDay, LEAP_YEAR),
+            (_, None) => (Clock::Yearless, LEAP_YEAR),
+            (_, Some(year)) => (Clock::Dated, year),
         };
-        let days = before.unwrap_or(&0) + i64::from(day.clamp(1, 31)) - 1;
-        Self { clock, micros: year * YEAR + days * DAY + micros }
+        let date = Date::new(year, month.unwrap_or(1), day).ok()?;
+        Some(Self::new(clock, date.duration_since(ORIGIN.date()).as_secs() * SECOND + micros))
+    }
+
+    /// Makes it comparable with times at another offset from UTC. It is still shown as the line has it.
+    pub fn move_to(&mut self, utc_offset: i16) {
+        self.moved = self.utc_offset.map_or(0, |own| utc_offset - own);
+        self.micros += i64::from(self.moved) * MINUTE;
     }
 
     /// The number of a month such as `Mar`.
-    pub fn month(name: &[u8]) -> Option<u8> {
+    pub fn month(name: &[u8]) -> Option<i8> {
         (1..)
             .zip(MONTHS)
             .find(|(_, month)| month.as_bytes().eq_ignore_ascii_case(name))
@@ -66,17 +85,16 @@ impl Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (seconds, fraction) = (self.micros / SECOND, self.micros % SECOND);
-        let days = self.micros % YEAR / DAY;
-        let month = DAYS_BEFORE_MONTH.partition_point(|&before| before <= days) - 1;
-        let day = days - DAYS_BEFORE_MONTH[month] + 1;
-        match self.clock {
-            Clock::Uptime => return write!(f, "{seconds}.{fraction:06}"),
-            Clock::TimeOfDay => {}
-            Clock::Yearless => write!(f, "{} {day:02} ", MONTHS[month])?,
-            Clock::Dated => write!(f, "{}-{:02}-{day:02} ", self.micros / YEAR, month + 1)?,
-        }
-        write!(f, "{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)?;
+        let micros = self.micros - i64::from(self.moved) * MINUTE;
+        let fraction = micros.rem_euclid(SECOND);
+        let format = match self.clock {
+            Clock::Uptime => return write!(f, "{}.{fraction:06}", micros / SECOND),
+            Clock::TimeOfDay => "%T",
+            Clock::Minutes => "%b %d %R",
+            Clock::Yearless => "%b %d %T",
+            Clock::Dated => "%F %T",
+        };
+        write!(f, "{}", ORIGIN.saturating_add(SignedDuration::from_micros(micros)).strftime(format))?;
         if fraction == 0 { Ok(()) } else { write!(f, ".{fraction:06}") }
     }
 }

@@ -78,6 +78,7 @@ impl Timeline {
                 self.last_launch = Some(Draft::new(EventKind::Note, Part::Header, line, at));
                 return;
             }
+            Role::Boot => return,
             Role::Event(kind) => (kind, Part::Header),
             Role::Part(part) => {
                 if let Some(draft) = self.draft.as_mut().filter(|draft| draft.continues_with(part, line, at))

@@ -170,6 +170,35 @@ fn incidents_end_at_a_reset_a_pause_or_a_boot() {
 }
 
 #[test]
+fn times_are_compared_across_boots_zones_and_months() {
+    let log = |first: &str, between: &str, second: &str| {
+        format!("{first} amdgpu: sq_intr: error, detail 0x0, type 2\n{between}{second} amdgpu: ring gfx timeout\n")
+    };
+    let boot = "[    3.0] [drm] amdgpu kernel modesetting enabled.\n";
+    for (first, between, second, count) in [
+        ("[40.0]", "", "[50.0]", 1),
+        ("[40.0]", boot, "[50.0]", 2),
+        ("[50.0]", boot, "[40.0]", 2),
+        ("[50.0]", "-- Boot 6c1fe2 --\n", "[40.0]", 2),
+        ("2025-02-28T23:59:55", "", "2025-03-01T00:00:05", 1),
+        ("2024-02-28T23:59:55", "", "2024-03-01T00:00:05", 2),
+        ("2025-10-26T02:59:55+02:00", "", "2025-10-26T02:00:05+01:00", 1),
+        ("2025-10-26T02:30:00+0200", "", "2025-10-26T02:30:10+0100", 2),
+        ("[Mar 4 21:30]", "", "[  +9.000000]", 1),
+        ("[Mar 4 21:30]", "", "[Mar 4 23:10]", 2),
+    ] {
+        let dump = parse(&log(first, between, second));
+        assert_eq!(dump.evidence.incidents.len(), count, "{first} {between} {second}");
+        assert_eq!(Vec::from_iter(dump.events().map(|event| event.kind)), [MemoryViolation, Timeout]);
+    }
+    assert!(
+        parse(&log("2025-10-26T02:59:55+02:00", "", "2025-10-26T02:00:05+01:00"))
+            .events()
+            .any(|event| event.time.as_deref() == Some("2025-10-26 02:00:05"))
+    );
+}
+
+#[test]
 fn a_process_s_report_picks_its_incident() {
     let fault = |time, page: u64| {
         format!(

@@ -20,7 +20,7 @@ impl<'a> Prefix<'a> {
             let starts_a_number = byte.is_ascii_hexdigit()
                 && before.last().is_none_or(|&last| !last.is_ascii_hexdigit() && last != b':');
             let time = match byte {
-                b'[' => uptime(&rest[1..]),
+                b'[' => uptime(&rest[1..]).or_else(|| minute(&rest[1..])),
                 _ if !starts_a_number => None,
                 _ if has_shape(rest, PCI_ADDRESS) => {
                     prefix.device = Some(&rest[..PCI_ADDRESS.len()]);
@@ -36,11 +36,12 @@ impl<'a> Prefix<'a> {
     }
 }
 
-/// Whether `text` starts like `shape`, in which `d` is a digit and `x` a hexadecimal one.
+/// Whether `text` starts like `shape`, in which `d` is a digit, `x` a hexadecimal one and `?` anything.
 fn has_shape(text: &[u8], shape: &str) -> bool {
     let fits = |(&byte, wanted): (&u8, u8)| match wanted {
         b'd' => byte.is_ascii_digit(),
         b'x' => byte.is_ascii_hexdigit(),
+        b'?' => true,
         _ => byte == wanted,
     };
     text.len() >= shape.len() && text.iter().zip(shape.bytes()).all(fits)
@@ -63,7 +64,28 @@ fn uptime(text: &[u8]) -> Option<Time> {
     let (seconds, rest) = split_digits(text.trim_ascii_start());
     let (micros, after) = fraction(rest);
     let micros = i64::from(decimal::<u32>(seconds)?) * 1_000_000 + micros;
-    (rest.starts_with(b".") && after.starts_with(b"]")).then_some(Time { clock: Clock::Uptime, micros })
+    (rest.starts_with(b".") && after.starts_with(b"]")).then_some(Time::new(Clock::Uptime, micros))
+}
+
+/// `Mar 4 21:30]`, which `dmesg -H` prints on the first line of each minute.
+fn minute(text: &[u8]) -> Option<Time> {
+    let (month, rest) = text.split_at_checked(3).filter(|(_, rest)| has_shape(rest, "?d dd:dd]"))?;
+    let micros = (decimal::<i64>(&rest[3..5])? * 60 + decimal::<i64>(&rest[6..8])?) * 60_000_000;
+    let time = Time::on(None, Some(Time::month(month)?), decimal(rest[..2].trim_ascii())?, micros)?;
+    Some(Time::new(Clock::Minutes, time.micros))
+}
+
+/// `+01:00`, `-0800` or `Z`, in minutes.
+fn utc_offset(text: &[u8]) -> Option<i16> {
+    let (sign, rest) = match text.split_first()? {
+        (b'Z', _) => return Some(0),
+        (b'+', rest) => (1, rest),
+        (b'-', rest) => (-1, rest),
+        _ => return None,
+    };
+    let (hours, rest) = rest.split_at_checked(2)?;
+    let minutes = rest.strip_prefix(b":").unwrap_or(rest).get(..2)?;
+    Some(sign * (decimal::<i16>(hours)? * 60 + decimal::<i16>(minutes)?))
 }
 
 /// `2025-03-04T21:30:02`, `Mar 04 21:30:02` or `Tue Mar  4 21:30:02 2025]`, split before the hour.
@@ -75,13 +97,15 @@ fn wall_clock(before: &[u8], rest: &[u8]) -> Option<Time> {
     let (micros, after) = fraction(&rest[8..]);
     let micros = ((hours * 60 + minutes) * 60 + seconds) * 1_000_000 + micros;
     if let Some(date) = before.last_chunk::<11>().filter(|date| has_shape(*date, "dddd-dd-dd")) {
-        return Some(Time::on(decimal(&date[..4]), decimal(&date[5..7]), decimal(&date[8..10])?, micros));
+        let mut time = Time::on(decimal(&date[..4]), decimal(&date[5..7]), decimal(&date[8..10])?, micros)?;
+        time.utc_offset = utc_offset(after);
+        return Some(time);
     }
     let mut words = before.rsplit(|byte| b" [".contains(byte)).filter(|word| !word.is_empty());
     let day = words.next().and_then(decimal).filter(|day| (1..=31).contains(day));
     let month = day.and(words.next()).and_then(Time::month);
     let year = has_shape(after, " dddd]").then(|| decimal(&after[1..5])).flatten();
-    Some(Time::on(year, month, day.unwrap_or(1), micros))
+    Time::on(year, month, day.unwrap_or(1), micros)
 }
 
 #[cfg(test)]
@@ -98,6 +122,7 @@ mod tests {
             ("mars 04 21:30:02 box kernel: ", "21:30:02"),
             ("[Tue Mar  4 21:30:02 2025] ", "2025-03-04 21:30:02"),
             ("2025-12-31T21:30:02,000007+01:00 ", "2025-12-31 21:30:02.000007"),
+            ("[Mar 4 21:30] ", "Mar 04 21:30"),
             ("[1.0] amdgpu 0000:01:00.0: lost its break [2.0] ", "2.000000"),
         ] {
             let line = format!("{text}amdgpu 0000:c3:00.0: amdgpu: ");
