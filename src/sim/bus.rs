@@ -70,15 +70,16 @@ impl<'a> Bus<'a> {
 
     /// Hardware lets a stack overflow into the next wave's scratch. A fault is of more use.
     #[inline]
-    fn is_anothers(&self, address: u64) -> bool {
-        self.all_scratch.contains(&address) && !self.own_scratch.contains(&address)
+    fn is_anothers(&self, address: u64, bytes: usize) -> bool {
+        self.all_scratch.contains(&address)
+            && (address < self.own_scratch.start || address + bytes as u64 > self.own_scratch.end)
     }
 }
 
 impl exec::Memory for Bus<'_> {
     #[inline]
     fn readable(&self, address: u64, bytes: usize) -> Option<&[u8]> {
-        if self.is_anothers(address) {
+        if self.is_anothers(address, bytes) {
             return None;
         }
         match &self.gpuvm {
@@ -89,7 +90,7 @@ impl exec::Memory for Bus<'_> {
 
     #[inline]
     fn writable(&mut self, address: u64, bytes: usize) -> Option<&mut [u8]> {
-        if self.is_anothers(address) {
+        if self.is_anothers(address, bytes) {
             return None;
         }
         match &mut self.gpuvm {

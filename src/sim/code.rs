@@ -34,6 +34,13 @@ struct Reading {
     vgpr_banks: u8,
 }
 
+impl Reading {
+    #[inline]
+    fn of(wave: &Wave) -> Self {
+        Self { lanes: wave.lanes(), vgpr_banks: wave.mode.vgpr_banks }
+    }
+}
+
 pub struct Code {
     chip: &'static Chip,
     spec: &'static Spec,
@@ -59,7 +66,12 @@ impl Code {
     /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
     pub fn run(&mut self, wave: &mut Wave, bus: &mut Bus, end: Tick) -> Outcome {
         while bus.tick < end {
-            let Some(page) = self.page(wave, bus.gpuvm.memory()) else { return Outcome::Unsupported };
+            let Some(page) = self.decoded_page(wave) else {
+                if self.page(wave, bus.gpuvm.memory()).is_none() {
+                    return Outcome::Unsupported;
+                }
+                continue;
+            };
             let start = wave.pc - wave.pc % PAGE as u64;
             let index = |wave: &Wave| index_in_page(start, wave.pc);
             while let Some(Some(instruction)) = page.get(index(wave)) {
@@ -98,12 +110,16 @@ impl Code {
     /// The page that holds a wave's next instruction, with that one decoded.
     #[inline]
     pub fn page(&mut self, wave: &Wave, memory: &Memory) -> Option<&CodePage> {
-        let reading = Reading { lanes: wave.lanes(), vgpr_banks: wave.mode.vgpr_banks };
-        let (key, index) = ((wave.pc / PAGE as u64, reading), wave.pc as usize % PAGE / 4);
-        if !wave.pc.is_multiple_of(4) || self.pages.get(&key).is_none_or(|page| page[index].is_none()) {
-            self.decode_run(wave.pc, reading, memory)?;
+        if self.decoded_page(wave).is_none() {
+            self.decode_run(wave.pc, Reading::of(wave), memory)?;
         }
-        self.pages.get(&key).map(|page| &**page)
+        self.decoded_page(wave)
+    }
+
+    #[inline]
+    fn decoded_page(&self, wave: &Wave) -> Option<&CodePage> {
+        let page = self.pages.get(&(wave.pc / PAGE as u64, Reading::of(wave)))?;
+        (wave.pc.is_multiple_of(4) && page[wave.pc as usize % PAGE / 4].is_some()).then_some(page)
     }
 
     /// Decodes the instruction at `pc`, and those in its page that run straight on from it.

@@ -137,6 +137,44 @@ impl Vectors {
         unsafe { enter(input, output, work) }
     }
 
+    /// The lanes that pass a test.
+    #[inline(always)]
+    pub fn lanes_where(self, test: impl Fn(usize) -> bool) -> u32 {
+        let mut row = Row::ZERO;
+        row.fill(
+            #[inline(always)]
+            |lane| if test(lane) { u32::MAX } else { 0 },
+        );
+        self.signs(&row)
+    }
+
+    /// The top bit of each lane.
+    #[inline(always)]
+    pub fn signs(self, row: &Row) -> u32 {
+        use std::arch::x86_64::*;
+        let [a, b, c, d]: [__m256; 4] = bytemuck::cast(row.0);
+        // SAFETY: `detect` has found AVX2.
+        unsafe {
+            let low = _mm256_movemask_ps(a) | _mm256_movemask_ps(b) << 8;
+            (low | _mm256_movemask_ps(c) << 16 | _mm256_movemask_ps(d) << 24) as u32
+        }
+    }
+
+    /// Sets some `lanes` of `values` to the dwords at their `places` plus `shift`, which must lie within `bytes`.
+    #[inline(always)]
+    pub fn gather(self, bytes: &[u8], places: &[u32; 8], shift: u32, lanes: u8, values: &mut [u32; 8]) {
+        use std::arch::x86_64::*;
+        let last = bytes.len().checked_sub(4).expect("there is a dword").min(i32::MAX as usize) as i32;
+        // SAFETY: `detect` has found AVX2. Each place is capped at that of the last dword in `bytes`.
+        *values = bytemuck::cast(unsafe {
+            let places = _mm256_add_epi32(bytemuck::cast(*places), _mm256_set1_epi32(shift as i32));
+            let places = _mm256_min_epu32(places, _mm256_set1_epi32(last));
+            let to_sign = _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24);
+            let mask = _mm256_sllv_epi32(_mm256_set1_epi32(lanes.into()), to_sign);
+            _mm256_mask_i32gather_epi32::<1>(bytemuck::cast(*values), bytes.as_ptr().cast(), places, mask)
+        });
+    }
+
     /// The f16 in the low half of each lane, as an f32.
     #[inline(always)]
     pub fn widen(self, row: &Row) -> Row {
@@ -178,6 +216,21 @@ impl Vectors {
 
     pub fn run<I, O, R>(self, input: &I, output: &mut O, work: impl FnOnce(&I, &mut O) -> R) -> R {
         work(input, output)
+    }
+
+    pub fn lanes_where(self, test: impl Fn(usize) -> bool) -> u32 {
+        (0..Row::LANES).fold(0, |mask, lane| mask | u32::from(test(lane)) << lane)
+    }
+
+    pub fn signs(self, row: &Row) -> u32 {
+        self.lanes_where(|lane| row.0[lane] >> 31 == 1)
+    }
+
+    pub fn gather(self, bytes: &[u8], places: &[u32; 8], shift: u32, lanes: u8, values: &mut [u32; 8]) {
+        for lane in crate::model::lanes_in(lanes.into()).map(usize::from) {
+            values[lane] =
+                bytemuck::pod_read_unaligned(&bytes[places[lane].wrapping_add(shift) as usize..][..4]);
+        }
     }
 
     pub fn widen(self, row: &Row) -> Row {

@@ -200,7 +200,9 @@ impl Entries {
             let Some((before, boots, epoch)) = last.get_mut(&entry.stream) else { continue };
             let time = *entry.time.get_or_insert(*before);
             let has_booted = time.clock == Clock::Uptime && entry.epoch != *boots;
-            if time.clock == before.clock && (has_booted || before.micros - time.micros > time.clock.restart()) {
+            if time.clock == before.clock
+                && (has_booted || before.micros - time.micros > time.clock.restart())
+            {
                 *epoch = epoch.saturating_add(1);
             }
             (*before, *boots, entry.epoch) = (time, entry.epoch, *epoch);

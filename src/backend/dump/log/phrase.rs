@@ -191,7 +191,11 @@ mod tests {
                     "{phrase:?}"
                 );
             }
-            assert_eq!(phrase.sentence.is_empty(), matches!(phrase.role, Role::Part(_) | Role::Boot), "{phrase:?}");
+            assert_eq!(
+                phrase.sentence.is_empty(),
+                matches!(phrase.role, Role::Part(_) | Role::Boot),
+                "{phrase:?}"
+            );
         }
     }
 }

@@ -172,7 +172,9 @@ fn incidents_end_at_a_reset_a_pause_or_a_boot() {
 #[test]
 fn times_are_compared_across_boots_zones_and_months() {
     let log = |first: &str, between: &str, second: &str| {
-        format!("{first} amdgpu: sq_intr: error, detail 0x0, type 2\n{between}{second} amdgpu: ring gfx timeout\n")
+        format!(
+            "{first} amdgpu: sq_intr: error, detail 0x0, type 2\n{between}{second} amdgpu: ring gfx timeout\n"
+        )
     };
     let boot = "[    3.0] [drm] amdgpu kernel modesetting enabled.\n";
     for (first, between, second, count) in [

@@ -1,13 +1,14 @@
-//! The fastest path: a common operation on whole VGPRs, with no modifier but `abs` and `neg`, as one function.
+//! The fastest path: a common operation on VGPRs or their halves, with no modifier but `abs` and `neg`, as one function.
 
 use std::marker::PhantomData;
 
 use super::formula::{Answer, Flushed, Formula, INPUTS};
 use super::kernel::{Inputs, each_lane};
 use crate::sim::exec::access::Memory;
-use crate::sim::exec::host::{Compiled, Step};
+use crate::sim::exec::host::{Compiled, Step, Vectors};
+use crate::sim::exec::number::Format;
 use crate::sim::exec::operand::{LANE_BITS, merge};
-use crate::sim::wave::{Row, Wave, slot};
+use crate::sim::wave::{Mode, Row, Wave, slot};
 
 /// One dword of an input: `row & row_bits ^ slot & slot_bits ^ flip`. That is a VGPR, an SGPR or a constant, with
 /// `abs` and `neg`, and needs no branch.
@@ -18,10 +19,12 @@ pub struct Feed {
     pub slot: u8,
     pub slot_bits: u32,
     pub flip: u32,
+    /// The bit at which an f16 starts.
+    pub start: u8,
 }
 
 impl Feed {
-    pub const ZERO: Self = Self { row: 0, row_bits: 0, slot: slot::ZERO, slot_bits: 0, flip: 0 };
+    pub const ZERO: Self = Self { row: 0, row_bits: 0, slot: slot::ZERO, slot_bits: 0, flip: 0, start: 0 };
 
     /// `None` for a VGPR with a modifier.
     fn is_uniform(&self) -> Option<bool> {
@@ -66,6 +69,8 @@ pub struct Plan {
     pub feeds: [[Feed; 2]; INPUTS],
     /// The rows of the result's low and high dwords.
     pub result: [usize; 2],
+    /// For an f16 result: the bit at which it starts, and those that it changes.
+    pub half: (u32, u32),
     pub masks: [u8; 2],
     pub exec: u8,
 }
@@ -77,9 +82,14 @@ pub fn compile<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan) -> Optio
     shaped::<_, _, ANY_SHAPE>(formula, plan)
 }
 
-/// For an operation on three dwords that is worth compiling once for each usual shape.
+/// For an operation on three inputs that is worth compiling once for each usual shape.
 pub fn compile_by_shape<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan) -> Option<Compiled> {
-    let bit = |index: usize| Some(u8::from(plan.feeds[index][0].is_uniform()?) << index);
+    let bit = |index: usize| {
+        let [low, high] = &plan.feeds[index];
+        let is_uniform = low.is_uniform()?;
+        let agree = F::INPUTS[index].bits() < 64 || high.is_uniform() == Some(is_uniform);
+        agree.then_some(u8::from(is_uniform) << index)
+    };
     match (0..3).map(bit).sum() {
         Some(0b000) => shaped::<_, _, 0b000>(formula, plan),
         Some(0b001) => shaped::<_, _, 0b001>(formula, plan),
@@ -92,12 +102,18 @@ pub fn compile_by_shape<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan)
 }
 
 fn shaped<Args: 'static, F: Formula<Args>, const SHAPE: u8>(formula: F, plan: Plan) -> Option<Compiled> {
-    Compiled::vectorised(Direct::<_, _, SHAPE> { formula, plan, arguments: PhantomData })
+    Compiled::vectorised(Direct::<_, _, SHAPE> {
+        formula,
+        plan,
+        vectors: Vectors::detect()?,
+        arguments: PhantomData,
+    })
 }
 
 struct Direct<Args, F, const SHAPE: u8> {
     formula: F,
     plan: Plan,
+    vectors: Vectors,
     arguments: PhantomData<fn(Args)>,
 }
 
@@ -129,7 +145,7 @@ impl<Args, F: Formula<Args>, const SHAPE: u8> Direct<Args, F, SHAPE> {
         let is_uniform = (SHAPE != ANY_SHAPE).then_some(SHAPE >> index & 1 == 1);
         Fetched {
             low: if bits >= 32 { low.fetch(wave, is_uniform) } else { Dword::ZERO },
-            high: if bits == 64 { high.fetch(wave, None) } else { Dword::ZERO },
+            high: if bits == 64 { high.fetch(wave, is_uniform) } else { Dword::ZERO },
             mask: if bits == 1 { low.word(wave) } else { 0 },
         }
     }
@@ -139,7 +155,7 @@ impl<Args, F: Formula<Args>, const SHAPE: u8> Direct<Args, F, SHAPE> {
         let Plan { result, masks, exec, .. } = &self.plan;
         let inputs = [self.fetch(wave, 0), self.fetch(wave, 1), self.fetch(wave, 2), self.fetch(wave, 3)];
         let mut results = [Row::ZERO; 2];
-        let mask = each_lane(formula, &inputs, &mut results);
+        let mask = each_lane(self.vectors, formula, &inputs, &mut results);
 
         let exec = wave.word(*exec);
         if F::Answer::VALUE.bits() >= 32 {
@@ -166,6 +182,61 @@ impl<Args: 'static, F: Formula<Args>, const SHAPE: u8> Step for Direct<Args, F, 
         } else {
             self.run(&self.formula, wave);
         }
+        true
+    }
+}
+
+/// For an operation on f16 values, with a formula on f32 values whose results round to the same.
+pub fn compile_halves<Args: 'static, F: Formula<Args>>(formula: F, plan: Plan) -> Option<Compiled> {
+    Compiled::vectorised(Halves(Direct {
+        formula,
+        plan,
+        vectors: Vectors::detect()?,
+        arguments: PhantomData,
+    }))
+}
+
+struct Halves<Args, F>(Direct<Args, F, ANY_SHAPE>);
+
+impl<Args, F: Formula<Args>> Halves<Args, F> {
+    #[inline(always)]
+    fn flush(wave: &Wave, row: &mut Row) {
+        if wave.mode.flushed & Mode::HALF != 0 {
+            for value in &mut row.0 {
+                *value = Format::F16.flush((*value).into()) as u32;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn input(&self, wave: &Wave, index: usize) -> Row {
+        let (feed, mut row) = (&self.0.plan.feeds[index][0], Row::ZERO);
+        if F::INPUTS[index].bits() == 0 {
+            return row;
+        }
+        let dword = feed.fetch(wave, None);
+        for (lane, value) in row.0.iter_mut().enumerate() {
+            *value = dword.lane(lane) >> feed.start & 0xffff;
+        }
+        Self::flush(wave, &mut row);
+        self.0.vectors.widen(&row)
+    }
+}
+
+impl<Args: 'static, F: Formula<Args>> Step for Halves<Args, F> {
+    #[inline(always)]
+    fn take(&self, wave: &mut Wave, _: &mut dyn Memory) -> bool {
+        let Direct { formula, plan, vectors, .. } = &self.0;
+        let [a, b, c] = [self.input(wave, 0), self.input(wave, 1), self.input(wave, 2)];
+        let mut results = [Row::ZERO; 2];
+        each_lane(*vectors, formula, &[[&a; 2], [&b; 2], [&c; 2], [&Row::ZERO; 2]], &mut results);
+        let (mut row, (start, changed), exec) =
+            (vectors.narrow(&results[0]), plan.half, wave.word(plan.exec));
+        Self::flush(wave, &mut row);
+        for value in &mut row.0 {
+            *value <<= start;
+        }
+        merge(&mut wave.vgprs[plan.result[0]].0, &row.0, exec, changed);
         true
     }
 }

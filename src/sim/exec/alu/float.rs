@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::formula::{Bit, Halves, Lane, Usually};
-use super::operation::{Flush, Operation, hot, hottest, op, through_f32};
+use super::operation::{Flush, Operation, hot, hot_approximation, hot_halves, hottest, op, through_f32};
 use super::{division, transcendental};
 use crate::sim::exec::number::{
     Float, Format, Minifloat, bf16_to_f32, f32_to_bf16, frexp, ldexp, ldexp_factors, power_of_two,
@@ -25,14 +25,12 @@ pub fn product(a: f64, b: f64) -> [f64; 3] {
 /// with no harm.
 pub fn halves(stem: &str) -> Option<Operation> {
     Some(match stem {
-        "add" => through_f32(|a: f16, b: f16| a + b, |a: f32, b: f32| a + b).exactly(|[a, b, _]| [a, 1.0, b]),
-        "sub" => {
-            through_f32(|a: f16, b: f16| a - b, |a: f32, b: f32| a - b).exactly(|[a, b, _]| [a, 1.0, -b])
-        }
+        "add" => hot_halves(|a: f16, b: f16| a + b, |a: f32, b: f32| a + b).exactly(|[a, b, _]| [a, 1.0, b]),
+        "sub" => hot_halves(|a: f16, b: f16| a - b, |a: f32, b: f32| a - b).exactly(|[a, b, _]| [a, 1.0, -b]),
         "mul" => {
-            through_f32(|a: f16, b: f16| a * b, |a: f32, b: f32| a * b).exactly(|[a, b, _]| product(a, b))
+            hot_halves(|a: f16, b: f16| a * b, |a: f32, b: f32| a * b).exactly(|[a, b, _]| product(a, b))
         }
-        "fma" | "fmac" | "fmaak" | "fmamk" | "fma_legacy" => through_f32(
+        "fma" | "fmac" | "fmaak" | "fmamk" | "fma_legacy" => hot_halves(
             <f16 as Float>::fma,
             #[inline(always)]
             |a: f32, b: f32, c: f32| sum_to_odd(a * b, c),
@@ -114,7 +112,7 @@ fn arithmetic<T: Float + Lane>(stem: &str) -> Option<Operation> {
 }
 
 fn scaling<T: Float + Lane, Exponent: Lane + Into<i32>>() -> Operation {
-    let scale = op(
+    let scale = hot(
         #[inline(always)]
         |a: T, exponent: Exponent| match T::FORMAT {
             Format::F64 => T::narrow(ldexp(a.wide(), exponent.into())),
@@ -130,8 +128,8 @@ fn scaling<T: Float + Lane, Exponent: Lane + Into<i32>>() -> Operation {
 /// Functions of one value. The hardware's approximations are within 1 ULP; ours are computed in f64 and rounded.
 fn functions<T: Float + Lane>(stem: &str) -> Option<Operation> {
     macro_rules! exact {
-        ($function:expr) => {
-            op(
+        ($make:ident, $function:expr) => {
+            $make(
                 #[inline(always)]
                 |a: T| T::narrow($function(a.wide())),
             )
@@ -139,11 +137,11 @@ fn functions<T: Float + Lane>(stem: &str) -> Option<Operation> {
     }
     let flush = if T::FORMAT == Format::F32 { Flush::Always } else { Flush::AsModeSays };
     Some(match stem {
-        "floor" => exact!(f64::floor),
-        "ceil" => exact!(f64::ceil),
-        "trunc" => exact!(f64::trunc),
-        "rndne" => exact!(f64::round_ties_even),
-        "frexp_mant" => op(
+        "floor" => exact!(hot, f64::floor),
+        "ceil" => exact!(hot, f64::ceil),
+        "trunc" => exact!(hot, f64::trunc),
+        "rndne" => exact!(hot, f64::round_ties_even),
+        "frexp_mant" => hot(
             #[inline(always)]
             |a: T| T::narrow(frexp(a.wide()).0),
         ),
@@ -151,7 +149,7 @@ fn functions<T: Float + Lane>(stem: &str) -> Option<Operation> {
             #[inline(always)]
             |a: T| frexp(a.wide()).1 as i16,
         ),
-        "frexp_exp_i32" => op(
+        "frexp_exp_i32" => hot(
             #[inline(always)]
             |a: T| frexp(a.wide()).1,
         ),
@@ -163,20 +161,20 @@ fn functions<T: Float + Lane>(stem: &str) -> Option<Operation> {
             },
         ),
         "rcp" | "rcp_iflag" => {
-            Operation { divides_integers: stem == "rcp_iflag", ..exact!(f64::recip).flushing(flush) }
+            Operation { divides_integers: stem == "rcp_iflag", ..exact!(hot_approximation, f64::recip) }
         }
-        "sqrt" => exact!(f64::sqrt).flushing(flush),
+        "sqrt" => exact!(hot_approximation, f64::sqrt),
         "rsq" => op(
             #[inline(always)]
             |a: T| T::narrow(a.wide().sqrt().recip()),
         )
         .flushing(flush),
         _ if T::FORMAT == Format::F64 => return None,
-        "exp" | "exp_legacy" => exact!(transcendental::exp2).flushing(flush),
-        "log" | "log_legacy" => exact!(transcendental::log2).flushing(flush),
-        "tanh" => exact!(f64::tanh),
-        "sin" => exact!(transcendental::sine_of_turns),
-        "cos" => exact!(transcendental::cosine_of_turns),
+        "exp" | "exp_legacy" => exact!(op, transcendental::exp2).flushing(flush),
+        "log" | "log_legacy" => exact!(op, transcendental::log2).flushing(flush),
+        "tanh" => exact!(op, f64::tanh),
+        "sin" => exact!(op, transcendental::sine_of_turns),
+        "cos" => exact!(op, transcendental::cosine_of_turns),
         _ => return None,
     })
 }

@@ -45,13 +45,23 @@ mod exception {
 }
 
 impl General {
-    /// Whether it uses whole registers and no modifier but `abs` and `neg`.
+    /// Whether it uses whole registers, or halves for f16, and no modifier but `abs` and `neg`.
     pub fn is_plain(&self) -> bool {
-        let whole = !matches!(self.destination, Destination::Vector { part, .. } if part != Part::WHOLE);
-        let is_mask_in_vgpr =
-            |input: &Input| input.kind == Kind::Bit && matches!(input.source, Source::Vector(_));
-        whole
-            && self.inputs.iter().all(|input| input.extract == Extract::All && !is_mask_in_vgpr(input))
+        const HALF: Kind = Kind::Float(Format::F16);
+        let is_plain_input = |input: &Input| match input.extract {
+            Extract::All => input.kind != Kind::Bit || !matches!(input.source, Source::Vector(_)),
+            Extract::Part { part, .. } => input.kind == HALF && part.bits == 16,
+            _ => false,
+        };
+        let is_plain_result = match self.destination {
+            Destination::Vector { part, rest, .. } if self.operation.output == HALF => {
+                part.bits >= 16 && rest != Rest::Sign
+            }
+            Destination::Vector { part, .. } => part == Part::WHOLE,
+            _ => true,
+        };
+        is_plain_result
+            && self.inputs.iter().all(is_plain_input)
             && self.dpp.is_none()
             && self.scale.is_none()
             && self.indexing.is_none()

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::formula::{Answer, Formula, INPUTS, Kind};
 use crate::sim::exec::host::Vectors;
 use crate::sim::exec::number::Format;
-use crate::sim::exec::operand::LANE_BITS;
 use crate::sim::wave::Row;
 
 /// The low and high dwords of each input.
@@ -33,26 +32,27 @@ impl Inputs for Rows<'_> {
 /// Computes every lane, active or not, and returns the resulting mask.
 #[inline(always)]
 pub fn each_lane<Args, F: Formula<Args>>(
+    vectors: Vectors,
     formula: &F,
     inputs: &impl Inputs,
     [low, high]: &mut [Row; 2],
 ) -> u32 {
+    // A row of bits, since the compiler vectorises a loop that gathers them in one word badly or not at all.
+    let mut bits = Row::ZERO;
     if F::HAS_USUAL_CASE {
-        let mut unusual = 0;
         for lane in 0..Row::LANES {
             let (value, is_usual) = formula.apply_usual(inputs.lane(lane));
             low.0[lane] = value as u32;
             if F::Answer::VALUE.bits() == 64 {
                 high.0[lane] = (value >> 32) as u32;
             }
-            unusual |= if is_usual { 0 } else { u32::MAX };
+            bits.0[lane] = if is_usual { 0 } else { u32::MAX };
         }
-        if unusual == 0 {
+        if vectors.signs(&bits) == 0 {
             return 0;
         }
     }
-    let mut mask = 0;
-    for (lane, &lane_bit) in LANE_BITS.iter().enumerate() {
+    for lane in 0..Row::LANES {
         let (value, bit) = formula.apply(inputs.lane(lane));
         if F::Answer::VALUE.bits() != 0 {
             low.0[lane] = value as u32;
@@ -60,9 +60,9 @@ pub fn each_lane<Args, F: Formula<Args>>(
         if F::Answer::VALUE.bits() == 64 {
             high.0[lane] = (value >> 32) as u32;
         }
-        mask |= if bit { lane_bit } else { 0 };
+        bits.0[lane] = if bit { u32::MAX } else { 0 };
     }
-    mask
+    if F::Answer::HAS_BIT { vectors.signs(&bits) } else { 0 }
 }
 
 pub fn kernel<Args, F: Formula<Args>>(formula: F) -> Kernel {
@@ -71,7 +71,7 @@ pub fn kernel<Args, F: Formula<Args>>(formula: F) -> Kernel {
             rows,
             results,
             #[inline(always)]
-            move |rows, results| each_lane(&formula, rows, results),
+            move |rows, results| each_lane(vectors, &formula, rows, results),
         )
     })
 }
@@ -94,7 +94,7 @@ pub fn through_f32<Args, F: Formula<Args>, SingleArgs>(single: impl Formula<Sing
                 let a = widened(vectors, const { is_half(F::INPUTS[0]) }, rows[0][0]);
                 let b = widened(vectors, const { is_half(F::INPUTS[1]) }, rows[1][0]);
                 let c = widened(vectors, const { is_half(F::INPUTS[2]) }, rows[2][0]);
-                let mask = each_lane(&single, &[[&a; 2], [&b; 2], [&c; 2], rows[3]], results);
+                let mask = each_lane(vectors, &single, &[[&a; 2], [&b; 2], [&c; 2], rows[3]], results);
                 if const { is_half(F::Answer::VALUE) } {
                     results[0] = vectors.narrow(&results[0]);
                 }

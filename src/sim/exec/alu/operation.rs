@@ -1,7 +1,7 @@
 //! An entry of the tables: a formula, its types, and how MODE bears on it.
 
 use super::direct::{self, Plan};
-use super::formula::{Answer, Formula, INPUTS, Kind, Values};
+use super::formula::{Answer, Flushed, Formula, INPUTS, Kind, Values};
 use super::kernel::{self, Kernel};
 use crate::model::lanes_in;
 use crate::sim::exec::host::Compiled;
@@ -70,6 +70,17 @@ pub fn through_f32<Args, SingleArgs, F: Formula<Args>>(
     with_kernel(formula, kernel::through_f32::<Args, F, _>(single))
 }
 
+/// As `through_f32`, with the fastest path too. All of its inputs and its result must be f16.
+pub fn hot_halves<Args, SingleArgs: 'static, F: Formula<Args>>(
+    formula: F,
+    single: impl Formula<SingleArgs>,
+) -> Operation {
+    Operation {
+        direct: Some(Box::new(move |plan| direct::compile_halves(single, plan))),
+        ..through_f32(formula, single)
+    }
+}
+
 fn with_kernel<Args, F: Formula<Args>>(formula: F, kernel: Kernel) -> Operation {
     let lane_by_lane = move |lanes: u64, inputs: &[Values; INPUTS], results: &mut Values| {
         let mut mask = 0;
@@ -107,9 +118,19 @@ pub fn hot<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
     operation
 }
 
-/// The f32 FMA, which is most of what many kernels run, is compiled for each usual mix of vector and scalar operands.
-pub fn hottest<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+/// As `hot`, for an approximation. On f32 it treats denormals as zero, whatever MODE says.
+pub fn hot_approximation<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
     if const { F::INPUTS[0].bits() == 32 } {
+        let direct = move |plan| direct::compile(Flushed(formula), plan);
+        Operation { direct: Some(Box::new(direct)), ..op(formula).flushing(Flush::Always) }
+    } else {
+        op(formula)
+    }
+}
+
+/// The FMA, which is most of what many kernels run, is compiled for each usual mix of vector and scalar operands.
+pub fn hottest<Args: 'static, F: Formula<Args>>(formula: F) -> Operation {
+    if const { F::INPUTS[0].bits() >= 32 } {
         Operation {
             direct: Some(Box::new(move |plan| direct::compile_by_shape(formula, plan))),
             ..op(formula)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::direct::{Feed, Plan};
 use super::formula::{INPUTS, Kind};
 use super::general::General;
-use super::operands::{Destination, Input};
+use super::operands::{Destination, Extract, Input};
 use super::staged::Staged;
 use crate::sim::exec::access::Memory;
 use crate::sim::exec::action::{Action, Needs, Outcome, Shortcut, straight};
@@ -122,17 +122,19 @@ fn direct(general: &General, halves: usize) -> Option<Shortcut> {
 
 impl Feed {
     fn new(input: &Input, dword: usize, half: usize, halves: usize) -> Option<Self> {
-        let [keep, flip] = [input.keep, input.flip].map(|mask| (mask >> (32 * dword)) as u32);
+        let start = if let Extract::Part { part, .. } = input.extract { part.start as u8 } else { 0 };
+        let [keep, flip] = [input.keep, input.flip].map(|mask| ((mask >> (32 * dword)) as u32) << start);
         match input.source.dword(dword as u8) {
             Source::Vector(register) if register.accumulator => None,
             Source::Vector(register) => Some(Self {
                 row: (register.number * halves + half) as u16,
                 row_bits: keep,
                 flip,
+                start,
                 ..Self::ZERO
             }),
             Source::Uniform(Uniform { slot, constant }) => {
-                Some(Self { slot, slot_bits: keep, flip: constant as u32 & keep ^ flip, ..Self::ZERO })
+                Some(Self { slot, slot_bits: keep, flip: constant as u32 & keep ^ flip, start, ..Self::ZERO })
             }
         }
     }
@@ -141,11 +143,12 @@ impl Feed {
 impl Plan {
     fn new(general: &General, half: usize, halves: usize) -> Option<Self> {
         let last_dword = usize::from(general.operation.output.bits() == 64);
-        let result = match general.destination {
-            Destination::Nowhere => [0; 2],
-            Destination::Vector { register, .. } if !register.accumulator => {
-                [0, last_dword].map(|dword| (register.number + dword) * halves + half)
-            }
+        let (result, place) = match general.destination {
+            Destination::Nowhere => ([0; 2], (0, 0)),
+            Destination::Vector { register, part, rest } if !register.accumulator => (
+                [0, last_dword].map(|dword| (register.number + dword) * halves + half),
+                (part.start, rest.changed_bits(part)),
+            ),
             _ => return None,
         };
         let mut feeds = [[Feed::ZERO; 2]; INPUTS];
@@ -156,7 +159,7 @@ impl Plan {
             }
         }
         let masks = general.masks.map(|slot| slot + half as u8);
-        Some(Self { feeds, result, masks, exec: slot::EXEC + half as u8 })
+        Some(Self { feeds, result, half: place, masks, exec: slot::EXEC + half as u8 })
     }
 
     fn reads(&self, slot: u8) -> bool {

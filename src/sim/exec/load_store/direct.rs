@@ -4,13 +4,14 @@
 use super::address::Addressing;
 use super::atomic::Update;
 use super::offsets::{Offsets, PAGE};
+use super::regular_lds;
 use super::transfer::{Transfer, Work};
 use super::transpose::Transposition;
 use super::window::{Narrow, Registers, Window};
 use crate::model::lanes_in;
 use crate::sim::exec::access::{Memory, Segment};
 use crate::sim::exec::action::{Needs, Shortcut};
-use crate::sim::exec::host::{Compiled, Step};
+use crate::sim::exec::host::{Compiled, Step, Vectors};
 use crate::sim::exec::operand::{Register, Source};
 use crate::sim::wave::{Row, Wave};
 
@@ -31,6 +32,7 @@ struct Plan {
     parts: Vec<Part>,
     dwords_in_scratch: Vec<Part>,
     narrow: Narrow,
+    vectors: Vectors,
 }
 
 /// The lanes of one part that reach one page, and the bytes there from their first to their last.
@@ -65,6 +67,7 @@ pub fn shortcut(transfer: &Transfer, lanes: u8) -> Option<Shortcut> {
         register: registers[0].plus(dword),
     };
     let plan = Plan {
+        vectors: Vectors::detect()?,
         addressing: transfer.addressing,
         bytes,
         parts: parts.map(|(displacement, register)| Part { displacement, register }).collect(),
@@ -81,7 +84,11 @@ pub fn shortcut(transfer: &Transfer, lanes: u8) -> Option<Shortcut> {
             Compiled::with_avx2(Atomic { plan, update: update.clone(), operands: *operands, result: *result })
         }
         Work::Transpose { transposition, .. } => Compiled::with_avx2(Load(plan, Some(transposition.clone()))),
-        _ => Compiled::with_avx2(Load(plan, None)),
+        _ => {
+            let parts: Vec<_> = plan.parts.iter().map(|part| (part.displacement, part.register)).collect();
+            let any = Compiled::with_avx2(Load(plan, None));
+            any.map(|any| regular_lds::before(any, &transfer.addressing, &parts, bytes))
+        }
     };
     Some(Shortcut { steps: vec![step?], needs: Needs::rows(0) })
 }
@@ -153,8 +160,9 @@ fn runs<'a>(
             {
                 return None;
             }
-            let last = offsets.greatest(|offset| if within(offset) < PAGE { within(offset) } else { 0 });
-            let first = PAGE - offsets.greatest(|offset| PAGE.saturating_sub(within(offset)));
+            // Lanes in other pages are further from both ends of this one, or wrap round.
+            let first = offsets.least(within);
+            let last = PAGE - 1 - offsets.least(|offset| (PAGE - 1).wrapping_sub(within(offset)));
             *runs.get_mut(count)? =
                 Run { part, lanes, start: page + first, length: last - first + bytes as u32 };
             (count, left) = (count + 1, left & !lanes);
@@ -243,7 +251,12 @@ impl Load {
             let lds = memory.lds();
             fits(offsets, parts, BYTES, lds).then_some(())?;
             for part in parts {
-                in_lds(offsets, part).load::<BYTES>(lds, &mut registers(wave, part.register), narrow);
+                in_lds(offsets, part).load::<BYTES>(
+                    offsets.vectors,
+                    lds,
+                    &mut registers(wave, part.register),
+                    narrow,
+                );
             }
         } else if let Some(runs) = runs(offsets, parts, BYTES, &mut few) {
             let mut found: [&[u8]; MOST_RUNS] = Default::default();
@@ -254,7 +267,7 @@ impl Load {
             }
             for (run, bytes) in runs.iter().zip(found) {
                 let (window, register) = run.window(offsets, parts);
-                window.load::<BYTES>(bytes, &mut registers(wave, register), narrow);
+                window.load::<BYTES>(offsets.vectors, bytes, &mut registers(wave, register), narrow);
             }
         } else {
             // All pages are found first, so that the host can wait for many cache misses at once.
@@ -275,7 +288,7 @@ impl Load {
     #[inline(always)]
     fn run(&self, wave: &mut Wave, memory: &dyn Memory) -> Option<()> {
         (self.1.is_none() || wave.is_full()).then_some(())?;
-        let mut offsets = Offsets::new(wave);
+        let mut offsets = Offsets::new(wave, self.0.vectors);
         let (parts, bytes) = self.0.resolve(wave, &mut offsets)?;
         sized!(bytes, [1, 2, 4, 8, 12, 16], self.load(wave, memory, &offsets, parts))?;
         if let Some(transposition) = &self.1 {
@@ -311,7 +324,7 @@ impl Store {
 
     #[inline(always)]
     fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Option<()> {
-        let mut offsets = Offsets::new(wave);
+        let mut offsets = Offsets::new(wave, self.0.vectors);
         let (parts, bytes) = self.0.resolve(wave, &mut offsets)?;
         sized!(bytes, [1, 2, 4, 8, 12, 16], self.store(wave, memory, &offsets, parts))
     }
@@ -369,12 +382,12 @@ impl Atomic {
 
     #[inline(always)]
     fn run(&self, wave: &mut Wave, memory: &mut dyn Memory) -> Option<()> {
-        let mut offsets = Offsets::new(wave);
+        let mut offsets = Offsets::new(wave, self.plan.vectors);
         let (parts, bytes) = self.plan.resolve(wave, &mut offsets)?;
         (parts.len() == 1 && offsets.lanes == wave.exec()).then_some(())?;
         if offsets.segment != Segment::Lds {
             // Lanes that are far apart may reach several mappings, of which any may be coherent.
-            let [least, greatest] = [!offsets.greatest(|offset| !offset), offsets.greatest(|offset| offset)];
+            let [least, greatest] = [offsets.least(|offset| offset), offsets.greatest(|offset| offset)];
             let is_coherent = |offset: u32| memory.is_coherent(offsets.base + u64::from(offset));
             let has_coherent = match greatest - least {
                 ..PAGE => is_coherent(least) || is_coherent(greatest),

@@ -9,6 +9,7 @@ mod formatted;
 mod offsets;
 mod places;
 mod register_block;
+mod regular_lds;
 mod scalar;
 mod transfer;
 mod transpose;

@@ -4,6 +4,7 @@ use super::address::{Addressing, PerLane};
 use super::buffer::Buffer;
 use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE, translated};
 use crate::sim::exec::access::Segment;
+use crate::sim::exec::host::Vectors;
 use crate::sim::exec::operand::{Column, LANE_BITS, Register};
 use crate::sim::wave::{Row, Wave, slot};
 
@@ -24,17 +25,19 @@ pub struct Offsets {
     pub segment: Segment,
     /// In GPUVM, a multiple of `PAGE`.
     pub base: u64,
+    pub vectors: Vectors,
 }
 
 impl Offsets {
     #[inline(always)]
-    pub fn new(wave: &Wave) -> Self {
+    pub fn new(wave: &Wave, vectors: Vectors) -> Self {
         Self {
             rows: [Row::ZERO; 2],
             halves: wave.halves(),
             lanes: wave.exec(),
             segment: Segment::Lds,
             base: 0,
+            vectors,
         }
     }
 
@@ -53,16 +56,28 @@ impl Offsets {
     pub fn lanes_where(&self, test: impl Fn(u32) -> bool) -> u64 {
         let mut all = 0;
         for (half, row) in self.rows().iter().enumerate() {
-            let mut mask = 0;
-            for (&offset, &bit) in row.0.iter().zip(&LANE_BITS) {
-                mask |= if test(offset) { bit } else { 0 };
-            }
+            let mask = self.vectors.lanes_where(
+                #[inline(always)]
+                |lane| test(row.0[lane]),
+            );
             all |= u64::from(mask) << (half * Row::LANES);
         }
         all
     }
 
-    /// The greatest of a function of the offsets.
+    /// The least of a function of the offsets.
+    #[inline(always)]
+    pub fn least(&self, of: impl Fn(u32) -> u32) -> u32 {
+        let mut least = u32::MAX;
+        for row in self.rows() {
+            for &offset in &row.0 {
+                least = least.min(of(offset));
+            }
+        }
+        least
+    }
+
+    /// The greatest of a function of the offsets. One with an `if` would not be vectorised.
     #[inline(always)]
     pub fn greatest(&self, of: impl Fn(u32) -> u32) -> u32 {
         let mut greatest = 0;

@@ -2,10 +2,11 @@
 
 use super::atomic::Update;
 use crate::model::lanes_in;
+use crate::sim::exec::host::Vectors;
 use crate::sim::exec::operand::Column;
 
 /// So many neighbouring lanes usually reach either one element or a run of them.
-const GROUP: usize = 16;
+pub const GROUP: usize = 16;
 
 /// Some lanes, and where each reaches in a run of bytes: at its offset less `start`.
 #[derive(Clone, Copy)]
@@ -83,6 +84,17 @@ fn array_mut<T, const N: usize>(items: &mut [T], start: usize) -> &mut [T; N] {
     (&mut items[start..start + N]).try_into().expect("it has that length")
 }
 
+/// Whether each offset is `step` above the one before it.
+#[inline(always)]
+pub fn rises(offsets: &[u32; GROUP], step: usize) -> bool {
+    // Hidden from the optimiser, which would otherwise leave lane 0 out of the loop, and vectorise the rest badly.
+    let (first, mut differences) = (std::hint::black_box(offsets[0]), 0);
+    for (lane, &offset) in offsets.iter().enumerate() {
+        differences |= offset ^ first.wrapping_add((lane * step) as u32);
+    }
+    differences == 0
+}
+
 impl Window<'_> {
     #[inline(always)]
     fn place(&self, lane: usize) -> usize {
@@ -94,20 +106,19 @@ impl Window<'_> {
         (self.lanes >> (group * GROUP)) as u16 == u16::MAX
     }
 
-    /// Whether a group's offsets rise by `step`.
     #[inline(always)]
     fn rises(&self, group: usize, step: usize) -> bool {
-        let offsets: &[u32; GROUP] = array(self.offsets, group * GROUP);
-        // Hidden from the optimiser, which would otherwise leave lane 0 out of the loop, and vectorise the rest badly.
-        let (first, mut differences) = (std::hint::black_box(offsets[0]), 0);
-        for (lane, &offset) in offsets.iter().enumerate() {
-            differences |= offset ^ first.wrapping_add((lane * step) as u32);
-        }
-        differences == 0
+        rises(array(self.offsets, group * GROUP), step)
     }
 
     #[inline(always)]
-    pub fn load<const BYTES: usize>(&self, bytes: &[u8], registers: &mut Registers, narrow: Narrow) {
+    pub fn load<const BYTES: usize>(
+        &self,
+        vectors: Vectors,
+        bytes: &[u8],
+        registers: &mut Registers,
+        narrow: Narrow,
+    ) {
         let mut scattered = self.lanes;
         for group in (0..registers.lanes.min(64) / GROUP).filter(|&group| self.has_whole(group)) {
             let bytes = &bytes[self.place(group * GROUP)..];
@@ -129,6 +140,17 @@ impl Window<'_> {
                 continue;
             }
             scattered &= !(0xffff << (group * GROUP));
+        }
+        if BYTES >= 4 && scattered.count_ones() > 4 {
+            for dword in 0..BYTES / 4 {
+                let shift = (4 * dword as u32).wrapping_sub(self.start);
+                let values = registers.values[dword * registers.lanes..][..registers.lanes].as_chunks_mut().0;
+                let eights = values.iter_mut().zip(self.offsets.as_chunks().0).zip(scattered.to_le_bytes());
+                for ((values, offsets), lanes) in eights {
+                    vectors.gather(bytes, offsets, shift, lanes, values);
+                }
+            }
+            return;
         }
         for lane in lanes_in(scattered).map(usize::from) {
             registers.load_lane::<BYTES>(lane, &bytes[self.place(lane)..], narrow);
@@ -153,7 +175,8 @@ impl Window<'_> {
             scattered &= !(0xffff << (group * GROUP));
         }
         for lane in lanes_in(scattered).map(usize::from) {
-            registers.store_lane::<BYTES>(lane, &mut bytes[self.place(lane)..], narrow);
+            let place = self.place(lane);
+            registers.store_lane::<BYTES>(lane, &mut bytes[place..place + BYTES], narrow);
         }
     }
 
