@@ -142,7 +142,7 @@ fn debugger() -> Debugger {
     let (device, runtime) = launch(object).expect("the demo launches");
     let simulator =
         Simulator::new(device, runtime, DEFAULT_HISTORY_BYTES).expect("its trap handler is loaded");
-    Debugger::new(Box::new(simulator), 256, scratch()).expect("the simulator has waves")
+    Debugger::new(Box::new(simulator), None, scratch()).expect("the simulator has waves")
 }
 
 /// A client's side of a conversation. A line that starts with a letter or `?` gets its frame and checksum here.

@@ -34,17 +34,12 @@ pub fn figures(report: &mut Report) {
         let ours = |waves| timed(&serve("endless", waves).gdb(&[&stopwatch(steps)]));
         let [native, one, full] = least_of_each(|| [native_steps(folder.path(), steps), ours(1), ours(FULL)]);
         report.ratio(&format!("{how}, against gdbserver"), "s", one, native, 1.0);
-        report.ratio(&format!("{how} with 10,240 waves, against one"), "s", full, one, 2.0);
+        report.ratio(&format!("{how} with 10,240 waves, against one"), "s", full, one, 1.5);
     }
-
-    let [one, full] = [1, FULL].map(|waves| {
-        least(|| timed(&serve("endless --thread-limit 32", waves).gdb(&[&stopwatch(STEP_COMMANDS)])))
-    });
-    report.ratio("The same with `--thread-limit 32`", "s", full, one, 2.0);
 
     let [few, full] = [256, FULL].map(|waves| serve("endless", waves));
     let listing = |list: &dyn Fn(&Stub) -> String| {
-        [&full, &few].map(|stub| seconds(|| assert!(list(stub).contains("AMDGPU Wave (255,0,0)/0"))))
+        [&full, &few].map(|stub| seconds(|| assert!(list(stub).contains("AMDGPU Wave (31,0,0)/0"))))
     };
     let [measured, baseline] = listing(&|stub| stub.gdb(&["info threads"]));
     report.ratio(

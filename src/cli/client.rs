@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::bail;
 
+use crate::os::Check;
 use crate::server::rsp::Endpoint;
 use crate::source::view::Client;
 
@@ -32,6 +33,27 @@ pub fn installed(client: Client) -> Option<PathBuf> {
         .iter()
         .flat_map(|name: &String| std::env::split_paths(&path).map(move |folder| folder.join(name)))
         .find(|file| file.is_file())
+}
+
+/// Whether the gdb on `PATH` can take a wave's registers and run our script.
+pub fn check_gdb() -> Check {
+    let found = || {
+        let gdb = installed(Client::Gdb).ok_or("there is none on PATH")?;
+        let questions = ["-nx", "-batch", "-ex", "show version", "-ex", "show configuration"];
+        let answers = Command::new(&gdb).args(questions).output().map_err(|_| "it does not start")?.stdout;
+        let answers = String::from_utf8_lossy(&answers);
+        let version = answers.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+        match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+            None => Err("it gives no version"),
+            Some(..13) => Err("it is too old"),
+            _ if !answers.contains("--with-expat") => Err("it was built without XML support"),
+            _ if !answers.contains("--with-python") => Err("it was built without Python"),
+            _ => Ok(format!("{}, version {version}", gdb.display())),
+        }
+    };
+    let remedy =
+        |cause| format!("{cause}: install gdb 13 or later with XML and Python support, as Debian's is");
+    Check { what: "gdb".into(), outcome: found().map_err(remedy) }
 }
 
 /// How a client on this host loads the script and connects.

@@ -42,9 +42,9 @@ pub struct Args {
     /// One more argument for that client, after ours
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     client_arg: Vec<OsString>,
-    /// Waves listed to the client, beside those that stopped
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
-    thread_limit: u32,
+    /// Waves listed to the client, beside those that stopped [default: all up to 256, else the first 32]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    thread_limit: Option<u32>,
     /// The one directory in which monitor commands create files
     #[arg(long, value_name = "DIR", default_value = ".")]
     save_dir: PathBuf,
@@ -153,7 +153,7 @@ fn serve_with(
         Error::System(format!("cannot create a temporary directory: {error}; set TMPDIR to a writable one"))
     })?;
     let files = folder.path().to_owned();
-    let mut debugger = Debugger::new(open()?, args.thread_limit as usize, &files)?;
+    let mut debugger = Debugger::new(open()?, args.thread_limit.map(|limit| limit as usize), &files)?;
     let mut monitor = Monitor::new(std::path::absolute(&args.save_dir)?);
     if !args.regdb.is_empty() {
         monitor.registers = Some(debugger.gpu().chip().registers_with(&args.regdb)?);

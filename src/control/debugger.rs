@@ -44,7 +44,7 @@ pub struct Debugger {
 
 impl Debugger {
     /// Symbol files go into `directory`.
-    pub fn new(mut gpu: Box<dyn Inspect>, thread_limit: usize, directory: &Path) -> Result<Self> {
+    pub fn new(mut gpu: Box<dyn Inspect>, thread_limit: Option<usize>, directory: &Path) -> Result<Self> {
         Ok(Self {
             threads: Threads::new(&mut *gpu, thread_limit)?,
             gpu,
@@ -276,7 +276,7 @@ impl Debugger {
         let mut gpu =
             relaunch.ok_or_else(|| Error::Refused("this program cannot be started again".into()))?()?;
         self.release(true)?;
-        self.threads = Threads::new(&mut *gpu, self.threads.limit())?;
+        self.threads = Threads::new(&mut *gpu, self.threads.given_limit)?;
         (self.gpu, self.exit_status, self.failed_check) = (gpu, None, false);
         self.queued.clear();
         self.view.invalidate();
@@ -287,7 +287,7 @@ impl Debugger {
     pub fn reattach(&mut self) -> Result<()> {
         execute(&mut *self.gpu)?.reattach()?;
         self.queued.clear();
-        self.threads = Threads::new(&mut *self.gpu, self.threads.limit())?;
+        self.threads = Threads::new(&mut *self.gpu, self.threads.given_limit)?;
         Ok(())
     }
 }

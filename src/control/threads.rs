@@ -5,9 +5,14 @@ use std::collections::{HashMap, VecDeque};
 use crate::model::{Reason, Result, Stop, WaveId, lanes_in};
 use crate::target::Inspect;
 
-/// Both clients slow down with every thread, so they get the first `limit` waves and a few chosen ones.
+const DEFAULT_LIMIT: usize = 256;
+/// So many are listed if there are more than `DEFAULT_LIMIT`, since gdb reads the whole list again after each step.
+const DEFAULT_FIRST: usize = 32;
+
+/// Both clients slow down with every thread, so they get a limited number of waves and a few chosen ones.
 pub struct Threads {
-    limit: usize,
+    /// As the user gave it.
+    pub given_limit: Option<usize>,
     /// Waves that stopped or were asked for, the latest last. At most `limit`.
     chosen: VecDeque<WaveId>,
     listed: Vec<WaveId>,
@@ -22,14 +27,14 @@ pub struct LaneFocus {
 }
 
 impl Threads {
-    pub fn new(gpu: &mut dyn Inspect, limit: usize) -> Result<Self> {
+    pub fn new(gpu: &mut dyn Inspect, given_limit: Option<usize>) -> Result<Self> {
         let stopped = gpu.all_waves()?.into_iter().filter(|wave| wave.stop.is_some());
-        let chosen = stopped.map(|wave| wave.id).take(limit).collect();
-        Ok(Self { limit, chosen, listed: Vec::new(), lanes: HashMap::new() })
+        let chosen = stopped.map(|wave| wave.id).take(given_limit.unwrap_or(DEFAULT_LIMIT)).collect();
+        Ok(Self { given_limit, chosen, listed: Vec::new(), lanes: HashMap::new() })
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.given_limit.unwrap_or(DEFAULT_LIMIT)
     }
 
     pub fn listed(&self) -> &[WaveId] {
@@ -39,8 +44,11 @@ impl Threads {
     pub fn relist(&mut self, gpu: &mut dyn Inspect, chosen: &[WaveId]) -> Result<()> {
         self.chosen.retain(|wave| !chosen.contains(wave) && gpu.wave(*wave).is_some());
         self.chosen.extend(chosen);
-        self.chosen.drain(..self.chosen.len().saturating_sub(self.limit));
-        self.listed = gpu.waves(self.limit)?;
+        self.chosen.drain(..self.chosen.len().saturating_sub(self.limit()));
+        self.listed = gpu.waves(self.limit() + 1)?;
+        if self.listed.len() > self.limit() {
+            self.listed.truncate(self.given_limit.unwrap_or(DEFAULT_FIRST));
+        }
         self.listed.extend(&self.chosen);
         self.listed.sort();
         self.listed.dedup();

@@ -27,6 +27,23 @@ fn a_missing_program_is_named() {
 }
 
 #[test]
+fn doctor_names_the_runtimes_and_judges_gdb() {
+    assert_in_order(
+        &crate::common::wavestub(["doctor"]).stdout,
+        &["(--gdb, dap): ready", "gdb, version", "HIP: /", "libamdhip64.so.", "ROCr: /"],
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let doctor = || run(std::process::Command::new(WAVESTUB).arg("doctor").env("PATH", folder.path())).stdout;
+    assert_in_order(&doctor(), &["(--gdb, dap): not ready", "none on PATH"]);
+    for (answers, cause) in [("GNU gdb 12.1", "too old"), ("GNU gdb 16.2\n--without-expat", "without XML")] {
+        let gdb = folder.path().join("gdb");
+        std::fs::write(folder.path().join("script"), format!("#!/bin/sh\necho '{answers}'")).unwrap();
+        run(std::process::Command::new("install").arg(folder.path().join("script")).arg(&gdb)).success();
+        assert_in_order(&doctor(), &["(--gdb, dap): not ready", cause, "install gdb 13"]);
+    }
+}
+
+#[test]
 fn nesting_is_refused_and_doctor_says_so() {
     let outcome = run(exec(&[]).args([WAVESTUB, "exec", "--", "true"]));
     assert_eq!(outcome.status, 3);
