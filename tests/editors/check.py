@@ -12,7 +12,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Error as PlaywrightError
+from playwright.sync_api import Locator, Page, expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples/editors"
@@ -25,6 +26,7 @@ SETTINGS = {
     "chat.disableAIFeatures": True,
     "editor.minimap.enabled": False,
     "breadcrumbs.enabled": False,
+    "remote.autoForwardPorts": False,
     "extensions.ignoreRecommendations": True,
 }
 
@@ -44,20 +46,29 @@ def serving(command: list[str], banner: str, environment: dict[str, str] | None 
         server.wait()
 
 
+def find_command(page: Page, name: str) -> Locator:
+    """The palette lists the commands that were enabled as it opened, so it is opened until it has this one."""
+    entry = page.locator(".quick-input-list .monaco-list-row", has_text=name).first
+    for _ in range(DEADLINE_SECONDS // 3):
+        page.keyboard.press("F1")
+        with contextlib.suppress(AssertionError, PlaywrightError):
+            page.locator(".quick-input-box input").fill(f">{name}", timeout=3000)
+            expect(entry).to_be_visible(timeout=3000)
+            return entry
+        page.keyboard.press("Escape")
+    raise AssertionError(f"there is no command {name}")
+
+
 def run_command(page: Page, name: str) -> None:
-    page.keyboard.press("F1")
-    page.locator(".quick-input-box input").fill(f">{name}")
-    page.locator(".quick-input-list .monaco-list-row", has_text=name).first.click()
+    find_command(page, name).click()
 
 
 def press_f5(page: Page) -> None:
-    """The key does nothing until the extensions have loaded, of which the page shows no sign."""
-    toolbar = page.locator(".debug-toolbar")
-    for _ in range(DEADLINE_SECONDS // 2):
-        page.keyboard.press("F5")
-        with contextlib.suppress(AssertionError):
-            return expect(toolbar).to_be_visible(timeout=2000)
-    raise AssertionError("F5 starts no session")
+    """The key does nothing until its command is enabled, and a second press would start a second session."""
+    find_command(page, "Debug: Start Debugging")
+    page.keyboard.press("Escape")
+    expect(page.locator(".quick-input-widget")).to_be_hidden()
+    page.keyboard.press("F5")
 
 
 def tell_the_demo_s_story(page: Page) -> None:

@@ -3,8 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use dap_types::events::{
-    BreakpointEventBody, CapabilitiesEventBody, ContinuedEventBody, Event, ExitedEventBody,
-    InvalidatedEventBody,
+    BreakpointEventBody, CapabilitiesEventBody, Event, ExitedEventBody, InvalidatedEventBody,
 };
 use dap_types::requests::{DisconnectArguments, EvaluateArguments, InitializeArguments};
 use dap_types::types::{
@@ -188,7 +187,7 @@ impl Adapter {
             })
         } else {
             session.resume(None, "-exec-continue")?;
-            self.editor.event(continued(session));
+            session.announce_running();
             Ok(())
         }
     }
@@ -280,7 +279,7 @@ impl Adapter {
             match notice.class.as_str() {
                 "running" if !session.is_running || stop.take().is_some() => {
                     session.set_running();
-                    self.editor.event(continued(session));
+                    session.announce_running();
                 }
                 "stopped" | "error" => stop = Some(notice),
                 "thread-group-exited" => {
@@ -332,9 +331,4 @@ impl Adapter {
 fn typed_in_console(request: &Request) -> Option<EvaluateArguments> {
     let arguments: EvaluateArguments = request.arguments().ok()?;
     matches!(arguments.context, Some(EvaluateArgumentsContext::Repl)).then_some(arguments)
-}
-
-fn continued(session: &Session) -> Event {
-    let thread_id = session.threads.stopped.map_or(0, |place| place.thread_id());
-    Event::Continued(ContinuedEventBody { thread_id, all_threads_continued: Some(true) })
 }

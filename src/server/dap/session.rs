@@ -1,6 +1,6 @@
 //! One gdb connected to one stub, from a launch or an attach to its end.
 
-use dap_types::events::{Event, StoppedEventBody};
+use dap_types::events::{ContinuedEventBody, Event, StoppedEventBody};
 use dap_types::types::{StackFrame, Thread};
 use serde::Deserialize;
 
@@ -135,6 +135,12 @@ impl Session {
         self.nodes.clear();
     }
 
+    pub fn announce_running(&self) {
+        let thread_id = self.threads.stopped.map_or(0, |place| place.thread_id());
+        self.editor
+            .event(Event::Continued(ContinuedEventBody { thread_id, all_threads_continued: Some(true) }));
+    }
+
     /// Pauses a running target for as long as `change` takes. A step that is cut short ends there.
     pub fn while_stopped<T>(&mut self, change: impl FnOnce(&mut Gdb) -> T) -> Result<T> {
         let was_interrupted = self.is_running && self.gdb.interrupt()?;
@@ -149,7 +155,10 @@ impl Session {
 
     /// Sends the editor to the thread and lane that gdb has selected. `why` gets the stub's words on that wave.
     pub fn report(&mut self, why: impl FnOnce(Option<String>) -> StoppedEventBody) -> Result<()> {
-        self.is_running = false;
+        // nvim-dap resumes a thread that stops while another is stopped.
+        if !std::mem::take(&mut self.is_running) {
+            self.announce_running();
+        }
         let place = self.threads.current(&mut self.gdb)?;
         self.wave = Wave::selected(&mut self.gdb)?;
         let place = Place { lane: place.lane.filter(|_| self.wave.is_some()), ..place };

@@ -138,7 +138,9 @@ impl Tree {
             let function_of = |row: &Row| program.object.function_at(row.address).map(|it| it.range.start);
             for rows in sequence.rows.chunk_by_mut(|a, b| function_of(a) == function_of(b)) {
                 if let Some(graph) = program.graph(rows[0].address) {
-                    postpone_hoisted(rows, &graph, client);
+                    let fragments = fragments(rows, &graph);
+                    postpone_hoisted(rows, &fragments, client);
+                    absorb_reused(rows, &fragments);
                 }
             }
         }
@@ -245,16 +247,15 @@ struct Fragment {
     /// It branches, or reaches memory other than scratch and the kernel's arguments.
     acts: bool,
     stores: bool,
+    uses_lanes: bool,
 }
 
-/// A fragment is hoisted if it only computes, and an earlier line runs between it and the next fragment of its own
-/// line. That must be in the same basic block, so that no stop is lost, unless the line's first store is still to come.
-fn postpone_hoisted(rows: &mut [Row], graph: &Graph, client: Client) {
+fn fragments(rows: &[Row], graph: &Graph) -> Vec<Fragment> {
     let (mut fragments, mut node, mut blocks) = (Vec::<Fragment>::new(), 0, 0);
     for (index, row) in rows.iter().enumerate() {
         let end = rows.get(index + 1).map_or(u64::MAX, |next| next.address);
         let first_block = blocks + usize::from(node < graph.nodes.len() && graph.starts_block(node));
-        let (mut acts, mut stores) = (row.prologue_end, false);
+        let (mut acts, mut stores, mut uses_lanes) = (row.prologue_end, false, false);
         while let Some(next) = graph.nodes.get(node).filter(|next| next.address < end) {
             let inst = next.inst.as_ref();
             let reaches_memory = inst.is_some_and(|inst| {
@@ -265,6 +266,8 @@ fn postpone_hoisted(rows: &mut [Row], graph: &Graph, client: Client) {
             });
             acts |= reaches_memory || next.transfer != Transfer::Next;
             stores |= reaches_memory && inst.is_some_and(|inst| inst.operand(Role::Data).is_some());
+            uses_lanes |=
+                inst.is_none_or(|inst| !inst.opcode.operation.starts_with("s_") || inst.writes_exec());
             (blocks, node) = (blocks + usize::from(graph.starts_block(node)), node + 1);
         }
         match fragments
@@ -274,13 +277,28 @@ fn postpone_hoisted(rows: &mut [Row], graph: &Graph, client: Client) {
             Some(last) => {
                 (last.rows.end, last.blocks[1]) = (index + 1, blocks);
                 (last.acts, last.stores) = (last.acts || acts, last.stores || stores);
+                last.uses_lanes |= uses_lanes;
             }
             None => {
                 let (rows, blocks) = (index..index + 1, [first_block, blocks]);
-                fragments.push(Fragment { rows, file: row.file, line: row.line, blocks, acts, stores });
+                fragments.push(Fragment {
+                    rows,
+                    file: row.file,
+                    line: row.line,
+                    blocks,
+                    acts,
+                    stores,
+                    uses_lanes,
+                });
             }
         }
     }
+    fragments
+}
+
+/// A fragment is hoisted if it only computes, and an earlier line runs between it and the next fragment of its own
+/// line. That must be in the same basic block, so that no stop is lost, unless the line's first store is still to come.
+fn postpone_hoisted(rows: &mut [Row], fragments: &[Fragment], client: Client) {
     let mut by_line = BTreeMap::<_, Vec<usize>>::new();
     for (index, fragment) in fragments.iter().enumerate() {
         by_line.entry((fragment.file, fragment.line)).or_default().push(index);
@@ -302,6 +320,25 @@ fn postpone_hoisted(rows: &mut [Row], graph: &Graph, client: Client) {
             // lldb also stops on rows that start no statement.
             rows[row].is_statement = false;
             rows[row].line = if client == Client::Lldb { 0 } else { rows[row].line };
+        }
+    }
+}
+
+/// Scalar arithmetic in the middle of a line can carry an earlier line, whose value it reuses. A step would go back there.
+fn absorb_reused(rows: &mut [Row], fragments: &[Fragment]) {
+    let mut started = BTreeSet::new();
+    for [before, own, after] in fragments.array_windows() {
+        let has_stop = rows[before.rows.clone()].iter().any(|row| row.is_statement && row.line != 0);
+        started.extend(has_stop.then_some((before.file, before.line)));
+        let is_inside =
+            (before.file, before.line, before.blocks[1]) == (after.file, after.line, after.blocks[0]);
+        if is_inside
+            && own.line < before.line
+            && !own.acts
+            && !own.uses_lanes
+            && started.contains(&(own.file, own.line))
+        {
+            rows[own.rows.clone()].iter_mut().for_each(|row| row.line = 0);
         }
     }
 }

@@ -17,6 +17,14 @@ fn a_condition_stops_in_the_lane_that_meets_it() {
 }
 
 #[test]
+fn a_step_over_a_call_goes_to_no_earlier_line() {
+    let mut editor = Project::new().launch("fill", 1, json!([{"line": 18, "condition": "i == 0"}]));
+    let thread = editor.event("stopped")["threadId"].clone();
+    editor.go("next", &thread);
+    assert_eq!(editor.frame(&thread)["line"], 19);
+}
+
+#[test]
 fn a_bad_breakpoint_says_why_and_spares_the_others() {
     let project = Project::new();
     let (mut editor, _) = project.stopped();

@@ -120,6 +120,7 @@ fn the_panes_follow_the_console() {
     editor.event("invalidated");
 
     editor.evaluate(&thread, "repl", "lane 7");
+    editor.event("continued");
     let lane = editor.event("stopped")["threadId"].clone();
     assert_eq!(lane, thread_named(&mut editor, "lane 7"));
     editor.evaluate(&lane, "repl", "reverse-next");
