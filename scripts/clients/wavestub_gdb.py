@@ -110,7 +110,7 @@ def printed_children(expression: str, start: str, end: str) -> dict[str, object]
         return {"name": str(name), "expression": f"${variable}" if address is None else f"(*${variable})"}
 
     printer: Any = gdb.default_visualizer(dereferenced(gdb.parse_and_eval(expression)))
-    children = iter(getattr(printer, "children", list)())
+    children: Iterator[Any] = iter(getattr(printer, "children", list)())
     if getattr(printer, "display_hint", str)() == "map":
         children = ((f"[{key}]", value) for (_, key), (_, value) in zip(children, children, strict=False))
     return {"children": [keep(*child) for child in itertools.islice(children, int(start), int(end))]}
@@ -641,7 +641,8 @@ def refuse_code_object() -> None:
 
 # gdb takes an instance here, whatever its type stubs say.
 gdb.disassembler.register_disassembler(Disassembler("amdgcn"), "i386:x86-64")  # type: ignore[arg-type]
-gdb.pretty_printers.extend([PositionPrinter.find, LanesPrinter.find])
+# gdb needs no `to_string`, whatever its type stubs say.
+gdb.pretty_printers.extend([PositionPrinter.find, LanesPrinter.find])  # type: ignore[list-item]
 Comparison("_streq", str.__eq__)
 Comparison("_regex", lambda text, pattern: re.match(pattern, text))
 Window("local")

@@ -20,6 +20,8 @@ const TICK: Duration = Duration::from_millis(200);
 /// How many ticks gdb gets to obey SIGINT when the session is to end.
 const TICKS_BEFORE_KILL: u32 = 25;
 
+const BODY_PROMPT: &str = ">";
+
 const SETTINGS: [&str; 8] = [
     "-gdb-set mi-async on",
     "-gdb-set confirm off",
@@ -56,10 +58,10 @@ impl Gdb {
         let mut child = child::spawn_tied(&mut command)
             .map_err(|error| Error::System(format!("cannot start gdb: {error}; {remedy}")))?;
         let (sender, records) = mpsc::channel();
-        let (output, waker) = (BufReader::new(child.stdout.take().expect("it is piped")), editor.clone());
+        let (mut output, waker) = (BufReader::new(child.stdout.take().expect("it is piped")), editor.clone());
         std::thread::spawn(move || {
-            for line in output.split(b'\n').map_while(Result::ok) {
-                let _ = sender.send(Record::parse(&[&line[..], b"\n"].concat()));
+            while let Some(record) = read_record(&mut output) {
+                let _ = sender.send(record);
                 waker.wake();
             }
             drop(sender);
@@ -131,7 +133,7 @@ impl Gdb {
                     return if class == "error" { Err(message()) } else { Ok((fields, printed)) };
                 }
                 // `commands`, `define` and the like would take all later commands for their body.
-                Record::Console(prompt) if prompt.trim() == ">" => self.write("end")?,
+                Record::Console(prompt) if prompt.trim() == BODY_PROMPT => self.write("end")?,
                 record @ (Record::Console(_) | Record::Target(_) | Record::Log(_)) => printed.push(record),
                 record => self.keep(record),
             }
@@ -237,6 +239,16 @@ impl Drop for Gdb {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+fn read_record(output: &mut impl BufRead) -> Option<Record> {
+    // gdb 18 prompts for a command's body outside any record, and ends no line.
+    if output.fill_buf().ok()? == BODY_PROMPT.as_bytes() {
+        output.consume(BODY_PROMPT.len());
+        return Some(Record::Console(BODY_PROMPT.into()));
+    }
+    let mut line = Vec::new();
+    (output.read_until(b'\n', &mut line).ok()? > 0).then(|| Record::parse(&line))
 }
 
 fn text_of(record: Record) -> Option<String> {

@@ -25,7 +25,7 @@ fn lldb_finds_the_bug_too() {
             "watchpoint set variable tile.slots[0]",
             "reverse-continue",
             "v i",
-            "p $_lane",
+            "p (int) $_lane",
             "reverse-stepi",
             "stepi",
             "stepi",

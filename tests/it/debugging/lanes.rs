@@ -158,7 +158,7 @@ fn the_lldb_script() {
             "continue",
             "info lanes",
             "lane 5",
-            "p $_lane",
+            "p (int) $_lane",
             "lane apply all -active v i",
             "lane print i / 8",
             "info dispatches",
