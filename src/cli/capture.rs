@@ -14,6 +14,7 @@ use crate::backend::sim::capture::{Block, Launch, ReadMemory};
 use crate::file::Output;
 use crate::model::{Address, Error, Result};
 use crate::os::worker;
+use crate::sim::dispatch::Scratch;
 use crate::sim::dispatch::aql::Context;
 use crate::target::{Execute, Inspect};
 
@@ -84,7 +85,8 @@ fn capture_launch(
 ) -> anyhow::Result<ExitCode> {
     let captured = match kfd.seek_launch(&mut wanted)? {
         Sought::Launch { address, index, dispatch_id, queue } => {
-            let context = Context { address, index, dispatch_id, queue, scratch: Default::default() };
+            let scratch = Scratch { waves: kfd.wave_slots(), ..Scratch::default() };
+            let context = Context { address, index, dispatch_id, queue, scratch };
             let block =
                 |range| Block { range, name: Arc::new("the GPU's memory"), writable: true, executable: true };
             let blocks = kfd.gpu_mappings()?.into_iter().map(block).collect();

@@ -170,6 +170,12 @@ impl Kfd {
         Ok(found)
     }
 
+    /// How many waves the GPU holds at once. The runtime has sized the buffer of `printf` for so many.
+    pub fn wave_slots(&self) -> u32 {
+        let device = &self.waves.devices.debugged[0];
+        device.simd_count.saturating_mul(device.max_waves_per_simd)
+    }
+
     /// After `release`. If we started the process, waits for its end and returns its status.
     pub fn wait(&mut self) -> Result<Option<u8>> {
         let (pid, launched) = (self.link.tracer.pid, self.link.tracer.launched);

@@ -63,6 +63,7 @@ pub trait Host {
 
 impl Host for Runtime {
     fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>> {
+        self.hostcalls.serve(device)?;
         self.observe(device, events)?;
         Ok(device.is_idle().then_some(0))
     }

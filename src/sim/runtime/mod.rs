@@ -1,5 +1,6 @@
 //! What `run` does in ROCr's place: it loads a code object, lays out arguments, submits packets, and prints.
 
+mod hostcall;
 mod infer;
 mod kernarg;
 mod launch;

@@ -91,8 +91,20 @@ fn print_hip(formats: &[String], control: u64, records: &mut &[u8], text: &mut S
     } else {
         String::from_utf8_lossy(take_string(&mut record)?)
     };
+    print_arguments(&format, record, is_constant, text);
+    Some(())
+}
+
+/// A hostcall's message is the format and then the arguments, as in a record.
+pub fn print_message(mut message: &[u8], text: &mut String) {
+    if let Some(format) = take_string(&mut message) {
+        print_arguments(&String::from_utf8_lossy(format), message, true, text);
+    }
+}
+
+fn print_arguments(format: &str, mut record: &[u8], has_strings: bool, text: &mut String) {
     let next = |conversion: &str| match conversion.chars().last()? {
-        's' if is_constant => take_string(&mut record),
+        's' if has_strings => take_string(&mut record),
         // The compiler could not know that it is a string, and stored only its address.
         's' => record.split_off(..8).and(None),
         // An `int` is extended with zeros, whatever its sign.
@@ -101,8 +113,7 @@ fn print_hip(formats: &[String], control: u64, records: &mut &[u8], text: &mut S
         }
         _ => record.split_off(..8),
     };
-    print_format(&format, next, text);
-    Some(())
+    print_format(format, next, text);
 }
 
 fn take_string<'a>(record: &mut &'a [u8]) -> Option<&'a [u8]> {

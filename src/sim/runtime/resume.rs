@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::hostcall::Hostcalls;
 use super::infer::infer;
 use super::submit::Runtime;
 use crate::amdgpu::chip::Flag;
@@ -67,6 +68,7 @@ impl Runtime {
         map_scratch(&mut device, &saved)?;
         map_memory(&mut device, &gpu, regions, held, &saved)?;
 
+        let hostcalls = Hostcalls::find(&device, &objects);
         let gpu = &mut **gpu.lock().expect("no read panics");
         for one in &saved.dispatches {
             let dispatch =
@@ -79,7 +81,8 @@ impl Runtime {
             }
         }
         let formats = objects.first().map(|(_, object)| object.printf.clone()).unwrap_or_default();
-        let runtime = Self::new(&device, dispatch, formats, saved.printf_buffers);
+        let mut runtime = Self::new(&device, dispatch, formats, saved.printf_buffers);
+        runtime.hostcalls = hostcalls;
         Ok((device, runtime))
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use super::hostcall::Hostcalls;
 use super::kernarg::{Kernarg, dimensions};
 use super::launch::Launch;
 use super::loader::Loader;
@@ -34,6 +35,7 @@ pub struct Runtime {
     printf_formats: Vec<String>,
     /// In the order in which their kernels run.
     pub printf_buffers: Vec<u64>,
+    pub hostcalls: Hostcalls,
 }
 
 pub type OnEnd = dyn FnMut(&Runtime, &Device) -> Result<()>;
@@ -80,7 +82,14 @@ impl Runtime {
         printf_buffers: Vec<u64>,
     ) -> Self {
         let max_lanes = device.dispatches().map(|dispatch| dispatch.lanes()).fold(0, u8::max);
-        Self { dispatch, on_end: None, max_lanes, printf_formats, printf_buffers }
+        Self {
+            dispatch,
+            on_end: None,
+            max_lanes,
+            printf_formats,
+            printf_buffers,
+            hostcalls: Hostcalls::default(),
+        }
     }
 
     /// Calls `on_end` if these events say that the last kernel has ended.
@@ -94,6 +103,7 @@ impl Runtime {
 
     /// Writes what the kernels have printed so far.
     pub fn print(&self, device: &Device, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(self.hostcalls.printed.as_bytes())?;
         let mut buffers = self.printf_buffers.iter();
         buffers.try_for_each(|&buffer| printf::print(device.memory(), buffer, &self.printf_formats, out))
     }

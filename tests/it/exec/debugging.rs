@@ -1,7 +1,9 @@
 //! Host threads and waves of one program, under gdb and lldb.
 
-use super::programs::{UNOPTIMIZED_SCENES, exec, line};
-use crate::common::{Outcome, assert_in_order, gdb_flags, lldb_flags, run, transcript};
+use super::programs::{SCENES, UNOPTIMIZED_SCENES, exec, line};
+use crate::common::{
+    Outcome, WAVESTUB, assert_in_order, gdb_flags, lldb_flags, run, run_to_crash, transcript,
+};
 
 fn flags<'a>(gfx: &'a str, client: &'a [String]) -> Vec<&'a str> {
     ["--gfx", gfx].into_iter().chain(client.iter().map(String::as_str)).collect()
@@ -64,8 +66,7 @@ fn a_write_by_the_debugger_reaches_the_program() {
 }
 
 #[test]
-fn faults_and_deadlocks_stop_their_waves() {
-    assert_in_order(&gdb("gfx90a", "null", &["continue"]), &["memory violation", "SIGSEGV", &line("LOAD")]);
+fn a_deadlock_stops_its_wave() {
     assert_in_order(&gdb("gfx1030", "endless", &["continue"]), &["deadlock", &line("ENDLESS")]);
 }
 
@@ -98,4 +99,45 @@ fn lldb_stops_in_the_host_and_in_a_kernel() {
     let parts =
         ["`main", "AMDGPU Wave (0,0,0)/0", &line("STORE"), "amount = 10", "`main", "exited with status = 0"];
     assert_in_order(&output, &parts);
+}
+
+#[test]
+fn the_runtime_hears_of_a_fault_that_is_let_go() {
+    for (scene, stop, mark, failure) in [
+        ("null", "SIGSEGV", "LOAD", "Memory access fault by GPU"),
+        ("assert", "SIGABRT", "ASSERT", "HSA_STATUS_ERROR_EXCEPTION"),
+    ] {
+        let client = gdb_flags(&["continue", "backtrace", "continue", "continue"]);
+        let outcome = run_to_crash(exec(&flags("gfx90a", &client)).arg(&*SCENES).arg(scene));
+        assert_in_order(&outcome.stdout, &[stop, &line(mark), "received signal SIGABRT"]);
+        assert!(outcome.stderr.contains(failure) && outcome.status == 128 + 6, "{outcome:?}");
+    }
+}
+
+#[test]
+fn behind_a_wrapper_a_kernels_breakpoint_stops_only_waves_and_by_its_condition() {
+    let stop = format!("break {} if amount == 200 && item == 70", line("STORE"));
+    let client = gdb_flags(&["set breakpoint pending on", &stop, "continue", "print old", "continue"]);
+    let text =
+        transcript(exec(&flags("gfx90a", &client)).arg("env").arg(&*UNOPTIMIZED_SCENES).arg("launches"));
+    assert_in_order(&text, &["Wave (1,0,0)/0\" hit Breakpoint 1", "$1 = 80", "exited normally"]);
+}
+
+#[test]
+fn next_passes_a_printf_that_only_another_lane_runs() {
+    let stop = format!("tbreak {}", line("PRINT"));
+    let text = gdb("gfx1030", "announce", &[&stop, "continue", "next", "continue"]);
+    assert_in_order(&text, &["// AFTER PRINT", "exited normally"]);
+    assert!(text.contains("item 1 holds -7"), "{text}");
+}
+
+#[test]
+fn over_stdio_the_program_prints_beside_the_protocol() {
+    let program = UNOPTIMIZED_SCENES.display();
+    let target = format!("target remote | {WAVESTUB} exec --gfx gfx90a --stdio -- {program} launches");
+    let stop = format!("tbreak {} if item == 3", line("STORE"));
+    let mut gdb = std::process::Command::new("gdb");
+    gdb.args(["-nx", "-batch"])
+        .args([&target, &stop, "continue", "print old", "continue"].iter().flat_map(|one| ["-ex", one]));
+    assert_in_order(&transcript(&mut gdb), &["$1 = 3", "ok\n", "exited normally"]);
 }

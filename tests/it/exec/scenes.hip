@@ -290,12 +290,18 @@ static void indirect() {
   EXPECT(download(sums, 2) == (Words{3 * 1000, 3 * 2001}));
 }
 
+__global__ void announce(int *values) {
+  if (threadIdx.x == 1) printf("item %u holds %d and %.2f, in a line that %s\n", +threadIdx.x, *values, 0.5, "needs more than one packet");  // PRINT
+  values[1 + threadIdx.x] = 1;  // AFTER PRINT
+}
+
 int main(int count, char **arguments) {
   std::map<std::string, void (*)()> scenes = {
       {"launches", launches}, {"copies", copies}, {"streams", streams}, {"scratch", scratch},
       {"host-memory", host_memory}, {"services", services}, {"forks", forks}, {"two-gpus", two_gpus},
       {"sparse", sparse}, {"stuck", stuck}, {"overrun", overrun}, {"use-after-free", use_after_free},
       {"churn", churn}, {"far-overrun", far_overrun}, {"indirect", indirect},
+      {"announce", [] { announce<<<1, 2>>>((int *)upload({-7u, 0, 0})); }},
       {"underrun", [] { upload({0}), peek(upload({0}), -1); }},
       {"unfilled", [] { unfilled(10, 0); }}, {"unfilled-large", [] { unfilled(1 << 17, 0); }},
       {"unfilled-pinned", [] { unfilled(10, 1); }}, {"unfilled-managed", [] { unfilled(10, 2); }},

@@ -48,7 +48,7 @@ impl Launch {
         }
     }
 
-    /// One from an AQL packet in a real process. It gets scratch of its own, whatever `context` says.
+    /// One from an AQL packet in a real process. It gets scratch of its own, for as many waves as `context` has.
     pub fn from_packet(
         chip: &'static Chip,
         context: Context,
@@ -73,10 +73,11 @@ impl Launch {
         let wave_bytes = (u64::from(lane_bytes).next_multiple_of(4) * u64::from(descriptor.lanes()))
             .next_multiple_of(PAGE as u64);
         let base = if lane_bytes == 0 { 0 } else { SPARE_SCRATCH };
-        let scratch = Scratch { base, wave_bytes, waves: DEFAULT_WAVE_SLOTS, lane_bytes };
+        let wave_slots = context.scratch.waves.min(DEFAULT_WAVE_SLOTS);
+        let scratch = Scratch { base, wave_bytes, waves: wave_slots, lane_bytes };
         let registers = packet.registers(device.memory(), &Context { scratch, ..context })?;
         let code = LoadedCode::holding(code, registers.program).cloned();
-        Ok(Self { chip, registers, wave_slots: DEFAULT_WAVE_SLOTS, code, blocks })
+        Ok(Self { chip, registers, wave_slots, code, blocks })
     }
 
     pub fn save(&self, memory: &mut dyn ReadMemory, output: &Output) -> Result<Saved> {
