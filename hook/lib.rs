@@ -1,5 +1,5 @@
 //! The library that `wavestub exec` has a program's runtime load. It tells the simulated driver of each allocation,
-//! to the byte and with the calls that led to it.
+//! to the byte and with the calls that led to it. It also keeps the runtime from spinning while waves run.
 //!
 //! ROCr loads it as it does a profiler, through `HSA_TOOLS_LIB`, and lets it replace entries of the API table. HIP,
 //! OpenCL and OpenMP all allocate through that table, however the program has linked them.
@@ -26,6 +26,7 @@ const PAGE: u64 = 4096;
 type Allocate = unsafe extern "C" fn(region: u64, bytes: u64, pointer: *mut u64) -> Status;
 type PoolAllocate = unsafe extern "C" fn(pool: u64, bytes: u64, flags: u32, pointer: *mut u64) -> Status;
 type Free = unsafe extern "C" fn(pointer: u64) -> Status;
+type Wait = unsafe extern "C" fn(signal: u64, condition: u32, value: i64, timeout: u64, hint: u32) -> i64;
 
 /// The start of `HsaApiTable`, from ROCr's `hsa_api_trace.h`.
 #[repr(C)]
@@ -39,11 +40,13 @@ pub struct ApiTable {
 #[repr(C)]
 struct Table {
     version: [u32; 4],
-    functions: [usize; 35],
+    functions: [usize; 45],
 }
 
 const HSA_MEMORY_ALLOCATE: usize = 33;
 const HSA_MEMORY_FREE: usize = 34;
+const HSA_SIGNAL_WAIT_RELAXED: usize = 43;
+const HSA_SIGNAL_WAIT_SCACQUIRE: usize = 44;
 const HSA_AMD_MEMORY_POOL_ALLOCATE: usize = 13;
 const HSA_AMD_MEMORY_POOL_FREE: usize = 14;
 
@@ -51,6 +54,7 @@ const HSA_AMD_MEMORY_POOL_FREE: usize = 14;
 static ALLOCATE: AtomicUsize = AtomicUsize::new(0);
 static POOL_ALLOCATE: AtomicUsize = AtomicUsize::new(0);
 static FREE: AtomicUsize = AtomicUsize::new(0);
+static WAIT: AtomicUsize = AtomicUsize::new(0);
 
 /// # Safety
 ///
@@ -72,6 +76,8 @@ pub unsafe extern "C" fn OnLoad(
             .store(replace(table.amd_ext, HSA_AMD_MEMORY_POOL_ALLOCATE, pool_allocate as _), Relaxed);
         FREE.store(replace(table.amd_ext, HSA_AMD_MEMORY_POOL_FREE, free as _), Relaxed);
         replace(table.core, HSA_MEMORY_FREE, free as _);
+        WAIT.store(replace(table.core, HSA_SIGNAL_WAIT_SCACQUIRE, wait as _), Relaxed);
+        replace(table.core, HSA_SIGNAL_WAIT_RELAXED, wait as _);
     }
     true
 }
@@ -123,6 +129,21 @@ extern "C" fn free(pointer: u64) -> Status {
     }
     driver.release(log::TRIM).for_each(|old| _ = really_free(old));
     SUCCESS
+}
+
+/// HIP hints that a wait is to spin, which would take a core from the simulator.
+unsafe extern "C" fn wait(signal: u64, condition: u32, value: i64, timeout: u64, _hint: u32) -> i64 {
+    const HSA_WAIT_STATE_BLOCKED: u32 = 0;
+    // SAFETY: `OnLoad` has stored such a function, and the caller answers for the arguments.
+    unsafe {
+        core::mem::transmute::<usize, Wait>(WAIT.load(Relaxed))(
+            signal,
+            condition,
+            value,
+            timeout,
+            HSA_WAIT_STATE_BLOCKED,
+        )
+    }
 }
 
 #[panic_handler]

@@ -47,7 +47,6 @@ pub fn figures(report: &mut Report) {
     .success();
     run(Command::new("gcc").arg("-o").arg(&pocl).arg(source("launches.c")).arg("-lOpenCL")).success();
 
-    // HIP waits for a kernel by spinning, which takes a core from the simulator if it wants them all.
     for (jobs, cores) in [(&["--jobs=1"][..], "one core"), (&[], "every core")] {
         let [mut whole, mut alone] = ["exec", "run"].map(|verb| {
             let mut command = Command::new(WAVESTUB);
@@ -75,6 +74,24 @@ pub fn figures(report: &mut Report) {
     let [large, small] =
         ["allocate 12", "allocate 0"].map(|arguments| peak_megabytes(&exec(&work, arguments)));
     report.ratio("Memory with 12 GiB allocated and one word used, against none", "MB", large, small, 1.1);
+
+    // wavestub is the parent of the shell's parent, which is the keeper.
+    let mut capturing = Command::new(WAVESTUB);
+    capturing.args([
+        "exec",
+        "--gfx=gfx1030",
+        &format!("--capture=increment={}", folder.path().join("launch").display()),
+    ]);
+    let script = r#""$0" noise 1024 >/dev/null && grep VmHWM /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/status"#;
+    let peak = run(capturing.args(["sh", "-c", script]).arg(&work)).success();
+    let kilobytes: f64 = peak.split_whitespace().nth(1).unwrap().parse().unwrap();
+    report.ratio(
+        "wavestub's memory as it captures 1 GiB of noise, against 200 MB",
+        "MB",
+        kilobytes / 1e3,
+        200.0,
+        1.0,
+    );
 
     let output = Capture::new();
     let mut sleeper = spawn(exec(&work, &format!("sleep {}", REST.as_secs() + 2)).stdout(output.stream()));

@@ -11,7 +11,7 @@ use crate::target::snapshot::Saved;
 
 #[derive(Clone)]
 pub struct Wanted {
-    /// As for `run --kernel`, or `*` for any.
+    /// As for `run --kernel`, or `*` for any of the program's own.
     kernel: String,
     number: NonZero<u64>,
     /// How many launches of it there have been.
@@ -33,7 +33,10 @@ impl Wanted {
 
     /// `None` is a kernel with no symbol.
     pub fn is_of(&self, symbol: Option<&str>) -> bool {
-        self.kernel == "*" || symbol.is_some_and(|symbol| is_named(symbol, &self.kernel))
+        match &*self.kernel {
+            "*" => !symbol.is_some_and(is_runtimes),
+            name => symbol.is_some_and(|symbol| is_named(symbol, name)),
+        }
     }
 
     /// Counts a launch of the kernel, and returns whether it is the one.
@@ -63,6 +66,11 @@ impl fmt::Display for Wanted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "launch {} of `{}`", self.number, printable(&self.kernel))
     }
+}
+
+/// Whether it is one of the kernels with which HIP copies and fills.
+pub fn is_runtimes(symbol: &str) -> bool {
+    symbol.starts_with("__amd_rocclr_")
 }
 
 /// A program that has failed keeps its status, which says more than the capture's lack does.

@@ -87,6 +87,7 @@ impl CallSite {
                 callers.into_iter().map(|frame| frame.place).filter(|place| !place.is_empty()).take(PLACES),
             );
         }
+        places.dedup();
         Some(match places.split_first()? {
             (place, []) => format!("the {callee} at {place}"),
             (place, outer) => format!("the {callee} at {place} (called from {})", outer.join(", ")),

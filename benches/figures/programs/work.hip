@@ -1,4 +1,4 @@
-// work long ROUNDS | launches COUNT | allocate GIB | sleep SECONDS
+// work long ROUNDS | launches COUNT | allocate GIB | noise MIB | sleep SECONDS
 #include <hip/hip_runtime.h>
 #include <unistd.h>
 
@@ -17,6 +17,8 @@ int main(int, char **arguments) {
   std::string job = arguments[1];
   int amount = atoi(arguments[2]), *memory, result;
   if (hipMalloc(&memory, job == "allocate" ? (size_t(amount) << 30) + 4 : 1 << 20)) return 1;
+  if (job == "noise" && hipHostMalloc(&memory, size_t(amount) << 20)) return 1;
+  for (size_t at = 1; job == "noise" && at < size_t(amount) << 18; at++) memory[at] = memory[at - 1] * 1664525u + 1013904223;
   hipMemset(memory, 0, 4);
   increment<<<1, 1>>>(memory);
   hipDeviceSynchronize();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::amdgpu::object::demangle;
 use crate::backend::sim::capture::Launch;
-use crate::cli::wanted::Wanted;
+use crate::cli::wanted::{Wanted, is_runtimes};
 use crate::file::Output;
 use crate::model::{Error, Result};
 use crate::sim::Device;
@@ -49,8 +49,7 @@ impl Captures {
             .as_deref()
             .filter(|_| self.launched.len() < LISTED)
             .map(|symbol| demangle(symbol).into_owned());
-        self.launched
-            .extend(name.filter(|name| !self.launched.contains(name) && !name.starts_with("__amd_rocclr_")));
+        self.launched.extend(name.filter(|name| !self.launched.contains(name) && !is_runtimes(name)));
         for (wanted, path, output) in &mut self.plans {
             if wanted.is_of(symbol.as_deref()) && wanted.count() {
                 match Launch::of(device, dispatch).save(&mut device.memory(), output) {

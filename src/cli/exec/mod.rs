@@ -64,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn start(mut args: Args) -> anyhow::Result<ExitCode> {
-    let chip = choose_chip(args.command.first().context("name a program")?, args.gfx.as_deref())?;
+    let chip = choose_chip(&args.command, args.gfx.as_deref())?;
     let mut driver = Driver::new(Topology::new(chip, args.gpus)?, args.simulator.config());
     if args.capture.is_empty() {
         return supervise(args, driver);
@@ -134,11 +134,12 @@ fn run_alone(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
 }
 
 /// A runtime that finds no code for its GPU fails only at the first launch, and few programs check that.
-fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<&'static Chip> {
+fn choose_chip(command: &[OsString], gfx: Option<&str>) -> anyhow::Result<&'static Chip> {
     let wanted = Chip::named(gfx.unwrap_or(DEFAULT_GPU))?;
-    let Some(code) = locate(program).and_then(|path| offloaded_code(&path)) else {
-        return Ok(wanted);
-    };
+    // Behind a wrapper such as `env`, the program is one of the arguments.
+    let has_code = |word: &OsString| offloaded_code(&locate(word)?);
+    let found = command.iter().enumerate().find_map(|(index, word)| Some((index, word, has_code(word)?)));
+    let Some((index, program, code)) = found else { return Ok(wanted) };
     let only = gfx.is_none().then(|| extract(&code, None).ok()?.first().map(|object| object.target.chip));
     let chip = match only.flatten() {
         Some(chip) if chip.name.ends_with("-generic") => {
@@ -146,6 +147,9 @@ fn choose_chip(program: &OsStr, gfx: Option<&str>) -> anyhow::Result<&'static Ch
         }
         only => only.unwrap_or(wanted),
     };
+    if index > 0 {
+        return Ok(chip);
+    }
     // The features are named only when they are what differs.
     let objects =
         extract(&code, Some(&chip.name)).and_then(|_| extract(&code, Some(&Topology::target_id(chip))));

@@ -23,6 +23,7 @@ use crate::target::{Inspect, Tick};
 pub const DEFAULT_WAVE_SLOTS: u32 = 2560;
 /// A debugger follows wave ids below 2^24. Past half of that, an idle device numbers its waves from 1 again.
 const RENUMBER_AFTER: WaveId = WaveId(1 << 23);
+const RECENT_LAYOUTS: usize = 32;
 /// For our own trap handler, unless a runtime has placed it. Linux never maps this page for a process.
 const SPARE_PAGE: u64 = 0x7fff_ffff_f000;
 
@@ -103,6 +104,8 @@ pub struct Device {
     last_queue: u32,
     pub(super) last_dispatch: Option<Arc<Dispatch>>,
     last_code_version: u64,
+    /// Dispatches of different layouts, newest first.
+    recent: Vec<Arc<Dispatch>>,
 }
 
 impl Device {
@@ -132,6 +135,7 @@ impl Device {
             last_queue: 0,
             last_dispatch: None,
             last_code_version: 0,
+            recent: Vec::new(),
         })
     }
 
@@ -271,7 +275,11 @@ impl Device {
             busy_units,
             trap_handler,
         };
-        let dispatch = Arc::new(Dispatch::new(self.chip, registers, placement)?);
+        let dispatch = Arc::new(Dispatch::after(&self.recent, self.chip, registers, placement)?);
+        if !self.recent.iter().any(|recent| recent.shares_layout_with(&dispatch)) {
+            self.recent.truncate(RECENT_LAYOUTS - 1);
+            self.recent.insert(0, dispatch.clone());
+        }
         if let Some(on_launch) = self.on_launch.clone() {
             self.write_back();
             on_launch(self, &dispatch);

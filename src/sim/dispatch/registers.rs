@@ -25,7 +25,7 @@ pub struct SaveRoom {
 }
 
 /// The addresses of a handler's code and of its data.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TrapHandler {
     pub tba: u64,
     pub tma: u64,

@@ -3,6 +3,7 @@
 //! The source is "Initial Kernel Execution State" in LLVM's "User Guide for AMDGPU Backend".
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::registers::{ComputeRegisters, QueueId, SaveRoom, TrapHandler};
 use crate::amdgpu::chip::{Chip, Flag};
@@ -35,7 +36,7 @@ pub struct Dispatch {
     pub queue: QueueId,
     pub chip: &'static Chip,
     pub spec: &'static Spec,
-    pub abi: Abi,
+    pub abi: Arc<Abi>,
     pub registers: ComputeRegisters,
     /// Waves are numbered in the order of their launch. A partial workgroup leaves a gap.
     pub first_wave: WaveId,
@@ -55,7 +56,13 @@ pub struct Dispatch {
     pub spans_compute_units: bool,
     /// How many of the first SGPRs and VGPRs the hardware sets at a wave's launch.
     pub launched_registers: (u8, u8),
-    /// What every wave starts with.
+    layout: Arc<Layout>,
+}
+
+/// What launches of one kernel share. It takes many times longer to work out than a short kernel runs.
+struct Layout {
+    trap_handler: TrapHandler,
+    /// What every wave starts with, but for its PC and SGPRs.
     blank: Wave,
     /// A wave for each index in a full workgroup, with all that does not depend on the workgroup.
     templates: Vec<Wave>,
@@ -95,6 +102,16 @@ impl Resources {
 impl Dispatch {
     /// Refuses a launch whose workgroups the chip could not hold.
     pub fn new(chip: &'static Chip, registers: ComputeRegisters, placement: Placement) -> Result<Self> {
+        Self::after(&[], chip, registers, placement)
+    }
+
+    /// As `new`, but quicker if one of the chip's `earlier` launches has waves of the same layout.
+    pub fn after(
+        earlier: &[Arc<Self>],
+        chip: &'static Chip,
+        registers: ComputeRegisters,
+        placement: Placement,
+    ) -> Result<Self> {
         let (spec, resources) = (Spec::of(chip)?, Resources(chip, registers.resources));
         let (group_waves, groups) = shape(&registers, resources, spec)?;
         let Placement { id, queue, first_wave, wave_slots, save_room, busy_units, trap_handler } = placement;
@@ -108,7 +125,15 @@ impl Dispatch {
         if u64::from(first_wave.0) + u64::from(groups) * u64::from(group_waves) > u32::MAX.into() {
             return Err(Error::Input("the simulator runs fewer than 2^32 waves at a time".into()));
         }
-        let blank = blank_wave(&registers, resources, spec);
+        let key = |of: &ComputeRegisters| (of.resources, of.wave32, of.block, of.lds_bytes);
+        let twin = earlier
+            .iter()
+            .find(|one| key(&one.registers) == key(&registers) && one.layout.trap_handler == trap_handler);
+        let (abi, layout) = match twin {
+            Some(twin) => (twin.abi.clone(), twin.layout.clone()),
+            None => (Abi::new(chip)?.into(), Layout::new(&registers, resources, spec, trap_handler).into()),
+        };
+        let blank = &layout.blank;
         let lds = registers.lds_bytes.next_multiple_of(spec.lds_granule);
         let vectors = u32::from(blank.vgpr_count() + blank.agpr_count()) * u32::from(blank.lanes()) * 4;
         let saved_group_bytes = u64::from(group_waves * (vectors + SAVED_SCALAR_BYTES) + lds);
@@ -118,33 +143,30 @@ impl Dispatch {
         let last = spec.slot(chip, max_resident_groups.saturating_sub(1), group_waves, 0);
         let units = last.map_or(spec.units, |slot| slot.unit + 1);
         let first_unit = (0..=spec.units - units).find(|first| busy_units >> first & ((1 << units) - 1) == 0);
-        let (system_sgprs, axes) =
-            (SystemSgprs::new(resources, spec), 1 + resources.get(2, "TIDIG_COMP_CNT") as u8);
-        let mut dispatch = Self {
+        let axes = 1 + resources.get(2, "TIDIG_COMP_CNT") as u8;
+        Ok(Self {
             id,
             queue,
             chip,
             spec,
-            abi: Abi::new(chip)?,
+            abi,
             first_wave,
             groups,
             group_waves,
             max_resident_groups,
             units: first_unit.map_or(0..0, |first| first..first + units),
             saved_group_bytes,
-            register_counts: register_counts(&blank, resources),
+            register_counts: register_counts(blank, resources),
             spans_compute_units: resources.get(1, "WGP_MODE") | resources.get(3, "TG_SPLIT") != 0,
-            launched_registers: (system_sgprs.end, if spec.packed_work_item_ids { 1 } else { axes }),
-            blank,
-            templates: Vec::new(),
-            system_sgprs,
-            slot_fields: slot_fields(chip),
+            launched_registers: (layout.system_sgprs.end, if spec.packed_work_item_ids { 1 } else { axes }),
+            layout,
             registers,
-        };
-        dispatch.blank.set_trap_addresses(trap_handler.tba, trap_handler.tma);
-        dispatch.templates =
-            (0..group_waves).map(|index| dispatch.template(dispatch.registers.block, index)).collect();
-        Ok(dispatch)
+        })
+    }
+
+    /// Whether `after` would save as much by either.
+    pub fn shares_layout_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.layout, &other.layout)
     }
 
     /// The work-items of a workgroup that is not full.
@@ -161,40 +183,29 @@ impl Dispatch {
     }
 
     pub fn lanes(&self) -> u8 {
-        self.blank.lanes()
-    }
-
-    fn template(&self, block: [u32; 3], index: u32) -> Wave {
-        let mut wave = self.blank.clone();
-        let lanes = u32::from(wave.lanes());
-        let items = index * lanes..block.iter().product::<u32>().min((index + 1) * lanes);
-        wave.set_scalar(Scalar::Exec, u64::MAX >> (64 - items.len()));
-        let axes = 1 + Resources(self.chip, self.registers.resources).get(2, "TIDIG_COMP_CNT") as usize;
-        for (lane, item) in items.enumerate() {
-            for (axis, id) in (0..).zip(coordinates(item, block)).take(axes) {
-                let (register, shift) =
-                    if self.spec.packed_work_item_ids { (0, 10 * axis) } else { (axis, 0) };
-                wave.vector_mut(Vector::Vgpr(register)).expect("a wave has at least four VGPRs")[lane] |=
-                    id << shift;
-            }
-        }
-        if let Some(number) = self.system_sgprs.workgroup_size {
-            let first = u32::from(index == 0) << 31;
-            // Every chip has the index in the bits of the ordered-append id. RDNA repeats it higher up.
-            let position = index << 6 | if self.chip.wave32 { index << 20 } else { 0 };
-            wave.set_scalar(Scalar::Sgpr(number), (first | position | waves_for(block, wave.lanes())).into());
-        }
-        wave
+        self.layout.blank.lanes()
     }
 
     /// A wave as it is launched, in the workgroup with this number and this slot.
     pub fn wave(&self, group: u32, slot: u32, index: u32) -> Wave {
-        let mut wave = match self.partial_block(group) {
-            Some(block) => self.template(block, index),
-            None => self.templates[index as usize].clone(),
+        let (resources, partial) =
+            (Resources(self.chip, self.registers.resources), self.partial_block(group));
+        let mut wave = match partial {
+            Some(block) => self.layout.template(resources, self.spec, block, index),
+            None => self.layout.templates[index as usize].clone(),
         };
+        wave.pc = self.registers.program;
+        for (number, &word) in (0..Scalar::SGPRS).zip(&self.registers.user_data) {
+            wave.set_word(number, word);
+        }
+        if let Some(number) = self.layout.system_sgprs.workgroup_size {
+            let first = u32::from(index == 0) << 31;
+            // Every chip has the index in the bits of the ordered-append id. RDNA repeats it higher up.
+            let position = index << 6 | if self.chip.wave32 { index << 20 } else { 0 };
+            wave.set_scalar(Scalar::Sgpr(number), (first | position | self.waves_in(group)).into());
+        }
         let (workgroup, scratch) = (self.workgroup_id(group), self.wave_scratch(slot, index).start);
-        for (number, id) in self.system_sgprs.workgroup_id.into_iter().zip(workgroup) {
+        for (number, id) in self.layout.system_sgprs.workgroup_id.into_iter().zip(workgroup) {
             number.inspect(|&number| wave.set_word(number, id));
         }
         for &number in &self.registers.scratch_sgprs {
@@ -202,13 +213,13 @@ impl Dispatch {
         }
         if self.spec.architected_scratch {
             wave.set_scalar(Scalar::FlatScratch, scratch);
-        } else if let Some(number) = self.system_sgprs.scratch_offset
+        } else if let Some(number) = self.layout.system_sgprs.scratch_offset
             && self.registers.scratch_sgprs.is_empty()
         {
             wave.set_word(number, (scratch - self.registers.scratch.base) as u32);
         }
         if let Some(slot) = self.hardware_slot(slot, index) {
-            let (register, fields) = &self.slot_fields;
+            let (register, fields) = &self.layout.slot_fields;
             let id = fields.iter().fold(0, |id, (field, part)| field.set(id, part(&slot).into()));
             wave.set_hardware(*register, wave.hardware(*register) | id);
         }
@@ -271,12 +282,50 @@ impl Dispatch {
             dispatch: Some(self.id),
             workgroup: Some(self.workgroup_id(group)),
             index: Some(index),
-            vgprs: self.blank.vgpr_count(),
-            agprs: self.blank.agpr_count(),
+            vgprs: self.layout.blank.vgpr_count(),
+            agprs: self.layout.blank.agpr_count(),
             lds_bytes: self.registers.lds_bytes,
             private_bytes: self.registers.scratch.lane_bytes,
             ..WaveInfo::new(id, self.lanes())
         }
+    }
+}
+
+impl Layout {
+    fn new(
+        registers: &ComputeRegisters,
+        resources: Resources,
+        spec: &Spec,
+        trap_handler: TrapHandler,
+    ) -> Self {
+        let mut blank = blank_wave(registers, resources, spec);
+        blank.set_trap_addresses(trap_handler.tba, trap_handler.tma);
+        let (system_sgprs, slot_fields) = (SystemSgprs::new(resources, spec), slot_fields(resources.0));
+        let layout = Self { trap_handler, blank, templates: Vec::new(), system_sgprs, slot_fields };
+        let indices = 0..waves_for(registers.block, layout.blank.lanes());
+        Self {
+            templates: indices
+                .map(|index| layout.template(resources, spec, registers.block, index))
+                .collect(),
+            ..layout
+        }
+    }
+
+    /// A wave with its lanes and their work-item ids.
+    fn template(&self, resources: Resources, spec: &Spec, block: [u32; 3], index: u32) -> Wave {
+        let mut wave = self.blank.clone();
+        let lanes = u32::from(wave.lanes());
+        let items = index * lanes..block.iter().product::<u32>().min((index + 1) * lanes);
+        wave.set_scalar(Scalar::Exec, u64::MAX >> (64 - items.len()));
+        let axes = 1 + resources.get(2, "TIDIG_COMP_CNT") as usize;
+        for (lane, item) in items.enumerate() {
+            for (axis, id) in (0..).zip(coordinates(item, block)).take(axes) {
+                let (register, shift) = if spec.packed_work_item_ids { (0, 10 * axis) } else { (axis, 0) };
+                wave.vector_mut(Vector::Vgpr(register)).expect("a wave has at least four VGPRs")[lane] |=
+                    id << shift;
+            }
+        }
+        wave
     }
 }
 
@@ -332,7 +381,7 @@ fn register_counts(blank: &Wave, resources: Resources) -> [u16; 3] {
     [((blank.vgprs.len() + blank.shared_vgprs.len()) / blank.halves()) as u16, blank.agpr_count(), sgprs]
 }
 
-/// A wave with its registers allocated, and its MODE, STATUS and user SGPRs set.
+/// A wave with its registers allocated, and its MODE and STATUS set.
 fn blank_wave(registers: &ComputeRegisters, resources: Resources, spec: &Spec) -> Wave {
     let (chip, resource) = (resources.0, |number, field| resources.get(number, field));
     let lanes = if registers.wave32 { 32 } else { 64 };
@@ -352,7 +401,6 @@ fn blank_wave(registers: &ComputeRegisters, resources: Resources, spec: &Spec) -
     if lanes == 64 && spec.shared_vgprs {
         wave.share_vgprs(8 * resource(3, "SHARED_VGPR_CNT") as u16);
     }
-    wave.pc = registers.program;
     let (float_mode, exceptions) = (resource(1, "FLOAT_MODE"), resource(2, "EXCP_EN"));
     for (field, value) in [
         ("FP_ROUND", float_mode),
@@ -380,9 +428,6 @@ fn blank_wave(registers: &ComputeRegisters, resources: Resources, spec: &Spec) -
     }
     for (flag, set) in [(Flag::Valid, true), (Flag::TrapEn, true), (Flag::Wave64, lanes == 64)] {
         wave.set_flag(flag, set);
-    }
-    for (number, &word) in (0..Scalar::SGPRS).zip(&registers.user_data) {
-        wave.set_word(number, word);
     }
     wave
 }

@@ -137,7 +137,10 @@ fn over_stdio_the_program_prints_beside_the_protocol() {
     let target = format!("target remote | {WAVESTUB} exec --gfx gfx90a --stdio -- {program} launches");
     let stop = format!("tbreak {} if item == 3", line("STORE"));
     let mut gdb = std::process::Command::new("gdb");
-    gdb.args(["-nx", "-batch"])
-        .args([&target, &stop, "continue", "print old", "continue"].iter().flat_map(|one| ["-ex", one]));
+    gdb.args(["-nx", "-batch"]).args(
+        ["set sysroot /", &target, &stop, "continue", "print old", "continue"]
+            .iter()
+            .flat_map(|one| ["-ex", one]),
+    );
     assert_in_order(&transcript(&mut gdb), &["$1 = 3", "ok\n", "exited normally"]);
 }

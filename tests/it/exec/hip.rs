@@ -62,7 +62,7 @@ fn a_wait_for_a_flag_that_the_program_never_sets_becomes_a_deadlock() {
     let outcome = run(exec(&["--gfx", "gfx1030"]).arg(&*SCENES).arg("forgotten-flag"));
     assert_eq!(outcome.status, 1);
     // The wave may stand anywhere in its loop.
-    assert_in_order(&outcome.stderr, &["deadlock", "of device memory", "scenes.hip:", "await("]);
+    assert_in_order(&outcome.stderr, &["deadlock", "byte 0 of the hipMalloc", "scenes.hip:", "await("]);
 }
 
 #[test]
