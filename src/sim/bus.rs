@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::dispatch::Dispatch;
+use super::dispatch::aql::DispatchPacket;
 use super::exec::{self, Access, Direction, Segment};
 use super::memory::{Memory, Overlay};
 use crate::model::{Address, Space, WaveId, lane_ranges};
@@ -193,7 +194,9 @@ impl AccessSummary {
     pub fn describe(&self, wave: WaveId, dispatch: &Dispatch, memory: &Memory) -> String {
         let (subject, address) = (self.subject(), self.address(wave));
         match self.segment {
-            Segment::Global => format!("{subject} {}", memory.describe(self.offset)),
+            Segment::Global => {
+                format!("{subject} {}", memory.describe_from(self.offset, &arguments(dispatch, memory)))
+            }
             Segment::Lds => {
                 format!("{subject} {address}; the workgroup's LDS has {} bytes", dispatch.registers.lds_bytes)
             }
@@ -205,6 +208,18 @@ impl AccessSummary {
             }
         }
     }
+}
+
+/// The kernel's arguments as 64-bit words, as far as they can be read.
+fn arguments(dispatch: &Dispatch, memory: &Memory) -> Vec<u64> {
+    const MOST_BYTES: u32 = 4096;
+    let Some(packet) = dispatch.registers.packet else { return Vec::new() };
+    let descriptor =
+        DispatchPacket::read(memory, packet.address).and_then(|packet| packet.descriptor(memory));
+    let mut words =
+        vec![0; descriptor.map_or(0, |descriptor| descriptor.kernarg_size.min(MOST_BYTES) / 8) as usize];
+    memory.read(packet.kernarg, bytemuck::cast_slice_mut(&mut words));
+    words
 }
 
 /// As in "lane 3 uses" and "lanes 0-63 use".

@@ -77,7 +77,6 @@ pub struct Scratch {
 /// What an AQL packet tells a debugger, beyond the registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet {
-    #[cfg_attr(not(feature = "fake-driver"), allow(dead_code, reason = "the simulated drivers use it"))]
     pub address: u64,
     /// In its queue's ring.
     pub index: u32,

@@ -131,15 +131,28 @@ impl Memory {
     }
 
     /// The allocation that holds `address`, or the one that it has most likely strayed from.
-    fn nearest_allocation(&self, address: u64) -> Option<&Allocation> {
-        let is_anothers =
-            self.allocations.at(address).is_none() && self.area(address).is_some_and(|area| !area.is_pool);
-        let near = self.allocations.around(address).filter(|one| is_within_reach(address, one.range.start));
-        near.min_by_key(|one| distance(address, &one.range)).filter(|_| !is_anothers)
+    fn nearest_allocation(&self, address: u64, pointers: &[u64]) -> Option<&Allocation> {
+        let is_held = self.allocations.at(address).is_some();
+        let is_near = |one: &&Allocation| is_within_reach(address, one.range.start);
+        let distance = |one: &&Allocation| distance(address, &one.range);
+        let nearest = self.allocations.around(address).filter(is_near).min_by_key(distance);
+        match self.area(address) {
+            _ if is_held => nearest,
+            Some(area) => nearest.filter(|_| area.is_pool),
+            None => {
+                let given = pointers.iter().filter_map(|&pointer| self.allocations.at(pointer));
+                given.filter(is_near).min_by_key(distance).or(nearest)
+            }
+        }
     }
 
     /// An address, and where it lies from the nearest allocation or region.
     pub fn describe(&self, address: u64) -> String {
+        self.describe_from(address, &[])
+    }
+
+    /// As `describe`, for a kernel that was given `pointers`. A wild address has most likely come from one of them.
+    pub fn describe_from(&self, address: u64, pointers: &[u64]) -> String {
         let place = |name: &dyn Display, range: &Range<u64>| {
             let (name, size) = (name.to_string(), range.end - range.start);
             let from = match range.start.checked_sub(address) {
@@ -148,7 +161,7 @@ impl Memory {
             };
             format!("{address:#x}, {from} {}, which has {size} bytes", printable(&name))
         };
-        match (self.nearest_allocation(address), self.nearest(address)) {
+        match (self.nearest_allocation(address, pointers), self.nearest(address)) {
             (Some(Allocation { name, range, freed_by: Some(call), .. }), _) => {
                 format!("{} and was freed by {}", place(name, range), printable(&call.to_string()))
             }

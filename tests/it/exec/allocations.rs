@@ -57,7 +57,7 @@ fn sound_programs_raise_no_alarm_and_do_not_run_out_of_memory() {
 fn a_fault_names_the_allocation_and_the_calls_with_no_check() {
     for (gfx, program) in [("gfx90a", &*SCENES), ("gfx1030", &*UNOPTIMIZED_SCENES)] {
         let outcome = run_to_crash(exec(&["--gfx", gfx]).arg(program).arg("far-overrun"));
-        let name = format!("byte 4194304 of the hipMalloc at {}", line("LARGE"));
+        let name = format!("1073741824 bytes before the hipMalloc at {}", line("LARGE"));
         assert_in_order(&outcome.stderr, &[&name, &line("FETCH"), &format!("called from: {}", line("CALL"))]);
     }
 }

@@ -259,13 +259,14 @@ __device__ __attribute__((noinline)) unsigned fetch(const unsigned *from) {
 }
 
 __global__ void far_fetch(unsigned *values) {
-  values[0] = fetch(values + (1 << 20) + threadIdx.x) + 1;  // CALL
+  values[0] = fetch(values - (1 << 28) + threadIdx.x) + 1;  // CALL
 }
 
-// The page after a large allocation is not mapped.
+// The stray address lies nearer to the runtime's own allocations, and to the second one.
 static void far_overrun() {
   unsigned *values;
   OK(hipMalloc(&values, 4 << 20));  // LARGE
+  upload({0});
   far_fetch<<<1, 2>>>(values);
 }
 
