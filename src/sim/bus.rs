@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::dispatch::Dispatch;
-use super::dispatch::aql::DispatchPacket;
 use super::exec::{self, Access, Direction, Segment};
 use super::memory::{Memory, Overlay};
 use crate::model::{Address, Space, WaveId, lane_ranges};
@@ -212,12 +211,8 @@ impl AccessSummary {
 
 /// The kernel's arguments as 64-bit words, as far as they can be read.
 fn arguments(dispatch: &Dispatch, memory: &Memory) -> Vec<u64> {
-    const MOST_BYTES: u32 = 4096;
     let Some(packet) = dispatch.registers.packet else { return Vec::new() };
-    let descriptor =
-        DispatchPacket::read(memory, packet.address).and_then(|packet| packet.descriptor(memory));
-    let mut words =
-        vec![0; descriptor.map_or(0, |descriptor| descriptor.kernarg_size.min(MOST_BYTES) / 8) as usize];
+    let mut words = vec![0; dispatch.argument_bytes.min(4096) as usize / 8];
     memory.read(packet.kernarg, bytemuck::cast_slice_mut(&mut words));
     words
 }

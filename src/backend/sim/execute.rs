@@ -4,9 +4,9 @@ use super::host::Host;
 use super::plan::ActivePlan;
 use super::simulator::Simulator;
 use crate::amdgpu::trap::BREAKPOINT;
-use crate::model::{Address, Error, Event, Lanes, Result, Scalar, Vector, Watch, WaveId, lanes_in};
+use crate::model::{Address, Error, Event, Lanes, Reason, Result, Scalar, Vector, Watch, WaveId, lanes_in};
 use crate::sim::RegisterId;
-use crate::target::{Execute, HostThreads, Plan, Rewind, Wake};
+use crate::target::{Execute, HostThreads, Plan, Rewind, Run, Wake};
 
 impl<H: Host> Execute for Simulator<H> {
     fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
@@ -56,6 +56,10 @@ impl<H: Host> Execute for Simulator<H> {
     }
 
     fn resume(&mut self, plan: &Plan) -> Result<()> {
+        // It would only fault again. lldb has no other way to let a fault take its course.
+        if let Some(wave) = self.doomed.take_if(|_| *plan == Plan { step: None, run: Run::All }) {
+            self.pass_fault(wave);
+        }
         self.keep_changes();
         let plan = ActivePlan::new(plan, self.device.now());
         self.stops.retain(|&wave, _| !plan.names(wave));
@@ -95,7 +99,9 @@ impl<H: Host> Execute for Simulator<H> {
     }
 
     fn pass_fault(&mut self, wave: WaveId) -> bool {
-        let Some(stop) = self.stops.get(&wave).cloned() else { return false };
+        self.doomed = None;
+        let stop = self.stops.get(&wave).filter(|stop| H::IS_A_PROGRAM && stop.reason > Reason::Check);
+        let Some(stop) = stop.cloned() else { return false };
         self.with_device(|device, host| host.take_fault(device, wave, &stop)).unwrap_or(false)
     }
 

@@ -6,7 +6,7 @@ use super::host::Host;
 use super::plan::ActivePlan;
 use super::simulator::Simulator;
 use crate::amdgpu::chip::Flag;
-use crate::model::{Event, Result, WaveId};
+use crate::model::{Event, Reason, Result, WaveId};
 use crate::sim::StopPolicy;
 use crate::target::Tick;
 
@@ -80,6 +80,7 @@ impl<H: Host> Simulator<H> {
         let watched = single.filter(|&wave| plan.only.is_some() && plan.names(wave)).or(stepped);
         events.extend(watched.filter(|&wave| !self.device.is_resident(wave)).map(Event::Ended));
         for (wave, stop) in stops.into_iter().filter(|(wave, _)| plan.names(*wave)) {
+            self.doomed = (stop.reason > Reason::Check).then_some(wave).or(self.doomed);
             self.stops.entry(wave).or_insert_with(|| stop.clone());
             events.push(Event::Stopped(wave, stop));
         }

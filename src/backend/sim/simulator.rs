@@ -16,6 +16,8 @@ pub struct Simulator<H> {
     /// `None` while every wave is at rest.
     pub(super) plan: Option<ActivePlan>,
     pub(super) stops: FxHashMap<WaveId, Stop>,
+    /// The last wave to fault, unless the user has changed something since that may mend it.
+    pub(super) doomed: Option<WaveId>,
     pub(super) marks: TrapMarks,
     pub(super) history: Option<History>,
     /// The address of our trap handler.
@@ -46,6 +48,7 @@ impl<H: Host> Simulator<H> {
             device,
             plan: None,
             stops: FxHashMap::default(),
+            doomed: None,
             marks: TrapMarks::default(),
             handler,
             edited: false,
@@ -113,7 +116,7 @@ impl<H: Host> Simulator<H> {
             self.marks.discard_after(now);
             self.device.checker.iter_mut().for_each(|checker| checker.discard_after(now));
         }
-        self.edited = true;
+        (self.edited, self.doomed) = (true, None);
         Ok(())
     }
 

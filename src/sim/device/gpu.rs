@@ -275,7 +275,11 @@ impl Device {
             busy_units,
             trap_handler,
         };
-        let dispatch = Arc::new(Dispatch::after(&self.recent, self.chip, registers, placement)?);
+        let mut dispatch = Dispatch::after(&self.recent, self.chip, registers, placement)?;
+        let kernel = dispatch.registers.packet.and_then(|packet| self.symbols.kernel(packet.entry));
+        let last = kernel.and_then(|kernel| kernel.parameters().last());
+        dispatch.argument_bytes = last.map_or(0, |last| last.offset.saturating_add(last.size));
+        let dispatch = Arc::new(dispatch);
         if !self.recent.iter().any(|recent| recent.shares_layout_with(&dispatch)) {
             self.recent.truncate(RECENT_LAYOUTS - 1);
             self.recent.insert(0, dispatch.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::amdgpu::object::CodeObject;
+use crate::amdgpu::object::{CodeObject, Kernel};
 use crate::model::LoadedCode;
 use crate::sim::check::{DispatchRecord, LayoutReader, Layouts, Side};
 use crate::sim::dispatch::Dispatch;
@@ -42,9 +42,13 @@ impl Symbols {
         Some((object, address - code.load_bias))
     }
 
-    pub fn kernel_name(&self, entry: u64) -> Option<&str> {
+    pub fn kernel(&self, entry: u64) -> Option<&Kernel> {
         let (object, address) = self.find(entry)?;
-        Some(&object.kernel_at(address)?.name)
+        object.kernel_at(address)
+    }
+
+    pub fn kernel_name(&self, entry: u64) -> Option<&str> {
+        Some(&self.kernel(entry)?.name)
     }
 
     /// What the checks start a dispatch with.

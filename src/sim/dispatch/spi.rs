@@ -56,6 +56,8 @@ pub struct Dispatch {
     pub spans_compute_units: bool,
     /// How many of the first SGPRs and VGPRs the hardware sets at a wave's launch.
     pub launched_registers: (u8, u8),
+    /// How much of the kernarg segment the kernel's caller has passed, if that is known.
+    pub argument_bytes: u32,
     layout: Arc<Layout>,
 }
 
@@ -159,6 +161,7 @@ impl Dispatch {
             register_counts: register_counts(blank, resources),
             spans_compute_units: resources.get(1, "WGP_MODE") | resources.get(3, "TG_SPLIT") != 0,
             launched_registers: (layout.system_sgprs.end, if spec.packed_work_item_ids { 1 } else { axes }),
+            argument_bytes: 0,
             layout,
             registers,
         })

@@ -14,6 +14,8 @@ use crate::model::{Region, printable};
 /// How far an address may lie before a region, or past its start, and still be described by it.
 const REACH_BEFORE: u64 = 16 << 30;
 const REACH_AFTER: u64 = 48 << 30;
+/// For one stray address.
+const MOST_NAMED: usize = 4;
 /// So much at each end of an allocation is marked at once. The host seldom stores straight to device memory.
 const DEVICE_EDGE: u64 = 64 << 10;
 const HOST_EDGE: u64 = 32 << 20;
@@ -130,19 +132,25 @@ impl Memory {
             .map(|area| &*area.region)
     }
 
-    /// The allocation that holds `address`, or the one that it has most likely strayed from.
-    fn nearest_allocation(&self, address: u64, pointers: &[u64]) -> Option<&Allocation> {
-        let is_held = self.allocations.at(address).is_some();
+    /// The allocation that holds `address`, or those that it has most likely strayed from, nearest first.
+    fn likely_allocations(&self, address: u64, pointers: &[u64]) -> Vec<&Allocation> {
         let is_near = |one: &&Allocation| is_within_reach(address, one.range.start);
         let distance = |one: &&Allocation| distance(address, &one.range);
-        let nearest = self.allocations.around(address).filter(is_near).min_by_key(distance);
+        let nearest = Vec::from_iter(self.allocations.around(address).filter(is_near).min_by_key(distance));
+        let mut given = Vec::from_iter(
+            pointers.iter().filter_map(|&pointer| self.allocations.at(pointer)).filter(is_near),
+        );
         match self.area(address) {
-            _ if is_held => nearest,
-            Some(area) => nearest.filter(|_| area.is_pool),
-            None => {
-                let given = pointers.iter().filter_map(|&pointer| self.allocations.at(pointer));
-                given.filter(is_near).min_by_key(distance).or(nearest)
+            _ if self.allocations.at(address).is_some() => nearest,
+            Some(area) if !area.is_pool => Vec::new(),
+            None if !given.is_empty() => {
+                given.sort_by_key(|one| (distance(one), one.range.start));
+                given.dedup_by_key(|one| one.range.start);
+                // From afar, allocations that lie together cannot be told apart.
+                let limit = 2 * distance(&given[0]);
+                given.into_iter().take_while(|one| distance(one) <= limit).take(MOST_NAMED).collect()
             }
+            _ => nearest,
         }
     }
 
@@ -154,20 +162,22 @@ impl Memory {
     /// As `describe`, for a kernel that was given `pointers`. A wild address has most likely come from one of them.
     pub fn describe_from(&self, address: u64, pointers: &[u64]) -> String {
         let place = |name: &dyn Display, range: &Range<u64>| {
-            let (name, size) = (name.to_string(), range.end - range.start);
             let from = match range.start.checked_sub(address) {
                 Some(before @ 1..) => format!("{before} bytes before"),
                 _ => format!("byte {} of", address - range.start),
             };
-            format!("{address:#x}, {from} {}, which has {size} bytes", printable(&name))
+            format!("{from} {}, which has {} bytes", printable(&name.to_string()), range.end - range.start)
         };
-        match (self.nearest_allocation(address, pointers), self.nearest(address)) {
-            (Some(Allocation { name, range, freed_by: Some(call), .. }), _) => {
-                format!("{} and was freed by {}", place(name, range), printable(&call.to_string()))
-            }
-            (Some(Allocation { name, range, .. }), _) => place(name, range),
-            (None, Some(Region { name, range, .. })) => place(name, range),
-            (None, None) => format!("{address:#x}"),
+        let in_allocation = |Allocation { name, range, freed_by, .. }: &Allocation| {
+            let freed =
+                freed_by.as_ref().map(|call| format!(" and was freed by {}", printable(&call.to_string())));
+            place(name, range) + &freed.unwrap_or_default()
+        };
+        let places = self.likely_allocations(address, pointers).into_iter().map(in_allocation);
+        let places = places.reduce(|nearer, further| format!("{nearer}, or {further}"));
+        match places.or_else(|| self.nearest(address).map(|Region { name, range, .. }| place(name, range))) {
+            Some(places) => format!("{address:#x}, {places}"),
+            None => format!("{address:#x}"),
         }
     }
 }

@@ -101,7 +101,7 @@ fn a_damaged_or_newer_snapshot_is_refused_by_name() {
     let good = fs::read(fixture("version1.snapshot")).unwrap();
     let changed = |at: usize, byte: u8| [&good[..at], &[good[at] ^ byte], &good[at + 1..]].concat();
     for (name, bytes, cause) in [
-        ("newer", changed(16, 3), "version 2, and this wavestub reads version 1"),
+        ("newer", changed(16, 2), "version 3, and this wavestub reads up to version 2"),
         ("flipped", changed(good.len() / 2, 1), "damaged"),
         ("size", changed(31, 1), "damaged"),
         ("cut", good[..good.len() - 1].to_vec(), "damaged"),

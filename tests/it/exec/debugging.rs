@@ -144,3 +144,11 @@ fn over_stdio_the_program_prints_beside_the_protocol() {
     );
     assert_in_order(&transcript(&mut gdb), &["$1 = 3", "ok\n", "exited normally"]);
 }
+
+#[test]
+fn lldb_lets_a_fault_go_by_continuing() {
+    let (_script, client) = lldb_flags(&["continue", "continue", "kill"]);
+    let outcome = run_to_crash(exec(&flags("gfx90a", &client)).arg(&*SCENES).arg("null"));
+    assert_in_order(&outcome.stdout, &["memory violation", &line("LOAD"), "signal SIGABRT"]);
+    assert!(outcome.stderr.contains("Memory access fault by GPU"), "{outcome:?}");
+}
