@@ -213,6 +213,8 @@ impl Memory {
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         for (address, part) in page_parts(address, buffer.len()) {
             let Some(area) = self.area(address) else { return part.start };
+            // A page that has been read looks like one that the host has filled.
+            area.shared(address).inspect(|(pages, offset)| pages.settle(*offset));
             let fresh = self.reaches_host(area) && !self.dirty.contains_key(&page_start(address));
             if area.read(address, &mut buffer[part.clone()], fresh).is_err() {
                 return part.start;

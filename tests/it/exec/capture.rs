@@ -4,9 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::programs::{GPUS, SCENES, exec, line};
-use crate::common::{
-    Outcome, WAVESTUB, assert_in_order, repository, run, run_to_crash, scripted_gdb, wavestub,
-};
+use crate::common::{Outcome, WAVESTUB, assert_in_order, repository, run_to_crash, scripted_gdb, wavestub};
 
 /// Under `exec --capture`, or else under `capture --kernel` on the simulated KFD.
 fn capture(through_kfd: bool, gfx: &str, launch: &str, file: &Path, scene: &str) -> Outcome {
