@@ -23,5 +23,5 @@ pub use log::{EventKind, EventRole, Incident, LogEvent, PageFault, Process, Witn
 pub use program::{Dispatch, LoadedCode, Queue, Region, RegionKind};
 pub use register::{HwReg, Lanes, Scalar, Vector};
 pub use stop::{Event, Reason, Stop};
-pub use text::{fold_lanes, lane_ranges, lanes_in, lanes_named, parse_number, printable};
+pub use text::{fits_glob, fold_lanes, lane_ranges, lanes_in, lanes_named, parse_number, printable};
 pub use wave::{Slot, Vm, WaveInfo};

@@ -5,6 +5,12 @@ use std::fmt::Write;
 
 use super::{Error, Result};
 
+/// A `*` in `glob` stands for any text. Both are ASCII.
+pub fn fits_glob(glob: &str, name: &str) -> bool {
+    let Some((start, rest)) = glob.split_once('*') else { return glob == name };
+    name.strip_prefix(start).is_some_and(|name| (0..=name.len()).any(|at| fits_glob(rest, &name[at..])))
+}
+
 /// The lanes whose bits are set, in order.
 pub fn lanes_in(mut mask: u64) -> impl Iterator<Item = u8> {
     std::iter::from_fn(move || {

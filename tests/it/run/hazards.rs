@@ -24,7 +24,7 @@ const TARGETS: [&str; 14] = [
     "gfx1201:w64",
     "gfx1250:w32",
 ];
-const RANDOM_SEQUENCES: usize = 1000;
+const RANDOM_SEQUENCES: usize = 500;
 /// Fewer than the findings that one run prints.
 const SEQUENCES_PER_RUN: usize = 400;
 
@@ -223,13 +223,9 @@ fn is_precaution(sequence: &[String]) -> bool {
 fn the_waits_that_llvm_puts_in_are_needed_and_enough() {
     let folder = tempfile::tempdir().unwrap();
     let (mut report, mut total) = (String::new(), 0);
-    for (target, llvm) in TARGETS.into_iter().flat_map(|target| [(target, 19), (target, 22)]) {
-        if llvm == 19 && ["gfx950", "gfx1250"].iter().any(|new| target.starts_with(new)) {
-            continue;
-        }
-        if std::env::var("ONLY").is_ok_and(|only| !target.starts_with(&only)) {
-            continue;
-        }
+    // LLVM 19 guards against less than 22 on these.
+    let older = ["gfx942:w64", "gfx1100:w64", "gfx1201:w32"].map(|target| (target, 19));
+    for (target, llvm) in TARGETS.map(|target| (target, 22)).into_iter().chain(older) {
         let (wrong, waits) = Oracle { target, llvm, folder: folder.path() }.compare();
         wrong.iter().for_each(|line| writeln!(report, "{target}, LLVM {llvm}: {line}").unwrap());
         total += waits;

@@ -7,6 +7,7 @@ use super::super::registers::{
 };
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{Counters, Encoding, Field, Inst, Place, Role, Select, Special, Type};
+use crate::model::fits_glob;
 
 /// An instruction, as one wave runs it.
 pub struct Subject {
@@ -208,7 +209,7 @@ impl Pattern {
     pub fn matches(&self, subject: &Subject) -> bool {
         let holds = |term: &Term| match term {
             Term::Property(test) => test(subject),
-            Term::Operation(glob) => fits(glob, subject.inst.opcode.operation),
+            Term::Operation(glob) => fits_glob(glob, subject.inst.opcode.operation),
             Term::Chip(name) => is_named(subject.chip, name),
             Term::Class(patterns) => patterns.iter().any(|pattern| pattern.matches(subject)),
         };
@@ -235,9 +236,4 @@ impl Pattern {
 /// By its own name, its family's or its generation's.
 pub fn is_named(chip: &Chip, name: &str) -> bool {
     chip.name == name || chip.family.as_deref() == Some(name) || chip.generation == name
-}
-
-fn fits(glob: &str, name: &str) -> bool {
-    let Some((start, rest)) = glob.split_once('*') else { return glob == name };
-    name.strip_prefix(start).is_some_and(|name| (0..=name.len()).any(|skipped| fits(rest, &name[skipped..])))
 }

@@ -7,6 +7,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{decode, samples};
+use crate::model::fits_glob;
 use crate::sim::exec::op::prepare;
 use crate::sim::exec::quirks::Quirks;
 
@@ -44,16 +45,6 @@ fn every_instruction_of_rocrand_executes() {
     }
 }
 
-/// A `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    match pattern.split_once('*') {
-        None => pattern == name,
-        Some((head, rest)) => {
-            name.strip_prefix(head).is_some_and(|name| (0..=name.len()).any(|at| matches(rest, &name[at..])))
-        }
-    }
-}
-
 #[test]
 fn the_manual_lists_exactly_the_missing_instructions() {
     let manual = include_str!("../../../../docs/simulator.md");
@@ -76,7 +67,7 @@ fn the_manual_lists_exactly_the_missing_instructions() {
         let lanes = if chip.wave32 { 32 } else { 64 };
         for (mnemonic, sample) in samples::opcodes(chip, lanes) {
             let listed = patterns.iter().find(|(only, pattern)| {
-                only.is_none_or(|name| name == chip.name) && matches(pattern, mnemonic)
+                only.is_none_or(|name| name == chip.name) && fits_glob(pattern, mnemonic)
             });
             let tries = if listed.is_some() { 20 } else { 2000 };
             let mut forms = (0..tries).filter_map(|_| sample(&mut random)).peekable();
