@@ -149,11 +149,11 @@ impl Code {
             self.show_breakpoints(pc, &mut bytes);
         }
         let inst = isa::decode(self.chip, lanes, &bytes)?.in_banks(vgpr_banks);
-        let (op, following) =
-            (Op::new(&inst, self.chip, lanes), self.listing(pc + inst.size as u64, lanes, memory));
+        let op = Op::new(&inst, self.chip, lanes);
+        let nearby = |distance| self.listing(pc.wrapping_add(distance), lanes, memory).next();
         let traits = self
             .is_checked
-            .then(|| Box::new(Traits::new((&inst, &op), self.chip, self.spec, lanes, following)));
+            .then(|| Box::new(Traits::new((&inst, &op), self.chip, self.spec, lanes, &nearby)));
         Some(Instruction { op, block: OnceCell::new(), traits })
     }
 

@@ -42,13 +42,12 @@ enum Class {
 }
 
 impl Traits {
-    /// `following` are the instructions after it in memory.
     pub fn new(
         (inst, op): (&Inst, &Op),
         chip: &'static Chip,
         spec: &Spec,
         lanes: u8,
-        following: impl Iterator<Item = Inst>,
+        nearby: wait::Nearby,
     ) -> Self {
         let uses = registers::uses(inst, lanes);
         let class = match inst.opcode.operation {
@@ -61,7 +60,7 @@ impl Traits {
         Self {
             bytes: inst.size as u8,
             class,
-            wait: wait::Traits::new(inst, &uses, spec, following),
+            wait: wait::Traits::new(inst, &uses, spec, nearby),
             hazard: hazard::Traits::new(inst, &uses, chip, lanes),
             limits: limits::Traits::new(inst, &uses),
             data: data::Traits::new(inst, op, spec, lanes),

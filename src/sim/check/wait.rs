@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::kind::Kind;
 use super::registers::{self, AGPR, Registers, SCALAR, Use, VCC, Way, is_vector_memory, moves_lds};
 use super::report::{Scene, Wording};
@@ -19,6 +21,8 @@ use crate::sim::wave::{Wave, slot};
 
 /// No counter goes higher, so an instruction is finished once its queue has taken this many more.
 const DEEPEST: u64 = 64;
+/// How many instructions are searched for a barrier.
+const LOOKAHEAD: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Queue {
@@ -46,8 +50,7 @@ pub struct Traits {
 }
 
 impl Traits {
-    /// `following` are the instructions after it in memory.
-    pub fn new(inst: &Inst, uses: &[Use], spec: &Spec, following: impl Iterator<Item = Inst>) -> Self {
+    pub fn new(inst: &Inst, uses: &[Use], spec: &Spec, nearby: Nearby) -> Self {
         let name = inst.opcode.operation;
         let stores = inst.operand(Role::Data).is_some() && inst.operand(Role::Dst).is_none();
         let is_apart = stores && !spec.stores_count_as_loads;
@@ -79,7 +82,8 @@ impl Traits {
             moves_lds: moves_lds(inst),
             is_exposed: match queues {
                 [] | [Queue::Scalar] => false,
-                &[queue] => may_reach_barrier(queue, following),
+                [Queue::Vector] if inst.operand(Role::Data).is_none() => false,
+                &[queue] => may_reach_barrier(queue, inst.size as u64, nearby),
                 _ => true,
             },
         }
@@ -101,21 +105,33 @@ impl Traits {
     }
 }
 
-/// False if a wait covers the instruction, or the wave ends, before any branch or barrier. Most are settled so, and
-/// their accesses need not be kept.
-fn may_reach_barrier(queue: Queue, following: impl Iterator<Item = Inst>) -> bool {
-    let mut later = 0;
-    for inst in following.take(256) {
+/// The instruction at a distance in bytes from another.
+pub type Nearby<'a> = &'a dyn Fn(u64) -> Option<Inst>;
+
+/// False if on every path from `start` a wait covers the instruction, or the wave ends, before any barrier. Most are
+/// settled so, and their accesses need not be kept.
+fn may_reach_barrier(queue: Queue, start: u64, nearby: Nearby) -> bool {
+    // For each place, the fewest instructions that the queue has taken on the way there.
+    let (mut paths, mut seen) = (vec![(start, 0)], FxHashMap::default());
+    while let Some((at, later)) = paths.pop() {
+        if seen.get(&at).is_some_and(|&fewest| fewest <= later) {
+            continue;
+        }
+        seen.insert(at, later);
+        let Some(inst) = nearby(at) else { continue };
         let name = inst.opcode.operation;
         if name == "s_endpgm" || inst.wait().is_some_and(|wait| queue.is_covered(&wait, later)) {
-            return false;
+            continue;
         }
-        if ["branch", "barrier", "pc_", "s_call"].iter().any(|part| name.contains(part)) {
-            break;
+        let leaves = ["pc_", "s_call", "_fork", "_join"].iter().any(|part| name.contains(part));
+        if name.contains("barrier") || leaves && name != "s_getpc_b64" || seen.len() > LOOKAHEAD {
+            return true;
         }
-        later += u64::from(queue == Queue::Lds && inst.opcode.encoding == Encoding::Ds);
+        let later = later + u64::from(queue == Queue::Lds && inst.opcode.encoding == Encoding::Ds);
+        let next = (name != "s_branch").then(|| at.wrapping_add(inst.size as u64));
+        paths.extend(inst.branch_target(at).into_iter().chain(next).map(|at| (at, later)));
     }
-    true
+    false
 }
 
 /// A bit for each register, which it shares with a few others. Sketches with no common bit have no common register.
