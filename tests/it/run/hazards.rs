@@ -211,10 +211,10 @@ fn weaken(sequence: &[String], at: usize) -> Option<Sequence> {
 /// A wait that nothing follows yet, or one between two scalar loads of which the second is a `missing-wait`.
 fn is_precaution(sequence: &[String]) -> bool {
     let is_removed = |line: &String| line.starts_with("/*");
+    let loads =
+        |line: &String, register| line.starts_with("s_load_") && line.split(' ').nth(1) == Some(register);
     match sequence {
-        [first, wait, second] if is_removed(wait) => {
-            first.starts_with("s_load_dword s4") && second.starts_with("s_load_dword s10")
-        }
+        [first, wait, second] if is_removed(wait) => loads(first, "s4,") && loads(second, "s10,"),
         _ => sequence.last().is_some_and(is_removed),
     }
 }
