@@ -96,8 +96,10 @@ impl Group {
         });
         let at_wait = at_pc.and_then(|node| node.inst.as_ref()?.wait()).is_some();
         // A wave that a trap stopped has let its accesses finish; one halted in its slot stays as it was.
-        let waits =
-            at_wait && wave.slot.is_some() || record.outstanding().is_some_and(|it| it.vm + it.stores > 0);
+        let accesses = record.outstanding().map(|it| it.vm + it.stores);
+        // A loop with a load is most often caught at its wait, and memory has answered if no access is outstanding.
+        let is_passing = self.enclosing_loop.is_some() && accesses == Some(0);
+        let waits = at_wait && wave.slot.is_some() && !is_passing || accesses > Some(0);
         // gfx12 has no IN_BARRIER. There a wave that was halted in its slot shows it by the instruction.
         let halted_in_slot = wave.slot.is_some() && wave.stop.is_none();
         let flagless = status.is_none() || halted_in_slot && gpu.chip().flag(Flag::InBarrier).is_none();
