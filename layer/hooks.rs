@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_ulong};
+use std::io::{Error, ErrorKind};
 use std::mem::transmute;
 use std::slice::from_raw_parts;
 use std::sync::Mutex;
@@ -51,12 +52,25 @@ unsafe fn driver_function(object: Object, name: &str) -> Function {
 unsafe fn tell(kind: u64, handle: Handle, words: &[u64]) -> c_int {
     let mut argument = [kind, handle, 0, 0, 0, 0, 0, 0];
     argument[2..][..words.len()].copy_from_slice(words);
-    ioctl(-1, notice::REQUEST.into(), argument.as_ptr())
+    loop {
+        let result = ioctl(-1, notice::REQUEST.into(), argument.as_ptr());
+        if result != -1 || Error::last_os_error().kind() != ErrorKind::Interrupted {
+            return result;
+        }
+    }
 }
 
 unsafe fn tell_shader(handle: Handle, code: &[u8], name: &[u8], flags: u64) {
     let [code, name] = [code, name].map(|bytes| [bytes.as_ptr() as u64, bytes.len() as u64]);
     tell(notice::SHADER, handle, &[code[0], code[1], name[0], name[1], flags]);
+}
+
+pub unsafe fn tell_name(info: &vk::ObjectNameInfo) {
+    let name = info.name.as_ref().map_or(&[][..], |name| CStr::from_ptr(name).to_bytes());
+    match MODULES.lock().unwrap().get_mut(&info.handle) {
+        Some(module) => module.name = name.into(),
+        None => _ = tell(notice::NAME, info.handle, &[name.as_ptr() as u64, name.len() as u64]),
+    }
 }
 
 unsafe fn tell_bound(device: Object, buffer: Handle) {
@@ -180,11 +194,7 @@ hooks! {
         next(device, shader, allocator)
     };
     fn vkSetDebugUtilsObjectNameEXT(device, info: &vk::ObjectNameInfo) -> i32 = |next| {
-        let name = info.name.as_ref().map_or(&[][..], |name| CStr::from_ptr(name).to_bytes());
-        match MODULES.lock().unwrap().get_mut(&info.handle) {
-            Some(module) => module.name = name.into(),
-            None => _ = tell(notice::NAME, info.handle, &[name.as_ptr() as u64, name.len() as u64]),
-        }
+        tell_name(info);
         next(device, info)
     };
 

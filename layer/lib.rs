@@ -45,6 +45,9 @@ unsafe extern "C" fn get_instance_proc_addr(instance: Object, name: *const c_cha
         b"vkGetInstanceProcAddr" => get_instance_proc_addr as Function,
         b"vkCreateInstance" => create_instance as Function,
         b"vkCreateDevice" => create_device as Function,
+        b"vkSetDebugUtilsObjectNameEXT" if !get_next_proc_addr(instance, name).is_null() => {
+            set_object_name as Function
+        }
         _ => get_next_proc_addr(instance, name),
     }
 }
@@ -55,6 +58,14 @@ unsafe extern "C" fn get_next_proc_addr(object: Object, name: *const c_char) -> 
 
 unsafe fn next_of(object: Object) -> Option<(usize, GetProcAddr)> {
     NEXT.lock().unwrap().get(object.as_ref()?).copied()
+}
+
+/// The loader looks this up in the instance's chain, so it reaches `hooks` only through another layer.
+unsafe extern "C" fn set_object_name(device: Object, info: &vk::ObjectNameInfo) -> i32 {
+    hooks::tell_name(info);
+    let next: Option<unsafe extern "C" fn(Object, &vk::ObjectNameInfo) -> i32> =
+        transmute(get_next_proc_addr(device, c"vkSetDebugUtilsObjectNameEXT".as_ptr()));
+    next.map_or(vk::SUCCESS, |next| next(device, info))
 }
 
 /// This layer's link. The next layer will find its own in its place.

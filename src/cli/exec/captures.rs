@@ -44,6 +44,9 @@ impl Captures {
 
     /// No wave of `dispatch` has run. The program goes on even if a file cannot be written.
     pub fn hear(&mut self, device: &Device, dispatch: &Dispatch) {
+        if dispatch.registers.is_internal {
+            return;
+        }
         let symbol = device.dispatch_info(dispatch).kernel;
         // ROCr's own kernels are in no code object. Nor are any of a program that has no loader.
         if symbol.is_none() && device.symbols.code_objects().next().is_some() {

@@ -111,6 +111,7 @@ impl Device {
             lds_bytes,
             guards_lds,
             guards_buffers,
+            is_internal: false,
             scratch: Scratch { base, wave_bytes, waves: u32::MAX, lane_bytes },
             scratch_sgprs: saved.scratch_sgprs.clone(),
             packet: saved.packet.map(|(address, index, entry, kernarg)| Packet {
@@ -155,6 +156,7 @@ fn save_dispatch(dispatch: &Dispatch) -> SavedDispatch {
         scratch,
         scratch_sgprs,
         packet,
+        is_internal: _,
     } = dispatch.registers.clone();
     SavedDispatch {
         id: dispatch.id,

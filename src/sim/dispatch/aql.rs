@@ -100,6 +100,7 @@ impl DispatchPacket {
             lds_bytes: self.group_segment_size,
             guards_lds: false,
             guards_buffers: false,
+            is_internal: false,
             scratch: context.scratch,
             scratch_sgprs,
             packet: Some(Packet {

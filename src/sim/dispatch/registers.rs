@@ -55,6 +55,8 @@ pub struct ComputeRegisters {
     pub guards_lds: bool,
     /// Nor is this: the API forbids an access beyond a buffer's descriptor, so `--check` reports one.
     pub guards_buffers: bool,
+    /// Nor this: the user-mode driver has launched a shader of its own, to copy or fill.
+    pub is_internal: bool,
     pub scratch: Scratch,
     /// Pairs of user SGPRs, each given by its first, that get the address of the wave's own scratch. The SGPR for
     /// the wave's offset then stays zero, so scratch may be larger than an offset could reach.

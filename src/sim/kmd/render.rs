@@ -6,11 +6,10 @@ use super::client::with_argument;
 use super::drm::{Call, Hang, Reply, uapi};
 use super::process::{Process, Report};
 use super::vulkan;
-use crate::model::{Reason, Stop, WaveId};
+use crate::model::{Address, Reason, Space, Stop, WaveId, canonical};
 use crate::os::{Errno, SysResult};
 use crate::sim::dispatch::{QueueId, VMID};
 use crate::sim::packets::{Engine, Failure, Notice};
-use crate::sim::workgroup::page_fault_address;
 
 /// The clients of GCVM_L2_PROTECTION_FAULT_STATUS: vector memory, and scalar data.
 const TCP: u32 = 8;
@@ -98,7 +97,10 @@ impl Process {
         entity.hang = Some(Hang { since: Instant::now(), has_onlookers: self.client.has_company() });
         self.report(wave, stop);
         self.is_doomed |= stop.reason == Reason::Check;
-        if let Some(address) = page_fault_address(stop).filter(|_| stop.reason == Reason::MemoryViolation) {
+        if let (Reason::MemoryViolation, Some(Address { space: Space::Global, offset: address })) =
+            (stop.reason, stop.address)
+            && address == canonical(address)
+        {
             let status = self.fault_status(wave, stop, address);
             self.drm.fault = uapi::GpuvmFault { addr: address & !0xfff, status, vmhub: 0 };
         }

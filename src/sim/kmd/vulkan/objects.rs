@@ -26,6 +26,8 @@ const PADDING: u32 = 0xbf9f_0000;
 pub struct Objects {
     shaders: BTreeMap<u64, Shader>,
     buffers: Buffers,
+    /// `None` until the layer is heard from.
+    knows_every_shader: Option<bool>,
     /// Whether the user has heard why a shader has no lines.
     has_warned: bool,
 }
@@ -59,12 +61,14 @@ impl Objects {
             read(address, length.min(MAX_NAME_BYTES))
                 .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
+        self.knows_every_shader.get_or_insert(true);
         match notice {
             [notice::SHADER, handle, spirv, spirv_bytes @ ..=MAX_SPIRV_BYTES, text, length, flags, _] => {
                 let is_pipeline = flags & notice::SHADER_OBJECT == 0;
                 let found =
                     radv::find_shader(client, handle, is_pipeline, |address| gem.is_read_only(address));
                 let Some((in_driver, address)) = found else {
+                    self.knows_every_shader = Some(false);
                     if device.is_served() && !std::mem::replace(&mut self.has_warned, true) {
                         log::warn!(
                             "shaders have no names, since this driver's pipelines are not laid out as in Mesa 22.3 to 26.1"
@@ -75,6 +79,8 @@ impl Objects {
                 let (spirv, name) = (read(spirv, spirv_bytes)?, name(text, length)?);
                 let shader =
                     Shader { address, in_driver, spirv, name, flags, is_loaded: false, why_no_lines: None };
+                // A device may have been destroyed with its pipelines.
+                self.shaders.retain(|_, other| other.address != address || other.in_driver == in_driver);
                 self.shaders.insert(handle, shader);
             }
             [notice::BUFFER, handle, address, bytes @ 1..=MAX_BUFFER_BYTES, ..] => {
@@ -117,6 +123,7 @@ impl Objects {
     ) {
         let Some(shader) = self.shaders.values_mut().find(|shader| shader.address == registers.program)
         else {
+            registers.is_internal = self.knows_every_shader == Some(true);
             return;
         };
         registers.guards_buffers = shader.flags & notice::ROBUST == 0;
