@@ -17,7 +17,7 @@ use crate::control::{Condition, Debugger};
 use crate::model::{Address, Focus, Lanes, LoadedCode, Result, Scalar, Vector, WaveId, WaveInfo};
 use crate::server::monitor::Monitor;
 use crate::server::rsp::{self, Session};
-use crate::sim::{Argument, Device, Launch, Runtime};
+use crate::sim::{Argument, Device, Launch, Runtime, kmd};
 use crate::source::view::{self, Carrier, Client, View};
 use crate::target::Inspect;
 
@@ -251,6 +251,18 @@ pub fn register_file(bytes: &[u8]) {
             let _ = (register.decode(u32::MAX), register.encode(&settings));
         }
     }
+}
+
+pub fn drm(bytes: &[u8]) {
+    kmd::fuzz::ioctls(bytes);
+}
+
+pub fn pm4(bytes: &[u8]) {
+    kmd::fuzz::pm4(bytes);
+}
+
+pub fn line_table(bytes: &[u8]) {
+    kmd::fuzz::line_table(bytes);
 }
 
 /// What an editor sends.

@@ -10,6 +10,8 @@ mod driver;
 mod drm;
 mod events;
 mod exceptions;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod hook;
 mod ioctl;
 mod loader;
