@@ -30,7 +30,7 @@ static void try(VkResult result, const char *call) {
     exit(1);
 }
 
-// Opens the first GPU with all its extensions, and with all features up to Vulkan 1.2 but perhaps robustness.
+// Opens the first GPU with all features up to Vulkan 1.2 but perhaps robustness.
 static void start(bool robust) {
     VkInstance instance;
     const char *debug_utils = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;
@@ -41,11 +41,8 @@ static void start(bool robust) {
     vkEnumeratePhysicalDevices(instance, &count, &gpu);
     if (!gpu) TRY(VK_ERROR_INITIALIZATION_FAILED);
 
-    static VkExtensionProperties offered[512];
-    const char *names[512];
-    uint32_t extensions = 512;
-    TRY(vkEnumerateDeviceExtensionProperties(gpu, NULL, &extensions, offered));
-    for (uint32_t i = 0; i < extensions; i++) names[i] = offered[i].extensionName;
+    const char *extensions[] = {"VK_KHR_push_descriptor", "VK_EXT_conditional_rendering", "VK_EXT_external_memory_host",
+                                "VK_KHR_external_fence_fd"};
     void *newer = INFO(PhysicalDeviceVulkan12Features, PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
     VkPhysicalDeviceFeatures2 *features = INFO(PhysicalDeviceFeatures2, PHYSICAL_DEVICE_FEATURES_2, .pNext = newer);
     vkGetPhysicalDeviceFeatures2(gpu, features);
@@ -59,8 +56,8 @@ static void start(bool robust) {
         wanted[i] = *INFO(DeviceQueueCreateInfo, DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = i, .queueCount = 1,
                           .pQueuePriorities = &priority);
     TRY(vkCreateDevice(gpu, INFO(DeviceCreateInfo, DEVICE_CREATE_INFO, .pNext = features, .pQueueCreateInfos = wanted,
-                                 .queueCreateInfoCount = families[1] + 1, .enabledExtensionCount = extensions,
-                                 .ppEnabledExtensionNames = names), NULL, &device));
+                                 .queueCreateInfoCount = families[1] + 1, .enabledExtensionCount = 4,
+                                 .ppEnabledExtensionNames = extensions), NULL, &device));
     for (int i = 0; i < 2; i++) vkGetDeviceQueue(device, families[i], 0, &queues[i]);
 
     VkShaderStageFlags stage = VK_SHADER_STAGE_COMPUTE_BIT;
@@ -135,7 +132,8 @@ static VkPipeline make_pipeline(const char *path) {
     VkPipelineShaderStageCreateInfo stage = load_shader(path, VK_SHADER_STAGE_COMPUTE_BIT);
     VkPipeline pipeline;
     TRY(vkCreateComputePipelines(device, NULL, 1, INFO(ComputePipelineCreateInfo, COMPUTE_PIPELINE_CREATE_INFO,
-                                                       .stage = stage, .layout = layout), NULL, &pipeline));
+                                                       .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT, .stage = stage,
+                                                       .layout = layout), NULL, &pipeline));
     vkDestroyShaderModule(device, stage.module, NULL);
     return pipeline;
 }

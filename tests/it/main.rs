@@ -19,3 +19,4 @@ mod run;
 mod source;
 mod trace;
 mod triage;
+mod vulkan;

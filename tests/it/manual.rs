@@ -53,26 +53,35 @@ fn replay(command: &str, lines: &[&str], folder: &Path) {
     assert_in_order(&output, &Vec::from_iter(parts.iter().map(String::as_str)));
 }
 
-#[test]
-fn console_blocks_show_what_happens() {
-    let mut replayed = 0;
-    for (_, page) in pages() {
-        let folder = tempfile::tempdir().unwrap();
-        run(Command::new("cp").arg("-r").arg(repository("examples/.")).arg(folder.path())).success();
-        for (_, body) in blocks(&page).filter(|(language, _)| *language == "console") {
-            let body = if body.starts_with("$ ") {
-                format!("\n{body}")
-            } else {
-                format!("\n$ wavestub demo\n{body}")
-            };
-            for part in body.split("\n$ ").skip(1) {
-                let lines = Vec::from_iter(part.lines());
-                replay(lines[0], &lines[1..], folder.path());
-                replayed += 1;
-            }
+/// Replays the blocks that `is_wanted` picks, each command after `setting`. Returns how many commands that was.
+fn replay_page(page: &str, is_wanted: impl Fn(&str) -> bool, setting: &str) -> usize {
+    let (folder, mut replayed) = (tempfile::tempdir().unwrap(), 0);
+    run(Command::new("cp").arg("-r").arg(repository("examples/.")).arg(folder.path())).success();
+    for (_, body) in blocks(page).filter(|(language, body)| *language == "console" && is_wanted(body)) {
+        let body =
+            if body.starts_with("$ ") { format!("\n{body}") } else { format!("\n$ wavestub demo\n{body}") };
+        for part in body.split("\n$ ").skip(1) {
+            let lines = Vec::from_iter(part.lines());
+            replay(&format!("{setting}{}", lines[0]), &lines[1..], folder.path());
+            replayed += 1;
         }
     }
-    assert!(replayed > 0);
+    replayed
+}
+
+#[test]
+fn console_blocks_show_what_happens() {
+    let replayed =
+        pages().into_iter().map(|(_, page)| replay_page(&page, |body| !body.contains("$RADV"), ""));
+    assert!(replayed.sum::<usize>() > 0);
+}
+
+#[test]
+#[ignore = "needs a current RADV"]
+fn the_vulkan_page_shows_what_happens_on_a_current_driver() {
+    let page = std::fs::read_to_string(repository("docs/vulkan.md")).unwrap();
+    let setting = format!("RADV={}; ", crate::common::current_radv().display());
+    assert!(replay_page(&page, |_| true, &setting) > 4);
 }
 
 #[test]

@@ -48,6 +48,10 @@ static void grids(void) {
     vkCmdDispatchIndirect(commands, grid.handle, 0);
     finish();
     EACH(i, ITEMS) EXPECT(out.words[i] == (i < 128 ? 7 * i + 1 : 0));
+    bind(commands, pipeline, in, out, 3);
+    vkCmdDispatchBase(commands, 1, 0, 0, 1, 1, 1);
+    finish();
+    EACH(i, ITEMS) EXPECT(out.words[i] == 7 * i + (i < 128 ? 1 : 3));
 }
 
 static void secondary(void) {
