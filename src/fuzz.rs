@@ -166,6 +166,9 @@ pub fn monitor(bytes: &[u8]) {
     let (mut debugger, mut monitor) = (debugger(), Monitor::new(scratch().into()));
     for line in String::from_utf8_lossy(bytes).lines() {
         let _ = monitor.run(&mut debugger, Some(FOCUS.wave), line);
+        while monitor.is_busy() {
+            let _ = monitor.proceed(&mut debugger);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What reverse execution and `--check` cost.
+//! What reverse execution, `origin` and `--check` cost.
 
 use std::process::Command;
 
@@ -13,9 +13,16 @@ const FMA_LOOP: &str =
 const FILL: &str = "--kernel=fill --grid=65536 --block=256 --arg=zeros:16M";
 /// About half of what the FMA loop keeps with no limit.
 const SMALL_LIMIT_MIB: u32 = 16;
+/// Where `run` puts it.
+const FIRST_BUFFER: u64 = 0x1020_0000_0000;
 
 fn arguments<'a>(code: &'a str, flags: &'a str) -> Vec<&'a str> {
     ["run", code].into_iter().chain(flags.split(' ')).collect()
+}
+
+/// The flags for a kernel of `origin.cl`.
+fn waiting(kernel: &str, grid: u32, block: u32, rounds: u32) -> String {
+    format!("--kernel={kernel} --grid={grid} --block={block} --arg=zeros:2M --arg=f32:0.5 --arg=i32:{rounds}")
 }
 
 /// The seconds that each command takes in gdb. `kernel_end` holds the last stop.
@@ -60,6 +67,19 @@ pub fn figures(report: &mut Report) {
         if instructions >= 100_000_000 {
             report.ratio(&format!("reverse-stepi at the end against the run, {name}"), "s", back, with, 0.05);
         }
+    }
+
+    let origins = compile("benches/figures/origin.cl", "gfx1030", &["-O3"], folder.path());
+    for (name, code, flags) in [
+        ("tiled matmul", &code, MATMUL.into()),
+        ("a register of one busy wave", &origins, waiting("in_register", 1, 32, 30_000_000)),
+        ("busy LDS", &origins, waiting("in_lds", 1, 256, 200_000)),
+        ("a busy page", &origins, waiting("in_busy_page", 4, 128, 200_000)),
+        ("a NaN through every round of a loop", &origins, waiting("nan_in_sum", 1, 32, 30_000_000)),
+    ] {
+        let origin = format!("monitor origin {FIRST_BUFFER:#x}");
+        let [forwards, back] = least_of_each(|| in_gdb(&arguments(code, &flags), ["continue", &origin]));
+        report.ratio(&format!("origin against running forwards, {name}"), "s", back, forwards, 2.0);
     }
 
     let [without, capped] = [0, SMALL_LIMIT_MIB].map(|limit| {

@@ -25,6 +25,11 @@ STACK_WINDOW, OUTERMOST_RECORD, FRAME_BYTES = 6, 0x8000, 0x400000
 PART = 4096
 # TYPE EXPRESSION [COUNT], where wavestub would not understand the place itself.
 VALUES_EXPRESSION = re.compile(r"(\w+) +(?!\$?[vas](?:\d+|\[\d+:\d+\])(?: |$)|\w+#)(.*?[\w)\]])(?: +(\d+))?")
+# What wavestub's `origin` takes as it is. A name without its $ may also be a variable's.
+ORIGIN_PLACE = re.compile(
+    r"--.*|\w+#.*|\$?(?:[vas](?:\d+|\[\d+:\d+\])|(?:vcc|exec)(?:_lo|_hi)?|m0)(?!\w).*|0x\w+ \w+"
+)
+TILE_EXPRESSION = re.compile(r"(\w+) +(?!\w+#)(.*?) +(\d+x\d+.*)")
 
 
 def command(name: str, prefix: bool = False) -> Callable[[Callable[[str], None]], None]:
@@ -64,7 +69,13 @@ def query(name: str, **fields: object) -> Any:
 
 
 def monitor(line: str) -> None:
+    """A long command comes in parts, between which Ctrl-C ends it."""
     gdb.write(query("monitor", line=line))
+    try:
+        while (text := query("monitor_more")) is not None:
+            gdb.write(text)
+    except KeyboardInterrupt:
+        raise gdb.GdbError("Interrupted.") from None
 
 
 def mi_command(name: str) -> Callable[[Callable[..., dict[str, object]]], None]:
@@ -174,12 +185,57 @@ def values(argument: str) -> None:
     """Show registers or memory as numbers: values TYPE v3|v[4:7]|s[4:7]|local#N|private#N|EXPRESSION [COUNT].
     `monitor help values` lists the types."""
     if match := VALUES_EXPRESSION.fullmatch(argument):
-        value = dereferenced(gdb.parse_and_eval(match[2]))
-        is_address = value.type.strip_typedefs().code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT)
-        if (address := value if is_address else value.address) is None:
-            raise gdb.GdbError(f"`{match[2]}` is not in memory.")
-        argument = f"{match[1]} {int(address):#x} {match[3] or ''}"
+        argument = f"{match[1]} {address_of(match[2]):#x} {match[3] or ''}"
     monitor(f"values {argument}")
+
+
+def address_of(expression: str) -> int:
+    value = dereferenced(gdb.parse_and_eval(expression))
+    is_address = value.type.strip_typedefs().code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT)
+    if (address := value if is_address else value.address) is None:
+        raise gdb.GdbError(f"`{expression}` is not in memory.")
+    return int(address)
+
+
+@command("tile")
+def tile(argument: str) -> None:
+    """Show or save a matrix: tile [a|b|c|d], or tile TYPE local#N|EXPRESSION ROWSxCOLUMNS [STRIDE]; --save NAME."""
+    if match := TILE_EXPRESSION.fullmatch(argument):
+        argument = f"{match[1]} {address_of(match[2]):#x} {match[3]}"
+    monitor(f"tile {argument}")
+
+
+@command("origin")
+def origin(argument: str) -> None:
+    """Follow the focused lane's value back to the instruction that computed it: origin EXPRESSION|REGISTER [TYPE].
+    `origin --input N` goes on with an input of that instruction."""
+    if not argument or (
+        ORIGIN_PLACE.fullmatch(argument) and not is_variable(re.split(r"[^$\w]", argument)[0])
+    ):
+        return monitor(f"origin {argument}")
+    value = dereferenced(gdb.parse_and_eval(argument))
+    kind = value.type.strip_typedefs()
+    if value.address is None:
+        if value.is_optimized_out or kind.code not in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_INT):
+            raise gdb.GdbError(f"`{argument}` is in no register and no memory here.")
+        if kind.code == gdb.TYPE_CODE_INT and not argument[0].isdigit():
+            raise gdb.GdbError(f"`{argument}` is no variable: name one, or give a pointer.")
+        return monitor(f"origin {int(value):#x}")
+    if kind.sizeof not in (1, 2, 4, 8):
+        raise gdb.GdbError(f"`{argument}` has {kind.sizeof} bytes: name one of its elements or members.")
+    letter = "i" if kind.code == gdb.TYPE_CODE_INT and kind.is_signed else "u"
+    element = (
+        "bf16"
+        if "bf16" in str(kind)
+        else f"{'f' if kind.code == gdb.TYPE_CODE_FLT else letter}{8 * kind.sizeof}"
+    )
+    return monitor(f"origin {int(value.address):#x} {element}")
+
+
+def is_variable(name: str) -> bool:
+    with contextlib.suppress(gdb.error):
+        return gdb.lookup_symbol(name)[0] is not None
+    return False
 
 
 def dereferenced(value: gdb.Value) -> gdb.Value:

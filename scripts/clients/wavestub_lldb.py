@@ -18,6 +18,11 @@ import lldb
 PART = 4096
 # TYPE EXPRESSION [COUNT], where wavestub would not understand the place itself.
 VALUES_EXPRESSION = re.compile(r"(\w+) +(?!\$?[vas](?:\d+|\[\d+:\d+\])(?: |$)|\w+#)(.*?[\w)\]])(?: +(\d+))?")
+# What wavestub's `origin` takes as it is. A name without its $ may also be a variable's.
+ORIGIN_PLACE = re.compile(
+    r"--.*|\w+#.*|\$?(?:[vas](?:\d+|\[\d+:\d+\])|(?:vcc|exec)(?:_lo|_hi)?|m0)(?!\w).*|0x\w+ \w+"
+)
+TILE_EXPRESSION = re.compile(r"(\w+) +(?!\w+#)(.*?) +(\d+x\d+.*)")
 
 
 class Refusal(Exception):
@@ -62,7 +67,16 @@ class Context:
         return answer["result"]
 
     def monitor(self, line: str) -> str:
-        return str(self.query("monitor", line=line))
+        """A long command comes in parts, between which Ctrl-C ends it."""
+        text = str(self.query("monitor", line=line))
+        try:
+            while (more := self.query("monitor_more")) is not None:
+                text += more
+                if self.debugger.InterruptRequested():
+                    raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            return text + "Interrupted."
+        return text
 
     def focus(self, lane: int) -> None:
         """Writing a register resets the selected frame, so it is selected again."""
@@ -177,6 +191,42 @@ def values(context: Context, argument: str) -> None:
     if match := VALUES_EXPRESSION.fullmatch(argument):
         argument = f"{match[1]} {context.address(match[2]):#x} {match[3] or ''}"
     context.print(context.monitor(f"values {argument}"))
+
+
+@command("tile")
+def tile(context: Context, argument: str) -> None:
+    """Show or save a matrix: tile [a|b|c|d], or tile TYPE local#N|EXPRESSION ROWSxCOLUMNS [STRIDE]; --save NAME."""
+    if match := TILE_EXPRESSION.fullmatch(argument):
+        argument = f"{match[1]} {context.address(match[2]):#x} {match[3]}"
+    context.print(context.monitor(f"tile {argument}"))
+
+
+@command("origin")
+def origin(context: Context, argument: str) -> None:
+    """Follow the focused lane's value back to the instruction that computed it: origin EXPRESSION|REGISTER [TYPE].
+    `origin --input N` goes on with an input of that instruction."""
+    frame = context.thread().GetSelectedFrame()
+    is_variable = frame.FindVariable(re.split(r"[^$\w]", argument)[0]).IsValid()
+    if argument and (is_variable or not ORIGIN_PLACE.fullmatch(argument)):
+        argument = place_of(frame, argument)
+    context.print(context.monitor(f"origin {argument}"))
+
+
+def place_of(frame: lldb.SBFrame, expression: str) -> str:
+    """The address and the type of an lvalue, or the address that a pointer or a number gives."""
+    pointer = frame.EvaluateExpression(f"&({expression})")
+    if pointer.GetError().Fail():
+        value = frame.EvaluateExpression(expression)
+        if value.GetError().Fail() or not (value.TypeIsPointerType() or expression[0].isdigit()):
+            raise Refusal(f"`{expression}` is in no register and no memory here")
+        return f"{value.GetValueAsUnsigned():#x}"
+    kind = pointer.GetType().GetPointeeType().GetCanonicalType()
+    if (size := kind.GetByteSize()) not in (1, 2, 4, 8):
+        raise Refusal(f"`{expression}` has {size} bytes: name one of its elements or members")
+    flags = kind.GetTypeFlags()
+    letter = "f" if flags & lldb.eTypeIsFloat else "i" if flags & lldb.eTypeIsSigned else "u"
+    element = "bf16" if "bf16" in kind.GetName() else f"{letter}{8 * size}"
+    return f"{pointer.GetValueAsUnsigned():#x} {element}"
 
 
 def lane_apply(context: Context, argument: str) -> None:

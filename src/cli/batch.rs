@@ -7,26 +7,38 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::stdout;
 use crate::backend::sim::Simulator;
-use crate::model::{Event, Reason, Stop, WaveId};
+use crate::model::{Event, Reason, Stop, WaveId, printable};
 use crate::sim::{Device, Runtime};
 use crate::target::{Execute, Plan, Run};
 
 /// A shorter run shows no progress.
 const PROGRESS_AFTER: Duration = Duration::from_secs(1);
 
-pub fn run((device, runtime): (Device, Runtime)) -> anyhow::Result<ExitCode> {
-    let mut simulator = Simulator::new(device, runtime, 0)?;
+pub fn run((device, runtime): (Device, Runtime), history: u64) -> anyhow::Result<ExitCode> {
+    let mut simulator = Simulator::new(device, runtime, history)?;
+    simulator.stops_at_mismatch = false;
     let fault = run_to_fault(&mut simulator);
     let (device, runtime) = (simulator.device(), &simulator.host);
     log::info!("waves retired {} instructions", device.now());
     let printed = stdout::print_with(|out| runtime.print(device, out)).and(runtime.check_printf_room(device));
-    let Some((wave, stop)) = fault? else { return Ok(printed.map(|()| ExitCode::SUCCESS)?) };
+    let Some((wave, stop)) = fault? else {
+        return printed.map_err(Into::into).and(report_mismatches(&mut simulator));
+    };
     let report = device.report(wave, &stop);
     // What a check finds is the result that was asked for, so it goes to standard output if it can.
     if stop.reason != Reason::Check || stdout::print(format!("{report}\n")).is_err() {
         eprintln!("{report}");
     }
     Ok(ExitCode::FAILURE)
+}
+
+fn report_mismatches(simulator: &mut Simulator<Runtime>) -> anyhow::Result<ExitCode> {
+    let lines = simulator.blame_mismatches()?.into_iter().flat_map(|blame| blame.lines);
+    let report = String::from_iter(lines.map(|line| format!("{}\n", printable(&line))));
+    if stdout::print(&report).is_err() {
+        eprint!("{report}");
+    }
+    Ok(if report.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn run_to_fault(simulator: &mut Simulator<Runtime>) -> anyhow::Result<Option<(WaveId, Stop)>> {

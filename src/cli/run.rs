@@ -34,8 +34,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn launch(args: Args) -> anyhow::Result<ExitCode> {
     if args.batch {
-        return batch::run(args.launch.start(|_, _| Ok(()))?);
+        // Only the search for the store behind a wrong element needs history.
+        let history = if args.launch.expect.is_empty() { 0 } else { args.history };
+        return batch::run(args.launch.start(|_, _| Ok(()))?, history);
     }
+    ensure!(
+        !(args.serve.uses_stdout() && args.launch.saves_to_stdout()),
+        "--stdio needs standard output for the debugger: give --save a file"
+    );
     #[cfg(feature = "fake-driver")]
     if let Some(route) = args.fake.via {
         crate::os::worker::fork()?;

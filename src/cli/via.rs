@@ -21,7 +21,7 @@ const VARIABLE: &str = "WAVESTUB_FAKE";
 #[group(id = "fake")]
 pub struct Args {
     /// Debug through a live back end, over a simulated driver
-    #[arg(long, value_name = "ROUTE", conflicts_with_all = ["batch", "check"])]
+    #[arg(long, value_name = "ROUTE", conflicts_with_all = ["batch", "check", "expect"])]
     pub via: Option<Route>,
     /// With --via, log the system calls to this new file
     #[arg(long, value_name = "FILE", requires = "via")]

@@ -3,6 +3,7 @@
 mod contents;
 mod draft;
 mod input;
+pub mod npy;
 mod output;
 mod owner;
 pub mod termination;

@@ -4,6 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ComputeRegisters;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Continuation {
     pub clock: u64,
@@ -11,6 +13,8 @@ pub struct Continuation {
     /// In the order of their submission.
     pub dispatches: Vec<SavedDispatch>,
     pub mappings: Vec<SavedMapping>,
+    /// Whether the GPU had no others.
+    pub has_every_mapping: bool,
     pub printf_buffers: Vec<u64>,
 }
 
@@ -29,24 +33,7 @@ pub struct SavedDispatch {
     pub id: u64,
     pub queue: u32,
     pub first_wave: u32,
-    /// The registers of the launch: COMPUTE_PGM, COMPUTE_PGM_RSRC1 to 3, COMPUTE_USER_DATA and so on.
-    pub program: u64,
-    pub resources: [u32; 3],
-    pub user_data: Vec<u32>,
-    pub wave32: bool,
-    pub block: [u32; 3],
-    pub partial: [u32; 3],
-    pub start: [u32; 3],
-    pub grid: [u32; 3],
-    pub lds_bytes: u32,
-    pub guards_lds: bool,
-    #[serde(default)]
-    pub guards_buffers: bool,
-    /// Its address, its bytes for each wave, and those for each lane.
-    pub scratch: (u64, u64, u32),
-    pub scratch_sgprs: Vec<u8>,
-    /// The AQL packet's address and its index in the ring, the kernel's entry, and the kernarg segment.
-    pub packet: Option<(u64, u32, u64, u64)>,
+    pub registers: ComputeRegisters,
     pub max_resident_groups: u32,
     /// How many workgroups have been launched. Zero while it waits for an earlier dispatch of its queue.
     pub launched: u32,

@@ -19,6 +19,8 @@ pub enum Reason {
     Deadlock,
     /// A `--check` finding. Its PC is on the guilty instruction, which runs if the wave is resumed.
     Check,
+    /// The next instruction needs what a resumed snapshot lacks. Its PC is on that instruction.
+    Unavailable,
     /// The hardware halted the wave for good, and its source does not say why.
     FatalHalt,
     /// `s_trap 2`.
@@ -44,6 +46,7 @@ impl Reason {
             Self::DebugTrap => "debug trap",
             Self::Deadlock => "deadlock",
             Self::Check => "check failed",
+            Self::Unavailable => "unavailable",
             Self::FatalHalt => "fatal halt",
             Self::EccError => "ECC error",
             Self::Assert => "assert trap",

@@ -3,12 +3,13 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::bus::Bus;
 use super::check::Traits;
-use super::exec::{Block, Op, Outcome};
+use super::exec::{Block, Flow, Op, Outcome};
 use super::memory::{Memory, PAGE};
 use super::spec::Spec;
 use super::wave::Wave;
@@ -55,12 +56,25 @@ pub struct Code {
     is_checked: bool,
     /// Rises whenever decoded instructions go out of date.
     generation: u64,
+    /// By the PC, each with the generation that it is of.
+    flows: FxHashMap<(u64, Reading), (u64, Arc<Flow>)>,
 }
 
 impl Code {
     pub fn new(chip: &'static Chip, spec: &'static Spec, trap_word: u32, is_checked: bool) -> Self {
-        let (pages, readings, breakpoints) = Default::default();
-        Self { chip, spec, pages, readings, breakpoints, trap_word, armed: true, is_checked, generation: 0 }
+        let (pages, readings, breakpoints, flows) = Default::default();
+        Self {
+            chip,
+            spec,
+            pages,
+            readings,
+            breakpoints,
+            trap_word,
+            armed: true,
+            is_checked,
+            generation: 0,
+            flows,
+        }
     }
 
     /// The inner loop. Runs until the bus's tick is `end`, or an instruction gives another outcome than `Next`.
@@ -164,6 +178,18 @@ impl Code {
         })
     }
 
+    /// The program's own instruction at `pc`, as a wave would run it.
+    pub fn flow(&mut self, pc: u64, wave: &Wave, memory: &Memory) -> Option<Arc<Flow>> {
+        let reading @ Reading { lanes, vgpr_banks } = Reading::of(wave);
+        if let Some((_, flow)) = self.flows.get(&(pc, reading)).filter(|(of, _)| *of == self.generation) {
+            return Some(flow.clone());
+        }
+        let inst = isa::decode(self.chip, lanes, &bytes_at(pc, memory)?)?.in_banks(vgpr_banks);
+        let flow = Arc::new(Flow::new(inst, self.chip, lanes)?);
+        self.flows.insert((pc, reading), (self.generation, flow.clone()));
+        Some(flow)
+    }
+
     /// The bytes and the text of what the program has at `pc`; `None` if waves cannot fetch from there.
     pub fn disassemble(&self, pc: u64, lanes: u8, memory: &Memory) -> Option<(Vec<u8>, String)> {
         let mut bytes = bytes_at(pc, memory)?;
@@ -231,6 +257,7 @@ impl Code {
     pub fn fork(&self) -> Self {
         Self {
             pages: FxHashMap::default(),
+            flows: FxHashMap::default(),
             readings: BTreeSet::new(),
             breakpoints: self.breakpoints.clone(),
             ..*self

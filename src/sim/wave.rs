@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::regdb::Field;
-use crate::model::{HwReg, Scalar, Vector};
+use crate::model::{HwReg, Location, Scalar, Storage, Vector};
 
 /// One vector register in 32 lanes. A wave64 has two rows for each register, so that one loop serves both sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -258,6 +258,26 @@ impl Wave {
         file.get_mut(number * halves..(number + 1) * halves).map(bytemuck::cast_slice_mut)
     }
 
+    /// The bytes of some registers. `None` for memory, and for a register that the wave was not given.
+    pub fn read(&self, Location { storage, offset, bytes }: Location) -> Option<Vec<u8>> {
+        let in_file = |file: &[Row], lane: u8, number: usize| {
+            let at = number * usize::from(self.lanes) + usize::from(lane);
+            bytemuck::cast_slice::<_, u32>(file).get(at).copied().filter(|_| lane < self.lanes)
+        };
+        let dword = |number: usize| match storage {
+            Storage::Vgprs(lane) => in_file(&self.vgprs, lane, number).or_else(|| {
+                in_file(&self.shared_vgprs, lane, number.checked_sub(self.vgprs.len() / self.halves())?)
+            }),
+            Storage::Agprs(lane) => in_file(&self.agprs, lane, number),
+            Storage::Sgprs => self.scalars[..Scalar::SGPRS.into()].get(number).copied(),
+            Storage::Special(register) => self.scalars.get(usize::from(slot_of(register)?) + number).copied(),
+            Storage::Scc => Some(self.word(slot::SCC)),
+            Storage::Global | Storage::Lds | Storage::Private(_) => None,
+        };
+        let places = (offset as usize..).take(bytes as usize);
+        places.map(|at| Some(dword(at / 4)?.to_le_bytes()[at % 4])).collect()
+    }
+
     pub fn hardware(&self, register: HwReg) -> u32 {
         let derived = [
             (Flag::Scc, self.word(slot::SCC) != 0),
@@ -359,4 +379,20 @@ fn slot_of(register: Scalar) -> Option<u8> {
         Scalar::Ttmp(number) => Some(slot::TTMP + number),
         Scalar::Pc | Scalar::Hw(_) => None,
     }
+}
+
+/// The bytes from a place in `Wave::scalars` on. `None` for one that is no register of the program's.
+pub fn location_of_slot(first: u8, bytes: u32) -> Option<Location> {
+    let special = |register, start| (Storage::Special(register), first - start);
+    let (storage, dword) = match first {
+        ..slot::VCC => (Storage::Sgprs, first),
+        slot::VCC..slot::TTMP => special(Scalar::Vcc, slot::VCC),
+        slot::TTMP..slot::M0 => special(Scalar::Ttmp(first - slot::TTMP), first),
+        slot::M0 => special(Scalar::M0, slot::M0),
+        slot::EXEC..slot::FLAT_SCRATCH => special(Scalar::Exec, slot::EXEC),
+        slot::FLAT_SCRATCH..slot::XNACK_MASK => special(Scalar::FlatScratch, slot::FLAT_SCRATCH),
+        slot::SCC => return Some(Location::SCC),
+        _ => return None,
+    };
+    Some(Location { storage, offset: 4 * u64::from(dword), bytes })
 }

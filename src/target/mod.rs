@@ -2,12 +2,14 @@
 //!
 //! Every back end offers [`Inspect`]. What one cannot do, it does not offer.
 
+mod recall;
 mod registers;
 pub mod snapshot;
 
 use std::os::fd::BorrowedFd;
 
 pub use crate::os::host::*;
+pub use recall::*;
 pub use registers::*;
 
 use crate::amdgpu::chip::{Chip, Flag};
@@ -228,7 +230,7 @@ pub type Tick = u64;
 
 /// Moves through a recorded run. In the past, `Execute::resume` follows the recorded schedule whatever its plan
 /// holds back, and stops only the waves that the plan names; a write discards the future.
-pub trait Rewind {
+pub trait Rewind: Recall {
     fn now(&self) -> Tick;
 
     /// The latest moment before `tick` that `seek` reaches without replaying; `None` at the start of history.

@@ -66,6 +66,15 @@ impl CodeObject {
         found
     }
 
+    /// What `symbolize` gives as `lines` for each address, with one reading of the debug information.
+    pub fn lines_at(&self, addresses: impl Iterator<Item = u64>) -> Vec<Vec<SourceLine>> {
+        let mut all = Vec::from_iter(addresses.map(|address| self.symbols_at(address)));
+        self.with_context(|context| {
+            Some(all.iter_mut().filter_map(|one| add_inlined_calls(context, one)).count())
+        });
+        all.into_iter().map(|one| one.lines).collect()
+    }
+
     fn symbols_at(&self, address: u64) -> Symbolized<'_> {
         let function = self.function_at(address);
         let label = self.labels[..self.labels.partition_point(|label| label.range.start <= address)].last();

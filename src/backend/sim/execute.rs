@@ -4,12 +4,18 @@ use super::host::Host;
 use super::plan::ActivePlan;
 use super::simulator::Simulator;
 use crate::amdgpu::trap::BREAKPOINT;
-use crate::model::{Address, Error, Event, Lanes, Reason, Result, Scalar, Vector, Watch, WaveId, lanes_in};
+use crate::model::{
+    Address, Error, Event, Lanes, Location, Reason, Result, Scalar, Vector, Watch, WaveId, lanes_in,
+};
 use crate::sim::RegisterId;
 use crate::target::{Execute, HostThreads, Plan, Rewind, Run, Wake};
 
 impl<H: Host> Execute for Simulator<H> {
     fn write_scalar(&mut self, wave: WaveId, register: Scalar, value: u64) -> Result<()> {
+        if !self.device.knows(wave, self.known_part(register)) {
+            self.edit()?;
+            self.device.set_known(wave, self.known_part(register), true);
+        }
         let shown = self.shown_scalar(wave, register)?;
         let changed = value ^ shown.ok_or_else(|| Error::Refused(format!("this GPU has no {register}")))?;
         if changed != 0 {
@@ -25,11 +31,14 @@ impl<H: Host> Execute for Simulator<H> {
 
     fn write_vector(&mut self, wave: WaveId, register: Vector, lanes: &Lanes) -> Result<()> {
         let old = self.shown_vector(wave, register)?;
-        if old.known == 0 {
-            return Err(Error::Refused(format!("the kernel does not allocate {register}")));
-        }
-        for lane in lanes_in(lanes.known & old.known).filter(|&lane| lanes.get(lane) != old.get(lane)) {
+        let allocated = self.device.wave(wave).and_then(|wave| wave.vector(register)).map(<[u32]>::len);
+        let count =
+            allocated.ok_or_else(|| Error::Refused(format!("the kernel does not allocate {register}")))?;
+        for lane in lanes_in(lanes.known)
+            .filter(|&lane| usize::from(lane) < count && lanes.get(lane) != old.get(lane))
+        {
             self.edit()?;
+            self.device.set_known(wave, Location::of_vector(register, lane), true);
             let wave = self.device.wave_to_write(wave, &[RegisterId::of_vector(register)], 1 << lane);
             if let Some(values) = wave.and_then(|wave| wave.vector_mut(register)) {
                 values[usize::from(lane)] = lanes.values[usize::from(lane)];
@@ -61,6 +70,7 @@ impl<H: Host> Execute for Simulator<H> {
             self.pass_fault(wave);
         }
         self.keep_changes();
+        self.replay = None;
         let plan = ActivePlan::new(plan, self.device.now());
         self.stops.retain(|&wave, _| !plan.names(wave));
         self.plan = Some(plan);

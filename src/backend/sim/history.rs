@@ -1,8 +1,9 @@
 //! The record of a run: which wave retired each instruction, and checkpoints to replay from.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use crate::model::WaveId;
+use crate::model::{Location, WaveId};
 use crate::sim::State;
 use crate::target::Tick;
 
@@ -15,6 +16,8 @@ pub struct History {
     checkpoints: Vec<Checkpoint>,
     /// Each wave ran from its tick until the next one's.
     slices: VecDeque<(Tick, WaveId)>,
+    /// The first checkpoint as it was, if it has been edited.
+    unedited_start: Option<State>,
     end: Tick,
     limit: usize,
     /// Why it starts where it does, if that is not where the run began.
@@ -35,6 +38,7 @@ impl History {
         Self {
             checkpoints: vec![Checkpoint { state: start, edited: false, bytes: 0 }],
             slices: VecDeque::new(),
+            unedited_start: None,
             end,
             limit,
             why_it_starts: None,
@@ -72,7 +76,11 @@ impl History {
         let (now, at) = (state.tick, self.count_before(state.tick));
         let same = usize::from(self.checkpoints.get(at).is_some_and(|next| next.state.tick == now));
         let edited = edited || same == 1 && self.checkpoints[at].edited;
-        self.checkpoints.splice(at..at + same, [Checkpoint { state, edited, bytes: 0 }]);
+        let replaced =
+            self.checkpoints.splice(at..at + same, [Checkpoint { state, edited, bytes: 0 }]).next();
+        if let Some(start) = replaced.filter(|replaced| at == 0 && edited && !replaced.edited) {
+            self.unedited_start = Some(start.state);
+        }
         self.measure(at);
         self.measure(at.wrapping_sub(1));
         // The device will grow apart from this state by about as much as it did from the one before.
@@ -105,6 +113,29 @@ impl History {
         let checkpoint =
             self.checkpoints.get(self.count_before(tick + 1)).map_or(self.end, |next| next.state.tick);
         (self.slices[after - 1].1, self.end_of_slice(after - 1).min(checkpoint))
+    }
+
+    /// The waves that ran within some ticks that are on record, each with its part of those.
+    pub fn slices(&self, ticks: Range<Tick>) -> impl DoubleEndedIterator<Item = (WaveId, Range<Tick>)> {
+        let begun_by = |tick: Tick| self.slices.partition_point(|&(start, _)| start < tick);
+        (begun_by(ticks.start + 1).saturating_sub(1)..begun_by(ticks.end)).map(move |slice| {
+            let (start, wave) = self.slices[slice];
+            (wave, start.max(ticks.start)..self.end_of_slice(slice).min(ticks.end))
+        })
+    }
+
+    /// Whether it is certain that nothing wrote to the pages of some global memory between the checkpoint before
+    /// `tick` and the next.
+    pub fn leaves_page_alone(&self, tick: Tick, Location { offset, bytes, .. }: Location) -> bool {
+        let next = self.checkpoints.get(self.count_before(tick));
+        self.before(tick).zip(next).is_some_and(|(before, next)| {
+            let ends = [offset, offset.wrapping_add(u64::from(bytes) - 1)];
+            ends.iter().all(|&address| before.memory.shares_page(&next.state.memory, address))
+        })
+    }
+
+    pub fn unedited_start(&self) -> Option<&State> {
+        self.unedited_start.as_ref()
     }
 
     /// The moment of the last instruction that `wave` retired before `now`.
@@ -156,6 +187,7 @@ impl History {
             }
             _ if can_start_later => {
                 self.checkpoints.remove(0);
+                self.unedited_start = None;
                 self.why_it_starts = Some("what came before did not fit in --history");
                 let over = self.slices.partition_point(|&(start, _)| start <= self.start()).saturating_sub(1);
                 self.slices.drain(..over);

@@ -1,6 +1,6 @@
 //! Whatever feeds the device: `run`'s runtime, or the driver under a whole program.
 
-use crate::model::{Region, Result, Stop, WaveId};
+use crate::model::{Mismatch, Region, Result, Stop, WaveId};
 use crate::sim::{Device, DeviceEvent, Runtime};
 use crate::target::{HostThreads, Wake};
 
@@ -15,6 +15,11 @@ pub trait Host {
     /// What `serve` can do without the device, which is in the past.
     fn serve_in_the_past(&mut self) -> Result<Option<u8>> {
         Ok(None)
+    }
+
+    /// The buffers that it has found wrong at the end of the run, if it has yet to say so.
+    fn take_mismatches(&mut self) -> Vec<Mismatch> {
+        Vec::new()
     }
 
     /// Whether the host could still free waves that spin on these addresses. If so, they are in no deadlock.
@@ -65,7 +70,11 @@ impl Host for Runtime {
     fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>> {
         self.hostcalls.serve(device)?;
         self.observe(device, events)?;
-        Ok(device.is_idle().then_some(0))
+        Ok(device.is_idle().then_some((!self.mismatches.is_empty()).into()))
+    }
+
+    fn take_mismatches(&mut self) -> Vec<Mismatch> {
+        if std::mem::replace(&mut self.has_reported, true) { Vec::new() } else { self.mismatches.clone() }
     }
 
     fn wake(&self) -> Wake<'_> {

@@ -7,6 +7,7 @@ use crate::model::{
     Address, Continuation, Dispatch, Lanes, LoadedCode, Queue, Region, Result, Scalar, Vector, WaveId,
     WaveInfo,
 };
+use crate::sim::memory::Saved;
 use crate::target::{ChipRegisters, Execute, Inspect, Mapping};
 
 impl<H: Host> Inspect for Simulator<H> {
@@ -60,7 +61,13 @@ impl<H: Host> Inspect for Simulator<H> {
     }
 
     fn continuation(&self) -> Option<Continuation> {
-        Some(Continuation { printf_buffers: self.host.printf_buffers(), ..self.device.continuation() })
+        // A program's snapshot holds only the memory that its host picks.
+        let has_every_mapping = !H::IS_A_PROGRAM && self.device.memory().saved != Saved::InPart;
+        Some(Continuation {
+            has_every_mapping,
+            printf_buffers: self.host.printf_buffers(),
+            ..self.device.continuation()
+        })
     }
 
     fn queues(&mut self) -> Vec<Queue> {

@@ -55,7 +55,8 @@ impl<H: Host> Simulator<H> {
     fn hear_host(&mut self, events: &mut Vec<Event>) -> Result<()> {
         let status = self.serve()?;
         events.extend(std::mem::take(&mut self.device.symbols.changed).then_some(Event::CodeChanged));
-        events.extend(status.map(Event::Exited));
+        let blamed = if status.is_some() && self.stops_at_mismatch { self.stop_at_mismatch()? } else { None };
+        events.extend(blamed.or(status.map(Event::Exited)));
         Ok(())
     }
 

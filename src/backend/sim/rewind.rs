@@ -2,6 +2,7 @@
 
 use super::history::History;
 use super::host::Host;
+use super::replay::lost;
 use super::simulator::Simulator;
 use crate::model::{Error, Reason, Result, Stop, WaveId};
 use crate::sim::StopPolicy;
@@ -53,7 +54,7 @@ impl<H: Host> Simulator<H> {
                 return Ok(Some(stop));
             }
             if self.device.now() == start {
-                return Err(Error::Refused(format!("the replay has left the record at instruction {start}")));
+                return Err(lost(start));
             }
             self.replay_changes();
         }

@@ -6,7 +6,9 @@ use super::history::History;
 use super::host::Host;
 use super::marks::TrapMarks;
 use super::plan::ActivePlan;
-use crate::model::{Address, Error, HwReg, Lanes, Result, Scalar, Stop, Vector, WaveId};
+use super::replay::Replay;
+use crate::amdgpu::chip::Flag;
+use crate::model::{Address, Error, HwReg, Lanes, Location, Result, Scalar, Stop, Vector, WaveId};
 use crate::sim::memory::HostAccess;
 use crate::sim::{Change, Device, DeviceEvent, Point};
 
@@ -20,6 +22,10 @@ pub struct Simulator<H> {
     pub(super) doomed: Option<WaveId>,
     pub(super) marks: TrapMarks,
     pub(super) history: Option<History>,
+    /// What is kept from one question about history to the next.
+    pub(super) replay: Option<Box<Replay>>,
+    /// Whether a run that leaves a buffer wrong goes back to the store to blame, and stops there.
+    pub stops_at_mismatch: bool,
     /// The address of our trap handler.
     pub(super) handler: u64,
     /// Whether the user has changed something that no checkpoint holds yet.
@@ -50,6 +56,8 @@ impl<H: Host> Simulator<H> {
             stops: FxHashMap::default(),
             doomed: None,
             marks: TrapMarks::default(),
+            replay: None,
+            stops_at_mismatch: true,
             handler,
             edited: false,
             host_events: Vec::new(),
@@ -90,7 +98,9 @@ impl<H: Host> Simulator<H> {
     /// Puts into history whatever has changed the device, other than its waves.
     pub(super) fn keep_changes(&mut self) {
         let edit = std::mem::take(&mut self.edited).then_some(Change::Replayable);
-        match (self.device.take_change().max(edit), &mut self.history) {
+        let change = self.device.take_change().max(edit);
+        self.replay.take_if(|_| change.is_some());
+        match (change, &mut self.history) {
             (Some(Change::Replayable), Some(history)) => history.keep(self.device.checkpoint(), true),
             (Some(Change::Irreversible(why)), Some(history)) => {
                 history.restart(self.device.checkpoint(), why)
@@ -124,8 +134,7 @@ impl<H: Host> Simulator<H> {
     pub(super) fn write_memory(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         self.device.check_writable(address, bytes.len())?;
         let mut old = vec![0; bytes.len()];
-        self.device.read(address, &mut old);
-        if old == bytes {
+        if self.device.read(address, &mut old) == bytes.len() && old == bytes {
             return Ok(());
         }
         self.edit()?;
@@ -150,11 +159,19 @@ impl<H: Host> Simulator<H> {
             return Ok(None);
         }
         let value = self.device.group(wave).and_then(|(group, index)| group.scalar(index, register));
+        let value = value.filter(|_| self.device.knows(wave, self.known_part(register)));
         Ok(value.map(|value| value ^ self.marks.flipped(point, register)))
     }
 
     pub(super) fn shown_vector(&self, wave: WaveId, register: Vector) -> Result<Lanes> {
         self.point(wave)?;
         Ok(self.device.lanes(wave, register))
+    }
+
+    /// What a resumed snapshot must have held for a register to be shown.
+    pub(super) fn known_part(&self, register: Scalar) -> Location {
+        let holds_scc =
+            self.device.chip().flag(Flag::Scc).is_some_and(|(holder, _)| register == Scalar::Hw(holder));
+        if holds_scc { Location::SCC } else { Location::of_scalar(register) }
     }
 }

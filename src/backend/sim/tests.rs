@@ -13,12 +13,13 @@ use crate::amdgpu::chip::Flag;
 use crate::amdgpu::object::CodeObject;
 use crate::backend::dump::Dump;
 use crate::model::{
-    Address, Event, HwReg, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind, WaveId,
+    Address, Event, Focus, HwReg, Location, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind,
+    WaveId, Writer,
 };
 use crate::sim::memory::{Backing, Mapping};
 use crate::sim::{Argument, CheckKind, Config, Launch, Runtime, StopPolicy, memory};
 use crate::target::snapshot::{self, Capture};
-use crate::target::{Execute, Inspect, Plan, Rewind, Run};
+use crate::target::{Execute, Inspect, Plan, Recall, Rewind, Run};
 
 const TARGETS: [(&str, &str); 4] =
     [("gfx900", "-O2"), ("gfx942", "-O1"), ("gfx1030", "-O0"), ("gfx1201", "-O2")];
@@ -312,6 +313,97 @@ proptest! {
     }
 }
 
+/// The property above leaves it to chance what its moments hold.
+#[test]
+fn a_resumed_run_goes_on_from_a_barrier_with_scratch_in_use_and_workgroups_to_come() {
+    for build in 0..TARGETS.len() {
+        let simulator = &mut neighbours(build, [2, 9, 3], 1, DEFAULT_HISTORY_BYTES);
+        let expected = finish(simulator);
+        let is_telling = |simulator: &mut Simulator| {
+            let gpu: &mut dyn Inspect = simulator;
+            let waiting = gpu.all_waves().unwrap().into_iter().find(|wave| wave.in_barrier);
+            let scratch = waiting
+                .map(|wave| gpu.read_up_to(Address { space: Space::Private(wave.id, 1), offset: 0 }, 64));
+            scratch.is_some_and(|bytes| bytes.unwrap().iter().any(|&byte| byte != 0))
+        };
+        let moment = (0..expected.0 / 4)
+            .step_by(7)
+            .find(|&tick| simulator.seek(tick).is_ok() && is_telling(simulator));
+        assert!(moment.is_some() && simulator.continuation().unwrap().dispatches[0].launched < NEIGHBOURS);
+        assert!(finish(&mut resumed(simulator, |_| {}).unwrap()) == expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(7), ..Default::default() })]
+
+    /// Whatever a file lacks, the run ends as it would have or stops. Where it stops, the debugger can fill the gap.
+    #[test]
+    fn what_a_file_lacks_never_reads_as_zero(
+        build in 0..TARGETS.len(),
+        moment: prop::sample::Index,
+        (vgprs, sgprs) in (0..12usize, 0..24usize),
+    ) {
+        let simulator = &mut neighbours(build, [2, 9, 2], 1, DEFAULT_HISTORY_BYTES);
+        let expected = finish(simulator);
+        simulator.seek(1 + moment.index(expected.0 as usize / 8) as u64).unwrap();
+        let resumed = &mut resumed(simulator, |saved| {
+            saved.waves[0].vgprs.truncate(vgprs);
+            (sgprs..64).for_each(|number| _ = saved.waves[0].scalars.remove(&format!("s{number}")));
+        }).unwrap();
+        while let [Event::Stopped(wave, stop)] = &go(resumed, &ALL)[..] {
+            prop_assert_eq!(stop.reason, Reason::Unavailable, "{}", stop);
+            let name = stop.detail.rsplit_once(',').unwrap().0.rsplit_once(' ').unwrap().1;
+            let number = name[1..].parse().unwrap();
+            if name.starts_with('s') {
+                let register = Scalar::Sgpr(number);
+                prop_assert_eq!(resumed.scalar(*wave, register).unwrap(), None);
+                resumed.write_scalar(*wave, register, simulator.scalar(*wave, register).unwrap().unwrap()).unwrap();
+            } else {
+                let mut lanes = simulator.vector(*wave, Vector::Vgpr(number)).unwrap();
+                lanes.known &= !resumed.vector(*wave, Vector::Vgpr(number)).unwrap().known;
+                prop_assert!(lanes.known != 0);
+                resumed.write_vector(*wave, Vector::Vgpr(number), &lanes).unwrap();
+            }
+        }
+        prop_assert!(finish(resumed) == expected);
+    }
+
+    /// A watchpoint, which looks at every instruction, must find the same store as the search that skips most.
+    #[test]
+    fn the_last_writer_is_the_last_store_that_a_watchpoint_sees(
+        build in 0..TARGETS.len(),
+        jobs in 1..3usize,
+        questions in prop::collection::vec((any::<prop::sample::Index>(), 0..3usize, 0..100u64), 3),
+    ) {
+        let simulator = &mut neighbours(build, [2, 3, 6], jobs, DEFAULT_HISTORY_BYTES);
+        let (end, data) = (finish(simulator).0, buffer(simulator, 0).start);
+        for (moment, space, word) in questions {
+            let now = moment.index(end as usize) as u64;
+            simulator.seek(now).unwrap();
+            let wave = simulator.recorded_slice().unwrap().0;
+            let address = [
+                Address::global(data + 4 * word * u64::from(NEIGHBOURS / 2)),
+                Address { space: Space::Lds(wave), offset: 4 * word },
+                Address { space: Space::Private(wave, 3), offset: 4 * (word % 2) },
+            ][space];
+            let mut sought = simulator.ask_about(Focus { wave, lane: 3 }, Location::in_memory(address, 4)).unwrap();
+            let writer = std::iter::repeat_with(|| simulator.find_writer(&mut sought).unwrap()).flatten().next();
+            let found = if let Some(Writer::Instruction(retired, _)) = writer { Some(retired.tick) } else { None };
+            prop_assert_eq!(simulator.now(), now);
+
+            simulator.set_watches(&[Watch { address, bytes: 4, kind: WatchKind::Write }]).unwrap();
+            simulator.seek(0).unwrap();
+            let mut last = None;
+            while simulator.scan(now, &[]).unwrap().is_some() {
+                last = Some(simulator.now());
+                simulator.seek(simulator.now() + 1).unwrap();
+            }
+            prop_assert_eq!(found, last);
+        }
+    }
+}
+
 #[test]
 fn a_file_that_holds_only_waves_resumes_them_or_says_what_it_lacks() {
     for build in 0..3 {
@@ -327,12 +419,31 @@ fn a_file_that_holds_only_waves_resumes_them_or_says_what_it_lacks() {
         let bare = |saved: &mut snapshot::format::Snapshot| saved.continuation = None;
         assert!(finish(&mut resumed(simulator, bare).unwrap()).1 == expected);
 
-        let no_vgprs = resumed(simulator, |saved| saved.waves[0].vgprs.clear());
-        assert!(no_vgprs.is_err_and(|error| error.to_string().contains("lacks v0 of wave 1")));
+        type Removal = fn(&mut snapshot::format::Snapshot);
+        let lacking: [(Removal, &str); 3] = [
+            (|saved| saved.waves[0].vgprs.clear(), " v"),
+            (
+                |saved| {
+                    saved.waves[0].scalars.retain(|name, _| name[1..].parse::<u8>().is_err() || name == "m0")
+                },
+                " s",
+            ),
+            (|saved| saved.waves.iter_mut().for_each(|wave| wave.private.clear()), " private#"),
+        ];
+        for (lose, place) in lacking {
+            // A register that is written before it is read is not missed.
+            let resumed = &mut resumed(simulator, lose).unwrap();
+            match &go(resumed, &ALL)[..] {
+                [Event::Stopped(_, stop)] => {
+                    assert!(stop.reason == Reason::Unavailable && stop.detail.contains(place), "{stop}")
+                }
+                _ => assert!(place == " private#" && finish(resumed).1 == expected),
+            }
+        }
         let data = buffer(simulator, 0).start;
         let no_data = resumed(simulator, |saved| saved.spaces[0].memory.retain(|run| run.0 != data));
         let [Event::Stopped(_, stop)] = &go(&mut no_data.unwrap(), &ALL)[..] else { panic!("it ran on") };
-        assert!(stop.detail.contains("unavailable"), "{stop}");
+        assert_eq!(stop.reason, Reason::Unavailable, "{stop}");
     }
 }
 

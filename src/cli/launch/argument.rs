@@ -16,6 +16,8 @@ pub struct Given {
     /// The file that a buffer comes from.
     pub path: Option<PathBuf>,
     pub array: Option<Array>,
+    /// What the kernel takes it for, or its elements.
+    pub number: Option<NumberType>,
 }
 
 impl Given {
@@ -40,7 +42,7 @@ impl Given {
                 "write KIND:VALUE, where KIND is i32, u32, i64, u64, f16, f32, f64, hex, file, raw, zeros or local"
             ),
         };
-        Ok(Self { argument, path: None, array: None })
+        Ok(Self { argument, path: None, array: None, number: None })
     }
 
     /// A buffer of zeros, or a null pointer in place of an empty one.
@@ -49,13 +51,13 @@ impl Given {
             0 => Argument::Integer(vec![0; 8]),
             _ => Argument::Buffer(bytes, Vec::new().into()),
         };
-        Self { argument, path: None, array: None }
+        Self { argument, path: None, array: None, number: None }
     }
 
     fn of_file(path: &Path, buffer: Buffer) -> Self {
         let argument = Argument::Buffer(buffer.data().len(), buffer.data().clone());
         let array = if let Buffer::Array(array) = buffer { Some(array) } else { None };
-        Self { argument, path: Some(path.into()), array }
+        Self { argument, path: Some(path.into()), array, number: None }
     }
 
     /// Refuses what would reach the kernel as other numbers than the user gave.
@@ -74,8 +76,18 @@ impl Given {
     }
 }
 
+/// For `N=PATH`: the index of a buffer among the arguments, its size, and the path.
+pub fn numbered<'a>(spec: &'a str, given: &[Given]) -> anyhow::Result<(u32, u64, &'a str)> {
+    let parts = spec.split_once('=').and_then(|(index, path)| Some((index.parse::<u32>().ok()?, path)));
+    let (index, path) = parts.context("write N=PATH, where N counts the --arg flags from 0")?;
+    let Some(&Given { argument: Argument::Buffer(size, _), .. }) = given.get(index as usize) else {
+        bail!("argument {index} is not a buffer: name a file: or zeros: argument, counting from 0");
+    };
+    Ok((index, size, path))
+}
+
 /// `PATH.npz:NAME` names one array of an archive.
-fn split_member(value: &str) -> (&Path, Option<&str>) {
+pub fn split_member(value: &str) -> (&Path, Option<&str>) {
     match value.rsplit_once(':') {
         Some((archive, member)) if has_extension(archive.as_ref(), &["npz"]) => {
             (archive.as_ref(), Some(member))

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use zip::ZipArchive;
 
-use super::npy::{self, Array};
-use crate::file::{Contents, Input};
+use super::npy::Array;
+use crate::file::{Contents, Input, npy};
 
 const ZIP: &[u8] = b"PK\x03\x04";
 const EMPTY_ZIP: &[u8] = b"PK\x05\x06";

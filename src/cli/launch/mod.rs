@@ -2,13 +2,14 @@
 
 mod argument;
 mod buffer;
+mod expect;
 pub mod npy;
 mod resume;
 mod save;
 mod size;
 mod triton;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
@@ -16,6 +17,7 @@ use super::simulator::SimulatorArgs;
 use crate::amdgpu::object::{self, CodeObject, Kernel};
 use crate::sim::{Device, Launch, Runtime};
 use argument::Given;
+use expect::{ExpectArgs, Expectation};
 use save::Save;
 pub use size::parse_bytes;
 use size::parse_shape;
@@ -44,34 +46,62 @@ pub struct LaunchArgs {
     /// Dynamic shared memory for each workgroup [default: what a Triton kernel needs, or none]
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     lds: Option<u64>,
-    /// Write the buffer of argument N, counted from 0, when the kernel ends
+    /// Write the buffer of argument N, counted from 0, when the kernel ends. A PATH of - is standard output
     #[arg(long, value_name = "N=PATH")]
     save: Vec<String>,
+    #[command(flatten)]
+    pub expect: ExpectArgs,
     #[command(flatten)]
     pub simulator: SimulatorArgs,
 }
 
+/// What becomes of the buffers when the kernel ends.
+struct Results {
+    saves: Vec<Save>,
+    expectations: Vec<Expectation>,
+}
+
 impl LaunchArgs {
-    /// The kernel, launched. When it ends, `on_end` is called and the buffers are saved.
+    /// The kernel, launched. When it ends, `on_end` is called and the buffers are saved and compared.
     pub fn start(
         &self,
         on_end: fn(&Runtime, &Device) -> crate::model::Result<()>,
     ) -> anyhow::Result<(Device, Runtime)> {
-        let ((device, mut runtime), saves) =
+        let is_piped = |spec: &&String| matches!(spec.as_str(), "file:-" | "raw:-");
+        let readers = self.arguments.iter().filter(is_piped).count() + self.expect.piped();
+        anyhow::ensure!(
+            readers + usize::from(self.code_object == Path::new("-")) <= 1,
+            "standard input can be read only once: put the other inputs into files"
+        );
+        let ((device, mut runtime), Results { saves, expectations }) =
             if resume::is_saved_gpu(&self.code_object) { self.resume()? } else { self.launch()? };
         runtime.on_end = Some(Box::new(move |runtime, device| {
             // One that fails must not cost the others.
-            saves.iter().map(|save| save.write(device.memory())).fold(on_end(runtime, device), Result::and)
+            let saved = saves
+                .iter()
+                .map(|save| save.write(device.memory()))
+                .fold(on_end(runtime, device), Result::and);
+            saved.and(expectations.iter().filter_map(|one| one.check(device).transpose()).collect())
         }));
         Ok((device, runtime))
     }
 
-    fn launch(&self) -> anyhow::Result<((Device, Runtime), Vec<Save>)> {
+    pub fn saves_to_stdout(&self) -> bool {
+        self.save.iter().any(|spec| matches!(spec.split_once('='), Some((_, "-"))))
+    }
+
+    fn plan_results(&self, given: &[Given]) -> anyhow::Result<Results> {
+        let expectations = self.expect.plan(given, &self.code_object)?;
+        let in_use = Vec::from_iter(expectations.iter().map(|one| &*one.path).chain([&*self.code_object]));
+        Ok(Results { saves: Save::plan(&self.save, given, &in_use)?, expectations })
+    }
+
+    fn launch(&self) -> anyhow::Result<((Device, Runtime), Results)> {
         let path = &self.code_object;
         let (object, kernel) = object::open_kernel(path, self.gfx.as_deref(), self.kernel.as_deref())?;
         let triton = Triton::beside(path, &object, &kernel)?;
         let given = self.given(&object, &kernel, triton.as_ref())?;
-        let saves = Save::plan(&self.save, &given, path)?;
+        let results = self.plan_results(&given)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (block, lds) = match &triton {
             Some(triton) => (triton.block(&kernel, self.block)?, Some(triton.lds(self.lds)?)),
@@ -86,17 +116,17 @@ impl LaunchArgs {
             config: self.simulator.config(),
             ..Launch::new(name, object, kernel, self.grid, block)
         })?;
-        Ok((started, saves))
+        Ok((started, results))
     }
 
-    fn resume(&self) -> anyhow::Result<((Device, Runtime), Vec<Save>)> {
+    fn resume(&self) -> anyhow::Result<((Device, Runtime), Results)> {
         let shapes = self.grid != [1; 3] || self.block.is_some() || self.lds.is_some();
         anyhow::ensure!(
             !shapes && self.kernel.is_none() && self.arguments.is_empty(),
             "a snapshot holds its own launch: leave out --kernel, --grid, --block, --lds and --arg"
         );
         let (started, given) = resume::open(&self.code_object, self.gfx.as_deref(), self.simulator.config())?;
-        Ok((started, Save::plan(&self.save, &given, &self.code_object)?))
+        Ok((started, self.plan_results(&given)?))
     }
 
     /// Every `--arg`, checked against the type that the kernel reads, and then those that Triton adds.
@@ -115,7 +145,9 @@ impl LaunchArgs {
         let mut parameters = kernel.parameters().zip(types).filter(|_| is_complete);
         let given = self.arguments.iter().map(|spec| {
             let given = Given::parse(spec).and_then(|given| match parameters.next() {
-                Some((parameter, Some(wanted))) => given.check_type(parameter, wanted).map(|()| given),
+                Some((parameter, Some(wanted))) => {
+                    given.check_type(parameter, wanted).map(|()| Given { number: Some(wanted), ..given })
+                }
                 _ => Ok(given),
             });
             given.with_context(|| format!("--arg {spec}"))

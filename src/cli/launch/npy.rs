@@ -7,8 +7,8 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr};
 
 use crate::amdgpu::object::NumberType;
 use crate::file::Contents;
+use crate::file::npy::{self, MAGIC, wrap_header};
 
-pub const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself reads no header of over 10,000 bytes by default.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 /// The header's parser takes twice as long for each level of brackets.
@@ -21,6 +21,7 @@ pub struct Array {
     /// What makes a `.npy` file of `data`.
     pub header: Vec<u8>,
     dtype: DType,
+    shape: Vec<u64>,
 }
 
 impl Array {
@@ -52,9 +53,19 @@ impl Array {
             dtype = DType::Plain(number.to_string().replace('>', "<").parse()?);
         }
         if is_transposed || is_swapped {
-            header = make_header(&dtype.descr(), shape);
+            header = npy::header(&dtype.descr(), shape);
         }
-        Ok(Self { data, header, dtype })
+        Ok(Self { data, header, dtype, shape: shape.into() })
+    }
+
+    /// The type of its elements and its shape, if it holds numbers. A complex one counts as a pair.
+    pub fn numbers(&self) -> Option<(NumberType, Vec<u64>)> {
+        let DType::Plain(number) = &self.dtype else { return None };
+        let is_text = matches!(number.type_char(), TypeChar::ByteStr | TypeChar::UnicodeStr);
+        let pair = (number.type_char() == TypeChar::Complex).then_some(2);
+        let element =
+            number_type(number).filter(|_| !is_text && self.header != header_for_bytes(self.data.len()))?;
+        Some((element, self.shape.iter().copied().chain(pair).collect()))
     }
 
     /// Refuses an array whose bits would be other numbers to a kernel that reads `wanted`.
@@ -202,27 +213,10 @@ fn write_swapped(data: &Contents, word: usize, out: &mut dyn Write) -> io::Resul
     Ok(())
 }
 
-fn make_header(descr: &str, shape: &[u64]) -> Vec<u8> {
-    let sizes =
-        Vec::from_iter(shape.iter().map(u64::to_string)).join(", ") + if shape.len() == 1 { "," } else { "" };
-    wrap_header(&format!("{{'descr': {descr}, 'fortran_order': False, 'shape': ({sizes}), }}"))
-}
-
 /// For a buffer that never had a type. It lacks NumPy's last comma, by which `check_type` tells it from an array
 /// of `uint8`: what one run saves, the next can read as any type.
 pub fn header_for_bytes(count: u64) -> Vec<u8> {
     wrap_header(&format!("{{'descr': '|u1', 'fortran_order': False, 'shape': ({count},)}}"))
-}
-
-/// Version 1 holds only Latin-1 and under 64 KiB, and version 3 the rest. The data starts at a multiple of 64.
-fn wrap_header(dictionary: &str) -> Vec<u8> {
-    let (version, length_bytes) =
-        if dictionary.is_ascii() && dictionary.len() < 1 << 15 { (1, 2) } else { (3, 4) };
-    let start = MAGIC.len() + 2 + length_bytes;
-    let length = (start + dictionary.len() + 1).next_multiple_of(64) - start;
-    let padding = " ".repeat(length - dictionary.len() - 1) + "\n";
-    [MAGIC, &[version, 0], &length.to_le_bytes()[..length_bytes], dictionary.as_bytes(), padding.as_bytes()]
-        .concat()
 }
 
 #[cfg(test)]

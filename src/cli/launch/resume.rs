@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::argument::Given;
+use crate::amdgpu::object::{CodeObject, NumberType};
 use crate::backend::dump::Dump;
 use crate::file::Input;
 use crate::model::RegionKind;
@@ -22,7 +23,7 @@ pub fn is_saved_gpu(path: &Path) -> bool {
             .is_ok_and(|input| input.head().starts_with(snapshot::MAGIC) || is_core(input.head()))
 }
 
-/// Also returns what `--save` must know of the kernel's arguments: which are buffers, and their sizes.
+/// Also returns what `--save` and `--expect` must know of the kernel's arguments: which are buffers, and their sizes.
 pub fn open(
     path: &Path,
     gfx: Option<&str>,
@@ -37,7 +38,19 @@ pub fn open(
             given[index as usize] = Given::scratch(region.range.end - region.range.start);
         }
     }
+    for (given, number) in given.iter_mut().zip(parameter_types(&mut dump).unwrap_or_default()) {
+        given.number = number;
+    }
     let held = dump.held_ranges();
     let started = Runtime::resume(Box::new(dump), &held, config);
     Ok((started.map_err(|error| crate::model::Error::Input(format!("{}: {error}", path.display())))?, given))
+}
+
+/// Those of the kernel, if there is only one.
+fn parameter_types(dump: &mut Dump) -> Option<Vec<Option<NumberType>>> {
+    let [dispatch] = &dump.dispatches()[..] else { return None };
+    dump.code_objects().into_iter().find_map(|code| {
+        let object = CodeObject::parse(code.elf).ok()?;
+        Some(object.parameter_types(object.kernel_at(dispatch.entry?.wrapping_sub(code.load_bias))?))
+    })
 }

@@ -1,16 +1,15 @@
 //! `--save N=PATH`.
 
-use std::io::Write;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::argument::Given;
+use super::argument::{Given, numbered};
 use super::buffer::has_extension;
 use super::npy;
 use crate::file::Output;
 use crate::model::RegionKind;
-use crate::sim::Argument;
 use crate::sim::memory::Memory;
 
 pub struct Save {
@@ -22,12 +21,13 @@ pub struct Save {
 
 impl Save {
     /// Refuses now whatever would fail, or lose the user's data, once the kernel has run.
-    pub fn plan(specs: &[String], given: &[Given], code_object: &Path) -> anyhow::Result<Vec<Self>> {
+    pub fn plan(specs: &[String], given: &[Given], in_use: &[&Path]) -> anyhow::Result<Vec<Self>> {
         let mut saves: Vec<Self> = Vec::new();
         for spec in specs {
             let save = Self::parse(spec, given).and_then(|save| {
                 let others = (0..).zip(given).filter(|(index, _)| *index != save.index);
-                let inputs = others.filter_map(|(_, given)| given.path.as_deref()).chain([code_object]);
+                let inputs =
+                    others.filter_map(|(_, given)| given.path.as_deref()).chain(in_use.iter().copied());
                 let mut taken = inputs.chain(saves.iter().map(|other| &*other.path));
                 ensure!(
                     !taken.any(|path| save.output.overwrites(path)),
@@ -41,17 +41,9 @@ impl Save {
     }
 
     fn parse(spec: &str, given: &[Given]) -> anyhow::Result<Self> {
-        let parts = spec
-            .split_once('=')
-            .and_then(|(index, path)| Some((index.parse::<u32>().ok()?, Path::new(path))));
-        let (index, path) = parts.context("write N=PATH, where N counts the --arg flags from 0")?;
-        let Some(Given { argument: Argument::Buffer(size, _), array, path: source }) =
-            given.get(index as usize)
-        else {
-            anyhow::bail!(
-                "argument {index} is not a buffer: name a file: or zeros: argument, counting from 0"
-            );
-        };
+        let (index, size, path) = numbered(spec, given)?;
+        let path = Path::new(if path == "-" { "/dev/stdout" } else { path });
+        let Given { array, path: source, .. } = &given[index as usize];
         ensure!(
             !has_extension(path, &["npz", "gz", "bz2", "xz", "zst"]),
             "a buffer is not saved packed: name a .npy file, or one such as out.bin"
@@ -63,30 +55,37 @@ impl Save {
         let header = match array {
             _ if !is_npy => Vec::new(),
             Some(array) => array.header.clone(),
-            None => npy::header_for_bytes(*size),
+            None => npy::header_for_bytes(size),
         };
         Ok(Self { index, path: path.into(), output, header })
     }
 
     pub fn write(&self, memory: &Memory) -> crate::model::Result<()> {
-        self.output.write(|out| self.copy(memory, out))
+        self.output.write(|out| {
+            out.write_all(&self.header)?;
+            read_buffer(memory, self.index, |piece| out.write_all(piece))
+        })
     }
+}
 
-    fn copy(&self, memory: &Memory, out: &mut dyn Write) -> std::io::Result<()> {
-        out.write_all(&self.header)?;
-        let mut chunk = vec![0; 1 << 18];
-        for region in memory.regions().filter(|region| region.kind == RegionKind::Argument(self.index)) {
-            for address in region.range.clone().step_by(chunk.len()) {
-                let length = chunk.len().min((region.range.end - address) as usize);
-                let read = memory.read(address, &mut chunk[..length]);
-                if read < length {
-                    return Err(memory
-                        .why_absent(address + read as u64)
-                        .unwrap_or(std::io::ErrorKind::UnexpectedEof.into()));
-                }
-                out.write_all(&chunk[..length])?;
+/// Shows `each` the buffer of an argument, piece after piece.
+pub fn read_buffer(
+    memory: &Memory,
+    index: u32,
+    mut each: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut chunk = vec![0; 1 << 18];
+    for region in memory.regions().filter(|region| region.kind == RegionKind::Argument(index)) {
+        for address in region.range.clone().step_by(chunk.len()) {
+            let length = chunk.len().min((region.range.end - address) as usize);
+            let read = memory.read(address, &mut chunk[..length]);
+            if read < length {
+                return Err(memory
+                    .why_absent(address + read as u64)
+                    .unwrap_or(io::ErrorKind::UnexpectedEof.into()));
             }
+            each(&chunk[..length])?;
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -4,10 +4,14 @@ mod condition;
 mod descriptor;
 mod disasm;
 pub mod lanes;
+mod line;
+mod origin;
+mod place;
 mod program;
 mod reg;
 mod save_dir;
 mod table;
+mod tile;
 mod trace;
 mod values;
 mod waves;
@@ -16,6 +20,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 pub use disasm::instruction;
+pub use place::NEEDS_WAVE;
 
 use crate::amdgpu::regdb::Database;
 use crate::analysis::trace::Session;
@@ -24,8 +29,6 @@ use crate::control::{Debugger, Motion, Request, Stride};
 use crate::model::{Error, Result, WaveId};
 use crate::target::snapshot;
 use save_dir::SaveDir;
-
-pub const NEEDS_WAVE: &str = "this needs a wave: select a thread, or see `monitor waves`";
 
 #[derive(Parser)]
 #[command(
@@ -51,6 +54,12 @@ enum Command {
     Lanes(lanes::Args),
     /// Show registers or memory as numbers of a type, f16, bf16 and fp8 among them
     Values(values::Args),
+    /// Follow the focused lane's value back in time, to the instruction that computed it
+    Origin(origin::Args),
+    /// Show what the last source line loaded, computed and stored, across lanes
+    Line(line::Args),
+    /// Show the operands of an MFMA or WMMA, or memory, as matrices, or save one
+    Tile(tile::Args),
     /// Disassemble at the PC or at an address
     Disasm(disasm::Args),
     /// Say on one screen what went wrong
@@ -86,9 +95,9 @@ enum Command {
 
 /// Whether the reply to `line` depends on the selected wave, and does not say which that is.
 pub fn depends_on_selection(line: &str) -> bool {
-    use Command::{Descriptor, Disasm, Reg, Values};
+    use Command::{Descriptor, Disasm, Reg, Tile, Values};
     let line = Line::try_parse_from(line.split_whitespace());
-    matches!(line, Ok(Line { wave: None, command: Values(_) | Disasm(_) | Descriptor(_) | Reg(_) }))
+    matches!(line, Ok(Line { wave: None, command: Values(_) | Tile(_) | Disasm(_) | Descriptor(_) | Reg(_) }))
 }
 
 pub struct Monitor {
@@ -101,6 +110,8 @@ pub struct Monitor {
     pub registers: Option<Database>,
     /// The latest trace that the user started.
     trace: Option<Session>,
+    /// The latest `origin`.
+    search: Option<origin::Search>,
 }
 
 impl Monitor {
@@ -111,10 +122,13 @@ impl Monitor {
             reverse: None,
             registers: None,
             trace: None,
+            search: None,
         }
     }
 
+    /// A command that may take long only begins here. `proceed` then gives its text.
     pub fn run(&mut self, debugger: &mut Debugger, selected: Option<WaveId>, line: &str) -> Result<String> {
+        self.interrupt();
         let words = if line.trim().is_empty() { "help" } else { line }.split_whitespace();
         let Line { wave, command } = match Line::try_parse_from(words) {
             Ok(line) => line,
@@ -128,6 +142,12 @@ impl Monitor {
             Command::Waves(args) => waves::run(&args, debugger, selected),
             Command::Lanes(args) => lanes::run(&args, debugger, wave?),
             Command::Values(args) => values::run(&args, debugger, wave.ok()),
+            Command::Origin(args) => {
+                self.search = Some(origin::Search::start(&args, self.search.as_ref(), debugger, wave.ok())?);
+                Ok(String::new())
+            }
+            Command::Line(args) => line::run(&args, debugger, wave?),
+            Command::Tile(args) => tile::run(&args, &self.directory, debugger, wave.ok()),
             Command::Disasm(args) => debugger.with_view(|view, gpu| disasm::run(&args, view, gpu, wave.ok())),
             Command::Condition(args) => condition::run(&args, debugger),
             Command::Triage { json } => {
@@ -158,6 +178,21 @@ impl Monitor {
                 Ok("The next `continue` or `stepi` runs backwards.".into())
             }
         }
+    }
+
+    /// Whether the last command has more to do.
+    pub fn is_busy(&self) -> bool {
+        self.search.as_ref().is_some_and(|search| search.origin.is_running())
+    }
+
+    /// Works on the last command for a moment, and returns what that adds to its text. An error ends it.
+    pub fn proceed(&mut self, debugger: &mut Debugger) -> Result<String> {
+        self.search.as_mut().map_or(Ok(String::new()), |search| search.proceed(debugger))
+    }
+
+    /// Ends the last command, and returns the last lines of its text.
+    pub fn interrupt(&mut self) -> String {
+        self.search.as_mut().map(|search| search.origin.interrupt()).unwrap_or_default()
     }
 
     /// Undoes what commands have left running on the GPU.

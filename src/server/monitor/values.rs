@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
+use super::place::{self, registers_named};
 use super::table::or_unavailable;
 use crate::amdgpu::chip::Chip;
+use crate::analysis::values::number;
 use crate::control::Debugger;
-use crate::model::{Address, Error, Result, Scalar, Space, Vector, WaveId, parse_number};
-use crate::sim::{Minifloat, Quirks};
+use crate::model::{Address, Element, Error, Result, Scalar, Vector, WaveId, bits_of};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,65 +21,10 @@ pub struct Args {
     count: u16,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Element {
-    /// E4M3, as this GPU has it: FNUZ on gfx94x, and the Open Compute Project's elsewhere
-    Fp8,
-    /// E5M2, likewise
-    Bf8,
-    F16,
-    Bf16,
-    F32,
-    F64,
-    I8,
-    U8,
-    I16,
-    U16,
-    I32,
-    U32,
-    I64,
-    U64,
-    Hex,
-}
-
-impl Element {
-    fn bytes(self) -> usize {
-        match self {
-            Self::Fp8 | Self::Bf8 | Self::I8 | Self::U8 => 1,
-            Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
-            Self::F32 | Self::I32 | Self::U32 | Self::Hex => 4,
-            Self::F64 | Self::I64 | Self::U64 => 8,
-        }
-    }
-
-    /// The elements in `bytes`, lowest first.
-    fn print(self, chip: &Chip, bytes: &[u8]) -> String {
-        let texts = bytes.chunks_exact(self.bytes()).map(|element| {
-            let bits = element.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
-            let unused = 64 - 8 * self.bytes();
-            let minifloat = |name| {
-                let is_fnuz = Quirks::of(chip).is_some_and(|quirks| quirks.fp8_has_one_zero);
-                or_unavailable(
-                    Minifloat::named(name, is_fnuz).map(|it| format!("{:?}", it.decode(bits as u32))),
-                )
-            };
-            let text = match self {
-                Self::Fp8 => minifloat("fp8"),
-                Self::Bf8 => minifloat("bf8"),
-                Self::F16 => half::f16::from_bits(bits as u16).to_string(),
-                Self::Bf16 => format!("{:?}", half::bf16::from_bits(bits as u16)),
-                Self::F32 => format!("{:?}", f32::from_bits(bits as u32)),
-                Self::F64 => format!("{:?}", f64::from_bits(bits)),
-                Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
-                    ((bits << unused) as i64 >> unused).to_string()
-                }
-                Self::U8 | Self::U16 | Self::U32 | Self::U64 => bits.to_string(),
-                Self::Hex => format!("{bits:#010x}"),
-            };
-            text.trim_end_matches(".0").to_owned()
-        });
-        Vec::from_iter(texts).join(" ")
-    }
+/// The elements in `bytes`, lowest first.
+fn print(element: Element, chip: &Chip, bytes: &[u8]) -> String {
+    Vec::from_iter(bytes.chunks_exact(element.bytes()).map(|one| number::text(element, bits_of(one), chip)))
+        .join(" ")
 }
 
 pub fn vector_named(name: &str) -> Option<Vector> {
@@ -89,40 +35,17 @@ pub fn vector_named(name: &str) -> Option<Vector> {
     }
 }
 
-/// The file's letter and the first and last number of `v3` or `s[4:7]`.
-fn registers_named(name: &str) -> Option<(&str, u8, u8)> {
-    let (file, numbers) = name.trim_start_matches('$').split_at_checked(1)?;
-    let numbers = numbers.strip_prefix('[').map_or(Some(numbers), |inner| inner.strip_suffix(']'))?;
-    let (first, last) = numbers.split_once(':').unwrap_or((numbers, numbers));
-    ["v", "a", "s"].contains(&file).then_some((file, first.parse().ok()?, last.parse().ok()?))
-}
-
 pub fn run(args: &Args, debugger: &mut Debugger, wave: Option<WaveId>) -> Result<String> {
-    let needed = || wave.ok_or_else(|| Error::Refused("this needs a wave: select a thread".into()));
     if let Some(range) = registers_named(&args.place) {
-        return registers(args.element, range, debugger, needed()?);
+        return registers(args.element, range, debugger, place::needed(wave)?);
     }
     let focus = wave.map(|wave| debugger.focus(wave));
-    let (space, offset) = match args.place.split_once('#') {
-        Some(("local", offset)) => (Space::Lds(needed()?), offset),
-        Some(("private", offset)) => (Space::Private(needed()?, focus.map_or(0, |focus| focus.lane)), offset),
-        _ => (Space::Global, args.place.as_str()),
-    };
-    let mut start = Address { space, offset: parse_number(offset)? };
     let (wanted, per_line) = (usize::from(args.count) * args.element.bytes(), 8 * args.element.bytes());
-    let mut bytes = vec![0; wanted];
-    if space == Space::Global {
-        // It may be a client's address for a variable, or for LDS or private memory.
-        let length = debugger.read(focus, start.offset, &mut bytes)?;
-        bytes.truncate(length);
-        start = debugger.resolve(focus, start.offset).map_or(start, |(address, _)| address);
-    } else {
-        bytes = debugger.gpu().read_up_to(start, wanted)?;
-    }
+    let (start, bytes) = place::read(debugger, focus, place::address(&args.place, focus)?, wanted)?;
     let at = |distance: usize| Address { offset: start.offset.wrapping_add(distance as u64), ..start };
     let (chip, mut text) = (debugger.gpu().chip(), String::new());
     for (line, elements) in bytes.chunks(per_line).enumerate() {
-        let _ = writeln!(text, "{}: {}", at(line * per_line), args.element.print(chip, elements));
+        let _ = writeln!(text, "{}: {}", at(line * per_line), print(args.element, chip, elements));
     }
     if bytes.len() < wanted {
         let _ = writeln!(text, "{}: unavailable", at(bytes.len()));
@@ -146,7 +69,7 @@ fn registers(
     let chip = gpu.chip();
     let print = |words: Option<Vec<u32>>| {
         let bytes = words.map(|words| Vec::from_iter(words.into_iter().flat_map(u32::to_le_bytes)));
-        or_unavailable(bytes.map(|bytes| element.print(chip, &bytes)))
+        or_unavailable(bytes.map(|bytes| print(element, chip, &bytes)))
     };
     if file == "s" {
         if !Scalar::all().any(|scalar| scalar == Scalar::Sgpr(last)) {

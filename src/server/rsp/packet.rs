@@ -71,6 +71,7 @@ pub enum Packet {
         length: u64,
     },
     InsertWatchpoint,
+    Monitor,
     Other,
 }
 
@@ -171,6 +172,7 @@ impl Packet {
                 Self::ThreadExtendedInfo(Some(fields["thread"].as_u64()?.try_into().ok()?))
             }
             "qMemoryRegionInfo" => Self::MemoryRegion(number(arguments)?),
+            _ if name.starts_with("qRcmd,") => Self::Monitor,
             "qwavestub.json" => Self::Query(hex::decode(arguments).ok()?),
             _ if name.starts_with("qwavestub.") => Self::OutdatedScript,
             _ => match name.strip_prefix("qThreadStopInfo") {

@@ -37,8 +37,10 @@ enum Query {
     Target,
     /// `{lanes, stop}`: the wave's size, and why it stopped by itself or null. Null for any other thread.
     Wave,
-    /// What a monitor command prints. If it fails, so does the query.
+    /// What a monitor command prints at once. If it fails, so does the query.
     Monitor { line: String },
+    /// What that command prints in the next moment, or null if it has ended. Between these it can be given up.
+    MonitorMore,
     /// `{size, text}` of the instruction at an address, or null if that is unavailable. Host code is an error.
     Instruction { address: u64 },
     /// `{parts: [{threads, select}], flags, names_lanes, rest}`: a lane command's argument, taken apart.
@@ -122,8 +124,11 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
         ),
         Query::Monitor { line } => {
             let text = stub.monitor.run(stub.debugger, wave, &line)?;
-            json!(format!("{}{}\n", stub.notices(), text.trim_end()))
+            let end = if stub.monitor.is_busy() { "" } else { "\n" };
+            json!(format!("{}{}{end}", stub.notices(), text.trim_end()))
         }
+        Query::MonitorMore if stub.monitor.is_busy() => json!(stub.monitor.proceed(stub.debugger)?),
+        Query::MonitorMore => Value::Null,
         Query::Instruction { address } => {
             if stub.debugger.host.as_ref().is_some_and(|host| host.has_code_at(address)) {
                 return Err(Error::Refused("this is host code".into()));

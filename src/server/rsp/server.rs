@@ -176,6 +176,7 @@ async fn converse(mut session: Session<'_>, Connection { peer, mut framer, first
     let mut buffer = vec![0; 4096];
     // A host thread's stop raises SIGCHLD.
     let mut children = signal(SignalKind::child()).ok();
+    let mut interrupts = signal(SignalKind::interrupt()).ok();
     let mut inputs = std::collections::VecDeque::from([Input::Packet(first)]);
     loop {
         // One reply is sent before the next packet is read, so a client that never reads cannot fill our memory.
@@ -188,6 +189,7 @@ async fn converse(mut session: Session<'_>, Connection { peer, mut framer, first
                     Ok(length @ 1..) => inputs.extend(buffer[..length].iter().filter_map(|byte| framer.push(*byte))),
                     _ => return session.hung_up(),
                 },
+                Some(()) = async { interrupts.as_mut()?.recv().await } => session.hear_ctrl_c(),
                 () = until(session.wake()) => session.poll(),
                 Some(()) = async { children.as_mut()?.recv().await } => session.poll(),
             }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use super::adapter::Adapter;
 use super::agent::Bytecode;
@@ -22,6 +23,16 @@ const LOG: &str = "wavestub::rsp";
 
 const FEATURES: &str = "vContSupported+;multiprocess+;QStartNoAckMode+;swbreak+;hwbreak+;\
     ConditionalBreakpoints+;qXfer:features:read+;qXfer:threads:read+;qXfer:exec-file:read+;qXfer:libraries:read+";
+
+/// lldb gives a monitor command up after a second without output, and gdb complains after two.
+const KEEP_ALIVE: Duration = Duration::from_millis(250);
+
+/// A monitor command that takes long.
+struct LongCommand {
+    /// It is sent at the end. At a Ctrl-C gdb leaves after any packet, and would take the rest for later replies.
+    text: String,
+    last_heard: Instant,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {
@@ -45,6 +56,8 @@ pub struct Session<'a> {
     symbol_files: &'a Path,
     /// The resume whose stop reply the client is waiting for.
     task: Option<Task>,
+    /// Or else the monitor command.
+    command: Option<LongCommand>,
     acknowledges: bool,
     /// An interrupt that crossed a stop reply on the wire applies to the next resume.
     interrupt_waits: bool,
@@ -71,6 +84,7 @@ impl<'a> Session<'a> {
             transfer: Transfer::default(),
             symbol_files,
             task: None,
+            command: None,
             acknowledges: true,
             interrupt_waits: false,
             last_packet: Vec::new(),
@@ -83,6 +97,9 @@ impl<'a> Session<'a> {
 
     /// When `poll` is worth calling. `None` while the client has the target stopped.
     pub fn wake(&mut self) -> Option<Wake<'_>> {
+        if self.command.is_some() {
+            return Some(Wake::Now);
+        }
         Some(self.task.as_ref()?.wake(self.stub.debugger))
     }
 
@@ -97,11 +114,15 @@ impl<'a> Session<'a> {
             Input::Packet(bytes) => {
                 self.output.extend(self.acknowledges.then_some(b'+'));
                 log::trace!(target: LOG, "<- {}", bytes.escape_ascii());
+                // A client that sends a packet has given up waiting for its command.
+                self.command = None;
                 if self.task.is_none() {
                     self.packet(&bytes);
                 }
             }
             Input::Interrupt => self.interrupt(),
+            // gdb asks so when it has waited long, even if nothing is acknowledged.
+            Input::Resend if self.command.is_some() => {}
             Input::Resend if self.acknowledges => self.output.extend(&self.last_packet),
             Input::Damaged if self.acknowledges => self.output.push(b'-'),
             Input::Resend | Input::Damaged | Input::Rubbish => {
@@ -111,15 +132,53 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Lets the waves run for a moment.
+    /// Lets the waves run for a moment, or the monitor command.
     pub fn poll(&mut self) {
+        if let Some(command) = self.command.take() {
+            return self.proceed(command);
+        }
         if let Some(outcome) = self.task.as_mut().and_then(|task| task.poll(self.stub.debugger).transpose()) {
             self.task = None;
             self.conclude(outcome);
         }
     }
 
+    fn proceed(&mut self, mut command: LongCommand) {
+        let text = self.stub.monitor.proceed(self.stub.debugger);
+        command.text += &text.unwrap_or_else(|error| format!("error: {error}\n"));
+        if !self.stub.monitor.is_busy() {
+            return self.end_command(&command.text);
+        }
+        if command.last_heard.elapsed() > KEEP_ALIVE {
+            match self.stub.debugger.client() {
+                Client::Lldb => self.send(b"O"),
+                // Any byte will do, and gdb passes over this one.
+                _ => self.output.push(b'+'),
+            }
+            command.last_heard = Instant::now();
+        }
+        self.command = Some(command);
+    }
+
+    fn end_command(&mut self, text: &str) {
+        self.print(text);
+        self.send(b"OK");
+    }
+
+    /// A Ctrl-C on the terminal that we share with the client. gdb passes none on during a monitor command, and
+    /// reads only one more packet, so the text goes as the reply itself.
+    pub fn hear_ctrl_c(&mut self) {
+        if let Some(command) = self.command.take() {
+            let text = command.text + &self.stub.monitor.interrupt();
+            self.send(hex::encode(text).as_bytes());
+        }
+    }
+
     fn interrupt(&mut self) {
+        if let Some(command) = self.command.take() {
+            let text = command.text + &self.stub.monitor.interrupt();
+            return self.end_command(&text);
+        }
         match self.task.take().map(|task| task.interrupt(self.stub.debugger)) {
             Some(outcome) => self.conclude(outcome),
             None => self.interrupt_waits = self.stub.client.command_in_progress.is_some(),
@@ -144,6 +203,10 @@ impl<'a> Session<'a> {
             }
             Some(packet) => {
                 let answer = self.answer(packet, bytes);
+                if *packet == Packet::Monitor && answer.is_ok() && self.stub.monitor.is_busy() {
+                    return self.command =
+                        Some(LongCommand { text: String::new(), last_heard: Instant::now() });
+                }
                 self.dialect.amend(&mut self.stub, packet, answer)
             }
         };

@@ -29,6 +29,7 @@ pub fn of(reason: Reason) -> Signal {
         | Reason::Watch
         | Reason::DebugTrap
         | Reason::Deadlock
+        | Reason::Unavailable
         | Reason::Check => SIGTRAP,
     }
 }

@@ -13,7 +13,7 @@ mod limits;
 mod question;
 mod race;
 mod register_id;
-mod registers;
+pub mod registers;
 mod report;
 mod runs;
 mod site;

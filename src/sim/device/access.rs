@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::gpu::{Change, Device};
 use crate::model::{
-    self, Address, Error, Lanes, Reason, Result, Space, Stop, Vector, WaveId, WaveInfo, lane_ranges,
+    self, Address, Error, Lanes, Location, Reason, Result, Space, Stop, Vector, WaveId, WaveInfo,
+    lane_ranges, lanes_in,
 };
 use crate::sim::check::RegisterId;
 use crate::sim::dispatch::Dispatch;
@@ -61,7 +62,12 @@ impl Device {
     /// None is known if the wave lacks the register.
     pub fn lanes(&self, wave: WaveId, register: Vector) -> Lanes {
         let values = self.wave(wave).and_then(|wave| wave.vector(register));
-        Lanes::from_values(values.unwrap_or_default().iter().copied())
+        let mut lanes = Lanes::from_values(values.unwrap_or_default().iter().copied());
+        if self.group(wave).is_some_and(|(group, _)| !group.gaps.is_empty()) {
+            let is_unknown = |&lane: &u8| !self.knows(wave, Location::of_vector(register, lane));
+            lanes_in(lanes.known).filter(is_unknown).for_each(|lane| lanes.known &= !(1 << lane));
+        }
+        lanes
     }
 
     pub fn wave_mut(&mut self, wave: WaveId) -> Option<&mut Wave> {
@@ -141,6 +147,37 @@ impl Device {
 
     /// Fills the prefix of `buffer` that can be read, and returns its length. Breakpoints show as their traps.
     pub fn read(&self, address: Address, buffer: &mut [u8]) -> usize {
+        let length = self.read_regardless(address, buffer);
+        match address.space {
+            Space::Global => length,
+            Space::Lds(wave) | Space::Private(wave, _) => {
+                self.known_bytes(wave, Location::in_memory(address, length as u32)) as usize
+            }
+        }
+    }
+
+    /// How many of some bytes come before the first that a resumed snapshot lacks.
+    pub fn known_bytes(&self, wave: WaveId, location: Location) -> u32 {
+        let group = self
+            .state
+            .locate(wave)
+            .and_then(|(place, index)| Some((self.state.at(place).1.built.get()?, index)));
+        group.map_or(location.bytes, |(group, index)| group.gaps.known_bytes(index, location))
+    }
+
+    pub fn knows(&self, wave: WaveId, location: Location) -> bool {
+        self.known_bytes(wave, location) == location.bytes
+    }
+
+    /// Says whether some bytes of a wave or of its workgroup are known.
+    pub fn set_known(&mut self, wave: WaveId, location: Location, known: bool) {
+        if let Some((group, index)) = self.state.group_mut(wave) {
+            if known { group.gaps.close(index, location) } else { group.gaps.open(index, location) }
+        }
+    }
+
+    /// As `read`, with zeros for what a resumed snapshot lacks.
+    fn read_regardless(&self, address: Address, buffer: &mut [u8]) -> usize {
         match address.space {
             Space::Global => self.read_trace(address.offset, buffer).unwrap_or_else(|| {
                 let length = self.memory().read(address.offset, buffer);
@@ -171,6 +208,9 @@ impl Device {
     pub fn write(&mut self, address: Address, bytes: &[u8]) -> Result<()> {
         self.check_writable(address, bytes.len())?;
         let written = address.offset..address.offset.saturating_add(bytes.len() as u64);
+        if let Space::Lds(wave) | Space::Private(wave, _) = address.space {
+            self.set_known(wave, Location::in_memory(address, bytes.len() as u32), true);
+        }
         match address.space {
             Space::Global => self.write_global(address.offset, bytes),
             Space::Lds(wave) => {
@@ -199,7 +239,7 @@ impl Device {
         if address.space == Space::Global && in_handler {
             return Err(Error::Refused("the trap handler cannot be changed".into()));
         }
-        if self.read(address, &mut vec![0; bytes]) < bytes {
+        if self.read_regardless(address, &mut vec![0; bytes]) < bytes {
             return Err(Error::Refused(format!("the {bytes} bytes at {address} are not all mapped")));
         }
         Ok(())

@@ -6,9 +6,8 @@ use super::gpu::Device;
 use super::state::{ActiveDispatch, WorkgroupSlot};
 use crate::amdgpu::chip::Flag;
 use crate::model::{Continuation, Error, Result, SavedDispatch, SavedGroup, SavedProgress, WaveId};
-use crate::sim::dispatch::{
-    ComputeRegisters, Dispatch, Packet, Placement, Queue, QueueId, Scratch, TrapHandler,
-};
+use crate::sim::dispatch::{ComputeRegisters, Dispatch, Placement, Queue, QueueId, Scratch, TrapHandler};
+use crate::sim::memory::Saved;
 use crate::sim::workgroup::{Turn, Workgroup};
 
 /// No launch has larger scratch for a wave, or more workgroups resident at once.
@@ -26,7 +25,14 @@ impl Device {
             active.chain(self.state.waiting.iter().map(|one| save_dispatch(one))).collect();
         dispatches.sort_by_key(|dispatch| dispatch.id);
         let (turn, mappings) = (Some(self.state.turn.save()), self.memory().mappings().collect());
-        Continuation { clock: self.now(), turn, dispatches, mappings, printf_buffers: Vec::new() }
+        Continuation {
+            has_every_mapping: false,
+            clock: self.now(),
+            turn,
+            dispatches,
+            mappings,
+            printf_buffers: Vec::new(),
+        }
     }
 
     /// For a device that has had no dispatch. Workgroups that have run come back as they were launched, less the
@@ -34,6 +40,7 @@ impl Device {
     pub fn continue_from(&mut self, saved: &Continuation) -> Result<()> {
         (self.state.tick, self.state.turn) =
             (saved.clock, saved.turn.as_ref().map_or_else(Turn::default, Turn::restore));
+        self.state.memory.saved = if saved.has_every_mapping { Saved::Whole } else { Saved::InPart };
         if saved.clock >> 62 != 0 {
             return Err(impossible());
         }
@@ -78,20 +85,8 @@ impl Device {
     }
 
     fn restore_dispatch(&self, saved: &SavedDispatch) -> Result<Dispatch> {
-        let &SavedDispatch {
-            program,
-            resources,
-            wave32,
-            block,
-            partial,
-            start,
-            grid,
-            lds_bytes,
-            guards_lds,
-            guards_buffers,
-            ..
-        } = saved;
-        let (base, wave_bytes, lane_bytes) = saved.scratch;
+        let ComputeRegisters { block, wave32, scratch, .. } = saved.registers;
+        let Scratch { base, wave_bytes, lane_bytes, .. } = scratch;
         let is_sound = base >> 48 == 0
             && wave_bytes <= MAX_WAVE_SCRATCH
             && 32 * u64::from(lane_bytes) <= wave_bytes
@@ -99,28 +94,8 @@ impl Device {
         if !is_sound {
             return Err(impossible());
         }
-        let registers = ComputeRegisters {
-            program,
-            resources,
-            user_data: saved.user_data.clone(),
-            wave32,
-            block,
-            partial,
-            start,
-            grid,
-            lds_bytes,
-            guards_lds,
-            guards_buffers,
-            is_internal: false,
-            scratch: Scratch { base, wave_bytes, waves: u32::MAX, lane_bytes },
-            scratch_sgprs: saved.scratch_sgprs.clone(),
-            packet: saved.packet.map(|(address, index, entry, kernarg)| Packet {
-                address,
-                index,
-                entry,
-                kernarg,
-            }),
-        };
+        let registers =
+            ComputeRegisters { scratch: Scratch { waves: u32::MAX, ..scratch }, ..saved.registers.clone() };
         let group_waves =
             block.into_iter().fold(1, u32::saturating_mul).div_ceil(if wave32 { 32 } else { 64 });
         let placement = Placement {
@@ -141,41 +116,11 @@ fn impossible() -> Error {
 }
 
 fn save_dispatch(dispatch: &Dispatch) -> SavedDispatch {
-    let ComputeRegisters {
-        program,
-        resources,
-        user_data,
-        wave32,
-        block,
-        partial,
-        start,
-        grid,
-        lds_bytes,
-        guards_lds,
-        guards_buffers,
-        scratch,
-        scratch_sgprs,
-        packet,
-        is_internal: _,
-    } = dispatch.registers.clone();
     SavedDispatch {
         id: dispatch.id,
         queue: dispatch.queue.0,
         first_wave: dispatch.first_wave.0,
-        program,
-        resources,
-        user_data,
-        wave32,
-        block,
-        partial,
-        start,
-        grid,
-        lds_bytes,
-        guards_lds,
-        guards_buffers,
-        scratch: (scratch.base, scratch.wave_bytes, scratch.lane_bytes),
-        scratch_sgprs,
-        packet: packet.map(|Packet { address, index, entry, kernarg }| (address, index, entry, kernarg)),
+        registers: dispatch.registers.clone(),
         max_resident_groups: dispatch.max_resident_groups,
         launched: 0,
         groups: Vec::new(),

@@ -7,6 +7,7 @@ mod deadlock;
 mod findings;
 mod gpu;
 mod parallel;
+mod recall;
 mod run;
 mod schedule;
 mod state;

@@ -106,7 +106,12 @@ impl Device {
         self.with_runner(place, StopPolicy::Live, |runner| runner.end_wave(index));
     }
 
-    fn with_runner<T>(&mut self, place: Place, policy: StopPolicy, run: impl FnOnce(&mut Runner) -> T) -> T {
+    pub(super) fn with_runner<T>(
+        &mut self,
+        place: Place,
+        policy: StopPolicy,
+        run: impl FnOnce(&mut Runner) -> T,
+    ) -> T {
         self.code.arm_breakpoints(policy == StopPolicy::Live);
         let mut queue = self.state.queue(self.state.at(place).0);
         if self.intercepts_traps {

@@ -4,9 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::registers::{ComputeRegisters, Packet, Scratch};
 use crate::amdgpu::object::{Descriptor, PRELOAD_HEADER_BYTES, Property};
-use crate::model::{Error, Result, canonical};
+use crate::model::{ComputeRegisters, Error, Packet, Result, Scratch, canonical};
 use crate::sim::memory::Memory;
 
 /// `hsa_kernel_dispatch_packet_t`.

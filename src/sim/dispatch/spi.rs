@@ -5,11 +5,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::registers::{ComputeRegisters, QueueId, SaveRoom, TrapHandler};
+use super::queue::{QueueId, SaveRoom, TrapHandler};
 use crate::amdgpu::chip::{Chip, Flag};
 use crate::amdgpu::regdb::Field;
 use crate::amdgpu::trap::{Abi, Origin};
-use crate::model::{Error, HwReg, Result, Scalar, Slot, Vector, WaveId, WaveInfo};
+use crate::model::{ComputeRegisters, Error, HwReg, Result, Scalar, Slot, Vector, WaveId, WaveInfo};
 use crate::sim::spec::{MAX_WORKGROUP_SIZE, SIMDS, Spec};
 use crate::sim::wave::Wave;
 
@@ -183,6 +183,12 @@ impl Dispatch {
     /// How many waves a workgroup is launched with.
     pub fn waves_in(&self, group: u32) -> u32 {
         self.partial_block(group).map_or(self.group_waves, |block| waves_for(block, self.lanes()))
+    }
+
+    /// How many SGPRs a wave has. Before gfx10 that is as many as its kernel asks for, in eights.
+    pub fn sgprs(&self) -> u8 {
+        let asked = 8 * ((self.registers.resources[0] >> 6 & 15) as u8 + 1);
+        if self.chip.wave32 { Scalar::SGPRS } else { asked.min(102) }
     }
 
     pub fn lanes(&self) -> u8 {

@@ -70,7 +70,7 @@ impl Op {
     }
 
     #[inline]
-    fn is_skipped(&self, wave: &Wave) -> bool {
+    pub(super) fn is_skipped(&self, wave: &Wave) -> bool {
         wave.mode.skips_vectors && self.is_vector
     }
 

@@ -173,6 +173,13 @@ impl Area {
         had_copies
     }
 
+    /// Whether no store can have come to a page between the two copies. One would have copied it.
+    pub fn shares_page(&self, other: &Self, address: u64) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|area| area.written.get(area.offset(address)).map(Arc::as_ptr));
+        Arc::ptr_eq(&self.cache, &other.cache) && ours == theirs
+    }
+
     /// The host memory that this copy holds and `other` does not share.
     pub fn bytes_not_in(&self, other: Option<&Self>) -> usize {
         let shares_cache = other.is_some_and(|other| Arc::ptr_eq(&self.cache, &other.cache));

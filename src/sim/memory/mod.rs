@@ -16,4 +16,4 @@ pub use mapping::Mapping;
 pub use overlay::Overlay;
 pub use page::PAGE;
 pub use shared::SharedPages;
-pub use space::{HostAccess, Memory};
+pub use space::{HostAccess, Memory, Saved};

@@ -27,6 +27,17 @@ pub enum HostAccess {
     Detached,
 }
 
+/// Whether the memory comes from a snapshot or a core.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Saved {
+    #[default]
+    No,
+    /// The file names every mapping, though it may lack their pages.
+    Whole,
+    /// An address that is not mapped here may have been mapped on the GPU.
+    InPart,
+}
+
 /// Cheap to copy, because copies share the pages that neither has written.
 #[derive(Clone, Default)]
 pub struct Memory {
@@ -43,6 +54,7 @@ pub struct Memory {
     last_coherent_store: Option<u64>,
     /// Whether a wave's atomic has found a value that the device's copy did not hold. No replay can repeat that.
     pub raced_with_host: bool,
+    pub saved: Saved,
 }
 
 /// For a hash of an address, the index of the area that last held such an address. It may be out of date.
@@ -267,6 +279,13 @@ impl Memory {
         if let Some(area) = self.area_mut(range.start).filter(|area| !area.backing.is_hosts()) {
             area.clear(range);
         }
+    }
+
+    /// Whether no store can have come to an address between the two copies.
+    pub fn shares_page(&self, other: &Self, address: u64) -> bool {
+        self.area(address)
+            .zip(other.area(address))
+            .is_some_and(|(ours, theirs)| ours.shares_page(theirs, address))
     }
 
     /// The host memory that this copy holds and `other` does not share.

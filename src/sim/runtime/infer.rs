@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use crate::amdgpu::object::CodeObject;
 use crate::model::{
-    Continuation, Dispatch, Error, Result, SavedDispatch, SavedGroup, SavedProgress, Scalar, WaveInfo,
-    canonical,
+    ComputeRegisters, Continuation, Dispatch, Error, Packet, Result, SavedDispatch, SavedGroup,
+    SavedProgress, Scalar, Scratch, WaveInfo, canonical,
 };
 use crate::sim::spec::Spec;
 use crate::target::Inspect;
@@ -27,7 +27,7 @@ pub fn infer(gpu: &mut dyn Inspect, objects: &[(u64, Arc<CodeObject>)]) -> Resul
         let dispatch = dispatch.ok_or_else(|| cannot("it does not say which dispatch each wave is of"))?;
         let saved = SavedDispatch { queue, first_wave, ..infer_dispatch(gpu, dispatch, &waves, objects)? };
         let group_waves =
-            saved.block.into_iter().fold(1, u32::saturating_mul).div_ceil(waves[0].lanes.into());
+            saved.registers.block.into_iter().fold(1, u32::saturating_mul).div_ceil(waves[0].lanes.into());
         first_wave = first_wave.saturating_add(saved.launched.saturating_mul(group_waves));
         dispatches.push(saved);
     }
@@ -82,16 +82,21 @@ fn infer_dispatch(
             "only the {resident} resident workgroups of {launched} will run: the file does not say which others had ended"
         );
     }
-    Ok(SavedDispatch {
-        id,
+    let wave_bytes = u64::from(private_bytes.next_multiple_of(4)) * u64::from(lanes);
+    let registers = ComputeRegisters {
         program: entry,
         resources: [descriptor.compute_pgm_rsrc1, descriptor.compute_pgm_rsrc2, descriptor.compute_pgm_rsrc3],
         wave32: lanes == 32,
         block,
         grid,
         lds_bytes,
-        scratch: (0, u64::from(private_bytes.next_multiple_of(4)) * u64::from(lanes), private_bytes),
-        packet: kernarg.map(|kernarg| (0, 0, entry, kernarg)),
+        scratch: Scratch { wave_bytes, lane_bytes: private_bytes, ..Scratch::default() },
+        packet: kernarg.map(|kernarg| Packet { address: 0, index: 0, entry, kernarg }),
+        ..ComputeRegisters::default()
+    };
+    Ok(SavedDispatch {
+        id,
+        registers,
         max_resident_groups: resident,
         launched,
         groups: (0..).zip(groups).map(|(slot, (number, waves))| SavedGroup { number, slot, waves }).collect(),

@@ -10,8 +10,8 @@ use super::submit::Runtime;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::object::CodeObject;
 use crate::model::{
-    Address, Continuation, Error, HwReg, Reason, Region, RegionKind, Result, SavedProgress, Scalar, Space,
-    Vector, WaveId, WaveInfo,
+    Address, Continuation, Error, HwReg, Location, Reason, Region, RegionKind, Result, SavedProgress, Scalar,
+    Space, Storage, Vector, WaveId, WaveInfo,
 };
 use crate::sim::device::{Config, Device};
 use crate::sim::exec::swizzle;
@@ -20,9 +20,6 @@ use crate::sim::wave::Wave;
 use crate::target::Inspect;
 
 type Saved = Arc<Mutex<Box<dyn Inspect + Send>>>;
-
-/// The SGPRs that every wave is given, however few its kernel uses.
-const FEWEST_SGPRS: u8 = 16;
 
 /// Part of the saved GPU's memory.
 struct SavedPages {
@@ -45,7 +42,7 @@ impl Source for SavedPages {
 }
 
 impl Runtime {
-    /// `held` are the ranges of GPUVM that the file has, in rising order. Touching anything else is a fault.
+    /// `held` are the ranges of GPUVM that the file has, in rising order. Touching anything else stops a wave.
     pub fn resume(
         mut gpu: Box<dyn Inspect + Send>,
         held: &[Range<u64>],
@@ -92,7 +89,7 @@ fn map_scratch(device: &mut Device, saved: &Continuation) -> Result<()> {
     let whole = device.dispatches().map(|dispatch| dispatch.group_scratch(0..dispatch.max_resident_groups));
     let own = saved.dispatches.iter().flat_map(|one| {
         let bases = one.groups.iter().flat_map(|group| &group.waves).map(|wave| wave.scratch_base);
-        bases.map(|base| base..base + one.scratch.1)
+        bases.map(|base| base..base + one.registers.scratch.wave_bytes)
     });
     for range in whole.chain(own).filter(|range| range.start != 0).collect::<Vec<_>>() {
         for range in device.memory().gaps(range) {
@@ -137,61 +134,71 @@ fn map_memory(
     Ok(())
 }
 
-/// Gives a wave its saved registers, LDS and scratch. What a trap or a debugger has marked stays as at the launch.
+/// Gives a wave its saved registers, LDS and scratch, and marks what the file lacks of them. What a trap or a
+/// debugger has marked stays as at the launch.
 fn fill_wave(device: &mut Device, id: WaveId, gpu: &mut dyn Inspect, progress: &SavedProgress) -> Result<()> {
-    let lacks = |what: &str| {
+    let has_pc = gpu.scalar(WaveId(progress.id), Scalar::Pc).is_ok_and(|pc| pc.is_some());
+    let info = gpu.wave(WaveId(progress.id)).filter(|_| has_pc).ok_or_else(|| {
         let advice = "so it cannot be resumed: look at it with `wavestub dump`";
-        Error::Input(format!("the file lacks {what} of wave {}, {advice}", progress.id))
-    };
-    let info = gpu.wave(WaveId(progress.id)).ok_or_else(|| lacks("the registers"))?;
+        Error::Input(format!("the file lacks the PC of wave {}, {advice}", progress.id))
+    })?;
     let own = device.info(id).expect("`continue_from` has made it");
-    if let Some(what) = fill_registers(device.wave_mut(id).expect("it has its info"), gpu, &info)? {
-        return Err(lacks(&what));
-    }
+    let sgprs = device.dispatch_of(id).expect("it has its info").sgprs();
+    let mut lacking = fill_registers(device.wave_mut(id).expect("it has its info"), sgprs, gpu, &info)?;
+    let mut read = |space, bytes: u32| {
+        let start = Address { space, offset: 0 };
+        let held = gpu.read_up_to(start, bytes as usize);
+        held.inspect(|held| lacking.push(Location::in_memory(start, bytes).part(held.len() as u32..bytes)))
+    };
     if device
         .group(id)
         .is_some_and(|(group, _)| group.residents().next().is_some_and(|(first, _)| first == progress.index))
     {
-        let lds =
-            gpu.read_up_to(Address { space: Space::Lds(info.id), offset: 0 }, own.lds_bytes as usize)?;
-        if lds.len() < own.lds_bytes as usize {
-            return Err(lacks("the LDS"));
-        }
-        device.write(Address { space: Space::Lds(id), offset: 0 }, &lds)?;
+        device.write(
+            Address { space: Space::Lds(id), offset: 0 },
+            &read(Space::Lds(info.id), own.lds_bytes)?,
+        )?;
     }
     let mut scratch = vec![0; own.private_bytes.next_multiple_of(4) as usize * usize::from(own.lanes)];
     for lane in (0..own.lanes).filter(|_| own.private_bytes > 0) {
-        let bytes = gpu.read_up_to(
-            Address { space: Space::Private(info.id, lane), offset: 0 },
-            own.private_bytes as usize,
-        )?;
-        if bytes.len() < own.private_bytes as usize || progress.scratch_base == 0 {
-            return Err(lacks("the scratch"));
-        }
+        let bytes = read(Space::Private(info.id, lane), own.private_bytes)?;
         for (offset, dword) in (0..).step_by(4).zip(bytes.chunks(4)) {
             scratch[swizzle(offset, lane, own.lanes) as usize..][..dword.len()].copy_from_slice(dword);
         }
     }
+    if progress.scratch_base == 0 && own.private_bytes > 0 {
+        scratch.clear();
+        let all = |lane| Location { storage: Storage::Private(lane), offset: 0, bytes: own.private_bytes };
+        lacking.extend((0..own.lanes).map(all));
+    }
+    lacking.into_iter().for_each(|location| device.set_known(id, location, false));
     let pages = (progress.scratch_base..).step_by(PAGE).zip(scratch.chunks(PAGE));
     let mut used = pages.filter(|(_, page)| page.iter().any(|&byte| byte != 0));
     used.try_for_each(|(address, page)| device.write(Address::global(address), page))
 }
 
-/// Returns the name of a register that the file lacks, if there is one.
-fn fill_registers(wave: &mut Wave, gpu: &mut dyn Inspect, info: &WaveInfo) -> Result<Option<String>> {
+/// Returns the registers that the wave has and the file lacks.
+fn fill_registers(
+    wave: &mut Wave,
+    sgprs: u8,
+    gpu: &mut dyn Inspect,
+    info: &WaveInfo,
+) -> Result<Vec<Location>> {
+    let mut lacking = Vec::new();
     let state =
         [Scalar::Pc, Scalar::Exec, Scalar::Vcc, Scalar::M0, Scalar::FlatScratch, Scalar::Hw(HwReg::Mode)];
     for register in state.into_iter().chain((0..Scalar::SGPRS).map(Scalar::Sgpr)) {
         match (gpu.scalar(info.id, register)?, register) {
             (Some(value), _) => wave.set_scalar(register, value),
-            // gfx9 gives a wave only as many as its kernel asks for.
-            (None, Scalar::Sgpr(FEWEST_SGPRS..)) if !wave.chip().wave32 => break,
+            (None, Scalar::Sgpr(number)) if number >= sgprs => {}
             (None, Scalar::FlatScratch) if info.private_bytes == 0 => {}
-            (None, _) => return Ok(Some(register.to_string())),
+            (None, _) => lacking.push(Location::of_scalar(register)),
         }
     }
-    let Some(scc) = gpu.flag(info.id, Flag::Scc)? else { return Ok(Some("scc".into())) };
-    wave.set_flag(Flag::Scc, scc);
+    match gpu.flag(info.id, Flag::Scc)? {
+        Some(scc) => wave.set_flag(Flag::Scc, scc),
+        None => lacking.push(Location::SCC),
+    }
     wave.set_flag(Flag::DebugEn, false);
     // A failed assert fails again.
     wave.pc = info
@@ -202,12 +209,18 @@ fn fill_registers(wave: &mut Wave, gpu: &mut dyn Inspect, info: &WaveInfo) -> Re
         .unwrap_or(wave.pc);
     let vgprs = (0..=u8::MAX).take(wave.vgpr_count().into()).map(Vector::Vgpr);
     for register in vgprs.chain((0..=u8::MAX).take(wave.agpr_count().into()).map(Vector::Agpr)) {
-        let (saved, values) =
-            (gpu.vector(info.id, register)?, wave.vector_mut(register).expect("it has so many"));
-        if saved.known.trailing_ones() < values.len() as u32 {
-            return Ok(Some(register.to_string()));
+        let saved = gpu.vector(info.id, register)?;
+        for (lane, value) in (0..).zip(wave.vector_mut(register).expect("it has so many")) {
+            match saved.get(lane) {
+                Some(known) => *value = known,
+                None => lacking.push(Location::of_vector(register, lane)),
+            }
         }
-        values.copy_from_slice(&saved.values[..values.len()]);
     }
-    Ok((!wave.shared_vgprs.is_empty()).then(|| "the shared VGPRs".into()))
+    // No file has the VGPRs beyond v255, or gfx10's shared ones.
+    let (named, all) =
+        (u32::from(wave.vgpr_count()), (wave.vgprs.len() + wave.shared_vgprs.len()) / wave.halves());
+    let rest = |lane| Location::of_vector(Vector::Vgpr(0), lane).part(4 * named..4 * all as u32);
+    lacking.extend((0..wave.lanes()).map(rest));
+    Ok(lacking)
 }

@@ -9,7 +9,7 @@ use super::launch::Launch;
 use super::loader::Loader;
 use super::printf;
 use crate::amdgpu::object::{Descriptor, Property};
-use crate::model::{Error, PRIVATE_APERTURE, Region, RegionKind, Result, SHARED_APERTURE};
+use crate::model::{Error, Mismatch, PRIVATE_APERTURE, Region, RegionKind, Result, SHARED_APERTURE};
 use crate::sim::device::Device;
 use crate::sim::dispatch::aql::{Context, DispatchPacket};
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Queue, Scratch};
@@ -30,6 +30,9 @@ pub struct Runtime {
     pub dispatch: Arc<Dispatch>,
     /// Called whenever the last kernel ends, but not when a replay passes its end.
     pub on_end: Option<Box<OnEnd>>,
+    /// What `on_end` found wrong when it was last called, and whether that has been reported.
+    pub mismatches: Vec<Mismatch>,
+    pub has_reported: bool,
     /// Of all the kernels that it runs.
     pub max_lanes: u8,
     printf_formats: Vec<String>,
@@ -38,7 +41,7 @@ pub struct Runtime {
     pub hostcalls: Hostcalls,
 }
 
-pub type OnEnd = dyn FnMut(&Runtime, &Device) -> Result<()>;
+pub type OnEnd = dyn FnMut(&Runtime, &Device) -> Result<Vec<Mismatch>>;
 
 impl Runtime {
     /// Loads the kernel into a new device. The first waves are resident, and none has run.
@@ -85,6 +88,8 @@ impl Runtime {
         Self {
             dispatch,
             on_end: None,
+            mismatches: Vec::new(),
+            has_reported: false,
             max_lanes,
             printf_formats,
             printf_buffers,
@@ -98,7 +103,8 @@ impl Runtime {
         let Some(mut on_end) = self.on_end.take_if(|_| has_ended) else { return Ok(()) };
         let outcome = on_end(self, device);
         self.on_end = Some(on_end);
-        outcome
+        (self.mismatches, self.has_reported) = (outcome?, false);
+        Ok(())
     }
 
     /// Writes what the kernels have printed so far.

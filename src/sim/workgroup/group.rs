@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::gaps::Gaps;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::trap::{Registers, RegistersMut};
 use crate::model::{Scalar, WaveId};
@@ -25,6 +26,7 @@ pub struct Workgroup {
     /// How many times the barrier has opened.
     pub openings: u64,
     pub record: GroupRecord,
+    pub gaps: Gaps,
 }
 
 /// A wave, and what the device knows of it beyond its registers.
@@ -71,6 +73,7 @@ impl Workgroup {
             lds: vec![0; dispatch.lds_allocation() as usize],
             slot,
             openings: 0,
+            gaps: Gaps::default(),
             record: GroupRecord::default(),
         }
     }
@@ -126,7 +129,7 @@ impl Workgroup {
             let launched = || self.dispatch.wave(self.number, self.slot, index);
             resident.as_ref().is_some_and(|resident| resident.retired == 0 && resident.wave == launched())
         };
-        (0..).zip(&self.waves).all(is_new) && self.lds.iter().all(|&byte| byte == 0)
+        (0..).zip(&self.waves).all(is_new) && self.gaps.is_empty() && self.lds.iter().all(|&byte| byte == 0)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -1,11 +1,13 @@
 //! One workgroup, and how its waves run. Nothing here knows of any other workgroup.
 
 mod event;
+mod gaps;
 mod group;
 mod inquiry;
 mod lookahead;
 mod observe;
 mod runner;
+mod sieve;
 mod turn;
 
 pub use event::{DeviceEvent, Trapped, page_fault_address};
@@ -13,4 +15,5 @@ pub use group::{Resident, Workgroup};
 pub use lookahead::Lookahead;
 pub use observe::{Observers, StopPolicy};
 pub use runner::Runner;
+pub use sieve::Sieve;
 pub use turn::Turn;

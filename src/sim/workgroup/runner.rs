@@ -2,16 +2,19 @@
 //! messages, traps and faults.
 
 use super::event::{DeviceEvent, Trapped, page_fault_address};
+use super::gaps;
 use super::group::{Resident, Workgroup};
 use super::inquiry::Inquiry;
 use super::observe::{Observers, StopPolicy};
+use super::sieve::Sieve;
 use super::turn::Turn;
 use crate::amdgpu::chip::Flag;
 use crate::model::{Address, Reason, Scalar, Stop, WaveId, canonical, lanes_in};
-use crate::sim::bus::{AccessSummary, Gpuvm};
+use crate::sim::bus::{AccessSummary, Gpuvm, who};
 use crate::sim::code::Code;
 use crate::sim::dispatch::Queue;
 use crate::sim::exec::{Fault, Outcome, Segment};
+use crate::sim::memory::Saved;
 use crate::sim::wave::slot;
 use crate::target::Tick;
 
@@ -73,7 +76,7 @@ impl<'a> Runner<'a> {
         if let Some((checker, _)) = &self.observers.checker {
             self.group.begin_checks(checker);
         }
-        let mut cost = self.run_to_question(index, end);
+        let mut cost = self.sift_slice(index, end, None);
         while self.observers.question.is_some()
             && let Some((_, record)) = self.observers.checker.as_mut().filter(|(_, record)| !record.is_fork())
             && let Some(question) = self.observers.question.take()
@@ -82,19 +85,59 @@ impl<'a> Runner<'a> {
                 Inquiry { group: self.group, memory: self.gpuvm.memory(), code: self.code, now: self.tick };
             inquiry.answer(question, &mut record.answers);
             self.code.arm_breakpoints(self.observers.policy == StopPolicy::Live);
-            cost = cost.saturating_add(self.run_to_question(index, end));
+            cost = cost.saturating_add(self.sift_slice(index, end, None));
         }
         cost
     }
 
+    /// With a sieve, which stands in for the observers, it also ends before an instruction that the sieve catches.
     #[inline]
-    fn run_to_question(&mut self, index: u32, end: Tick) -> u64 {
+    pub fn sift_slice(&mut self, index: u32, end: Tick, sieve: Option<&mut Sieve>) -> u64 {
+        if self.group.gaps.is_empty() {
+            self.slice(index, end, sieve)
+        } else {
+            self.step_among_gaps(index, sieve)
+        }
+    }
+
+    /// Runs one instruction, unless it would use what the snapshot lacks.
+    #[cold]
+    fn step_among_gaps(&mut self, index: u32, sieve: Option<&mut Sieve>) -> u64 {
+        let (id, start) = (self.group.wave_id(index), self.tick);
+        let wave = &self.group.resident(index).expect("only resident waves run").wave;
+        let flow =
+            self.code.flow(wave.pc, wave, self.gpuvm.memory()).filter(|_| !self.code.traps_at(wave.pc));
+        if let Some((place, lanes)) =
+            flow.as_ref().and_then(|flow| self.group.gaps.first_used(index, flow, wave))
+        {
+            let detail = format!("{} {place}, which the file lacks", who(lanes, "use"));
+            let (instruction, address) = (Some(wave.pc), place.address(id));
+            let stop = Stop { detail, instruction, lanes, address, ..Reason::Unavailable.into() };
+            self.events.push(DeviceEvent::Held(id, Box::new(stop)));
+            return 0;
+        }
+        let written = flow.map(|flow| gaps::writes(&flow, wave)).unwrap_or_default();
+        let cost = self.slice(index, start + 1, sieve);
+        written
+            .into_iter()
+            .filter(|_| self.tick > start)
+            .for_each(|place| self.group.gaps.close(index, place));
+        if self.group.resident(index).is_none() {
+            self.group.gaps.forget(index);
+        }
+        cost
+    }
+
+    #[inline(always)]
+    fn slice(&mut self, index: u32, end: Tick, sieve: Option<&mut Sieve>) -> u64 {
         let (start, wave) = (self.tick, &self.resident(index).wave);
         let (pc, stepping) = (wave.pc, wave.flag(Flag::DebugEn) && !wave.flag(Flag::Priv));
         let end = if stepping || self.observers.trace.is_some() { start + 1 } else { end };
         let mut running = self.group.running(index, self.gpuvm.reborrow(), start);
         running.bus.doorbell = self.queue.doorbell;
-        let outcome = if self.observers.look_first() {
+        let outcome = if let Some(sieve) = sieve {
+            sieve.run(&mut running, self.code, end)
+        } else if self.observers.look_first() {
             self.observers.run(&mut running, self.code, end, &mut self.events)
         } else {
             self.code.run(&mut running.resident.wave, &mut running.bus, end)
@@ -260,6 +303,13 @@ impl<'a> Runner<'a> {
         let (id, memory) = (self.group.wave_id(index), self.gpuvm.memory());
         let summary = AccessSummary { segment, direction, lanes, offset };
         let mut detail = summary.describe(id, &self.group.dispatch, memory);
+        let is_absent = || {
+            !memory.is_mapped(offset) && memory.saved == Saved::InPart || memory.why_absent(offset).is_some()
+        };
+        if memory.saved != Saved::No && segment == Segment::Global && is_absent() {
+            let detail = format!("{} {}, which the file lacks", summary.subject(), summary.address(id));
+            return Stop { detail, lanes, address: Some(summary.address(id)), ..Reason::Unavailable.into() };
+        }
         if segment == Segment::Global {
             detail += &match (memory.nearest(offset), memory.why_absent(offset)) {
                 (None, _) => ", which is not mapped".into(),

@@ -72,7 +72,7 @@ impl View {
     }
 
     /// The frame at `depth`, and the variable in the slot that holds `offset`, unless that is out of date.
-    fn slot(
+    pub(super) fn slot(
         &mut self,
         gpu: &mut dyn Inspect,
         focus: Focus,

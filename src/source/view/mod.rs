@@ -3,6 +3,7 @@
 mod call;
 mod condition;
 mod files;
+mod locate;
 mod memory;
 mod passing;
 mod pending;

@@ -17,7 +17,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    fn locate(&self, gpu: &mut dyn Inspect, slot: &Slot) -> Option<Location> {
+    pub fn locate(&self, gpu: &mut dyn Inspect, slot: &Slot) -> Option<Location> {
         let Focus { wave, lane } = self.focus;
         let holds =
             self.stack.is_active(lane) || !slot.active_only && self.stack.has_entered(gpu, self.level, lane);

@@ -85,13 +85,14 @@ pub struct Stop {
     pub address: Option<Address>,
 }
 
-pub const REASONS: [(model::Reason, &str); 12] = [
+pub const REASONS: [(model::Reason, &str); 13] = [
     (model::Reason::Step, "step"),
     (model::Reason::Breakpoint, "breakpoint"),
     (model::Reason::Watch, "watchpoint"),
     (model::Reason::DebugTrap, "debug-trap"),
     (model::Reason::Deadlock, "deadlock"),
     (model::Reason::Check, "check"),
+    (model::Reason::Unavailable, "unavailable"),
     (model::Reason::Assert, "assert"),
     (model::Reason::FloatException, "float-exception"),
     (model::Reason::IllegalInstruction, "illegal-instruction"),

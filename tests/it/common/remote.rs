@@ -26,15 +26,26 @@ impl Remote {
 
     /// The reply, after any console output.
     pub fn ask(&mut self, packet: &str) -> String {
+        self.send(packet);
+        self.receive().1
+    }
+
+    pub fn send(&mut self, packet: &str) {
         self.0.get_mut().write_all(frame(packet).as_bytes()).unwrap();
+    }
+
+    /// The console output before the next reply, and that reply.
+    pub fn receive(&mut self) -> (String, String) {
+        let mut console = String::new();
         loop {
             let mut reply = Vec::new();
             self.0.skip_until(b'$').unwrap();
             self.0.read_until(b'#', &mut reply).unwrap();
             self.0.read_exact(&mut [0; 2]).unwrap();
             let reply = String::from_utf8_lossy(&reply[..reply.len() - 1]).into_owned();
-            if reply == "OK" || !reply.starts_with('O') {
-                return reply;
+            match reply.strip_prefix('O').filter(|_| reply != "OK") {
+                Some(text) => console += &String::from_utf8_lossy(&hex::decode(text).unwrap()),
+                None => return (console, reply),
             }
         }
     }
@@ -46,7 +57,11 @@ impl Remote {
     }
 
     pub fn interrupt(&mut self) {
-        self.0.get_mut().write_all(&[3]).unwrap();
+        self.send_byte(3);
+    }
+
+    pub fn send_byte(&mut self, byte: u8) {
+        self.0.get_mut().write_all(&[byte]).unwrap();
     }
 
     pub fn pc(&mut self) -> u64 {

@@ -172,3 +172,27 @@ fn a_pretty_printer_gives_the_children() {
     );
     assert_eq!(editor.evaluate(&thread, "watch", "pair.low")["result"], "4");
 }
+
+#[test]
+fn the_console_finds_the_bug_of_the_manuals_softmax() {
+    let (mut editor, saves) = (crate::common::Editor::start(), tempfile::tempdir().unwrap());
+    let launch = "run softmax.hsaco --grid 4 --arg zeros:800 --arg file:x.npy --arg i32:50 --expect 0=expected.npy \
+                  --tolerance 1e-5 --save-dir";
+    let command = Vec::from_iter(launch.split(' ').chain(saves.path().to_str()));
+    editor.ask("launch", json!({"command": command, "cwd": crate::common::repository("examples/softmax")}));
+    editor.ask("configurationDone", Value::Null);
+    let stop = editor.event("stopped");
+    let (thread, why) = (stop["threadId"].clone(), stop["text"].as_str().unwrap().to_owned());
+    assert!(why.contains("element [0, 0] is") && editor.frame(&thread)["line"] == 20, "{stop}");
+    for (typed, shown) in [
+        (why.split('`').find(|part| part.starts_with("monitor origin")).unwrap(), "softmax.py:20"),
+        ("origin --input 2", "softmax.py:19"),
+        ("monitor line 18", "lanes 50-63: 0.120031655"),
+        ("tile f32 0x103000000000 4x50", "4x50 f32"),
+        ("monitor tile f32 0x103000000000 4x50 --save x.png", "Saved"),
+        ("values f32 0x103000000000 2", "0.35 0.82"),
+    ] {
+        let result = editor.evaluate(&thread, "repl", typed)["result"].to_string();
+        assert!(result.contains(shown), "{typed}: {result}");
+    }
+}

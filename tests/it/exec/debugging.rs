@@ -152,3 +152,30 @@ fn lldb_lets_a_fault_go_by_continuing() {
     assert_in_order(&outcome.stdout, &["memory violation", &line("LOAD"), "signal SIGABRT"]);
     assert!(outcome.stderr.contains("Memory access fault by GPU"), "{outcome:?}");
 }
+
+#[test]
+fn origin_and_line_look_back_within_a_programs_dispatch() {
+    let store = format!("break {}", line("STORE"));
+    let commands = [
+        &*store,
+        "continue",
+        "delete",
+        "lane 3",
+        "next",
+        "monitor line",
+        "origin old",
+        "origin amount",
+        "continue",
+    ];
+    let parts = [
+        "stored to",
+        "lane 3",
+        &line("LOAD"),
+        "loaded from",
+        "the dispatch began here",
+        "= 10",
+        "ok\n",
+        "exited normally",
+    ];
+    assert_in_order(&gdb("gfx1030", "launches", &commands), &parts);
+}

@@ -3,12 +3,15 @@
 mod arrays;
 mod checks;
 mod device;
+mod expect;
 mod faults;
 mod findings;
 mod hazards;
 mod history;
 mod launch;
+mod origin;
 mod races;
+mod tiles;
 mod toolchains;
 
 use std::path::Path;

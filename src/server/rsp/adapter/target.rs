@@ -199,6 +199,9 @@ impl MonitorCmd for Adapted<'_, '_> {
         let wave = self.focus().map(|focus| focus.wave);
         let line = String::from_utf8_lossy(line);
         let answer = self.stub.monitor.run(self.stub.debugger, wave, &line);
+        if self.stub.monitor.is_busy() {
+            return Ok(());
+        }
         self.console = answer.unwrap_or_else(|error| format!("error: {error}")).trim_end().to_owned() + "\n";
         // lldb does not tell a stub of `thread select`, so its user may have another wave in mind.
         if self.stub.debugger.client() == Client::Lldb

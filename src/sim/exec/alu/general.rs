@@ -28,7 +28,7 @@ pub struct General {
 /// An instruction's effect, before it is written.
 pub struct Results {
     lanes: u64,
-    inputs: [Values; INPUTS],
+    pub inputs: [Values; INPUTS],
     values: Values,
     mask: u64,
 }

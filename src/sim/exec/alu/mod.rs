@@ -2,6 +2,7 @@
 
 mod compare;
 mod convert;
+mod dataflow;
 mod direct;
 mod division;
 mod float;
@@ -26,6 +27,7 @@ use general::General;
 use operands::{Destination, Extract, Indexing, Input, Part, Rest};
 use operation::{Operation, hot};
 
+pub use dataflow::dataflow;
 pub use float::{larger, smaller};
 pub use formula::Lane;
 
@@ -35,12 +37,19 @@ pub fn prepare(context: &Context) -> Prepared {
     if context.name() == "v_mqsad_u32_u8" {
         return quad_sad(context);
     }
-    let (first, second) = match (&context.inst.dual, context.name().strip_prefix("v_pk_")) {
-        (Some(inst), _) => (single(context)?, single(&Context { inst, ..*context })?),
-        (None, Some(name)) => (packed(context, name, false)?, packed(context, name, true)?),
-        (None, None) => return Some(plan::alone(single(context)?, context.lanes)),
-    };
-    Some(plan::together(first, second, context.lanes))
+    Some(match halves(context)? {
+        (only, None) => plan::alone(only, context.lanes),
+        (first, Some(second)) => plan::together(first, second, context.lanes),
+    })
+}
+
+/// A dual or a packed instruction has two.
+fn halves(context: &Context) -> Option<(General, Option<General>)> {
+    Some(match (&context.inst.dual, context.name().strip_prefix("v_pk_")) {
+        (Some(inst), _) => (single(context)?, Some(single(&Context { inst, ..*context })?)),
+        (None, Some(name)) => (packed(context, name, false)?, Some(packed(context, name, true)?)),
+        (None, None) => (single(context)?, None),
+    })
 }
 
 /// `name` is without its `v_` or `s_`.

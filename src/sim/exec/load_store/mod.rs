@@ -4,6 +4,7 @@ mod address;
 mod atomic;
 mod buffer;
 mod channel;
+mod dataflow;
 mod direct;
 mod formatted;
 mod offsets;
@@ -16,9 +17,12 @@ mod transpose;
 mod window;
 
 use super::action::{Prepared, straight};
+use super::effect::Dataflow;
 use super::operand::Context;
 use crate::amdgpu::isa::{Encoding, Field, Role};
 use address::{Addressing, PerLane};
+use dataflow::TransferFlow;
+use register_block::RegisterBlock;
 use transfer::{Transfer, Width, Work};
 use transpose::Transposition;
 
@@ -34,14 +38,28 @@ pub fn prepare(context: &Context) -> Prepared {
         return formatted::prepare(context, lds_side(context, 4));
     }
     if name.ends_with("_block") {
-        return register_block::prepare(context);
+        return Some(straight(RegisterBlock::new(context)?, None));
     }
+    let transfer = transfer(context, name)?;
+    let shortcut = direct::shortcut(&transfer, context.lanes);
+    Some(straight(transfer, shortcut))
+}
+
+/// For the vector memory instructions that move bytes as they are, and for atomics.
+pub fn dataflow(context: &Context) -> Option<Box<dyn Dataflow>> {
+    match context.name().split_once('_')? {
+        ("s", _) => None,
+        (_, name) if name.contains("format") => None,
+        (_, name) if name.ends_with("_block") => Some(Box::new(RegisterBlock::new(context)?)),
+        (_, name) => Some(Box::new(TransferFlow::new(transfer(context, name)?, name))),
+    }
+}
+
+fn transfer(context: &Context, name: &str) -> Option<Transfer> {
     let (width, work) = work(context, name)?;
     let addressing = Addressing::new(context, width.bytes)?;
     let dwords = width.bytes.div_ceil(4) as usize * if name.contains("2addr") { 2 } else { 1 };
-    let transfer = Transfer { addressing, width, dwords, work };
-    let shortcut = direct::shortcut(&transfer, context.lanes);
-    Some(straight(transfer, shortcut))
+    Some(Transfer { addressing, width, dwords, work })
 }
 
 /// `name` is without its `ds_`, `global_` and so on.

@@ -1,6 +1,6 @@
 //! Moves the bytes of one instruction between memory and lanes.
 
-use crate::model::{lanes_in, translated};
+use crate::model::{Location, lanes_in, translated};
 use crate::sim::exec::access::{Access, Direction, Fault, Memory, Segment, swizzle};
 use crate::sim::exec::operand::Column;
 
@@ -87,10 +87,25 @@ impl Places {
 
     pub fn show(&self, direction: Direction, each: &mut dyn FnMut(&Access)) {
         for piece in self.pieces().filter(|piece| piece.lanes != 0) {
-            let Piece { segment, lanes, bytes, first_dword, .. } = *piece;
-            let addresses = std::array::from_fn(|lane| self.address(piece, lane as u8, 0));
-            each(&Access { segment, direction, scalar: false, lanes, bytes, first_dword, addresses });
+            each(&self.access(piece, direction));
         }
+    }
+
+    #[inline(always)]
+    pub fn access(&self, piece: &Piece, direction: Direction) -> Access {
+        let Piece { segment, lanes, bytes, first_dword, .. } = *piece;
+        let addresses = std::array::from_fn(|lane| self.address(piece, lane as u8, 0));
+        Access { segment, direction, scalar: false, lanes, bytes, first_dword, addresses }
+    }
+
+    /// Where a lane has some bytes of its `Data`, as far as they are adjacent. `None` if they are out of range.
+    pub fn location(&self, lane: u8, bytes: std::ops::Range<u32>) -> Option<Location> {
+        self.pieces().filter(|piece| piece.lanes >> lane & 1 == 1).find_map(|piece| {
+            let start =
+                bytes.start.checked_sub(4 * piece.first_dword as u32).filter(|&at| at < piece.bytes)?;
+            let end = piece.bytes.min(start + bytes.len() as u32);
+            Some(self.access(piece, Direction::Read).location(lane).part(start..end))
+        })
     }
 
     fn fault(&self, piece: &Piece, direction: Direction, lanes: u64) -> Result<(), Box<Fault>> {

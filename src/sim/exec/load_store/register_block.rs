@@ -1,33 +1,31 @@
 //! gfx12's `*_load_block` and `*_store_block`, which move those of 32 registers whose bits are set in M0.
 
+use std::ops::Range;
+
 use super::address::Addressing;
 use super::places::{Data, Places};
 use crate::amdgpu::isa::Role;
-use crate::model::lanes_in;
+use crate::model::{Cause, lanes_in};
 use crate::sim::exec::access::{Access, Direction, Fault, Memory};
-use crate::sim::exec::action::{Action, Outcome, Prepared, straight};
+use crate::sim::exec::action::{Action, Outcome};
+use crate::sim::exec::effect::{Dataflow, Output, copy};
 use crate::sim::exec::operand::{Context, Register, Source};
 use crate::sim::wave::{Wave, slot};
 
-struct RegisterBlock {
+pub struct RegisterBlock {
     addressing: Addressing,
     first: Register,
     direction: Direction,
 }
 
-pub fn prepare(context: &Context) -> Prepared {
-    let (direction, role) = if context.name().contains("_load_") {
-        (Direction::Read, Role::Dst)
-    } else {
-        (Direction::Write, Role::Data)
-    };
-    Some(straight(
-        RegisterBlock { addressing: Addressing::new(context, 4)?, first: context.register(role)?, direction },
-        None,
-    ))
-}
-
 impl RegisterBlock {
+    pub fn new(context: &Context) -> Option<Self> {
+        let loads = context.name().contains("_load_");
+        let (direction, role) =
+            if loads { (Direction::Read, Role::Dst) } else { (Direction::Write, Role::Data) };
+        Some(Self { addressing: Addressing::new(context, 4)?, first: context.register(role)?, direction })
+    }
+
     fn registers(&self, wave: &Wave) -> Vec<(Register, Places)> {
         let places = self.addressing.places(wave, 4);
         let register =
@@ -65,5 +63,24 @@ impl Action for RegisterBlock {
 
     fn accesses(&self, wave: &Wave, each: &mut dyn FnMut(&Access)) {
         self.registers(wave).iter().for_each(|(_, places)| places.show(self.direction, each));
+    }
+}
+
+impl Dataflow for RegisterBlock {
+    fn outputs(&self, wave: &Wave) -> Vec<Output> {
+        let outputs =
+            self.registers(wave).into_iter().filter_map(|(register, places)| match self.direction {
+                Direction::Read => Some(Output::new(register.location(0, 4), wave.exec())),
+                _ => Some(Output::in_memory(&places.access(places.pieces().next()?, self.direction))),
+            });
+        outputs.collect()
+    }
+
+    fn cause(&self, wave: &Wave, output: usize, lane: u8, part: Range<u32>) -> Cause {
+        let (register, places) = &self.registers(wave)[output];
+        match self.direction {
+            Direction::Read => places.location(lane, part).map_or(Cause::OutOfRange, copy),
+            _ => copy(register.location(lane, 4).part(part)),
+        }
     }
 }

@@ -85,7 +85,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    fn places(&self, wave: &Wave) -> Places {
+    pub fn places(&self, wave: &Wave) -> Places {
         let mut places = self.addressing.places(wave, self.width.bytes);
         match &self.work {
             Work::Transpose { transposition, .. } => places.only(transposition.loading_lanes),
@@ -98,7 +98,7 @@ impl Transfer {
     }
 
     /// Where the operands of a `Work::Combine` are.
-    fn second_places(&self, wave: &Wave, address: Register, distance: u32) -> Places {
+    pub fn second_places(&self, wave: &Wave, address: Register, distance: u32) -> Places {
         let mut places = self.places(wave);
         for (place, &address) in places.addresses.iter_mut().zip(address.read(wave)) {
             let dwords = if distance >> 15 == 1 { address >> 17 } else { distance };
@@ -107,7 +107,7 @@ impl Transfer {
         places
     }
 
-    fn places_in_lds(&self, wave: &Wave, lds: &Addressing) -> Places {
+    pub fn places_in_lds(&self, wave: &Wave, lds: &Addressing) -> Places {
         let least = if matches!(lds, Addressing::Lds { from_m0: true, .. }) { 4 } else { 1 };
         lds.places(wave, self.width.bytes.max(least))
     }

@@ -49,6 +49,23 @@ impl Transposition {
         Some(Self { bytes, loading_lanes: u64::MAX >> (64 - loaders), element_bits, sources })
     }
 
+    /// The bytes that each lane gets.
+    pub fn result_bytes(&self) -> u32 {
+        (self.sources[0].len() * self.element_bits / 8) as u32
+    }
+
+    /// The bytes of an element, if those are whole.
+    pub fn element_bytes(&self) -> Option<u32> {
+        self.element_bits.is_multiple_of(8).then_some(self.element_bits as u32 / 8)
+    }
+
+    /// The lane that loads the first bit of a byte of a lane's result, and the byte of its run that has the bit.
+    pub fn source(&self, lane: u8, byte: u32) -> (u8, u32) {
+        let bit = 8 * byte as usize;
+        let (loader, first_bit) = self.sources[usize::from(lane)][bit / self.element_bits];
+        (loader, (usize::from(first_bit) + bit % self.element_bits) as u32 / 8)
+    }
+
     pub fn write(&self, wave: &mut Wave, result: Register, loaded: &Data) {
         let mut data: Data = [[0; 64]; 4];
         for (lane, sources) in self.sources.iter().enumerate() {

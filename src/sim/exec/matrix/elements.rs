@@ -61,7 +61,7 @@ impl Element {
 /// A matrix in registers: each lane holds a run of items.
 #[derive(Clone, Copy)]
 pub struct Matrix {
-    source: Source,
+    pub source: Source,
     dwords: u32,
     pub element: Element,
     /// The bit where a lane's first item starts, and the distance to the next.
@@ -91,6 +91,11 @@ impl Matrix {
             absolute: is_float && is_addend && (operand.neg_hi || operand.abs),
             vectors: Vectors::detect(),
         })
+    }
+
+    /// The matrix that `write` leaves in `result`.
+    pub fn written_to(self, result: Register) -> Self {
+        Self { source: Source::Vector(result), negated: [false; 2], absolute: false, ..self }
     }
 
     pub fn items(&self) -> usize {

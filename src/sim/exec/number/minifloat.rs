@@ -16,7 +16,7 @@ enum Specials {
     None,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Minifloat {
     pub bits: u32,
     fraction_bits: u32,

@@ -14,7 +14,7 @@ use crate::sim::exec::op::prepare;
 use crate::sim::exec::{Block, Direction, Op, Outcome};
 use crate::sim::wave::{Mode, Wave, slot};
 
-const TARGETS: [(&str, u8); 6] =
+pub const TARGETS: [(&str, u8); 6] =
     [("gfx906", 64), ("gfx950", 64), ("gfx1030", 32), ("gfx1151", 64), ("gfx1201", 32), ("gfx1250", 32)];
 
 /// How many forms of each opcode are tried. Memory instructions get more, since few of them meet usable addresses.
@@ -60,7 +60,7 @@ fn same_vectors(inst: &Inst, a: &Wave, b: &Wave) -> bool {
 }
 
 /// The halves of a dual instruction must have different destinations, so nothing says which of two stands.
-fn writes_twice(inst: &Inst) -> bool {
+pub fn writes_twice(inst: &Inst) -> bool {
     let text = inst.to_string();
     text.split_once(" :: ").is_some_and(|(x, y)| x.split(' ').nth(1) == y.split(' ').nth(1))
 }

@@ -1,4 +1,5 @@
 mod coverage;
+mod dataflow;
 mod fast_paths;
 mod rules;
 mod state;

@@ -1,38 +1,11 @@
 //! What a launch is made from, whether an AQL packet or a PM4 stream asked for it.
+//!
+//! These types are also part of the snapshot format. Never rename or remove a field, and give each new one a default.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct QueueId(pub u32);
-
-/// What a driver sets for the waves of a queue.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Queue {
-    /// What a wave is told when it asks for its doorbell.
-    pub doorbell: u32,
-    /// Without one, `s_trap` does nothing and a fault halts its wave in place.
-    pub trap_handler: Option<TrapHandler>,
-    /// Whether the handler is told that a debugger is attached.
-    pub debugged: bool,
-    /// The waves of a suspended queue get no turns.
-    pub suspended: bool,
-    /// No more of its waves are resident at once than its context save area holds.
-    pub save_room: Option<SaveRoom>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct SaveRoom {
-    pub waves: u32,
-    pub bytes: u64,
-}
-
-/// The addresses of a handler's code and of its data.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct TrapHandler {
-    pub tba: u64,
-    pub tma: u64,
-}
+use serde::{Deserialize, Serialize};
 
 /// The COMPUTE_* registers at the moment of a launch.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ComputeRegisters {
     /// COMPUTE_PGM: where waves start.
     pub program: u64,
@@ -65,7 +38,7 @@ pub struct ComputeRegisters {
 }
 
 /// The memory for private segments. The waves that are resident at once take its parts in order.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scratch {
     pub base: u64,
     /// Zero if the kernel has no scratch.
@@ -77,7 +50,7 @@ pub struct Scratch {
 }
 
 /// What an AQL packet tells a debugger, beyond the registers.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Packet {
     pub address: u64,
     /// In its queue's ring.
