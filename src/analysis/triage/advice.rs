@@ -14,7 +14,7 @@ fn is_rocm(incident: &Incident) -> bool {
     let mut faults = incident.events.iter().filter_map(|event| event.fault.as_ref());
     has_witness(incident, Witness::Rocm)
         || incident.find(EventKind::QueueHang).is_some()
-        || incident.ring().is_none() && faults.any(|fault| fault.address >> 44 == 7)
+        || incident.ring().is_none() && faults.any(|fault| (1 << 46..1 << 47).contains(&fault.address))
 }
 
 /// Files that the logs point to and that are not among the input, and the kernel's log if that is missing.

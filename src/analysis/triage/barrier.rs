@@ -29,7 +29,7 @@ fn workgroup(gpu: &mut dyn Inspect, wave: &WaveInfo) -> Workgroup {
     }
 }
 
-pub struct Standoff {
+pub struct StuckBarrier {
     /// The first group with waves in a barrier, and how many such waves there are in all.
     pub waiting: (usize, usize),
     /// The groups that have waves of the same workgroups, and how many.
@@ -37,7 +37,7 @@ pub struct Standoff {
 }
 
 /// `None` if no wave is in a barrier, or if all that it waits for are on their way.
-pub fn standoff(gpu: &mut dyn Inspect, groups: &[Group]) -> Option<Standoff> {
+pub fn standoff(gpu: &mut dyn Inspect, groups: &[Group]) -> Option<StuckBarrier> {
     let waits = |(state, _): &&(State, WaveInfo)| *state == State::Barrier;
     let first = groups.iter().position(|group| group.waves.iter().any(|wave| waits(&wave)))?;
     let waiting: Vec<_> = groups.iter().flat_map(|group| &group.waves).filter(waits).collect();
@@ -52,7 +52,7 @@ pub fn standoff(gpu: &mut dyn Inspect, groups: &[Group]) -> Option<Standoff> {
             absent.push((index, count));
         }
     }
-    (coming == 0 || !absent.is_empty()).then_some(Standoff { waiting: (first, waiting.len()), absent })
+    (coming == 0 || !absent.is_empty()).then_some(StuckBarrier { waiting: (first, waiting.len()), absent })
 }
 
 /// Held by the debugger, or running with a barrier ahead.

@@ -1,5 +1,6 @@
 //! Everything that the readers have found so far.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::hints::Hints;
@@ -45,6 +46,8 @@ pub struct Builder {
     pub cores: Vec<(String, Contents)>,
     /// How many rows of text were left out as damaged.
     pub torn_rows: usize,
+    /// The name of each file, and whether it was in an archive.
+    pub file_names: BTreeSet<(String, bool)>,
     is_file_cut_short: bool,
     waves: usize,
     vectors: usize,
@@ -55,6 +58,13 @@ impl Builder {
         let mut builder = Self { gfx: gfx.map(str::to_owned), ..Self::default() };
         builder.hints.named = gfx.map(Chip::named).transpose()?;
         Ok(builder)
+    }
+
+    /// Whether an archive lies beside what it unpacks to. Equal dumps then prove nothing.
+    pub fn has_copies(&self) -> bool {
+        self.file_names
+            .iter()
+            .any(|(name, archived)| *archived && self.file_names.contains(&(name.clone(), false)))
     }
 
     pub fn begin_file(&mut self, name: &str) {

@@ -49,7 +49,7 @@ pub fn finish(mut builder: Builder, wanted: Option<usize>) -> Result<(&'static C
     place::place_code(&mut builder, &mut shown, chip, objects);
     builder.evidence.comparison = match index.checked_sub(1).or((count > 1).then_some(1)) {
         Some(other) => Some(compare(&shown, &take_moment(&mut builder, other, &describer).0, Some(other))),
-        None => shown.is_repeated.then(|| compare(&shown, &shown, None)),
+        None => (shown.is_repeated && !builder.has_copies()).then(|| compare(&shown, &shown, None)),
     };
     return_to_traps(&mut shown, chip);
 

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use object::elf::{ELFMAG, ET_CORE};
+use zip::CompressionMethod::{Deflated, Stored};
 
 use super::builder::Builder;
 use super::{snapshot, text};
@@ -60,8 +61,10 @@ impl Kind {
 }
 
 pub fn read_all(paths: &[PathBuf], builder: &mut Builder) -> Result<()> {
-    let mut empty = Vec::new();
-    for path in paths {
+    let (mut empty, mut seen) = (Vec::new(), BTreeSet::new());
+    let paths =
+        Vec::from_iter(paths.iter().filter(|path| path.canonicalize().map_or(true, |it| seen.insert(it))));
+    for &path in &paths {
         let mut walk = Walk::new(builder);
         if path.is_dir() {
             walk.folder(path)?;
@@ -82,6 +85,14 @@ pub fn read_all(paths: &[PathBuf], builder: &mut Builder) -> Result<()> {
     Ok(())
 }
 
+/// Sorts `waves_9` before `waves_10`.
+fn in_order(path: &Path) -> PathBuf {
+    let text = path.to_string_lossy();
+    let runs = text.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit());
+    let width = |run: &[u8]| if run[0].is_ascii_digit() { 20 } else { 0 };
+    String::from_iter(runs.map(|run| format!("{:0>1$}", String::from_utf8_lossy(run), width(run)))).into()
+}
+
 /// Reads one file, folder or archive. The files of a folder or an archive are read in the order of their paths.
 pub struct Walk<'a> {
     builder: &'a mut Builder,
@@ -90,11 +101,12 @@ pub struct Walk<'a> {
     files: usize,
     unpacked_bytes: u64,
     nesting: usize,
+    in_folder: bool,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(builder: &'a mut Builder) -> Self {
-        Self { builder, found: false, files: 0, unpacked_bytes: 0, nesting: 0 }
+        Self { builder, found: false, files: 0, unpacked_bytes: 0, nesting: 0, in_folder: false }
     }
 
     fn count_file(&mut self) -> io::Result<()> {
@@ -110,9 +122,11 @@ impl<'a> Walk<'a> {
     }
 
     fn folder(&mut self, root: &Path) -> Result<()> {
-        let files = self
+        let mut files = self
             .list(root)
             .map_err(|error| Error::Input(format!("cannot read {}: {error}", root.display())))?;
+        files.sort_by_cached_key(|path| in_order(path));
+        self.in_folder = true;
         let mut seen = BTreeSet::new();
         let mut distinct =
             files.iter().filter(|path| path.canonicalize().is_ok_and(|target| seen.insert(target)));
@@ -120,8 +134,8 @@ impl<'a> Walk<'a> {
     }
 
     /// The regular files below `root`, and those that links there lead to.
-    fn list(&mut self, root: &Path) -> io::Result<BTreeSet<PathBuf>> {
-        let (mut folders, mut files) = (vec![root.to_owned()], BTreeSet::new());
+    fn list(&mut self, root: &Path) -> io::Result<Vec<PathBuf>> {
+        let (mut folders, mut files) = (vec![root.to_owned()], Vec::new());
         let real_root = root.canonicalize()?;
         while let Some(folder) = folders.pop() {
             for entry in folder.read_dir()? {
@@ -139,7 +153,7 @@ impl<'a> Walk<'a> {
                     Ok(target) if target.is_file() && is_link && target.len() == 0 => {
                         self.skip(path.display(), "it links to a file without a size")
                     }
-                    Ok(target) if target.is_file() => _ = files.insert(path),
+                    Ok(target) if target.is_file() => files.push(path),
                     Ok(_) => self.skip(path.display(), "it is no regular file"),
                     Err(_) => self.skip(path.display(), "its link leads nowhere"),
                 }
@@ -152,11 +166,21 @@ impl<'a> Walk<'a> {
         input.allow_cut_short();
         let (name, kind) = (input.name.clone(), Kind::of(input.head()));
         let named = |error: &dyn std::fmt::Display| Error::Input(format!("{name}: {error}"));
+        let is_member = self.in_folder || self.nesting > 0;
+        // RADV leaves its shaders' SPIR-V in every report.
+        let is_binary = input.head().contains(&0) && !input.head().starts_with(b"\x03\x02\x23\x07");
+        self.builder
+            .file_names
+            .insert((name.rsplit('/').next().unwrap_or_default().into(), self.nesting > 0));
         let mut contents = || input.contents().map_err(|error| named(&error));
         self.builder.begin_file(&name);
         match kind {
             Kind::Text => {
-                self.found |= text::read(&mut input, self.builder).map_err(|error| named(&error))?
+                let found = text::read(&mut input, self.builder).map_err(|error| named(&error))?;
+                if is_member && !found && (is_binary || input.was_cut_short()) {
+                    self.skip(&name, "it is damaged, or of no format that wavestub reads");
+                }
+                self.found |= found;
             }
             Kind::Tar | Kind::Zip if self.nesting == MAX_NESTING => {
                 return Err(named(&format_args!("it lies inside {MAX_NESTING} archives: unpack it first")));
@@ -230,13 +254,19 @@ impl<'a> Walk<'a> {
                 self.skip(format_args!("{name}/{}", path.display()), "it links to no file of the archive");
             }
         }
-        members.sort_by(|(one, _), (other, _)| one.cmp(other));
+        members.sort_by_cached_key(|(path, _)| in_order(path));
         Ok(members)
     }
 
     fn zip(&mut self, name: &str, contents: &Contents) -> Result<()> {
         let damaged = |error| Error::Input(format!("{name}: cannot unpack it ({error}): get the file again"));
-        let mut archive = zip::ZipArchive::new(io::BufReader::new(contents.reader())).map_err(damaged)?;
+        let mut archive = match zip::ZipArchive::new(io::BufReader::new(contents.reader())) {
+            Err(error) if self.in_folder || self.nesting > 1 => {
+                self.skip(name, &format!("{error}; get the file again"));
+                return Ok(());
+            }
+            opened => opened.map_err(damaged)?,
+        };
         let mut members = Vec::new();
         for index in 0..archive.len() {
             let member = archive.by_index_raw(index).map_err(damaged)?;
@@ -248,9 +278,12 @@ impl<'a> Walk<'a> {
                 members.push((PathBuf::from(path), index));
             }
         }
-        members.sort();
+        members.sort_by_cached_key(|(path, _)| in_order(path));
         for (path, index) in members {
             match archive.by_index(index) {
+                Ok(member) if !matches!(member.compression(), Stored | Deflated) => {
+                    self.skip(path.display(), "it is not compressed with deflate; unpack it first")
+                }
                 // The stated size is what the limit has counted. One byte more lets the checksum be checked.
                 Ok(member) => {
                     let limit = member.size() + 1;

@@ -34,7 +34,7 @@ pub fn kernel(
     report: impl FnMut(Vec<String>) + 'static,
 ) -> Result<Sys> {
     let driver: Box<dyn Driver> = match route {
-        Route::Kfd => Box::new(kfd::Workstation::new(machine, scenario.kfd)?),
+        Route::Kfd => Box::new(kfd::SimulatedHost::new(machine, scenario.kfd)?),
         Route::Debugfs => Box::new(debugfs::Amdgpu::new(machine, scenario.debugfs)?),
     };
     let kernel = FakeKernel::new(driver, Box::new(report));

@@ -154,3 +154,38 @@ fn a_log_without_waves_is_served_with_advice() {
     assert_in_order(&stub.gdb(&["monitor triage"]), &["wavestub capture"]);
     assert_eq!(triage(&[&fixture("dmesg.txt")])["wave_count"], 0);
 }
+
+#[test]
+fn a_runtime_s_fault_is_not_pinned_on_the_log_s_other_trouble() {
+    let folder = tempfile::tempdir().unwrap();
+    let fault =
+        "Memory access fault by GPU node-1 (Agent handle: 0x1) on address 0x7f0000001000. Reason: Unknown.";
+    let (hang, ecc) =
+        ("ring vcn_dec timeout, signaled", "uncorrectable hardware errors detected in umc block");
+    for (app_time, log_time, trouble, verdict) in [
+        ("", "[5.0]", hang, "memory-fault"),
+        ("Mar 09 10:00:00", "Mar 01 10:00:00", ecc, "memory-fault"),
+        ("Mar 09 10:00:00", "Mar 09 09:00:00", ecc, "hardware-error"),
+    ] {
+        fs::write(folder.path().join("app"), format!("{app_time} {fault}\n")).unwrap();
+        fs::write(folder.path().join("dmesg"), format!("{log_time} amdgpu: {trouble}\n")).unwrap();
+        assert_eq!(triage(&[&text_of(folder.path())])["verdict"], verdict, "{log_time} {trouble}");
+    }
+}
+
+#[test]
+fn copies_prove_nothing_and_bad_neighbours_are_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (dump, name) = (folder.path().join("waves.txt"), text_of(folder.path()));
+    fs::copy(fixture("umr_block_gfx12.txt"), &dump).unwrap();
+    let expected = wavestub(["triage", &name]).success();
+    assert_eq!(wavestub(["triage", &text_of(&dump), &text_of(&dump)]).success(), expected);
+    run(Command::new("tar").args(["cf", "all.tar", "waves.txt"]).current_dir(folder.path())).success();
+    assert_eq!(wavestub(["triage", &name]).success(), expected);
+
+    fs::write(folder.path().join("cut.zip"), b"PK\x03\x04\x14\0").unwrap();
+    fs::write(folder.path().join("system.journal"), b"LPKSHHRH\0\0\0\0").unwrap();
+    let report = triage(&[&name]);
+    assert_eq!(report["wave_count"], 2);
+    assert_in_order(&report["warnings"].to_string(), &["cut.zip is not read", "system.journal is not read"]);
+}

@@ -23,7 +23,8 @@ fn ask_for_second_dump(case: &Case) -> Vec<String> {
 }
 
 pub fn unreached_barrier(case: &mut Case) -> Option<Conclusion> {
-    let barrier::Standoff { waiting: (first, waiting), absent } = barrier::standoff(case.gpu, case.groups)?;
+    let barrier::StuckBarrier { waiting: (first, waiting), absent } =
+        barrier::standoff(case.gpu, case.groups)?;
     // A barrier that opened between two dumps holds nothing for good.
     let mut waiters = case.waves().filter(|(state, _)| *state == State::Barrier);
     if waiters.all(|(_, wave)| motion(case, wave).is_some_and(Motion::has_moved)) && absent.is_empty() {

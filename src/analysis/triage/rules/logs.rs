@@ -156,6 +156,12 @@ pub fn hang(case: &Case, incident: &Incident) -> Option<Conclusion> {
 }
 
 pub fn reset(case: &Case, incident: &Incident) -> Option<Conclusion> {
+    // GPUs that are linked are reset together, for the trouble of any one.
+    if incident.cause().is_none()
+        && case.evidence.incidents.iter().any(|it| it.current && it.cause().is_some())
+    {
+        return None;
+    }
     let (first, _) = incident.with_roles().find(|(_, role)| *role == EventRole::Consequence)?;
     let mut evidence = vec!["The GPU was reset, and these logs do not say why.".into()];
     evidence.extend(account(incident, first).into_iter().skip(1));

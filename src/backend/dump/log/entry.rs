@@ -21,6 +21,8 @@ pub struct Entry {
     /// The index of the PCI address on its line.
     device: Option<u16>,
     pub stream: Stream,
+    /// How many boots its file has marked since the first entry.
+    pub boot: u16,
     /// How often its stream's clock had started again.
     pub epoch: u16,
 }
@@ -57,7 +59,16 @@ impl Entries {
         let device = device.and_then(|name| self.device_index(name));
         let stream =
             Stream { witness: phrase.witness, device: device.filter(|_| phrase.witness == Witness::Kernel) };
-        self.list.push(Entry { phrase, time, has_own_time: time.is_some(), start, device, stream, epoch: 0 });
+        self.list.push(Entry {
+            phrase,
+            time,
+            has_own_time: time.is_some(),
+            start,
+            device,
+            stream,
+            boot: 0,
+            epoch: 0,
+        });
     }
 
     fn device_index(&mut self, name: &[u8]) -> Option<u16> {
@@ -88,8 +99,16 @@ impl Entries {
         self.assign_streams();
         self.keep_parts_together();
         self.complete_times();
+        // Clocks cannot be compared, so they stay in the order of the file.
+        let mut clocks = Vec::new();
+        for time in self.list.iter().filter_map(|entry| entry.time) {
+            if !clocks.contains(&time.clock) {
+                clocks.push(time.clock);
+            }
+        }
         self.list.sort_unstable_by_key(|entry| {
-            let (clock, micros) = entry.time.map(|time| (time.clock, time.micros)).unzip();
+            let place = |time: Time| clocks.iter().position(|&clock| clock == time.clock);
+            let (clock, micros) = entry.time.map(|time| (place(time), time.micros)).unzip();
             (entry.stream, clock, entry.epoch, micros, if reversed { !entry.start } else { entry.start })
         });
     }
@@ -120,13 +139,13 @@ impl Entries {
         votes < 0
     }
 
-    /// Takes the lines that mark a boot out, and leaves in `epoch` how many came before each entry.
+    /// Takes the lines that mark a boot out, and counts them.
     fn count_boots(&mut self) {
-        let mut boots = 0_u16;
+        let mut boots = None::<u16>;
         self.list.retain_mut(|entry| {
             let is_boot = entry.phrase.role == Role::Boot;
-            boots = boots.saturating_add(is_boot.into());
-            entry.epoch = boots;
+            boots = if is_boot { boots.map(|boots| boots.saturating_add(1)) } else { boots.or(Some(0)) };
+            entry.boot = boots.unwrap_or(0);
             !is_boot
         });
     }
@@ -194,18 +213,18 @@ impl Entries {
     fn complete_times(&mut self) {
         let mut last = FxHashMap::default();
         for entry in self.list.iter().rev() {
-            last.extend(entry.time.map(|time| (entry.stream, (time, entry.epoch, 0_u16))));
+            last.extend(entry.time.map(|time| (entry.stream, (time, entry.boot, 0_u16))));
         }
         for entry in &mut self.list {
-            let Some((before, boots, epoch)) = last.get_mut(&entry.stream) else { continue };
+            let Some((before, boot, restarts)) = last.get_mut(&entry.stream) else { continue };
             let time = *entry.time.get_or_insert(*before);
-            let has_booted = time.clock == Clock::Uptime && entry.epoch != *boots;
-            if time.clock == before.clock
-                && (has_booted || before.micros - time.micros > time.clock.restart())
+            let boots = if time.clock == Clock::Uptime { entry.boot } else { 0 };
+            let is_marked = time.clock == Clock::Uptime && entry.boot != *boot;
+            if time.clock == before.clock && !is_marked && before.micros - time.micros > time.clock.restart()
             {
-                *epoch = epoch.saturating_add(1);
+                *restarts = restarts.saturating_add(1);
             }
-            (*before, *boots, entry.epoch) = (time, entry.epoch, *epoch);
+            (*before, *boot, entry.epoch) = (time, entry.boot, restarts.saturating_add(boots));
         }
     }
 

@@ -3,9 +3,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entry::Entries;
-use super::time::INCIDENT_GAP;
+use super::time::{INCIDENT_GAP, SECOND};
 use super::timeline::{Episode, MAX_EVENTS, MAX_INCIDENTS, Timeline, elapsed};
-use crate::model::{EventKind, EventRole, Incident, PageFault, Witness};
+use crate::model::{EventKind, EventRole, Incident, LogEvent, PageFault, Witness};
+
+/// Two clocks that are right differ by no more than their time zones can.
+const ZONE_GAP: i64 = 26 * 3600 * SECOND;
 
 /// An episode, and where it is from.
 struct Account {
@@ -15,7 +18,7 @@ struct Account {
     device: Option<String>,
     /// Its stream has no later trouble.
     is_last: bool,
-    /// A process's own report has its page or its pid.
+    /// It is a process's own report, or has that one's page or pid.
     confirmed: bool,
 }
 
@@ -63,13 +66,22 @@ impl Logs {
     pub fn into_incidents(mut self) -> Vec<Incident> {
         self.accounts.sort_by_cached_key(|it| (it.witness, it.episode.start, it.device.clone()));
         let mut joined = Vec::<Account>::new();
-        for account in self.accounts {
+        for mut account in self.accounts {
             let may_join = account.is_last || account.witness != Witness::Kernel;
             let candidates = joined.iter().enumerate().filter(|_| may_join);
             let best = candidates.filter_map(|(index, other)| Some((account.bond_with(other)?, index))).max();
             match best {
                 Some((bond, index)) => joined[index].absorb(account, bond),
-                None => joined.push(account),
+                None => {
+                    // The kernel's log came along with a process's report, but has only other trouble.
+                    let mut logs = joined.iter().filter(|other| other.witness == Witness::Kernel).peekable();
+                    account.confirmed = logs.peek().is_some()
+                        && logs.all(|log| log.file != account.file)
+                        && account.witness != Witness::Kernel
+                        && account.is_last
+                        && is_trouble(&account.episode);
+                    joined.push(account);
+                }
             }
         }
         let leads = |account: &Account| account.is_last && is_trouble(&account.episode);
@@ -114,9 +126,15 @@ struct Bond {
 }
 
 impl Account {
+    /// From its end to the start of `other`.
+    fn gap_to(&self, other: &Self) -> Option<i64> {
+        elapsed(self.episode.end?, other.episode.start?)
+    }
+
     fn is_long_before(&self, other: &Self) -> bool {
-        let gap = self.episode.end.zip(other.episode.start).and_then(|(end, start)| elapsed(end, start));
-        gap.is_some_and(|gap| gap > INCIDENT_GAP)
+        let gap = self.gap_to(other);
+        let boots_between = self.file == other.file && self.episode.boot < other.episode.boot;
+        gap.is_some_and(|gap| gap > INCIDENT_GAP) || boots_between && gap.is_none_or(|gap| gap >= 0)
     }
 
     fn is_comparable_with(&self, other: &Self) -> bool {
@@ -141,7 +159,7 @@ impl Account {
             witness if same_file => {
                 witness != other.witness && (near_in_time || self.is_last && !apart_in_time)
             }
-            _ => near_in_time || self.is_last,
+            _ => near_in_time || self.is_last && self.gap_to(other).max(other.gap_to(self)) <= Some(ZONE_GAP),
         };
         if !may_be_one {
             return None;
@@ -163,9 +181,16 @@ impl Account {
             is_last: other.is_last,
             is_trouble: is_trouble(&other.episode),
         };
-        // The files are given as those of one incident, but two kernel logs may still be of two.
-        (self.witness != Witness::Kernel || bond.same_process || bond.same_page || near_in_time)
-            .then_some(bond)
+        // The files are given as those of one incident, but two kernel logs may still be of two. And the kernel logs
+        // each page fault, so a hang without one is not the fault that a runtime reports.
+        let could_be_fault = |event: &LogEvent| event.kind.cause_class().is_some_and(|class| class < 3);
+        let misses_fault = self.witness != Witness::Devcoredump
+            && other.witness == Witness::Kernel
+            && pages().next().is_some()
+            && theirs.find(EventKind::Timeout).is_some()
+            && !theirs.events.iter().any(could_be_fault);
+        let is_presumed = self.witness != Witness::Kernel && (same_file || !misses_fault);
+        (is_presumed || bond.same_process || bond.same_page || near_in_time).then_some(bond)
     }
 
     fn absorb(&mut self, other: Self, bond: Bond) {

@@ -16,15 +16,18 @@ const LISTED_FAULTS: usize = 8;
 const LINE_GAP: i64 = 2 * SECOND;
 /// Trouble this soon after the start of a reset is part of it, even if it is a process's.
 const RESET_TIME: i64 = 5 * SECOND;
+/// The longest default timeout of a job, and a little more.
+const JOB_TIMEOUT: i64 = 62 * SECOND;
 
 /// When something happened, in a form that can be ordered: the clock, its epoch, and the microseconds.
 pub type Instant = (Clock, u16, i64);
 
-/// An incident of one stream.
+/// An incident of one stream, with the times by which it is joined to those of others.
 pub struct Episode {
     pub incident: Incident,
     pub start: Option<Instant>,
     pub end: Option<Instant>,
+    pub boot: u16,
     /// When its last reset began.
     reset: Option<Option<Instant>>,
     /// The reset is over.
@@ -57,6 +60,8 @@ pub struct Timeline {
     pub episodes: VecDeque<Episode>,
     /// How many earlier ones are left out.
     pub dropped: usize,
+    /// That of the line in hand.
+    boot: u16,
     draft: Option<Draft>,
     last_launch: Option<Draft>,
 }
@@ -72,6 +77,10 @@ impl Timeline {
 
     fn read(&mut self, line: &Line) {
         let at = line.entry.time.map(|time| (time.clock, line.entry.epoch, time.micros));
+        if line.entry.boot != self.boot {
+            self.flush();
+            self.boot = line.entry.boot;
+        }
         let (kind, part) = match line.entry.phrase.role {
             Role::LastLaunch => {
                 self.flush();
@@ -96,7 +105,11 @@ impl Timeline {
 
     fn flush(&mut self) {
         let Some((event, time, at)) = self.draft.take().and_then(Draft::finish) else { return };
-        if !self.episodes.back().is_some_and(|episode| episode.continues_with(&event, at)) {
+        if !self
+            .episodes
+            .back()
+            .is_some_and(|episode| episode.boot == self.boot && episode.continues_with(&event, at))
+        {
             if self.episodes.len() == MAX_INCIDENTS {
                 self.episodes.pop_front();
                 self.dropped += 1;
@@ -106,6 +119,7 @@ impl Timeline {
                 incident,
                 start: at,
                 end: at,
+                boot: self.boot,
                 reset: None,
                 closed: false,
                 crowded: false,
@@ -219,21 +233,36 @@ impl Episode {
         let is_of_a_job = matches!(event.kind, EventKind::Timeout | EventKind::SoftRecovery)
             || event.fault.as_ref().is_some_and(|fault| fault.vmid.is_some_and(|vmid| vmid != 0));
         match self.reset {
-            _ if self.closed => !is_trouble,
-            None if since(self.end).is_some_and(|gap| gap > RESET_TIME) && self.is_another_run(event) => {
-                false
+            _ if self.closed => {
+                // The kernel saves a devcoredump before a reset, so that line begins the next incident.
+                let is_new = is_trouble || (event.kind, event.witness) == (EventKind::Saved, Witness::Kernel);
+                !is_new || self.is_after_effect(event, since(self.end))
             }
+            None if since(self.end).is_some_and(|gap| self.is_another_run(event, gap)) => false,
             Some(reset) if is_of_a_job => since(reset).is_some_and(|gap| gap <= RESET_TIME),
             _ => true,
         }
     }
 
-    /// A compute fault ends its process and needs no reset, so another process's fault later on is unrelated.
-    fn is_another_run(&self, event: &LogEvent) -> bool {
-        let pids =
-            self.incident.process().zip(event.process.as_ref()).map(|(one, other)| (one.pid, other.pid));
-        event.fault.is_some()
-            && pids.is_some_and(|(one, other)| one != other)
+    /// `None` unless both name a process.
+    fn has_process_of(&self, event: &LogEvent) -> Option<bool> {
+        Some(self.incident.process()?.pid == event.process.as_ref()?.pid)
+    }
+
+    /// The driver's tests after a reset may fail, and a job whose waves were killed may go on to hang.
+    fn is_after_effect(&self, event: &LogEvent, gap: Option<i64>) -> bool {
+        match event.kind {
+            EventKind::DriverError => gap.is_some_and(|gap| gap <= RESET_TIME),
+            EventKind::Timeout => self.reset.is_none() && self.has_process_of(event) == Some(true),
+            _ => false,
+        }
+    }
+
+    /// A compute fault ends its process and needs no reset, so another process's trouble later on is unrelated.
+    fn is_another_run(&self, event: &LogEvent, gap: i64) -> bool {
+        let is_late = event.fault.is_some() && gap > RESET_TIME || event.kind.is_hang() && gap > JOB_TIMEOUT;
+        is_late
+            && self.has_process_of(event) == Some(false)
             && !self.incident.events.iter().any(|earlier| earlier.kind.is_hang())
     }
 
@@ -243,6 +272,7 @@ impl Episode {
             _ if event.witness != Witness::Kernel => {}
             EventKind::Reset => (self.reset, self.closed) = (Some(at), false),
             EventKind::Recovered | EventKind::SoftRecovery => self.closed = true,
+            EventKind::Timeout => self.closed = false,
             _ => {}
         }
         let events = &mut self.incident.events;

@@ -201,6 +201,40 @@ fn times_are_compared_across_boots_zones_and_months() {
 }
 
 #[test]
+fn causes_keep_their_effects_and_only_those() {
+    let fault = "amdgpu: [gfxhub] page fault (src_id:0 ring:24 vmid:3 pasid:1, for process app pid 11 thread";
+    let timeout = |pid| format!("amdgpu: ring gfx timeout, signaled\n@ Process app pid {pid} thread");
+    let (soft, reset) =
+        ("ring gfx timeout, but soft recovered", "GPU reset begin!\n@ GPU reset(1) succeeded!");
+    let (own, other) = (&*timeout(11), &*timeout(22));
+    let saved = "Check your /sys/class/drm/card1/device/devcoredump/data";
+    let logs: [(&[(&str, &str)], &[EventKind]); 10] = [
+        (&[("[10.0]", fault), ("[20.0]", soft), ("[30.0]", own)], &[PageFault, SoftRecovery, Timeout]),
+        (&[("[10.0]", fault), ("[20.0]", soft), ("[30.0]", other)], &[Timeout]),
+        (&[("[10.0]", fault), ("[20.0]", other)], &[PageFault, Timeout]),
+        (&[("[10.0]", fault), ("[99.0]", other)], &[Timeout]),
+        (&[("[10.0]", reset), ("[11.0]", "IB test failed on gfx")], &[Reset, Recovered, DriverError]),
+        (&[("[10.0]", reset), ("[20.0]", saved), ("[20.0]", own)], &[Saved, Timeout]),
+        (&[("Mar 1 10:00:00 kernel: [50.0]", fault), ("Mar 6 10:00:00 kernel: [60.0]", own)], &[Timeout]),
+        (&[("Mar 1 10:00:00", fault), ("", "-- Boot 5e1f --"), ("Mar 1 10:00:40", own)], &[Timeout]),
+        (&[("Sep 30 10:00:00", fault), ("Okt 01 09:00:00", own)], &[Timeout]),
+        (
+            &[("[Mar14 10:00]", "usb"), ("[ +1.0]", fault), ("[Mar14 21:30]", "usb"), ("[ +1.0]", own)],
+            &[Timeout],
+        ),
+    ];
+    for (lines, current) in logs {
+        let log =
+            String::from_iter(lines.iter().map(|(time, text)| format!("@ {text}\n").replace('@', time)));
+        let found = Vec::from_iter(incidents(&log).into_iter().filter(|(current, _)| *current));
+        assert_eq!(found, [(true, current.to_vec())], "{log}");
+    }
+    let two_gpus =
+        format!("[90.0] 0000:03:00.0: {fault}\n-- Reboot --\n[40.0] 0000:04:00.0: ring gfx timeout\n");
+    assert_eq!(incidents(&two_gpus), [(false, vec![PageFault]), (true, vec![Timeout])]);
+}
+
+#[test]
 fn a_process_s_report_picks_its_incident() {
     let fault = |time, page: u64| {
         format!(

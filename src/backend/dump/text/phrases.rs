@@ -1,11 +1,11 @@
 //! Finds the phrases of `regdb/phrases.txt`: what the kernel and the runtimes log about faults and hangs.
 
 use super::cursor::{self, Cursor, tidy};
-use super::prefix::Prefix;
+use super::prefix::{self, Prefix};
 use super::reader::Reader;
 use crate::backend::dump::builder::Builder;
 use crate::backend::dump::hints::Clue;
-use crate::backend::dump::log::{Entries, Phrase, Syntax, Token};
+use crate::backend::dump::log::{Entries, Phrase, Syntax, Time, Token};
 
 const PAGE_SHIFT: u32 = 12;
 /// What a pager puts at the end of a line that is too long.
@@ -18,6 +18,8 @@ pub struct Phrases {
     entries: Entries,
     /// Where in the file the last phrase ended. What precedes that is no part of the next one's line.
     last_end: u64,
+    /// The latest that `dmesg -H` has printed, on any line.
+    minute: Option<Time>,
 }
 
 /// A value as the text has it.
@@ -31,6 +33,12 @@ enum Value<'a> {
 
 impl Reader for Phrases {
     fn record(&mut self, first: &[u8], rest: &mut Cursor, builder: &mut Builder) -> Option<()> {
+        if matches!(first, [b'A'..=b'S', _, _] | [b'A'..=b'S', _, _, _, b'0'..=b'9']) && rest.touches(b' ') {
+            let after = rest.peek(12 - first.len(), true);
+            if after.ends_with(b"]") {
+                self.minute = prefix::minute(&[first, after].concat()).or(self.minute);
+            }
+        }
         let (start, mut values) = (rest.clone(), Vec::new());
         let phrase = *Phrase::starting_with(first).iter().find(|phrase| {
             values.clear();
@@ -52,8 +60,8 @@ impl Reader for Phrases {
         if first.starts_with(b"GCVM_") {
             builder.hints.clue(Clue::GcHub);
         }
-        let Prefix { time, device } = Prefix::read(start.line_so_far(self.last_end));
-        self.entries.push(phrase, &values, time, device);
+        let Prefix { time, is_relative, device } = Prefix::read(start.line_so_far(self.last_end));
+        self.entries.push(phrase, &values, time.or(self.minute.filter(|_| is_relative)), device);
         self.last_end = rest.offset();
         Some(())
     }

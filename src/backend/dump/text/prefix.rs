@@ -7,6 +7,8 @@ use crate::backend::dump::log::{Clock, Time};
 #[derive(Default)]
 pub struct Prefix<'a> {
     pub time: Option<Time>,
+    /// It has only the seconds since the line before, as `dmesg -H` prints.
+    pub is_relative: bool,
     /// A PCI address.
     pub device: Option<&'a [u8]>,
 }
@@ -20,7 +22,17 @@ impl<'a> Prefix<'a> {
             let starts_a_number = byte.is_ascii_hexdigit()
                 && before.last().is_none_or(|&last| !last.is_ascii_hexdigit() && last != b':');
             let time = match byte {
+                // syslog has a date before the uptime, and only the date holds across boots.
+                b'[' if before.ends_with(b"kernel: ")
+                    && prefix.time.is_some_and(|time| time.clock >= Clock::Yearless) =>
+                {
+                    None
+                }
                 b'[' => uptime(&rest[1..]).or_else(|| minute(&rest[1..])),
+                b'+' => {
+                    prefix.is_relative |= uptime(&rest[1..]).is_some();
+                    None
+                }
                 _ if !starts_a_number => None,
                 _ if has_shape(rest, PCI_ADDRESS) => {
                     prefix.device = Some(&rest[..PCI_ADDRESS.len()]);
@@ -29,7 +41,7 @@ impl<'a> Prefix<'a> {
                 _ => wall_clock(before, rest),
             };
             if time.is_some() {
-                prefix = Self { time, device: None };
+                prefix = Self { time, ..Self::default() };
             }
         }
         prefix
@@ -68,7 +80,7 @@ fn uptime(text: &[u8]) -> Option<Time> {
 }
 
 /// `Mar 4 21:30]`, which `dmesg -H` prints on the first line of each minute.
-fn minute(text: &[u8]) -> Option<Time> {
+pub fn minute(text: &[u8]) -> Option<Time> {
     let (month, rest) = text.split_at_checked(3).filter(|(_, rest)| has_shape(rest, "?d dd:dd]"))?;
     let micros = (decimal::<i64>(&rest[3..5])? * 60 + decimal::<i64>(&rest[6..8])?) * 60_000_000;
     let time = Time::on(None, Some(Time::month(month)?), decimal(rest[..2].trim_ascii())?, micros)?;
@@ -122,6 +134,7 @@ mod tests {
             ("mars 04 21:30:02 box kernel: ", "21:30:02"),
             ("[Tue Mar  4 21:30:02 2025] ", "2025-03-04 21:30:02"),
             ("2025-12-31T21:30:02,000007+01:00 ", "2025-12-31 21:30:02.000007"),
+            ("Mar  9 21:30:01 box kernel: [  510.1] ", "Mar 09 21:30:01"),
             ("[Mar 4 21:30] ", "Mar 04 21:30"),
             ("[1.0] amdgpu 0000:01:00.0: lost its break [2.0] ", "2.000000"),
         ] {

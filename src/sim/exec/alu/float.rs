@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::formula::{Bit, Halves, Lane, Usually};
+use super::formula::{Bit, Halves, Lane, WithUsualCase};
 use super::operation::{Flush, Operation, hot, hot_approximation, hot_halves, hottest, op, through_f32};
 use super::{division, transcendental};
 use crate::sim::exec::number::{
@@ -100,7 +100,7 @@ fn arithmetic<T: Float + Lane>(stem: &str) -> Option<Operation> {
         "div_fmas" => {
             let unscaled = |a: T, b: T, c: T, Bit(scaled)| (a.fma(b, c), !scaled);
             let any = |a: T, b: T, c: T, Bit(scaled)| division::fmas(a, b, c, scaled);
-            op(Usually(unscaled, any)).flushing(Flush::Results).reading(slot::VCC)
+            op(WithUsualCase(unscaled, any)).flushing(Flush::Results).reading(slot::VCC)
         }
         "div_fixup" | "div_fixup_legacy" => op(
             #[inline(always)]
@@ -211,13 +211,13 @@ pub fn smaller<T: Float + Lane>(a: T, b: T) -> T {
 
 /// Which NaN inputs a minimum or maximum returns, made quiet, instead of its other input.
 #[derive(Clone, Copy)]
-struct Contagion {
-    /// A NaN is contagious if it lacks these bits: its quiet bit for signalling ones, none for all.
+struct NanPropagation {
+    /// A NaN is propagated if it lacks these bits: its quiet bit for signalling ones, none for all.
     unless: u64,
     any: bool,
 }
 
-impl Contagion {
+impl NanPropagation {
     #[inline(always)]
     fn apply<T: Float + Lane>(self, a: T, b: T, otherwise: T) -> T {
         let spreads =
@@ -235,16 +235,16 @@ impl Contagion {
 
 fn extremes<T: Float + Lane>(context: &Context, stem: &str) -> Option<Operation> {
     let nans = if stem.contains("imum") {
-        Contagion { unless: 0, any: true }
+        NanPropagation { unless: 0, any: true }
     } else {
-        Contagion { unless: T::FORMAT.quiet_bit(), any: !context.quirks.min_max_ignore_signalling_nans }
+        NanPropagation { unless: T::FORMAT.quiet_bit(), any: !context.quirks.min_max_ignore_signalling_nans }
     };
     let min = move |a: T, b: T| nans.apply(a, b, smaller(a, b));
     let max = move |a: T, b: T| nans.apply(a, b, larger(a, b));
     // An expression in `min` and `max`. Without NaNs, both are far simpler.
     macro_rules! of {
         ($make:ident, |$min:ident, $max:ident, $($value:ident),*| $result:expr) => {
-            $make(Usually(
+            $make(WithUsualCase(
                 #[inline(always)] |$($value: T),*| {
                     let ($min, $max) = (smaller_number::<T>, larger_number::<T>);
                     ($result, !(false $(| $value.is_nan())*))

@@ -180,9 +180,9 @@ pub trait Formula<Args>: Copy + Shared {
 
 /// A formula for the usual inputs, which also says whether they are, and one for all inputs.
 #[derive(Clone, Copy)]
-pub struct Usually<Usual, Full>(pub Usual, pub Full);
+pub struct WithUsualCase<Usual, Full>(pub Usual, pub Full);
 
-impl<Args, Usual: Formula<Args>, Full: Formula<Args>> Formula<Args> for Usually<Usual, Full> {
+impl<Args, Usual: Formula<Args>, Full: Formula<Args>> Formula<Args> for WithUsualCase<Usual, Full> {
     const INPUTS: [Kind; INPUTS] = Full::INPUTS;
     type Answer = Full::Answer;
     const HAS_USUAL_CASE: bool = true;

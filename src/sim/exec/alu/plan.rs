@@ -33,7 +33,7 @@ pub fn together(x: General, y: General, lanes: u8) -> Box<dyn Action> {
             (true, false) => in_turn(&y, &x),
             (true, true) => None,
         };
-    straight(Together([x, y]), shortcut)
+    straight(Dual([x, y]), shortcut)
 }
 
 struct Paths {
@@ -89,9 +89,9 @@ impl Action for Arc<Paths> {
     }
 }
 
-struct Together([Arc<Paths>; 2]);
+struct Dual([Arc<Paths>; 2]);
 
-impl Action for Together {
+impl Action for Dual {
     fn run(&self, wave: &mut Wave, _: &mut dyn Memory) -> Outcome {
         let [x, y] = self.0.each_ref().map(|paths| &paths.general);
         let (x_results, y_results) = (x.compute(wave), y.compute(wave));

@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use super::machine::{Setup, Workstation};
+use super::machine::{Setup, SimulatedHost};
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::cwsr::{self, Layout, Queue, SavedWave};
 use crate::amdgpu::isa::{self, Inst, Place, Role};
@@ -33,7 +33,7 @@ fn handler(name: &str) -> Vec<u8> {
 }
 
 /// One workgroup of `churn`, in the middle of its loop.
-fn churning(target: &str, lanes: u8) -> Workstation {
+fn churning(target: &str, lanes: u8) -> SimulatedHost {
     let output = tempfile::NamedTempFile::new().unwrap();
     let mut clang = Command::new("clang-19");
     clang.current_dir(env!("CARGO_MANIFEST_DIR")).args([
@@ -54,7 +54,7 @@ fn churning(target: &str, lanes: u8) -> Workstation {
         Argument::Integer(ROUNDS.to_le_bytes().into()),
     ];
     let mut workstation =
-        Workstation::new(Machine::new(Runtime::start(launch).unwrap()), Setup::default()).unwrap();
+        SimulatedHost::new(Machine::new(Runtime::start(launch).unwrap()), Setup::default()).unwrap();
     workstation.start();
     let machine = workstation.device();
     let waves: Vec<_> = machine.waves().collect();
@@ -115,7 +115,7 @@ impl ProcessMemory for Area {
 
 /// A workgroup on its way out of the GPU or back in.
 struct Preemption {
-    workstation: Workstation,
+    workstation: SimulatedHost,
     area: Area,
     places: Vec<save::Place>,
     handler: Vec<u8>,
@@ -125,7 +125,7 @@ struct Preemption {
 }
 
 impl Preemption {
-    fn new(mut workstation: Workstation, handler: Vec<u8>) -> Self {
+    fn new(mut workstation: SimulatedHost, handler: Vec<u8>) -> Self {
         // That gives the control stack and the places. The waves that it writes are wiped.
         let id = workstation.rocr.queues[0].id;
         let process = workstation.rocr.process();

@@ -62,7 +62,7 @@ pub enum Node {
     CodeObject,
 }
 
-pub struct Workstation {
+pub struct SimulatedHost {
     pub(super) setup: Setup,
     pub(super) rocr: Rocr,
     pub(super) tracee: Tracee,
@@ -79,7 +79,7 @@ pub struct Workstation {
     offence: Option<&'static str>,
 }
 
-impl Workstation {
+impl SimulatedHost {
     /// Takes the launch out of the device's queue, for the program to submit through the driver.
     pub fn new(Machine { mut device, runtime: launch, .. }: Machine, setup: Setup) -> Result<Self> {
         let mut topology = Topology::new(device.chip(), 1 + u32::from(setup.second_gpu.is_some()))?;

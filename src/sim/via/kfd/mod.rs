@@ -9,4 +9,4 @@ mod nodes;
 mod rocr;
 mod tracee;
 
-pub use machine::{Setup, Workstation};
+pub use machine::{Setup, SimulatedHost};

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::machine::{DEBUGGER, Node, Workstation};
+use super::machine::{DEBUGGER, Node, SimulatedHost};
 use super::tracee::{self, Stage};
 use crate::model::Address;
 use crate::os::intercept::Entry;
@@ -17,7 +17,7 @@ use crate::sim::via::front::{Driver, PID};
 /// Where in the debugger's memory an ioctl's buffer lies.
 const POINTEE: u64 = 0x1_0000;
 
-impl Workstation {
+impl SimulatedHost {
     /// `/proc/PID/mem`, which reaches VRAM too.
     fn read_memory(&mut self, address: u64, length: usize) -> SysResult<Vec<u8>> {
         if !self.tracee.has_memory() {
@@ -53,7 +53,7 @@ impl Workstation {
     }
 }
 
-impl Driver for Workstation {
+impl Driver for SimulatedHost {
     fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let topology =
             self.rocr.driver.topology.files().into_iter().filter_map(|(path, entry)| match entry {
