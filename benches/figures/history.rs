@@ -1,9 +1,9 @@
-//! What reverse execution, `origin` and `--check` cost.
+//! What reverse execution and `origin` cost.
 
 use std::process::Command;
 
 use crate::common::{Stub, WAVESTUB, compile, run, scripted_gdb};
-use crate::report::{Report, least_of_each, seconds};
+use crate::report::{Report, least_of_each};
 
 const KERNELS: &str = "benches/figures/simulator/kernels.cl";
 const MATMUL: &str = "--kernel=matmul --grid=64,64 --block=16,16 --arg=zeros:4M --arg=zeros:4M --arg=zeros:4M \
@@ -41,16 +41,11 @@ pub fn figures(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
     let code = compile(KERNELS, "gfx1030", &["-O3"], folder.path());
     for (name, flags) in [("tiled matmul", MATMUL), ("FMA loop", FMA_LOOP), ("fill", FILL)] {
-        let batch = |more: &[&str]| {
-            let mut command = Command::new(WAVESTUB);
-            run(command.args(arguments(&code, flags)).arg("--batch").args(more).env("WAVESTUB_LOG", "info"))
-        };
-        let log = batch(&[]).stderr;
+        let mut command = Command::new(WAVESTUB);
+        let log =
+            run(command.args(arguments(&code, flags)).arg("--batch").env("WAVESTUB_LOG", "info")).stderr;
         let instructions: u64 = log.split(' ').find_map(|word| word.parse().ok()).unwrap();
         report.count(&format!("Wave-instructions, {name}"), instructions);
-        let plain = seconds(|| drop(batch(&[]).success()));
-        let checked = seconds(|| drop(batch(&["--check"]).success()));
-        report.ratio(&format!("--check against a plain run, {name}"), "s", checked, plain, 5.0);
 
         let [without, with, back] = least_of_each(|| {
             let [without] = in_gdb(&arguments(&code, &format!("{flags} --history=0")), ["continue"]);

@@ -3,6 +3,7 @@
 //! `cargo bench --all-features -- WORD` runs only the areas whose names contain WORD.
 
 mod breakpoints;
+mod checks;
 #[allow(dead_code, reason = "the benchmarks use a part of the tests' helpers")]
 #[path = "../../tests/it/common/mod.rs"]
 mod common;
@@ -26,6 +27,7 @@ const AREAS: &[Area] = &[
     ("debugger", debugger::figures),
     ("editor", editor::figures),
     ("history", history::figures),
+    ("checks", checks::figures),
     ("dumps", dumps::figures),
     ("disasm", disasm::figures),
     ("live", live::figures),

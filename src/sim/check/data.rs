@@ -148,13 +148,24 @@ pub struct DispatchRecord {
     pub answers: Answers,
     layout: Arc<Layout>,
     load_bias: u64,
-    copies: bool,
+    author: Author,
+}
+
+/// Whose a kernel is.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Author {
+    #[default]
+    User,
+    /// It is in no code object, as ROCr's copying kernels are, and may pass on what nothing has written.
+    Unknown,
+    /// So may HIP's. Their races are not the user's to mend: `__amd_rocclr_initHeap` clears what it then sets, with
+    /// no barrier between.
+    Runtime,
 }
 
 impl DispatchRecord {
-    /// A kernel that `copies` is the runtime's, and may pass on what nothing has written.
-    pub fn new(layout: Arc<Layout>, load_bias: u64, copies: bool) -> Self {
-        Self { layout, load_bias, copies, ..Self::default() }
+    pub fn new(layout: Arc<Layout>, load_bias: u64, author: Author) -> Self {
+        Self { layout, load_bias, author, ..Self::default() }
     }
 
     /// For another thread. `join` takes in what that adds.
@@ -240,13 +251,13 @@ pub struct Data<'a> {
 impl Data<'_> {
     #[inline]
     fn flow(&mut self) -> Flow<'_> {
-        let DispatchRecord { answers, layout, copies, .. } = &*self.dispatch;
+        let DispatchRecord { answers, layout, author, .. } = &*self.dispatch;
         let kernarg = self.site.dispatch.registers.packet.as_ref().map(|packet| packet.kernarg);
         let outputs = Outputs {
             memory: self.bus.gpuvm.memory(),
             kernarg,
             pointees: &layout.pointees,
-            are_copies: *copies,
+            are_copies: *author != Author::User,
         };
         Flow {
             site: self.site,
@@ -303,7 +314,9 @@ impl Data<'_> {
         }
         // Flags in either memory order accesses to both.
         let mut race = None;
-        if self.checks.has(Kind::LdsRace) || self.checks.has(Kind::GlobalRace) {
+        if self.dispatch.author != Author::Runtime
+            && (self.checks.has(Kind::LdsRace) || self.checks.has(Kind::GlobalRace))
+        {
             let DispatchRecord { races: dispatch, answers, .. } = &mut *self.dispatch;
             let mut races =
                 Races { own: &mut self.own.races, group: &mut self.group.races, dispatch, answers };

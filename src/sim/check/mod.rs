@@ -22,7 +22,7 @@ mod undefined;
 mod wait;
 
 pub use checker::{Checker, Finding, GroupRecord, Traits, WaveRecord};
-pub use data::{DispatchRecord, GroupData, WaveData};
+pub use data::{Author, DispatchRecord, GroupData, WaveData};
 pub use kind::{Checks, Kind};
 pub use layout::{Array, Layout, LayoutReader, Layouts, Pointee};
 pub use question::{Answers, Purpose, Question, Rival};

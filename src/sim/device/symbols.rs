@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::amdgpu::object::{CodeObject, Kernel};
 use crate::model::LoadedCode;
-use crate::sim::check::{DispatchRecord, LayoutReader, Layouts, Side};
+use crate::sim::check::{Author, DispatchRecord, LayoutReader, Layouts, Side};
 use crate::sim::dispatch::Dispatch;
 
 #[derive(Default)]
@@ -55,18 +55,20 @@ impl Symbols {
     pub fn record_for(&mut self, dispatch: &Dispatch, read_layouts: LayoutReader) -> DispatchRecord {
         let entry =
             dispatch.registers.packet.as_ref().map_or(dispatch.registers.program, |packet| packet.entry);
-        // ROCr's own kernels are in no code object.
-        let copies = self.kernel_name(entry).is_none_or(|name| name.starts_with("__amd_rocclr_"));
-        let Some((code, object)) =
-            self.loaded.iter().rfind(|(code, _)| code.load_bias <= entry).filter(|_| !copies)
-        else {
-            return DispatchRecord::new(Arc::default(), 0, true);
+        let author = match self.kernel_name(entry) {
+            Some(name) if name.starts_with("__amd_rocclr_") => Author::Runtime,
+            Some(_) => Author::User,
+            None => Author::Unknown,
+        };
+        let found = self.loaded.iter().rfind(|(code, _)| code.load_bias <= entry);
+        let Some((code, object)) = found.filter(|_| author == Author::User) else {
+            return DispatchRecord::new(Arc::default(), 0, author);
         };
         let layouts = self.layouts.entry(code.load_bias).or_insert_with(|| read_layouts(object));
         DispatchRecord::new(
             layouts.get(&(entry - code.load_bias)).cloned().unwrap_or_default(),
             code.load_bias,
-            false,
+            author,
         )
     }
 

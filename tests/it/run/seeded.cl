@@ -134,6 +134,13 @@ kernel void global_tile(global int *out) {
   out[1024 + GID] = out[GID ^ 64];
 }
 
+// global-race: All clear a table and one sets an entry, as ROCm 6.3 sets up its heap
+kernel void clear_and_set(global int *out) {
+  out[GID] = 0; // clear_and_set
+  BUG(, SYNC);
+  if (LID == 0) out[GID + 100] = 7;
+}
+
 // global-race: Workgroups overlap by one byte
 kernel void bytes(global int *out) {
   ((global char *)out)[GROUP * BUG(127, 128) + LID + 1] = LID + 1; // bytes

@@ -29,7 +29,7 @@ pub struct Junk {
     /// The instruction that read it there, and for which lane.
     pub pc: u64,
     pub lane: u8,
-    /// Whether arithmetic has been done on it. Padding is only ever moved.
+    /// Whether arithmetic has been done on it. Padding is as a rule only moved.
     pub is_computed: bool,
 }
 

@@ -25,9 +25,7 @@ impl Outputs<'_> {
             Some((start, is_padding)) => {
                 undefined.find(|&byte| !is_padding[((address - start) as usize + byte) % is_padding.len()])
             }
-            None => {
-                undefined.find(|&byte| bytes[byte].is_computed || !may_be_padding(runs, address, bytes, byte))
-            }
+            None => undefined.find(|&byte| !may_be_padding(runs, address, bytes, byte)),
         }
     }
 
@@ -50,6 +48,10 @@ impl Outputs<'_> {
 /// at a struct's distance in each lane. The spare bits of bit-fields share a byte with them.
 fn may_be_padding(runs: Runs, address: u64, bytes: &[Junk], byte: usize) -> bool {
     let is_whole = |junk: &&Junk| junk.bits == 0xff;
+    // Compilers do arithmetic on the fourth element of a `float3`, and on no other padding.
+    if bytes[byte].is_computed {
+        return bytes.len() >= 8 && bytes[..bytes.len() / 4 * 3].iter().all(|junk| junk.bits == 0);
+    }
     if !is_whole(&&bytes[byte]) {
         return true;
     }

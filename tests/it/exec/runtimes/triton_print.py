@@ -1,21 +1,12 @@
-"""A Triton kernel that prints, launched through HIP with no PyTorch."""
+"""A Triton kernel that prints."""
 
 import ctypes
-import os
 
-# Before Triton, or the older libstdc++ that it loads would win.
-hip = ctypes.CDLL(os.environ["TRITON_LIBHIP_PATH"])
+from triton_hip import hip
 
+# isort: split
 import triton
 import triton.language as tl
-from triton.backends.amd.driver import HIPDriver, HIPLauncher, HIPUtils
-
-
-class Driver(HIPDriver):
-    def __init__(self) -> None:
-        self.utils, self.launcher_cls = HIPUtils(), HIPLauncher
-        self.get_current_device = lambda: 0
-        self.get_current_stream = lambda _device: 0
 
 
 class Words:
@@ -38,7 +29,6 @@ def squares(out: tl.tensor, count: tl.constexpr) -> None:
     tl.store(out + index, index * index)
 
 
-triton.runtime.driver.set_active(Driver())
 words = Words(64)
 squares[(1,)](words, 64, num_warps=1)
 assert hip.hipDeviceSynchronize() == 0
