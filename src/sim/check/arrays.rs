@@ -105,7 +105,7 @@ impl Walks {
     }
 
     /// The instruction's last access, and this one.
-    #[inline]
+    #[inline(always)]
     fn next(
         &mut self,
         site: &Site,

@@ -200,6 +200,25 @@ impl Checker {
         passes
     }
 
+    /// The same for one that has no accesses to show, such as a wait or a skimmed read, but must still be retired.
+    #[inline]
+    pub fn passes_unlisted(
+        &mut self,
+        site: &Site,
+        traits: &Traits,
+        wave: &Wave,
+        record: &mut WaveRecord,
+    ) -> bool {
+        let state = record.hazards;
+        traits.class == Class::Other
+            && !self.checks.has(Kind::Nan)
+            && record.given.hold(&traits.limits)
+            && record.outstanding.early_use(&traits.wait, wave, site).is_none()
+            && record
+                .data
+                .passes_unlisted(&traits.data, wave, || self.hazard(traits, state, site.pc).is_none())
+    }
+
     #[inline]
     fn hazard(&mut self, traits: &Traits, state: hazard::State, pc: u64) -> Option<hazard::Violation> {
         if self.checks.has(Kind::Hazard) { self.hazards.examine(&traits.hazard, state, pc) } else { None }
@@ -219,7 +238,8 @@ impl Checker {
     ) -> Result<Vec<Finding>, Question> {
         let (checks, hazard) = (self.checks, self.hazard(traits, own.hazards, site.pc));
         let (one, several): (_, Vec<_>);
-        let accesses = match site.accesses {
+        let accesses: &[Runs] = match site.accesses {
+            [] => &[],
             [access] => {
                 one = [runs_of(access, site.dispatch)];
                 &one[..]
@@ -245,28 +265,38 @@ impl Checker {
         };
         let (mut news, mut flaws) = (Vec::new(), Vec::new());
         data.examine(&mut self.trials, &mut flaws)?;
-        let mut found = |finding: Option<Finding>| {
-            if finding.is_some()
-                && alert
-                && news.iter().all(|new: &Finding| Some(new.kind()) != finding.as_ref().map(Finding::kind))
-            {
-                news.extend(finding.filter(|finding| self.is_news(finding.kind(), site, bus.tick)));
-            }
-        };
-        found(traits.limits.excess(wave, site.dispatch, bus.gpuvm.memory()).map(Finding::Excess));
-        found(own.outstanding.early_use(&traits.wait, wave, site).map(Finding::MissingWait));
-        found(record.unfinished.early_access(site).map(Finding::MissingWait));
-        found(hazard.map(Finding::Hazard));
-        accesses.iter().for_each(|&runs| found(out_of_bounds(runs, bus)));
-        flaws.into_iter().for_each(|flaw| found(Some(Finding::Data(flaw))));
+        let mut found = |finding: Finding| news.push(finding);
+        if let Some(excess) = traits.limits.excess(wave, site.dispatch, bus.gpuvm.memory()) {
+            found(Finding::Excess(excess));
+        }
+        if let Some(early) = own.outstanding.early_use(&traits.wait, wave, site) {
+            found(Finding::MissingWait(early));
+        }
+        if let Some(early) = record.unfinished.early_access(site) {
+            found(Finding::MissingWait(early));
+        }
+        if let Some(violation) = hazard {
+            found(Finding::Hazard(violation));
+        }
+        accesses.iter().filter_map(|&runs| out_of_bounds(runs, bus)).for_each(&mut found);
+        flaws.into_iter().map(Finding::Data).for_each(&mut found);
         if traits.class == Class::Barrier {
             record.unfinished.arrive(site, &own.outstanding);
-            found(record.meetings.arrive(site, &own.calls).map(Finding::BarrierDivergence));
+            news.extend(record.meetings.arrive(site, &own.calls).map(Finding::BarrierDivergence));
         } else if traits.class == Class::End {
-            found(record.meetings.end(site).map(Finding::BarrierDivergence));
+            news.extend(record.meetings.end(site).map(Finding::BarrierDivergence));
         }
         if checks.has(Kind::Nan) {
-            found(Some(op.new_nans(wave)).filter(|&lanes| lanes != 0).map(Finding::Nan));
+            news.extend(Some(op.new_nans(wave)).filter(|&lanes| lanes != 0).map(Finding::Nan));
+        }
+        if !news.is_empty() {
+            let mut kinds = Vec::new();
+            news.retain(|finding| {
+                let kind = finding.kind();
+                let is_first = !kinds.contains(&kind);
+                kinds.push(kind);
+                alert && is_first && self.is_news(kind, site, bus.tick)
+            });
         }
         if news.is_empty() {
             data.follow(&mut self.trials, traits.class == Class::Barrier);

@@ -77,6 +77,24 @@ impl WaveData {
         true
     }
 
+    /// The same, or for a read that `GroupData::skim` has found defined.
+    #[inline]
+    pub fn passes_unlisted(
+        &mut self,
+        traits: &Traits,
+        wave: &Wave,
+        others_pass: impl FnOnce() -> bool,
+    ) -> bool {
+        let Some(transfer) = traits.transfer.as_deref() else {
+            return self.passes(traits, wave, others_pass);
+        };
+        let passes = !transfer.is_d16 && self.junk.are_defined(&transfer.addresses, wave) && others_pass();
+        if passes {
+            self.junk.define(&transfer.results, wave.exec(), wave);
+        }
+        passes
+    }
+
     /// A debugger has written these registers in some lanes.
     pub fn define(&mut self, registers: &[RegisterId], lanes: u64, wave: &Wave) {
         self.junk.define(registers, lanes, wave);

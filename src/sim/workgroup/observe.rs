@@ -113,7 +113,11 @@ impl Observers<'_> {
                 }
             }
             let site = Site { accesses: &accesses, ..site };
-            if let Some(((checker, launch), traits)) = &mut check {
+            let is_unlisted = is_skimmed || !op.accesses_memory();
+            if let Some(((checker, launch), traits)) = &mut check
+                && !(is_unlisted
+                    && checker.passes_unlisted(&site, traits, &resident.wave, &mut resident.record))
+            {
                 let own = (&resident.wave, &mut resident.record);
                 match checker.examine(&site, (op, traits), own, (record, launch), bus, is_live) {
                     Ok(findings) if findings.is_empty() => {}

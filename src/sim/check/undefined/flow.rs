@@ -78,6 +78,11 @@ impl WaveJunk {
             .then_some(written)
     }
 
+    #[inline]
+    pub fn are_defined(&self, registers: &[RegisterId], wave: &Wave) -> bool {
+        self.registers.lanes_of(registers) & wave.exec() == 0
+    }
+
     /// A write of 16 bits counts for the whole register, so that code on halves keeps to this path.
     #[inline]
     pub fn define(&mut self, registers: &[RegisterId], lanes: u64, wave: &Wave) {
