@@ -48,8 +48,8 @@ impl Captures {
             return;
         }
         let symbol = device.dispatch_info(dispatch).kernel;
-        // ROCr's own kernels are in no code object. Nor are any of a program that has no loader.
-        if symbol.is_none() && device.symbols.code_objects().next().is_some() {
+        // ROCr's own kernels are in no code object. Nor are any of a program that drives the GPU with no runtime.
+        if symbol.is_none() && device.memory().allocations().around(0).next().is_some() {
             return;
         }
         let name = symbol

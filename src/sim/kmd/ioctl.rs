@@ -23,7 +23,7 @@ impl Process {
         argument: &mut [u8],
         waited: Duration,
     ) -> SysResult<Poll<()>> {
-        self.hook.follow(&*self.client, &mut self.device);
+        self.hook.follow(&*self.client, &self.vm, &mut self.device);
         let number = request as u8;
         let result = match number {
             WAIT_EVENTS => {

@@ -110,7 +110,7 @@ impl Process {
                 busy: &mut queue.busy,
                 interrupts: &mut interrupts,
                 notices: &mut |device, notice| {
-                    self.hook.follow(&*self.client, device);
+                    self.hook.follow(&*self.client, &self.vm, device);
                     self.loader.hear(notice, &*self.client, device);
                 },
             };

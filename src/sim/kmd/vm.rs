@@ -186,6 +186,17 @@ impl Vm {
         Ok(())
     }
 
+    /// ROCr maps host memory to a GPU only when asked, by when the program may have begun to fill it.
+    pub fn mark_if_unmapped(&self, range: &Range<u64>) {
+        let holds = |one: &&Allocation| one.range.start <= range.start && range.end <= one.range.end;
+        let holder = self.allocations.values().find(holds);
+        if let Some(holder) = holder.filter(|one| one.gpus.is_empty() && one.userptr.is_none())
+            && let Ok(backing) = holder.extent.backing(0..holder.size(), true)
+        {
+            backing.mark_unfilled(range.start - holder.range.start..range.end - holder.range.start);
+        }
+    }
+
     pub fn mapped(&self) -> impl Iterator<Item = &Allocation> {
         self.allocations.values().filter(|allocation| !allocation.gpus.is_empty())
     }

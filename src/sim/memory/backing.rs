@@ -1,12 +1,17 @@
 //! What lies behind a mapping's pages.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::page::{PAGE, Page};
 use super::shared::SharedPages;
+
+/// So much at each end of an allocation is marked at once. The host seldom stores straight to device memory.
+const DEVICE_EDGE: u64 = 64 << 10;
+const HOST_EDGE: u64 = 32 << 20;
 
 /// First contents, such as a file's. Offsets count from the start of the mapping.
 pub trait Source: Send + Sync {
@@ -47,6 +52,14 @@ impl Backing {
     #[inline]
     pub(super) fn is_coherent(&self) -> bool {
         matches!(self, Self::Shared { coherent: true, .. } | Self::Userptr(_))
+    }
+
+    /// Marks bytes that nothing has filled yet. Only shared pages can be marked, and the rest count as filled.
+    pub fn mark_unfilled(&self, bytes: Range<u64>) {
+        if let Self::Shared { map, offset, coherent } = self {
+            let edge = if *coherent { HOST_EDGE } else { DEVICE_EDGE };
+            let _ = map.mark(offset + bytes.start..offset + bytes.end, edge);
+        }
     }
 
     /// Whether it has `bytes` bytes, in whole pages.

@@ -4,9 +4,8 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use super::allocation::{Allocation, Allocations};
-use super::backing::Backing;
 use super::mapping::Area;
-use super::page::page_parts;
+use super::page::{PAGE, page_parts};
 use super::shared::UNFILLED;
 use super::space::Memory;
 use crate::model::{Region, printable};
@@ -16,9 +15,6 @@ const REACH_BEFORE: u64 = 16 << 30;
 const REACH_AFTER: u64 = 48 << 30;
 /// For one stray address.
 const MOST_NAMED: usize = 4;
-/// So much at each end of an allocation is marked at once. The host seldom stores straight to device memory.
-const DEVICE_EDGE: u64 = 64 << 10;
-const HOST_EDGE: u64 = 32 << 20;
 
 fn is_within_reach(address: u64, start: u64) -> bool {
     address.checked_sub(start).map_or_else(|| start - address <= REACH_BEFORE, |past| past < REACH_AFTER)
@@ -38,21 +34,14 @@ impl Memory {
     }
 
     /// It takes the place of those that it overlaps.
-    pub fn add_allocation(&mut self, mut allocation: Allocation) {
-        allocation.unfilled = allocation.unfilled && self.mark(allocation.range.clone()).is_some();
+    pub fn add_allocation(&mut self, allocation: Allocation) {
+        let Range { start, end } = allocation.range;
+        if let Some(area) = self.area(start).filter(|area| allocation.unfilled && end <= area.pages.end) {
+            let offset = area.offset(start) + start % PAGE as u64;
+            area.backing.mark_unfilled(offset..offset + (end - start));
+        }
         self.has_unfilled |= allocation.unfilled;
         self.allocations.insert(allocation);
-    }
-
-    fn mark(&self, range: Range<u64>) -> Option<()> {
-        let area = self.area(range.start).filter(|area| range.end <= area.pages.end)?;
-        let (pages, start) = area.shared(range.start)?;
-        let edge = if matches!(area.backing, Backing::Shared { coherent: true, .. }) {
-            HOST_EDGE
-        } else {
-            DEVICE_EDGE
-        };
-        pages.mark(start..start + (range.end - range.start), edge).ok()
     }
 
     /// Whether `is_unfilled` could ever be true.

@@ -16,7 +16,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::client::Client;
-use super::vm::GPUVM;
+use super::vm::{GPUVM, Vm};
 use crate::os::{Errno, SysResult};
 use crate::sim::check::{Checks, Kind};
 use crate::sim::device::Device;
@@ -73,7 +73,7 @@ impl Hook {
     }
 
     /// Puts the records that are new into the device's table.
-    pub fn follow(&mut self, client: &dyn Client, device: &mut Device) {
+    pub fn follow(&mut self, client: &dyn Client, vm: &Vm, device: &mut Device) {
         let written = self.log().written.load(Acquire);
         if written == self.read {
             return;
@@ -90,6 +90,9 @@ impl Hook {
                 self.free(address, name, device);
             } else if address.saturating_add(bytes).saturating_add(padding) <= GPUVM.end {
                 let (range, unfilled) = (address..address + bytes, self.wishes & log::MARKS != 0);
+                if unfilled {
+                    vm.mark_if_unmapped(&range);
+                }
                 device.add_allocation(Allocation { range, padding, name, freed_by: None, unfilled });
             }
         }
