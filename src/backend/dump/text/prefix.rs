@@ -113,7 +113,7 @@ fn wall_clock(before: &[u8], rest: &[u8]) -> Option<Time> {
         time.utc_offset = utc_offset(after);
         return Some(time);
     }
-    let mut words = before.rsplit(|byte| b" [".contains(byte)).filter(|word| !word.is_empty());
+    let mut words = before.rsplit(|byte| b" [:".contains(byte)).filter(|word| !word.is_empty());
     let day = words.next().and_then(decimal).filter(|day| (1..=31).contains(day));
     let month = day.and(words.next()).and_then(Time::month);
     let year = has_shape(after, " dddd]").then(|| decimal(&after[1..5])).flatten();
@@ -135,6 +135,7 @@ mod tests {
             ("[Tue Mar  4 21:30:02 2025] ", "2025-03-04 21:30:02"),
             ("2025-12-31T21:30:02,000007+01:00 ", "2025-12-31 21:30:02.000007"),
             ("Mar  9 21:30:01 box kernel: [  510.1] ", "Mar 09 21:30:01"),
+            ("kern.log.1:Mar  9 21:30:01 box kernel: ", "Mar 09 21:30:01"),
             ("[Mar 4 21:30] ", "Mar 04 21:30"),
             ("[1.0] amdgpu 0000:01:00.0: lost its break [2.0] ", "2.000000"),
         ] {
