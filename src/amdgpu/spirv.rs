@@ -2,9 +2,9 @@
 //! NonSemantic.Shader.DebugInfo.100.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 
-use rspirv::binary::Decoder;
-use rspirv::spirv::{MAGIC_NUMBER, Op};
+use spirv::{MAGIC_NUMBER, Op};
 
 const HEADER_WORDS: usize = 5;
 const DEBUG_SOURCE: u32 = 35;
@@ -67,7 +67,9 @@ impl Module {
 
     /// Returns the line, if the instruction names one.
     fn read(&mut self, op: Op, operands: &[u32], ids: &mut Ids) -> Option<Line> {
-        let string = |words: &[u32]| Decoder::new(bytemuck::cast_slice(words)).string().ok();
+        let string = |words: &[u32]| {
+            Some(CStr::from_bytes_until_nul(bytemuck::cast_slice(words)).ok()?.to_str().ok()?.to_owned())
+        };
         match (op, operands) {
             (Op::String, [id, text @ ..]) => _ = ids.strings.insert(*id, string(text)?),
             (Op::Constant, &[_, id, value]) => _ = ids.constants.insert(id, value),
