@@ -181,7 +181,13 @@ impl Debugger {
             return Ok(Next::Phase(Phase::passing(wave)));
         }
         if std::mem::take(&mut self.code_changed) && self.view.sync(&mut *self.gpu)? {
-            return self.code_report(&task.request).map(Next::Report);
+            // A program often ends right after it unloads code, and then there is no thread to name.
+            if task.host_runs {
+                self.halt_host(&task.request.host)?;
+            }
+            if self.host.as_ref().is_none_or(|host| !host.threads.is_empty()) {
+                return self.code_report(&task.request).map(Next::Report);
+            }
         }
         if let Some(leader) = task.leader {
             if let Some(next) = self.next_queued(|wave| wave == leader)? {
