@@ -385,7 +385,7 @@ fn register_counts(blank: &Wave, resources: Resources) -> [u16; 3] {
     // From gfx10 on every wave has all SGPRs. Before, the field counts eights, and hardware gives sixteens.
     let granule = resources.0.register_set().and_then(|set| set.sgpr_granule);
     let sgprs = granule.map_or(Scalar::SGPRS.into(), |granule| {
-        (8 * (resources.get(1, "SGPRS") as u16 + 1)).next_multiple_of(granule.into())
+        (8 * (resources.get(1, "SGPRS") as u16 + 1)).next_multiple_of(granule)
     });
     [((blank.vgprs.len() + blank.shared_vgprs.len()) / blank.halves()) as u16, blank.agpr_count(), sgprs]
 }

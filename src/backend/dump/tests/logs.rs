@@ -208,7 +208,8 @@ fn causes_keep_their_effects_and_only_those() {
         ("ring gfx timeout, but soft recovered", "GPU reset begin!\n@ GPU reset(1) succeeded!");
     let (own, other) = (&*timeout(11), &*timeout(22));
     let saved = "Check your /sys/class/drm/card1/device/devcoredump/data";
-    let logs: [(&[(&str, &str)], &[EventKind]); 10] = [
+    type Lines<'a> = &'a [(&'a str, &'a str)];
+    let logs: [(Lines, &[EventKind]); 10] = [
         (&[("[10.0]", fault), ("[20.0]", soft), ("[30.0]", own)], &[PageFault, SoftRecovery, Timeout]),
         (&[("[10.0]", fault), ("[20.0]", soft), ("[30.0]", other)], &[Timeout]),
         (&[("[10.0]", fault), ("[20.0]", other)], &[PageFault, Timeout]),
