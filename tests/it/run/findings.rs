@@ -31,7 +31,8 @@ fn run_case(body: &str, target: &str, left_out: char, folder: &Path) -> Outcome 
     );
     let (source, object) = (folder.join("k.s"), folder.join("k.hsaco"));
     std::fs::write(&source, text).unwrap();
-    common::compile_with("clang-19", &source, target, &["-w"], &object);
+    let clang = if body.contains(".l,") { "clang-22" } else { "clang-19" };
+    common::compile_with(clang, &source, target, &["-w"], &object);
     let flags =
         "--batch --block 128 --arg zeros:1024 --check=missing-wait,hazard,barrier-divergence,out-of-bounds";
     wavestub(["run", object.to_str().unwrap()].into_iter().chain(flags.split(' ')))

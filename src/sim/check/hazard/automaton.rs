@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::super::kind::Kind;
 use super::super::registers::{self, Registers, Use};
 use super::super::report::{Scene, Wording};
-use super::pattern::{Pattern, Subject};
+use super::pattern::{BOTH_HALVES, Pattern, Subject};
 use super::rules::{RULES, Rule, Scope};
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{Field, Inst};
@@ -42,6 +42,8 @@ struct Open {
     registers: Registers,
     whole: Registers,
     added: Registers,
+    /// Of `whole`.
+    halves: u8,
     /// The earlier instruction.
     pc: u64,
     operation: &'static str,
@@ -191,6 +193,7 @@ impl Open {
             registers,
             whole: registers,
             added: none,
+            halves: rule.first.halves(subject, registers),
             pc,
             operation,
         };
@@ -242,11 +245,15 @@ impl Open {
         };
         if adds {
             return used()
-                .find(|used| used.common(self.registers).is_none())
+                .find(|&used| {
+                    used.common(self.registers).is_none() && pattern.halves(subject, used) == BOTH_HALVES
+                })
                 .map(|added| Self { added, ..self });
         }
         let uses_added = self.added.is_empty() || used().any(|used| used.common(self.added).is_some());
-        let registers = used().find_map(|used| used.common(self.registers)).filter(|_| uses_added)?;
+        let registers = used()
+            .filter_map(|used| used.common(self.registers))
+            .find(|&common| uses_added && pattern.halves(subject, common) & self.halves != 0)?;
         Some(Self { registers, ..self })
     }
 }

@@ -9,6 +9,8 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{Counters, Encoding, Field, Inst, Place, Role, Select, Special, Type};
 use crate::model::fits_glob;
 
+pub const BOTH_HALVES: u8 = 3;
+
 /// An instruction, as one wave runs it.
 pub struct Subject {
     pub inst: Inst,
@@ -220,16 +222,39 @@ impl Pattern {
         !self.parts.is_empty()
     }
 
+    /// A bit for each half of `registers` that it means. From gfx11 on, LLVM follows 16-bit operands by their halves.
+    pub fn halves(&self, subject: &Subject, registers: Registers) -> u8 {
+        let of = |one: &Use| match one.role.and_then(|role| subject.inst.operand(role)) {
+            Some(operand)
+                if subject.chip.wave32 && matches!(operand.ty, Type::I16 | Type::F16 | Type::Bf16) =>
+            {
+                1 << u8::from(operand.high)
+            }
+            _ => BOTH_HALVES,
+        };
+        let meant = self.meant(subject).filter(|one| one.registers.common(registers).is_some());
+        if registers.is_empty() || registers.start >= AGPR {
+            BOTH_HALVES
+        } else {
+            meant.fold(0, |all, one| all | of(one))
+        }
+    }
+
+    fn meant<'a>(&self, subject: &'a Subject) -> impl Iterator<Item = &'a Use> {
+        subject.uses.iter().filter(move |one| self.parts.iter().any(|part| part(subject, one)))
+    }
+
     /// Those that it means, of an instruction that `matches`.
     pub fn registers(&self, subject: &Subject) -> impl Iterator<Item = Registers> {
-        let meant = subject.uses.iter().filter(|one| self.parts.iter().any(|part| part(subject, one)));
-        meant.filter_map(|one| one.registers.common(self.file)).map(|Registers { start, end }| {
-            if self.by_pairs {
-                Registers { start: start & !1, end: end.next_multiple_of(2) }
-            } else {
-                Registers { start, end }
-            }
-        })
+        self.meant(subject).filter_map(|one| one.registers.common(self.file)).map(
+            |Registers { start, end }| {
+                if self.by_pairs {
+                    Registers { start: start & !1, end: end.next_multiple_of(2) }
+                } else {
+                    Registers { start, end }
+                }
+            },
+        )
     }
 }
 
