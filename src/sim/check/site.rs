@@ -17,6 +17,7 @@ pub struct Site<'a> {
     pub signals: u64,
     pub waits: u64,
     pub pc: u64,
+    pub exec: u64,
     pub tick: Tick,
     pub accesses: &'a [Access],
     pub dispatch: &'a Dispatch,

@@ -203,6 +203,7 @@ struct Issue {
 struct Load {
     issue: Issue,
     registers: Registers,
+    lanes: u64,
     sketch: u128,
 }
 
@@ -268,9 +269,11 @@ impl Outstanding {
             for one in &traits.uses {
                 let used = traits.resolve(one, wave);
                 // A later load of the same queue cannot be overtaken, so it may fill the same registers.
-                let is_in_order =
-                    |load: &Load| one.way == Way::Written && traits.queues.contains(&load.issue.queue);
-                let mut loads = self.loads.iter().filter(|load| !is_in_order(load));
+                let is_in_order = |load: &Load| traits.queues.contains(&load.issue.queue);
+                // Mesa's compiler fills the other lanes of a load's register in the other branch, without waiting.
+                let is_apart = |load: &Load| used.start < SCALAR && load.lanes & site.exec == 0;
+                let is_safe = |load: &Load| one.way == Way::Written && (is_in_order(load) || is_apart(load));
+                let mut loads = self.loads.iter().filter(|load| !is_safe(load));
                 if let Some((load, common)) =
                     loads.find_map(|load| Some((load, load.registers.common(used)?)))
                 {
@@ -303,7 +306,7 @@ impl Outstanding {
             let is_only = traits.queues.len() == 1;
             let carries = |one: &&Access| is_only || (one.segment == Segment::Lds) == (queue == Queue::Lds);
             if is_only || site.accesses.iter().any(|one| carries(&one)) {
-                self.add_loads(traits, issue);
+                self.add_loads(traits, issue, site.exec);
             }
             if traits.is_exposed || traits.moves_lds {
                 site.accesses
@@ -315,14 +318,17 @@ impl Outstanding {
     }
 
     #[inline]
-    fn add_loads(&mut self, traits: &Traits, issue: Issue) {
+    fn add_loads(&mut self, traits: &Traits, issue: Issue, exec: u64) {
         for &Use { registers, .. } in traits.uses.iter().filter(|one| one.way == Way::Written) {
             let sketch = traits.written_sketch;
+            let mut lanes = exec;
             if self.sketch & sketch != 0 {
-                self.loads.retain(|old| old.issue.queue != issue.queue || old.registers != registers);
+                let is_replaced =
+                    |old: &mut Load| old.issue.queue == issue.queue && old.registers == registers;
+                self.loads.extract_if(.., is_replaced).for_each(|old| lanes |= old.lanes);
             }
             self.sketch |= sketch;
-            self.loads.push(Load { issue, registers, sketch });
+            self.loads.push(Load { issue, registers, lanes, sketch });
         }
     }
 

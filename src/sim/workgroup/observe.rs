@@ -95,7 +95,8 @@ impl Observers<'_> {
             accesses.clear();
             let (point, signals, waits) =
                 ((id, resident.retired + bus.tick - start), resident.signals, resident.waits);
-            let site = Site { point, index, signals, waits, pc, tick: bus.tick, accesses: &[], dispatch };
+            let (exec, tick) = (resident.wave.exec(), bus.tick);
+            let site = Site { point, index, signals, waits, pc, exec, tick, accesses: &[], dispatch };
             let is_skimmed = op.accesses_memory()
                 && watches.is_empty()
                 && check.as_ref().is_some_and(|((_, launch), traits)| {
