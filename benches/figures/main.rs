@@ -17,6 +17,7 @@ mod live;
 mod programs;
 mod report;
 mod simulator;
+mod vulkan;
 
 use report::Report;
 
@@ -32,6 +33,7 @@ const AREAS: &[Area] = &[
     ("disasm", disasm::figures),
     ("live", live::figures),
     ("programs", programs::figures),
+    ("vulkan", vulkan::figures),
     ("simulator", simulator::figures),
     ("instructions", instructions::figures),
 ];
