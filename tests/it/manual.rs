@@ -102,12 +102,34 @@ fn the_other_commands_at_least_parse() {
     }
 }
 
+/// The anchors of a page's headings, as code hosts make them.
+fn anchors(page: &Path) -> Vec<String> {
+    let page = std::fs::read_to_string(page).unwrap().to_lowercase();
+    let headings = page.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+    let is_dropped = |c: char| !c.is_alphanumeric() && !"-_ ".contains(c);
+    headings.map(|(_, heading)| heading.replace(is_dropped, "").replace(' ', "-")).collect()
+}
+
 #[test]
 fn links_lead_somewhere() {
-    for (path, page) in pages() {
-        let targets = page.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(path.parent().unwrap().join(target).exists(), "{}: {target}", path.display());
+    let mut pending = Vec::from_iter(pages().into_iter().map(|(path, _)| path.canonicalize().unwrap()));
+    let mut seen = pending.clone();
+    while let Some(path) = pending.pop() {
+        let page = std::fs::read_to_string(&path).unwrap();
+        let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let target = target.canonicalize().unwrap_or_else(|_| panic!("{}: {link}", path.display()));
+            assert!(
+                anchor.is_empty() || anchors(&target).contains(&anchor.into()),
+                "{}: {link}",
+                path.display()
+            );
+            if file.ends_with(".md") && !seen.contains(&target) {
+                seen.push(target.clone());
+                pending.push(target);
+            }
         }
     }
 }
