@@ -17,6 +17,8 @@ use crate::control::{Condition, Debugger};
 use crate::model::{Address, Focus, Lanes, LoadedCode, Result, Scalar, Vector, WaveId, WaveInfo};
 use crate::server::monitor::Monitor;
 use crate::server::rsp::{self, Session};
+pub use crate::sim::kmd::fuzz::drm::{ioctls as drm, pm4};
+pub use crate::sim::kmd::fuzz::kfd::{aql, ioctls as kfd, sdma};
 use crate::sim::{Argument, Device, Launch, Runtime, kmd};
 use crate::source::view::{self, Carrier, Client, View};
 use crate::target::Inspect;
@@ -36,7 +38,7 @@ fn with_chip(bytes: &[u8]) -> Option<(&'static Chip, &[u8])> {
     Some((Chip::from_mach(*first)?, rest))
 }
 
-/// Text dumps, logs and cores: the reader tells them apart.
+/// Text dumps, logs, archives and cores: the reader tells them apart. Each has a target, for its own corpus.
 pub fn dump(bytes: &[u8]) {
     let Ok(mut dump) = Dump::parse(bytes) else { return };
     let gpu: &mut dyn Inspect = &mut dump;
@@ -256,16 +258,13 @@ pub fn register_file(bytes: &[u8]) {
     }
 }
 
-pub fn drm(bytes: &[u8]) {
-    kmd::fuzz::ioctls(bytes);
-}
-
-pub fn pm4(bytes: &[u8]) {
-    kmd::fuzz::pm4(bytes);
-}
-
 pub fn line_table(bytes: &[u8]) {
-    kmd::fuzz::line_table(bytes);
+    kmd::fuzz::drm::line_table(bytes);
+}
+
+/// A DWARF expression, with LLVM's extensions.
+pub fn expression(bytes: &[u8]) {
+    crate::source::expression::probe::locate(bytes, 8);
 }
 
 /// What an editor sends.

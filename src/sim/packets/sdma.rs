@@ -64,7 +64,7 @@ pub fn step(ring: &Ring, engine: &mut Engine) -> Outcome<bool> {
         TIMESTAMP => engine.store(address(), gpu_counter())?,
         _ => {}
     }
-    ring.advance(engine, at + 4 * u64::from(length)).map(|()| true)
+    ring.advance(engine, at.wrapping_add(4 * u64::from(length))).map(|()| true)
 }
 
 /// A fill of dwords counts the bytes before its last dword.
@@ -79,12 +79,17 @@ fn copy_window(engine: &mut Engine, packet: &[u32]) -> Outcome<()> {
     let (element, pitch_shift) = (packet[0] >> 29, engine.asic.sdma_pitch_shift);
     let position =
         |xy: u32, z: u32| [xy & 0xffff, xy >> 16, z & ((1 << (pitch_shift.min(14))) - 1)].map(u64::from);
+    let pitches = |side: &[u32]| [side[3] >> pitch_shift, side[4]].map(|pitch| u64::from(pitch) + 1);
     let row = |side: &[u32], row: u64, slice: u64| {
-        let [x, y, z] = position(side[2], side[3]);
-        let [pitch, slice_pitch] = [side[3] >> pitch_shift, side[4]].map(|pitch| u64::from(pitch) + 1);
+        let ([x, y, z], [pitch, slice_pitch]) = (position(side[2], side[3]), pitches(side));
         wide(side).wrapping_add((x + (y + row) * pitch + (z + slice) * slice_pitch) << element)
     };
     let [width, height, depth] = position(packet[11], packet[12]).map(|size| size + 1);
+    // Rows that do not overlap also bound the work by the memory that is mapped.
+    let [pitch, slice_pitch] = pitches(&packet[6..]);
+    if (height > 1 && pitch < width) || (depth > 1 && slice_pitch < (height - 1) * pitch + width) {
+        return Err(Failure::Invalid("the rows that an SDMA copy writes overlap".into()));
+    }
     for z in 0..depth {
         for y in 0..height {
             engine.copy(row(&packet[1..], y, z), row(&packet[6..], y, z), width << element)?;

@@ -7,6 +7,8 @@ mod evaluate;
 mod location;
 mod operation;
 mod parse;
+#[cfg(any(test, fuzzing))]
+pub mod probe;
 #[cfg(test)]
 mod tests;
 

@@ -1,7 +1,7 @@
 //! The client's flat memory. GPUVM takes 48 bits, and windows on everything else lie above it.
 //!
 //! A window's address names its wave and lane, so that nothing a client has cached goes stale when the user
-//! turns to another. `docs/source-level.md` has the map.
+//! turns to another. `docs/tools.md` has the map.
 
 use crate::model::{Address, Focus, PRIVATE_APERTURE, SHARED_APERTURE, Space, WaveId, translated};
 use crate::source::dwarf::Pointee;

@@ -307,6 +307,27 @@ proptest! {
         }
     }
 
+    #[test]
+    fn a_damaged_archive_is_refused_or_invents_nothing(
+        changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let dump = text(fixture("agent_v2_gfx11.txt"));
+        let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        zip.start_file("agent.log", zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut zip, dump.as_bytes()).unwrap();
+        let (mut tar, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+        header.set_size(dump.len() as u64);
+        tar.append_data(&mut header, "agent.log", dump.as_bytes()).unwrap();
+        // A tar has a checksum of its headers alone.
+        let (zip, tar) = (zip.finish().unwrap().into_inner(), tar.into_inner().unwrap());
+        for (checked, mut archive) in [(zip.len(), zip), (512, tar)] {
+            changes.iter().for_each(|(at, byte)| *at.get_mut(&mut archive[..checked]) = *byte);
+            if let Ok(mut damaged) = Dump::parse(&archive) {
+                assert_nothing_invented(&mut damaged, &all_values(&mut parse(&dump)), "damaged");
+            }
+        }
+    }
+
     /// The checksum is right, as in a file made to do harm.
     #[test]
     fn no_snapshot_panics(changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4)) {

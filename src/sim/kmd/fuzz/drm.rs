@@ -1,80 +1,20 @@
-//! Drives the render node with any bytes, for `fuzz/` and for seeded properties. Nothing may panic or hang.
+//! The render node's ioctls, PM4 and the shaders' line tables.
 
-use std::io::Write;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::client::Client;
-use super::drm::Call;
-use super::drm::uapi::{self, Chunk, Cs, Ctx, GemCreate, GemVa, Ib};
-use super::process::Process;
-use super::topology::Topology;
-use super::vulkan::radv;
-use crate::amdgpu::chip::Chip;
+use super::program::{BUFFER, Flat, chip, config, topology};
 use crate::amdgpu::object::{BareShader, SHADER_ADDRESS};
 use crate::amdgpu::spirv::Module;
 use crate::model::Address;
-use crate::os::{Errno, SysResult};
-use crate::sim::device::Config;
-use crate::sim::memory::Name;
+use crate::os::SysResult;
+use crate::sim::kmd::drm::Call;
+use crate::sim::kmd::drm::uapi::{self, Chunk, Cs, Ctx, GemCreate, GemVa, Ib};
+use crate::sim::kmd::process::Process;
+use crate::sim::kmd::vulkan::radv;
 
-/// Where the one buffer object is mapped, and its size.
-const BUFFER: u64 = 0x1_0000;
 const ARGUMENT_BYTES: usize = 48;
-
-/// A process whose memory starts at address 0.
-struct Flat(Mutex<Vec<u8>>);
-
-impl Flat {
-    fn with(&self, address: u64, length: usize, access: impl FnOnce(&mut [u8])) -> SysResult<()> {
-        let mut memory = self.0.lock().expect("nothing panics");
-        memory
-            .get_mut(address as usize..)
-            .and_then(|rest| rest.get_mut(..length))
-            .map(access)
-            .ok_or(Errno::EFAULT)
-    }
-}
-
-impl Client for Flat {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()> {
-        self.with(address, buffer.len(), |bytes| buffer.copy_from_slice(bytes))
-    }
-
-    fn write(&self, address: u64, bytes: &[u8]) -> SysResult<()> {
-        self.with(address, bytes.len(), |place| place.copy_from_slice(bytes))
-    }
-
-    fn exists(&self) -> bool {
-        true
-    }
-
-    fn has_open(&self, _: i32, _: &std::fs::File) -> bool {
-        true
-    }
-
-    fn awaits_other_things(&self) -> bool {
-        false
-    }
-
-    fn tracee(&self, _: i32) -> SysResult<Arc<dyn Client>> {
-        Err(Errno::EPERM)
-    }
-
-    fn name_call(&self, _: &[u64]) -> Name {
-        Arc::new("a call")
-    }
-
-    fn pipe(&self, _: i32) -> SysResult<Box<dyn Write + Send>> {
-        Err(Errno::EBADF)
-    }
-}
-
-fn chip() -> &'static Chip {
-    Chip::named("gfx1100").expect("regdb has it")
-}
 
 fn ioctl(process: &mut Process, number: u8, argument: &[u8]) -> SysResult<()> {
     let (request, argument) = (u32::from_le_bytes([number, b'd', 0, 0]), &mut argument.to_vec());
@@ -88,9 +28,7 @@ fn process(memory: Vec<u8>) -> Process {
     fn call(process: &mut Process, number: u8, argument: impl Pod) {
         ioctl(process, number, bytes_of(&argument)).expect("the call is sound");
     }
-    let topology = Topology::new(chip(), 1).expect("the driver has this chip");
-    let config = Config { wave_slots: 32, ..Config::default() };
-    let mut process = Process::new(Arc::new(Flat(memory.into())), topology, config).expect("there is memory");
+    let mut process = Process::new(Flat::client(memory), topology(), config()).expect("there is memory");
     call(&mut process, uapi::CTX, Ctx { op: uapi::CTX_ALLOC, ..Ctx::default() });
     call(&mut process, uapi::GEM_CREATE, GemCreate { bo_size: BUFFER, ..GemCreate::default() });
     let (operation, flags) = (uapi::VA_MAP, uapi::PAGE_WRITEABLE | uapi::PAGE_EXECUTABLE);
@@ -165,12 +103,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-
-    /// Often a handle, a count, a page or a mapped address, so that calls and packets get past their first check.
-    fn word() -> impl Strategy<Value = u32> {
-        let addresses = (0..32u32).prop_map(|page| page << 12);
-        prop_oneof![8 => Just(0), 6 => 1..4u32, 2 => 0..600u32, 3 => addresses, 1 => Just(u32::MAX), 1 => any::<u32>()]
-    }
+    use crate::sim::kmd::fuzz::program::word;
 
     fn packet(opcode: u32, body: &[u32]) -> Vec<u32> {
         [&[3 << 30 | (body.len() as u32 - 1) << 16 | opcode << 8], body].concat()
