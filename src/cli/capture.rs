@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use super::wanted::{self, Wanted};
 use super::{host, live};
 use crate::backend::debugfs::{Debugfs, HaltLimit};
-use crate::backend::kfd::{Kfd, Options, Seeker, Sought};
+use crate::backend::kfd::{Kfd, LaunchFilter, Options, SearchEnd};
 use crate::backend::sim::capture::{Block, Launch, ReadMemory};
 use crate::file::Output;
 use crate::model::{Address, Error, Result};
@@ -84,7 +84,7 @@ fn capture_launch(
     signal_mask: &SigSet,
 ) -> anyhow::Result<ExitCode> {
     let captured = match kfd.seek_launch(&mut wanted)? {
-        Sought::Launch { address, index, dispatch_id, queue } => {
+        SearchEnd::Launch { address, index, dispatch_id, queue } => {
             let scratch = Scratch { waves: kfd.wave_slots(), ..Scratch::default() };
             let context = Context { address, index, dispatch_id, queue, scratch };
             let block =
@@ -94,18 +94,18 @@ fn capture_launch(
             let saved = launch.and_then(|launch| launch.save(&mut kfd, output));
             saved.map(|saved| wanted.report(path, &saved))
         }
-        Sought::Exited(status) => return wanted::conclude(wanted.outcome(&[]), status.into()),
-        Sought::Faulted => {
+        SearchEnd::Exited(status) => return wanted::conclude(wanted.outcome(&[]), status.into()),
+        SearchEnd::Faulted => {
             Err(Error::Refused(format!("a wave has faulted before {wanted}: capture an earlier launch")))
         }
-        Sought::GivenUp => return Ok(kfd.kill().map(|()| ExitCode::FAILURE)?),
+        SearchEnd::GivenUp => return Ok(kfd.kill().map(|()| ExitCode::FAILURE)?),
     };
     kfd.release()?;
     signal_mask.thread_set_mask()?;
     wanted::conclude(captured, kfd.wait()?.unwrap_or(0).into())
 }
 
-impl Seeker for Wanted {
+impl LaunchFilter for Wanted {
     fn wants(&self, symbol: &str) -> bool {
         self.is_of(Some(symbol))
     }

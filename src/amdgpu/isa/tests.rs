@@ -81,7 +81,7 @@ fn crashes_llvm(inst: &Inst) -> bool {
             && matches!(place(Role::Src0), Some(Place::Literal(_) | Place::Literal64(_)))
 }
 
-/// What LLVM can say and we do not. `docs/disassembly.md` lists the same.
+/// What LLVM can say and we do not. `regdb/isa/README.md` lists the same.
 fn is_known_difference(text: &str) -> bool {
     let pairs = [
         ("_dpp", "sext("),

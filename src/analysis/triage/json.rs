@@ -1,4 +1,4 @@
-//! The report as JSON, which `docs/triage.md` describes.
+//! The report as JSON, which `docs/tools.md` describes.
 
 use serde_json::{Value, json};
 

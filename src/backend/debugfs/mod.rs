@@ -1,6 +1,7 @@
 //! Any wave of a live GPU, graphics too, through the amdgpu driver's debugfs nodes.
 //!
-//! Waves are halted in their slots with SQ_CMD and read in place. No trap handler is needed.
+//! Waves are halted in their slots with SQ_CMD and read in place. No trap handler is needed. `README.md` has the design and
+//! its sources.
 
 mod attach;
 mod card;

@@ -22,7 +22,7 @@ const PACKET_BYTES: u64 = 64;
 const READ_DISPATCH_ID: u64 = 0x80;
 
 /// What the search for a launch asks and tells.
-pub trait Seeker {
+pub trait LaunchFilter {
     /// It is asked about every kernel that is loaded.
     fn wants(&self, symbol: &str) -> bool;
 
@@ -32,7 +32,7 @@ pub trait Seeker {
     fn gives_up(&self) -> bool;
 }
 
-pub enum Sought {
+pub enum SearchEnd {
     /// Every wave is at rest, and none of this launch has run. `address` is its packet's, and `queue` its `amd_queue_t`'s.
     Launch {
         address: u64,
@@ -48,9 +48,9 @@ pub enum Sought {
 
 impl Kfd {
     /// Launches that are on the GPU already do not count.
-    pub fn seek_launch(&mut self, seeker: &mut dyn Seeker) -> Result<Sought> {
+    pub fn seek_launch(&mut self, filter: &mut dyn LaunchFilter) -> Result<SearchEnd> {
         let mut seen = BTreeSet::from_iter(self.waves.dispatches.keys().copied());
-        let mut kernels = self.kernels(seeker);
+        let mut kernels = self.kernels(filter);
         loop {
             let mut is_running = false;
             for (&key, dispatch) in &self.waves.dispatches {
@@ -60,13 +60,13 @@ impl Kfd {
                 else {
                     continue;
                 };
-                if seen.insert(key) && seeker.is_done() {
+                if seen.insert(key) && filter.is_done() {
                     return Ok(launch(wave, key.1));
                 }
                 is_running = true;
             }
             if self.waves.all.values().any(Wave::has_faulted) {
-                return Ok(Sought::Faulted);
+                return Ok(SearchEnd::Faulted);
             }
             if !is_running
                 && self
@@ -80,28 +80,28 @@ impl Kfd {
                 ));
             }
             let events = match is_running {
-                true => self.run_briefly(Run::Only(self.waves.all.keys().copied().collect()), seeker)?,
-                false => self.run_to_breakpoints(kernels.iter().map(|&(_, start)| start), seeker)?,
+                true => self.run_briefly(Run::Only(self.waves.all.keys().copied().collect()), filter)?,
+                false => self.run_to_breakpoints(kernels.iter().map(|&(_, start)| start), filter)?,
             };
             for event in events {
                 match event {
-                    Event::Exited(status) => return Ok(Sought::Exited(status)),
-                    Event::CodeChanged => kernels = self.kernels(seeker),
+                    Event::Exited(status) => return Ok(SearchEnd::Exited(status)),
+                    Event::CodeChanged => kernels = self.kernels(filter),
                     _ => {}
                 }
             }
-            if seeker.gives_up() {
-                return Ok(Sought::GivenUp);
+            if filter.gives_up() {
+                return Ok(SearchEnd::GivenUp);
             }
         }
     }
 
     /// The entry of each that is wanted, and where its waves start.
-    fn kernels(&self, seeker: &dyn Seeker) -> Vec<(u64, u64)> {
+    fn kernels(&self, filter: &dyn LaunchFilter) -> Vec<(u64, u64)> {
         let mut found = Vec::new();
         for code in self.code.loaded() {
             let kernels = CodeObject::parse(code.elf).into_iter().flat_map(|object| object.kernels);
-            let wanted = kernels.filter(|kernel| seeker.wants(&kernel.name));
+            let wanted = kernels.filter(|kernel| filter.wants(&kernel.name));
             found.extend(wanted.map(|kernel| {
                 (kernel.entry.wrapping_add(code.load_bias), kernel.start().wrapping_add(code.load_bias))
             }));
@@ -112,7 +112,7 @@ impl Kfd {
     fn run_to_breakpoints(
         &mut self,
         addresses: impl Iterator<Item = u64>,
-        seeker: &dyn Seeker,
+        filter: &dyn LaunchFilter,
     ) -> Result<Vec<Event>> {
         let (trap, mut planted) = (self.breakpoint_word()?, Vec::new());
         let word_at = |kfd: &mut Self, address| {
@@ -122,7 +122,7 @@ impl Kfd {
             planted.push((address, word_at(self, address)?));
             self.patch(address, trap)
         };
-        let events = { addresses }.try_for_each(plant).and_then(|()| self.run_briefly(Run::All, seeker));
+        let events = { addresses }.try_for_each(plant).and_then(|()| self.run_briefly(Run::All, filter));
         for (address, original) in planted {
             // The code may have been unloaded meanwhile.
             if word_at(self, address).is_ok_and(|word| word == trap) {
@@ -133,11 +133,11 @@ impl Kfd {
     }
 
     /// Until something happens.
-    fn run_briefly(&mut self, run: Run, seeker: &dyn Seeker) -> Result<Vec<Event>> {
+    fn run_briefly(&mut self, run: Run, filter: &dyn LaunchFilter) -> Result<Vec<Event>> {
         let (mut naps, mut events) =
             (0..if run == Run::All { u32::MAX } else { NAPS_BETWEEN_LOOKS }, Vec::new());
         self.resume(&Plan { step: None, run })?;
-        while events.is_empty() && naps.next().is_some() && !seeker.gives_up() {
+        while events.is_empty() && naps.next().is_some() && !filter.gives_up() {
             self.sys.sleep(NAP).map_err(failed("sleep"))?;
             events = self.poll()?;
         }
@@ -187,9 +187,9 @@ impl Kfd {
     }
 }
 
-fn launch(wave: &Wave, dispatch_id: u64) -> Sought {
+fn launch(wave: &Wave, dispatch_id: u64) -> SearchEnd {
     let index = dispatch_id % (u64::from(wave.queue.ring_size) / PACKET_BYTES);
-    Sought::Launch {
+    SearchEnd::Launch {
         address: wave.queue.ring_base_address + index * PACKET_BYTES,
         index: index as u32,
         dispatch_id,

@@ -1,7 +1,7 @@
 //! A ROCm process's waves, through the debugger interface of KFD.
 //!
 //! No wave is read in place. Suspending a queue makes the hardware save its waves into the process's memory,
-//! where we read and edit them, and resuming it loads them back.
+//! where we read and edit them, and resuming it loads them back. `README.md` has the design and its sources.
 
 mod code;
 mod doctor;
@@ -18,5 +18,5 @@ mod wave;
 mod waves;
 
 pub use doctor::doctor;
-pub use entry::{Seeker, Sought};
+pub use entry::{LaunchFilter, SearchEnd};
 pub use process::{Kfd, Options};

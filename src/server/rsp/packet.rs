@@ -225,9 +225,12 @@ fn breakpoint(text: &str) -> Option<Packet> {
 
 /// `OBJECT:read:ANNEX:OFFSET,LENGTH`.
 fn transfer(text: &str) -> Option<Packet> {
-    let [object, "read", _, range] = Vec::from_iter(text.split(':'))[..] else { return Some(Packet::Other) };
+    let [object, "read", annex, range] = Vec::from_iter(text.split(':'))[..] else {
+        return Some(Packet::Other);
+    };
     let document = match object {
-        "features" => Document::Description,
+        "features" if annex == "target.xml" => Document::Description,
+        "features" => return None,
         "threads" => Document::Threads,
         "exec-file" => Document::Executable,
         "libraries" => Document::Libraries,

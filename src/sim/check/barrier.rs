@@ -1,7 +1,7 @@
 //! `barrier-divergence`: the waves of a workgroup must all come to the same barriers, by the same calls.
 
 use super::kind::Kind;
-use super::report::{Scene, Wording};
+use super::report::{ReportContext, Wording};
 use super::site::Site;
 use crate::model::WaveId;
 use crate::sim::bus::who;
@@ -27,7 +27,7 @@ impl Arrival {
 }
 
 #[derive(Clone, Default)]
-pub struct Meetings {
+pub struct Arrivals {
     /// The first wave to signal the latest barrier.
     latest: Option<Arrival>,
     first_ended: Option<Arrival>,
@@ -46,7 +46,7 @@ pub enum Divergence {
     Leaving(Arrival),
 }
 
-impl Meetings {
+impl Arrivals {
     /// A wave signals a barrier, inside these calls.
     pub fn arrive(&mut self, site: &Site, calls: &[(u64, u64)]) -> Option<Divergence> {
         let path = || calls.iter().map(|&(call, _)| call).chain([site.pc]);
@@ -72,14 +72,14 @@ impl Meetings {
 }
 
 impl Divergence {
-    pub fn word(&self, scene: &Scene) -> Wording {
+    pub fn word(&self, context: &ReportContext) -> Wording {
         const STAY: &str = "let every wave come to the barrier: guard the work instead of returning early";
-        let (place, name) = (scene.place, |other: &Arrival| scene.dispatch.wave_info(other.wave));
-        let enter = |pc| format!("{} the barrier at {}", who(scene.exec, "enter"), place(pc));
+        let (place, name) = (context.place, |other: &Arrival| context.dispatch.wave_info(other.wave));
+        let enter = |pc| format!("{} the barrier at {}", who(context.exec, "enter"), place(pc));
         let (text, fix, part, other) = match self {
             Self::Apart { own, first } => {
                 let forks = own.iter().zip(&first.path).find(|(own, other)| own != other);
-                let (own, other) = forks.map_or((scene.pc, first.pc()), |(own, other)| (*own, *other));
+                let (own, other) = forks.map_or((context.pc, first.pc()), |(own, other)| (*own, *other));
                 let text = format!("{}, but {} is in the one at {}", enter(own), name(first), place(other));
                 let fix = "move the barrier out of the branch, so that every wave comes to the same one";
                 (text, fix, "the other barrier", other)
@@ -87,14 +87,14 @@ impl Divergence {
             Self::After(ended) => {
                 let text = format!(
                     "{}, but {} has ended without it at {}",
-                    enter(scene.pc),
+                    enter(context.pc),
                     name(ended),
                     place(ended.pc())
                 );
                 (text, STAY, "the other wave's end", ended.pc())
             }
             Self::Leaving(waiting) => {
-                let (other, barrier) = (name(waiting), (scene.quote)(waiting.pc()));
+                let (other, barrier) = (name(waiting), (context.quote)(waiting.pc()));
                 (
                     format!("the wave ends without the barrier that {other} is in: {barrier}"),
                     STAY,
@@ -103,6 +103,6 @@ impl Divergence {
                 )
             }
         };
-        Wording::new(Kind::BarrierDivergence, text, fix).lanes(scene.exec).other(part, other)
+        Wording::new(Kind::BarrierDivergence, text, fix).lanes(context.exec).other(part, other)
     }
 }

@@ -98,7 +98,7 @@ pub struct GroupRecord {
     /// Whether its waves' records have been set up for their launch, or are known to lack it.
     pub has_begun: bool,
     pub data: GroupData,
-    meetings: barrier::Meetings,
+    arrivals: barrier::Arrivals,
     unfinished: wait::Unfinished,
 }
 
@@ -282,9 +282,9 @@ impl Checker {
         flaws.into_iter().map(Finding::Data).for_each(&mut found);
         if traits.class == Class::Barrier {
             record.unfinished.arrive(site, &own.outstanding);
-            news.extend(record.meetings.arrive(site, &own.calls).map(Finding::BarrierDivergence));
+            news.extend(record.arrivals.arrive(site, &own.calls).map(Finding::BarrierDivergence));
         } else if traits.class == Class::End {
-            news.extend(record.meetings.end(site).map(Finding::BarrierDivergence));
+            news.extend(record.arrivals.end(site).map(Finding::BarrierDivergence));
         }
         if checks.has(Kind::Nan) {
             news.extend(Some(op.new_nans(wave)).filter(|&lanes| lanes != 0).map(Finding::Nan));

@@ -142,11 +142,15 @@ impl GroupData {
         dispatch: &DispatchRecord,
     ) -> bool {
         let Some(pattern) = &traits.pattern else { return false };
-        let Some(span) = self.races.aside.span(site, pattern, wave) else { return false };
+        let Some(span) = self.races.recent_reads.span(site, pattern, wave) else { return false };
         let is_defined = self.lds.as_ref().is_none_or(|lds| {
             let is_defined = |start: u32, end: u32| lds.is_range_defined(start.into()..end.into());
             span.reaches().all(|reach| is_defined(reach.start, reach.end))
-                || self.races.aside.starts(site, &span).all(|start| is_defined(start, start + span.bytes))
+                || self
+                    .races
+                    .recent_reads
+                    .starts(site, &span)
+                    .all(|start| is_defined(start, start + span.bytes))
         });
         let arrays = dispatch.arrays(&dispatch.layout.lds, site, calls);
         let mut reaches = (0..).step_by(span.bytes.div_ceil(4) as usize).zip(span.reaches());
@@ -342,9 +346,9 @@ impl Data<'_> {
         }
         if race.is_none() && access.segment == Segment::Lds && access.direction == Direction::Read {
             // Which of two racing waves goes first is chance, and a missing barrier is the more useful news.
-            race = self.flow().overtaken(runs)?.map(|(lanes, rival)| Race {
+            race = self.flow().overtaken(runs)?.map(|(lanes, other_access)| Race {
                 access: AccessSummary::of(access, lanes),
-                rival,
+                other_access,
                 cause: Cause::NoBarrier,
             });
         }

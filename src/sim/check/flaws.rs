@@ -3,7 +3,7 @@
 use super::arrays::Overrun;
 use super::data::Flaw;
 use super::race::{Cause, Race};
-use super::report::{Scene, Wording};
+use super::report::{ReportContext, Wording};
 use super::undefined::{Misuse, Sink, Source};
 use crate::model::{Address, Space, WaveId, printable};
 use crate::sim::bus::{AccessSummary, who};
@@ -12,19 +12,22 @@ use crate::sim::memory::Memory;
 use crate::sim::wave::Wave;
 
 impl Flaw {
-    pub fn word(&self, scene: &Scene, wave: &Wave, memory: &Memory) -> Wording {
-        let words = Words { scene, wave, memory };
+    pub fn word(&self, context: &ReportContext, wave: &Wave, memory: &Memory) -> Wording {
+        let words = Words { context, wave, memory };
         let wording = |(text, fix)| Wording::new(self.kind(), text, fix);
         match self {
             Self::Race(race) => {
-                wording(words.race(race)).access(race.access).other("the other access", race.rival.pc)
+                wording(words.race(race)).access(race.access).other("the other access", race.other_access.pc)
             }
             Self::Overrun(overrun) if overrun.is_next_waves => wording(words.overrun(overrun)),
             Self::Overrun(overrun) => wording(words.overrun(overrun)).access(overrun.access),
             Self::Misuse(misuse) => {
                 let wording = wording(words.misuse(misuse)).lanes(misuse.lanes);
-                let wording =
-                    if misuse.pc == scene.pc { wording } else { wording.other("the first read", misuse.pc) };
+                let wording = if misuse.pc == context.pc {
+                    wording
+                } else {
+                    wording.other("the first read", misuse.pc)
+                };
                 if let Sink::Store(access) = misuse.sink { wording.access(access) } else { wording }
             }
         }
@@ -32,7 +35,7 @@ impl Flaw {
 }
 
 struct Words<'a> {
-    scene: &'a Scene<'a>,
+    context: &'a ReportContext<'a>,
     wave: &'a Wave,
     memory: &'a Memory,
 }
@@ -42,15 +45,15 @@ impl Words<'_> {
     fn access(&self, access: &AccessSummary) -> String {
         match access.segment {
             Segment::Global => format!("{} {}", access.subject(), self.memory.describe(access.offset)),
-            _ => format!("{} {}", access.subject(), access.address(self.scene.wave)),
+            _ => format!("{} {}", access.subject(), access.address(self.context.wave)),
         }
     }
 
-    fn race(&self, Race { access, rival, cause }: &Race) -> (String, &'static str) {
-        let lanes = rival.lane.map_or(0, |lane| 1 << lane);
-        let other = AccessSummary { direction: rival.direction, lanes, ..*access }.subject();
-        let (own, instruction) = (self.access(access), (self.scene.quote)(rival.pc));
-        let wave = self.scene.dispatch.wave_info(rival.wave);
+    fn race(&self, Race { access, other_access, cause }: &Race) -> (String, &'static str) {
+        let lanes = other_access.lane.map_or(0, |lane| 1 << lane);
+        let other = AccessSummary { direction: other_access.direction, lanes, ..*access }.subject();
+        let (own, instruction) = (self.access(access), (self.context.quote)(other_access.pc));
+        let wave = self.context.dispatch.wave_info(other_access.wave);
         let between = |what| {
             format!(
                 "{own}; with no {what} between, {wave} {} it: {instruction}",
@@ -94,18 +97,18 @@ impl Words<'_> {
                 (register.name(self.wave).to_string(), "give the variable a value on every path")
             }
             Source::Lds(offset) => (
-                in_space(Space::Lds(self.scene.wave), offset).to_string(),
+                in_space(Space::Lds(self.context.wave), offset).to_string(),
                 "write it before a barrier that comes before the read: LDS does not start as zeros",
             ),
             Source::Private(offset) => (
-                in_space(Space::Private(self.scene.wave, lane), offset).to_string(),
+                in_space(Space::Private(self.context.wave, lane), offset).to_string(),
                 "give the variable, or that element, a value first",
             ),
             Source::Global(address) => {
                 (self.memory.describe(address), "fill the buffer first, with hipMemset or a copy")
             }
         };
-        let reader = if pc == self.scene.pc { "this instruction".into() } else { (self.scene.quote)(pc) };
+        let reader = if pc == self.context.pc { "this instruction".into() } else { (self.context.quote)(pc) };
         (
             format!("{used}. It comes from {place}, which nothing had written when it was read by {reader}"),
             fix,
@@ -129,7 +132,7 @@ impl Words<'_> {
             self.access(access),
             entered.unwrap_or_default()
         );
-        let next = self.scene.dispatch.wave_info(WaveId(self.scene.wave.0 + 1));
+        let next = self.context.dispatch.wave_info(WaveId(self.context.wave.0 + 1));
         let text = if *is_next_waves {
             format!("{next} has already run this instruction, and there {text}")
         } else {

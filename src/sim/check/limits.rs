@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 
 use super::kind::Kind;
 use super::registers::{self, AGPR, SCALAR, Use, VCC};
-use super::report::{Scene, Wording};
+use super::report::{ReportContext, Wording};
 use crate::amdgpu::buffer::Layout;
 use crate::amdgpu::isa::{Field, Inst, Place, Role};
 use crate::model::{Vector, lanes_in};
@@ -126,7 +126,7 @@ pub enum Excess {
 }
 
 impl Excess {
-    pub fn word(&self, scene: &Scene) -> Wording {
+    pub fn word(&self, context: &ReportContext) -> Wording {
         match *self {
             Self::Overrun(ref overrun) => overrun.word(),
             Self::Register { file, needed, given } => {
@@ -134,7 +134,7 @@ impl Excess {
                     (registers::name(FILES[file].0 + needed - 1), ["VGPRs", "AGPRs", "SGPRs"][file]);
                 let text =
                     format!("the wave uses {register}, and the kernel's descriptor gives it {given} {kind}");
-                let fix = match (file, scene.dispatch.spec.unified_vgprs) {
+                let fix = match (file, context.dispatch.spec.unified_vgprs) {
                     (0, true) => format!(
                         "raise .amdhsa_accum_offset and .amdhsa_next_free_vgpr to at least {}",
                         needed.next_multiple_of(4)
@@ -145,7 +145,7 @@ impl Excess {
                     (2, _) => format!("raise .amdhsa_next_free_sgpr to at least {needed}"),
                     _ => format!("raise .amdhsa_next_free_vgpr to at least {needed}"),
                 };
-                Wording::new(Kind::OutOfBounds, text, fix).lanes(scene.exec)
+                Wording::new(Kind::OutOfBounds, text, fix).lanes(context.exec)
             }
             Self::Offset { lanes, offset } => {
                 let text = format!(

@@ -31,7 +31,7 @@ pub enum Purpose {
 
 /// The other side of a race.
 #[derive(Clone, Copy)]
-pub struct Rival {
+pub struct OtherAccess {
     pub wave: WaveId,
     /// `None` for a scalar instruction.
     pub lane: Option<u8>,
@@ -44,7 +44,7 @@ pub struct Rival {
 pub struct Answers {
     pub purposes: FxHashMap<u64, Purpose>,
     /// With the read that asked.
-    pub overtaken: FxHashMap<u64, Option<(Point, Rival)>>,
+    pub overtaken: FxHashMap<u64, Option<(Point, OtherAccess)>>,
 }
 
 impl Answers {

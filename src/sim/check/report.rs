@@ -7,7 +7,7 @@ use crate::sim::bus::AccessSummary;
 use crate::sim::dispatch::Dispatch;
 
 /// Where a finding was made, and how to name the instructions around it.
-pub struct Scene<'a> {
+pub struct ReportContext<'a> {
     pub wave: WaveId,
     pub pc: u64,
     pub exec: u64,

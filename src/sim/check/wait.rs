@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::kind::Kind;
 use super::registers::{self, AGPR, Registers, SCALAR, Use, VCC, Way, is_vector_memory, moves_lds};
-use super::report::{Scene, Wording};
+use super::report::{ReportContext, Wording};
 use super::site::Site;
 use crate::amdgpu::chip::Chip;
 use crate::amdgpu::isa::{Counters, Encoding, Inst, Role, has_mnemonic};
@@ -428,21 +428,21 @@ enum What {
 }
 
 impl Early {
-    pub fn word(&self, scene: &Scene) -> Wording {
+    pub fn word(&self, context: &ReportContext) -> Wording {
         let Issue { queue, pc, .. } = self.issue;
-        let (counter, other) = (queue.counter(), (scene.quote)(pc));
-        let wait = queue.wait(self.later, scene.dispatch.chip);
+        let (counter, other) = (queue.counter(), (context.quote)(pc));
+        let wait = queue.wait(self.later, context.dispatch.chip);
         let wording =
             |text, place| Wording::new(Kind::MissingWait, text, format!("put `{wait}` before {place}"));
-        let touch = |access: AccessSummary| format!("{} {}", access.subject(), access.address(scene.wave));
+        let touch = |access: AccessSummary| format!("{} {}", access.subject(), access.address(context.wave));
         match self.what {
             What::Register(register) => {
-                let (who, register) = (who(scene.exec, "use"), registers::name(register));
+                let (who, register) = (who(context.exec, "use"), registers::name(register));
                 wording(
                     format!("{who} {register} before a wait on {counter} covers its load, {other}"),
                     "this",
                 )
-                .lanes(scene.exec)
+                .lanes(context.exec)
                 .other("the load", pc)
             }
             What::Lds(access) => wording(
@@ -452,7 +452,7 @@ impl Early {
             .access(access)
             .other("the copy", pc),
             What::Barrier(access, wave, barrier) => {
-                let (wave, place) = (scene.dispatch.wave_info(wave), (scene.place)(barrier));
+                let (wave, place) = (context.dispatch.wave_info(wave), (context.place)(barrier));
                 let text = format!(
                     "{}; {wave} entered the barrier at {place} before a wait on {counter} covered its own access, {other}",
                     touch(access)

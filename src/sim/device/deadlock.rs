@@ -22,7 +22,7 @@ const PROOF_GAPS: [Tick; 2] = [1 << 16, 1 << 24];
 const LOOKAHEAD: u64 = 1 << 12;
 
 /// What a wave would do. Barriers are counted from its launch.
-struct Fate {
+struct Forecast {
     /// It gets on once the barrier has opened this often. `None` if it never does.
     frees_after: Option<u64>,
     /// How often it will have signalled the barrier, unless it gets on.
@@ -63,13 +63,13 @@ impl Device {
             let ids: Vec<_> = group.residents().map(|(index, _)| group.wave_id(index)).collect();
             let (mut needed, mut possible) = (u64::MAX, u64::MAX);
             for id in ids {
-                let fate = self.fate(id, waves.binary_search(&id).is_ok())?;
-                needed = needed.min(fate.frees_after.unwrap_or(u64::MAX));
-                possible = possible.min(fate.signals);
+                let forecast = self.forecast(id, waves.binary_search(&id).is_ok())?;
+                needed = needed.min(forecast.frees_after.unwrap_or(u64::MAX));
+                possible = possible.min(forecast.signals);
                 if needed == 0 {
                     return None;
                 }
-                let global = fate.polls.iter().filter(|access| access.segment == Segment::Global);
+                let global = forecast.polls.iter().filter(|access| access.segment == Segment::Global);
                 let addresses = global.flat_map(|access| {
                     lanes_in(access.lanes).map(|lane| access.addresses[usize::from(lane)])
                 });
@@ -96,7 +96,7 @@ impl Device {
         let mut stop = Stop::from(Reason::Deadlock);
         stop.detail = format!("no wave can get on ({})", counts.collect::<Vec<_>>().join(", "));
         let id = *spinning.first().or(waves.first())?;
-        if let Some(access) = self.fate(id, true)?.polls.last() {
+        if let Some(access) = self.forecast(id, true)?.polls.last() {
             let summary = AccessSummary::of(access, access.lanes);
             let what = summary.describe(id, self.dispatch_of(id)?, self.memory());
             stop.detail += &format!("; in this wave's loop {what}");
@@ -110,12 +110,12 @@ impl Device {
     }
 
     /// `None` if the wave is not resident.
-    fn fate(&mut self, id: WaveId, may_run: bool) -> Option<Fate> {
+    fn forecast(&mut self, id: WaveId, may_run: bool) -> Option<Forecast> {
         let (group, index) = self.state.group(id)?;
         let resident = group.resident(index)?;
         let (mut signals, mut waits, openings) = (resident.signals, resident.waits, group.openings);
         if !may_run || resident.wave.flag(Flag::Halt) {
-            return Some(Fate { frees_after: None, signals, polls: Vec::new() });
+            return Some(Forecast { frees_after: None, signals, polls: Vec::new() });
         }
         let mut ahead = Lookahead::new(group, index, &self.state.memory, &mut self.code, self.state.tick)?;
         // Scratch is the wave's own, so it counts as state. A hash of its changes stands for it.
@@ -139,13 +139,17 @@ impl Device {
             polls.extend(ahead.accesses.iter().rev().filter(is_poll).cloned());
             if ahead.wave.pc == earlier.0.pc && scratch == earlier.1 && ahead.wave == earlier.0 {
                 let signals = if signals == earlier.2 { signals } else { u64::MAX };
-                return Some(Fate { frees_after: None, signals, polls });
+                return Some(Forecast { frees_after: None, signals, polls });
             }
             if step.is_power_of_two() {
                 (earlier, polls) = ((ahead.wave.clone(), scratch, signals), Vec::new());
             }
         }
-        Some(Fate { frees_after: Some(if waits > openings { waits } else { 0 }), signals, polls: Vec::new() })
+        Some(Forecast {
+            frees_after: Some(if waits > openings { waits } else { 0 }),
+            signals,
+            polls: Vec::new(),
+        })
     }
 }
 

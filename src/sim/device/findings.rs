@@ -3,7 +3,7 @@
 use super::gpu::Device;
 use crate::model::{Reason, Stop, WaveId};
 use crate::sim::bus::who;
-use crate::sim::check::{Diagnosis, Finding, Kind, Scene, Wording};
+use crate::sim::check::{Diagnosis, Finding, Kind, ReportContext, Wording};
 use crate::sim::exec::Segment;
 use crate::sim::workgroup::{DeviceEvent, Workgroup};
 
@@ -44,7 +44,7 @@ impl Device {
         let wave = &group.resident(index).expect("a check holds its wave back").wave;
         let (pc, exec) = (wave.pc, wave.exec());
         let (place, quote) = (|pc| self.symbols.describe(pc), |pc| self.quote(group, pc));
-        let scene = Scene { wave: id, pc, exec, dispatch, place: &place, quote: &quote };
+        let context = ReportContext { wave: id, pc, exec, dispatch, place: &place, quote: &quote };
         match finding {
             Finding::OutOfBounds(access, bytes) => {
                 let what = access.describe(id, dispatch, self.memory());
@@ -54,11 +54,11 @@ impl Device {
                 let text = format!("{what}{place}; a {bytes}-byte access");
                 Wording::new(Kind::OutOfBounds, text, "bound the index, or allocate more").access(access)
             }
-            Finding::Data(flaw) => flaw.word(&scene, wave, self.memory()),
-            Finding::MissingWait(early) => early.word(&scene),
-            Finding::Hazard(violation) => violation.word(&scene),
-            Finding::Excess(excess) => excess.word(&scene),
-            Finding::BarrierDivergence(divergence) => divergence.word(&scene),
+            Finding::Data(flaw) => flaw.word(&context, wave, self.memory()),
+            Finding::MissingWait(early) => early.word(&context),
+            Finding::Hazard(violation) => violation.word(&context),
+            Finding::Excess(excess) => excess.word(&context),
+            Finding::BarrierDivergence(divergence) => divergence.word(&context),
             Finding::Nan(lanes) => {
                 let text = format!("{} a NaN from inputs that are not", who(lanes, "make"));
                 let fix = "keep the inputs from such as 0 / 0, 0 * inf, inf - inf and the root of a negative";

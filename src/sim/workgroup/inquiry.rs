@@ -6,7 +6,7 @@ use super::group::Workgroup;
 use super::lookahead::Lookahead;
 use crate::amdgpu::isa::Inst;
 use crate::model::{WaveId, lanes_in};
-use crate::sim::check::{Answers, Purpose, Question, Rival, Transfer};
+use crate::sim::check::{Answers, OtherAccess, Purpose, Question, Transfer};
 use crate::sim::code::Code;
 use crate::sim::exec::{Access, Direction, Outcome, Segment};
 use crate::sim::memory::Memory;
@@ -36,7 +36,9 @@ impl Inquiry<'_> {
                 _ = answers.purposes.insert(pc, self.purpose(wave, pc, place))
             }
             Question::Overtakes { point, pc, bytes } => {
-                answers.overtaken.insert(pc, self.coming_write(point.0, bytes).map(|rival| (point, rival)));
+                answers
+                    .overtaken
+                    .insert(pc, self.coming_write(point.0, bytes).map(|other_access| (point, other_access)));
             }
         }
     }
@@ -99,7 +101,7 @@ impl Inquiry<'_> {
     }
 
     /// A write to these bytes of LDS that another wave of the workgroup will make before its next barrier.
-    fn coming_write(&mut self, reader: WaveId, bytes: Range<u64>) -> Option<Rival> {
+    fn coming_write(&mut self, reader: WaveId, bytes: Range<u64>) -> Option<OtherAccess> {
         let group = self.group;
         let mut others = group
             .residents()
@@ -118,7 +120,12 @@ impl Inquiry<'_> {
                     |write: &Access| write.lanes_within(write.lanes, bytes.start, bytes.end - bytes.start);
                 if let lane @ Some(_) = lanes_in(writes.fold(0, |lanes, write| lanes | within(write))).next()
                 {
-                    return Some(Rival { wave: group.wave_id(index), lane, direction: Direction::Write, pc });
+                    return Some(OtherAccess {
+                        wave: group.wave_id(index),
+                        lane,
+                        direction: Direction::Write,
+                        pc,
+                    });
                 }
             }
             None

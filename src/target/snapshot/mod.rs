@@ -1,4 +1,4 @@
-//! Snapshots: the state of any back end in one file. `docs/formats.md` specifies it.
+//! Snapshots: the state of any back end in one file. `docs/tools.md` specifies it.
 
 mod census;
 mod collect;

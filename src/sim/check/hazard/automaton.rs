@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::super::kind::Kind;
 use super::super::registers::{self, Registers, Use};
-use super::super::report::{Scene, Wording};
+use super::super::report::{ReportContext, Wording};
 use super::pattern::{BOTH_HALVES, Pattern, Subject};
 use super::rules::{RULES, Rule, Scope};
 use crate::amdgpu::chip::Chip;
@@ -259,7 +259,7 @@ impl Open {
 }
 
 impl Violation {
-    pub fn word(&self, scene: &Scene) -> Wording {
+    pub fn word(&self, context: &ReportContext) -> Wording {
         let Open { rule, left, wait, registers, pc, .. } = self.0;
         let Rule { what, counting, fix, only, .. } = &RULES[usize::from(rule)];
         let register = if registers.is_empty() {
@@ -267,7 +267,7 @@ impl Violation {
         } else {
             format!(" ({})", registers::name(registers.start))
         };
-        let (chip, earlier) = (&scene.dispatch.chip.name, (scene.quote)(pc));
+        let (chip, earlier) = (&context.dispatch.chip.name, (context.quote)(pc));
         let unit = if counting.is_some() { "VALU instruction" } else { "wait state" };
         let (length, had) = (format!("{wait} {unit}{}", if wait == 1 { "" } else { "s" }), wait - left);
         let need = match fix {
@@ -287,7 +287,7 @@ impl Violation {
         });
         let text = format!("{what}{register} {need}, after {earlier}");
         Wording::new(Kind::Hazard, text, format!("put {filler} before this"))
-            .lanes(scene.exec)
+            .lanes(context.exec)
             .other("the earlier instruction", pc)
     }
 }

@@ -1,10 +1,10 @@
 //! Puts each access on record, with what it acquires and releases.
 
-use super::aside::{Aside, Span};
 use super::cells::Cells;
 use super::deferred::Deferred;
 use super::judge::{Judge, Race, share};
-use super::order::{Heard, Places, Releases, place};
+use super::order::{Acquired, Places, Releases, place};
+use super::recent_reads::{RecentReads, Span};
 use super::stamp::{Stamp, Use, Viewer};
 use crate::model::{WaveId, lanes_in};
 use crate::sim::bus::Bus;
@@ -17,7 +17,7 @@ use crate::sim::wave::Wave;
 
 #[derive(Clone, Default)]
 pub struct WaveRaces {
-    heard: Heard,
+    acquired: Acquired,
     /// Its oldest store to global memory that it has not waited for.
     unfenced: Option<u32>,
     last_store: u32,
@@ -43,9 +43,9 @@ impl WaveRaces {
 #[derive(Clone, Default)]
 pub struct GroupRaces {
     cells: Cells,
-    pub aside: Aside,
+    pub recent_reads: RecentReads,
     /// What its waves had acquired when they signalled the barrier before the latest, and the latest.
-    heard: [Heard; 2],
+    acquired: [Acquired; 2],
     signals: u64,
     /// Whether any of its waves has a read or a write on record, which a release would publish.
     has_accesses: bool,
@@ -56,20 +56,20 @@ impl GroupRaces {
     #[inline]
     pub fn meet(&mut self, site: &Site, own: &WaveRaces) {
         if site.signals >= self.signals {
-            (self.heard[0], self.signals) = (self.heard[1], site.signals + 1);
+            (self.acquired[0], self.signals) = (self.acquired[1], site.signals + 1);
         }
-        self.heard[1] = self.heard[1].and(own.heard);
+        self.acquired[1] = self.acquired[1].and(own.acquired);
     }
 
     /// Returns false if the read needs a closer look.
     #[inline]
     pub fn put_aside(&mut self, site: &Site, span: Span) -> bool {
         self.has_accesses = true;
-        self.aside.put(site, stamp(site, Use::Read, span.bytes), span)
+        self.recent_reads.put(site, stamp(site, Use::Read, span.bytes), span)
     }
 
     pub fn bytes(&self) -> usize {
-        self.cells.bytes_not_in(&Cells::default()) + self.aside.bytes()
+        self.cells.bytes_not_in(&Cells::default()) + self.recent_reads.bytes()
     }
 }
 
@@ -126,11 +126,12 @@ impl Races<'_> {
     ) -> Result<Option<Race>, Question> {
         let (access, viewer) = (runs.access, viewer(site, self.own));
         // An atomic is not ordered by what it acquires itself: it might as well have come first.
-        let heard = self.own.heard.and(self.group.heard[usize::from(site.waits >= self.group.signals)]);
+        let acquired =
+            self.own.acquired.and(self.group.acquired[usize::from(site.waits >= self.group.signals)]);
         if access.direction == Direction::Read
             && !transfer.is_coherent
-            && heard.places() != 0
-            && heard.places() & places(runs) != 0
+            && acquired.places() != 0
+            && acquired.places() & places(runs) != 0
         {
             // A flag that is read again may show no conflict, and yet bring news.
             let first = runs.address(runs.lanes.trailing_zeros() as u8);
@@ -143,7 +144,7 @@ impl Races<'_> {
             Direction::Read if transfer.is_coherent || is_flag() => Use::Poll,
             Direction::Read if access.scalar => Use::ScalarRead,
             Direction::Read => Use::Read,
-            Direction::Write if transfer.is_coherent && !self.own.heard.has_glanced(places(runs)) => {
+            Direction::Write if transfer.is_coherent && !self.own.acquired.has_glanced(places(runs)) => {
                 Use::Signal
             }
             Direction::Write => Use::Write,
@@ -152,7 +153,7 @@ impl Races<'_> {
         };
         let is_atomic = access.direction == Direction::Atomic;
         let places = if is_atomic || usage == Use::Poll { places(runs) } else { 0 };
-        if self.dispatch.deferred.is_some() && (places != 0 || heard.places() != 0) {
+        if self.dispatch.deferred.is_some() && (places != 0 || acquired.places() != 0) {
             return Err(Question::Alone);
         }
         if places != 0 && !transfer.results.is_empty() {
@@ -160,8 +161,9 @@ impl Races<'_> {
         }
         let since = self.own.unfenced.map_or(0, |store| (site.point.1 as u32).wrapping_sub(store));
         let unfenced = since.min(u8::MAX.into()) as u8;
-        let stamp = Stamp { unfenced, has_heard: heard.places() != 0, ..stamp(site, usage, access.bytes) };
-        let known = heard.and(self.own.heard).places();
+        let stamp =
+            Stamp { unfenced, has_acquired: acquired.places() != 0, ..stamp(site, usage, access.bytes) };
+        let known = acquired.and(self.own.acquired).places();
         if is_atomic && self.group.has_accesses {
             let group = site.dispatch.locate(stamp.wave).0;
             self.dispatch.releases.release(&stamp, group, site.tick, places, known);
@@ -170,17 +172,17 @@ impl Races<'_> {
         }
         self.group.has_accesses |= !is_atomic;
 
-        let GroupRaces { cells: lds, aside, .. } = &mut *self.group;
+        let GroupRaces { cells: lds, recent_reads, .. } = &mut *self.group;
         if access.segment == Segment::Lds && access.direction != Direction::Read {
             let reach = runs.reach();
-            aside.write(site, reach.start as u32..reach.end as u32, |read, access| {
+            recent_reads.write(site, reach.start as u32..reach.end as u32, |read, access| {
                 let reader = Viewer { wave: read.wave, waits: read.signals, ..viewer };
                 let runs = Runs::new(access, access.lanes).thinned().iter();
                 lds.visit(runs, read, |stamps, cell, marks| share(stamps, &reader, cell.mark, marks));
             });
         } else if access.segment == Segment::Lds
             && usage == Use::Read
-            && aside.span_of(site, runs).is_some_and(|span| aside.put(site, stamp, span))
+            && recent_reads.span_of(site, runs).is_some_and(|span| recent_reads.put(site, stamp, span))
         {
             return Ok(None);
         }
@@ -200,7 +202,7 @@ impl Races<'_> {
         let cells = if access.segment == Segment::Lds { lds } else { global };
         let (answers, verdict) = (self.answers, Ok(None));
         let mut judge =
-            Judge { site, runs, stamp, viewer, heard, transfer, wave, bus, releases, answers, verdict };
+            Judge { site, runs, stamp, viewer, acquired, transfer, wave, bus, releases, answers, verdict };
         if access.direction == Direction::Write {
             cells.visit(runs.iter(), stamp, |stamps, cell, marks| judge.write(stamps, cell, marks));
         } else {
@@ -227,11 +229,11 @@ impl Races<'_> {
                 continue;
             }
             is_glance = usage == Use::Poll && !is_flag;
-            let (group, heard) =
-                (site.dispatch.locate(store.wave).0, if store.has_heard { Places::MAX } else { 0 });
-            releases.release(store, group, site.tick, place(segment, address), heard);
+            let (group, acquired) =
+                (site.dispatch.locate(store.wave).0, if store.has_acquired { Places::MAX } else { 0 });
+            releases.release(store, group, site.tick, place(segment, address), acquired);
         }
-        self.own.heard = self.own.heard.and(releases.acquire(places, site.tick, is_glance));
+        self.own.acquired = self.own.acquired.and(releases.acquire(places, site.tick, is_glance));
         Ok(())
     }
 }
@@ -264,6 +266,6 @@ fn stamp(site: &Site, usage: Use, bytes: u32) -> Stamp {
         usage,
         bytes: bytes as u8,
         unfenced: 0,
-        has_heard: false,
+        has_acquired: false,
     }
 }

@@ -1,10 +1,10 @@
 //! Decides, cell by cell, whether an access races with those on record.
 
 use super::cells::{Cell, Mark, Stamps};
-use super::order::{Heard, Releases, place};
+use super::order::{Acquired, Releases, place};
 use super::stamp::{Stamp, Use, Viewer};
 use crate::sim::bus::{AccessSummary, Bus};
-use crate::sim::check::question::{Answers, Purpose, Question, Rival};
+use crate::sim::check::question::{Answers, OtherAccess, Purpose, Question};
 use crate::sim::check::runs::Runs;
 use crate::sim::check::site::Site;
 use crate::sim::check::transfer::Transfer;
@@ -13,7 +13,7 @@ use crate::sim::wave::Wave;
 
 pub struct Race {
     pub access: AccessSummary,
-    pub rival: Rival,
+    pub other_access: OtherAccess,
     pub cause: Cause,
 }
 
@@ -22,7 +22,7 @@ pub enum Cause {
     /// Between waves of one workgroup, and between workgroups.
     NoBarrier,
     NoOrder,
-    /// A flag or a lock orders the two, but the rival's wave released it without waiting for its stores.
+    /// A flag or a lock orders the two, but the other wave released it without waiting for its stores.
     NoFence,
     /// Lanes of one store have different values for one address.
     LanesDiffer,
@@ -35,7 +35,7 @@ pub struct Judge<'a> {
     pub runs: Runs<'a>,
     pub stamp: Stamp,
     pub viewer: Viewer,
-    pub heard: Heard,
+    pub acquired: Acquired,
     pub transfer: &'a Transfer,
     pub wave: &'a Wave,
     pub bus: &'a Bus<'a>,
@@ -49,13 +49,13 @@ impl Judge<'_> {
     #[inline]
     pub fn read_or_update(&mut self, stamps: &Stamps, cell: Cell, marks: &mut [Mark; 3]) {
         for &mark in marks.iter() {
-            let Some(rival) = self.rival(stamps, mark, cell) else { continue };
+            let Some(other_access) = self.other_access(stamps, mark, cell) else { continue };
             // Once waves have agreed on a value, any of them may read it.
             let is_write =
                 |mark: &Mark| stamps.get(*mark).is_some_and(|it| it.usage.direction() == Direction::Write);
             let is_agreed =
                 self.stamp.usage != Use::Update && is_write(&mark) && marks[1..].iter().any(is_write);
-            if is_agreed || !self.accuse(rival, mark, cell) {
+            if is_agreed || !self.accuse(other_access, mark, cell) {
                 continue;
             }
             return;
@@ -72,16 +72,18 @@ impl Judge<'_> {
         if marks[0].is_same_access(cell.mark) {
             return self.between_lanes(stamps, cell, marks);
         }
-        let (writer, mut agreed) = (self.rival(stamps, marks[0], cell), None);
+        let (writer, mut agreed) = (self.other_access(stamps, marks[0], cell), None);
         for &mark in marks.iter() {
-            let Some(rival) = self.rival(stamps, mark, cell) else { continue };
+            let Some(other_access) = self.other_access(stamps, mark, cell) else { continue };
             // Every order of stores of one value gives the same memory, and so do reads after a wave's own.
-            let is_write = rival.usage.direction() == Direction::Write;
-            let reads_own = rival.usage != Use::Update
-                && writer.is_some_and(|writer| writer.wave == rival.wave && writer.retired < rival.retired);
+            let is_write = other_access.usage.direction() == Direction::Write;
+            let reads_own = other_access.usage != Use::Update
+                && writer.is_some_and(|writer| {
+                    writer.wave == other_access.wave && writer.retired < other_access.retired
+                });
             if (is_write || reads_own) && (agreed.is_some() || self.is_in_memory(cell)) {
                 agreed = agreed.or(Some(mark));
-            } else if self.accuse(rival, mark, cell) {
+            } else if self.accuse(other_access, mark, cell) {
                 return;
             }
         }
@@ -93,41 +95,49 @@ impl Judge<'_> {
 
     /// The access behind a mark, if it needs an order with this one and has none.
     #[inline]
-    fn rival<'s>(&self, stamps: &'s Stamps, mark: Mark, cell: Cell) -> Option<&'s Stamp> {
+    fn other_access<'s>(&self, stamps: &'s Stamps, mark: Mark, cell: Cell) -> Option<&'s Stamp> {
         let stamp = stamps.get(mark)?;
         let is_open = self.viewer.is_rival(stamp, self.stamp.usage);
-        (is_open && (self.heard.places() == 0 || !self.is_released(stamp, cell, &self.viewer)))
+        (is_open && (self.acquired.places() == 0 || !self.is_released(stamp, cell, &self.viewer)))
             .then_some(stamp)
     }
 
     fn is_released(&self, stamp: &Stamp, cell: Cell, viewer: &Viewer) -> bool {
         let both_write = [stamp, &self.stamp].iter().all(|it| it.usage.direction() == Direction::Write);
         let rewritten = if both_write { place(self.runs.access.segment, cell.address) } else { 0 };
-        self.releases.orders(stamp, self.site.dispatch.locate(stamp.wave).0, viewer, &self.heard, rewritten)
+        self.releases.orders(
+            stamp,
+            self.site.dispatch.locate(stamp.wave).0,
+            viewer,
+            &self.acquired,
+            rewritten,
+        )
     }
 
     /// Returns false if the two are the parts of an atomic that only look plain.
     #[cold]
-    fn accuse(&mut self, rival: &Stamp, mark: Mark, cell: Cell) -> bool {
-        match self.is_excused(rival, cell) {
+    fn accuse(&mut self, other_access: &Stamp, mark: Mark, cell: Cell) -> bool {
+        match self.is_excused(other_access, cell) {
             Ok(true) => return false,
-            Ok(false) if self.viewer.is_near(rival) => self.report(rival, mark, cell, Cause::NoBarrier),
+            Ok(false) if self.viewer.is_near(other_access) => {
+                self.report(other_access, mark, cell, Cause::NoBarrier)
+            }
             Ok(false) => {
-                let as_neighbour = Viewer { first: rival.wave, ..self.viewer };
-                let cause = if self.is_released(rival, cell, &as_neighbour) {
+                let as_neighbour = Viewer { first: other_access.wave, ..self.viewer };
+                let cause = if self.is_released(other_access, cell, &as_neighbour) {
                     Cause::NoFence
                 } else {
                     Cause::NoOrder
                 };
-                self.report(rival, mark, cell, cause);
+                self.report(other_access, mark, cell, cause);
             }
             Err(question) => self.verdict = Err(question),
         }
         true
     }
 
-    fn is_excused(&self, rival: &Stamp, cell: Cell) -> Result<bool, Question> {
-        for (one, other) in [(&self.stamp, rival), (rival, &self.stamp)] {
+    fn is_excused(&self, other_access: &Stamp, cell: Cell) -> Result<bool, Question> {
+        for (one, other) in [(&self.stamp, other_access), (other_access, &self.stamp)] {
             // An atomic on 8 or 16 bits is one on the whole dword, which leaves the other bytes as they are.
             let is_beside = other.bytes < one.bytes.min(4);
             let purpose = || self.purpose(one, cell);
@@ -195,7 +205,7 @@ impl Judge<'_> {
     fn report(&mut self, stamp: &Stamp, mark: Mark, cell: Cell, cause: Cause) {
         let access = self.runs.access;
         let lanes = access.lanes_within(self.runs.lanes, cell.address, cell.bytes.into());
-        let rival = Rival {
+        let other_access = OtherAccess {
             wave: stamp.wave,
             lane: (stamp.usage != Use::ScalarRead).then_some(mark.lane()),
             direction: stamp.usage.direction(),
@@ -203,11 +213,11 @@ impl Judge<'_> {
         };
         match &mut self.verdict {
             Ok(Some(_)) if matches!(cause, Cause::LanesDiffer | Cause::LanesUpdate) => {}
-            // The first lane stays the one that the rival is named for.
+            // The first lane stays the one that the other access is named for.
             Ok(Some(race)) => race.access.lanes |= lanes & race.access.lanes.wrapping_neg(),
             Ok(none) => {
                 let lanes = if cause == Cause::LanesDiffer { lanes & !(1 << mark.lane()) } else { lanes };
-                *none = Some(Race { access: AccessSummary::of(access, lanes), rival, cause });
+                *none = Some(Race { access: AccessSummary::of(access, lanes), other_access, cause });
             }
             Err(_) => {}
         }

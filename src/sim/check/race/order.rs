@@ -27,7 +27,7 @@ pub fn place(segment: Segment, address: u64) -> Places {
 
 /// What a wave has acquired.
 #[derive(Clone, Copy, Default)]
-pub struct Heard {
+pub struct Acquired {
     /// The places that order it after waves of its own workgroup, and those that order it after others.
     near: Places,
     far: Places,
@@ -36,7 +36,7 @@ pub struct Heard {
     at: Tick,
 }
 
-impl Heard {
+impl Acquired {
     #[inline]
     pub fn places(&self) -> Places {
         self.near
@@ -108,7 +108,7 @@ pub struct Releases {
 
 impl Releases {
     /// `group` is the number of the stamp's workgroup.
-    pub fn release(&mut self, stamp: &Stamp, group: u32, at: Tick, places: Places, heard: Places) {
+    pub fn release(&mut self, stamp: &Stamp, group: u32, at: Tick, places: Places, acquired: Places) {
         let after = stamp.retired.saturating_add(1);
         self.near.add(stamp.wave.0, Release { places, at, until: after });
         if places & !IN_LDS != 0 {
@@ -119,28 +119,28 @@ impl Releases {
                 self.groups.add(group, Release { places, at, until: stamp.signals });
             }
         }
-        self.pass_on(places, heard);
+        self.pass_on(places, acquired);
     }
 
     /// A release by a wave that has no access of its own on record.
-    pub fn pass_on(&mut self, places: Places, heard: Places) {
+    pub fn pass_on(&mut self, places: Places, acquired: Places) {
         self.released |= places;
-        if heard != 0 {
+        if acquired != 0 {
             self.passed_on.resize(Places::BITS as usize, 0);
-            lanes_in(places).for_each(|place| self.passed_on[usize::from(place)] |= heard);
+            lanes_in(places).for_each(|place| self.passed_on[usize::from(place)] |= acquired);
         }
     }
 
     /// What a wave learns by reading these places now.
-    pub fn acquire(&self, places: Places, at: Tick, is_glance: bool) -> Heard {
+    pub fn acquire(&self, places: Places, at: Tick, is_glance: bool) -> Acquired {
         let places = places & self.released;
         if places == 0 {
-            return Heard::default();
+            return Acquired::default();
         }
         let passed_on = lanes_in(places).filter_map(|place| self.passed_on.get(usize::from(place)));
         let near = passed_on.fold(places, |all, more| all | more);
         let far = if places & IN_LDS == 0 { near } else { near & !IN_LDS };
-        Heard { near, far, glanced: if is_glance { places } else { 0 }, at }
+        Acquired { near, far, glanced: if is_glance { places } else { 0 }, at }
     }
 
     /// Whether an access of workgroup `group` comes before what the viewer does now. `rewritten` is the place, if
@@ -150,21 +150,21 @@ impl Releases {
         stamp: &Stamp,
         group: u32,
         viewer: &Viewer,
-        heard: &Heard,
+        acquired: &Acquired,
         rewritten: Places,
     ) -> bool {
         let WaveId(wave) = stamp.wave;
         let reaches = |logs: &Logs, key, places: Places, point: u32| {
-            let places = places & !(heard.glanced & rewritten);
-            logs.get(key).any(|one| one.places & places != 0 && one.at <= heard.at && point < one.until)
+            let places = places & !(acquired.glanced & rewritten);
+            logs.get(key).any(|one| one.places & places != 0 && one.at <= acquired.at && point < one.until)
         };
         if viewer.is_near(stamp) {
-            return reaches(&self.near, wave, heard.near, stamp.retired);
+            return reaches(&self.near, wave, acquired.near, stamp.retired);
         }
         // A wave that was told through LDS may have passed it on to another workgroup.
-        reaches(&self.far, wave, heard.far, stamp.retired)
-            || reaches(&self.groups, group, heard.far, stamp.signals)
-            || reaches(&self.near, wave, heard.far & IN_LDS, stamp.retired)
+        reaches(&self.far, wave, acquired.far, stamp.retired)
+            || reaches(&self.groups, group, acquired.far, stamp.signals)
+            || reaches(&self.near, wave, acquired.far & IN_LDS, stamp.retired)
     }
 
     pub fn bytes_not_in(&self, other: &Self) -> usize {

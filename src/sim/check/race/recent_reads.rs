@@ -118,9 +118,9 @@ impl Interval {
 
 /// The last two intervals, the even one first. A wave may be one behind, between its signal and its wait.
 #[derive(Clone, Default)]
-pub struct Aside([Interval; 2]);
+pub struct RecentReads([Interval; 2]);
 
-impl Aside {
+impl RecentReads {
     pub fn bytes(&self) -> usize {
         self.0.iter().map(|interval| size_of_val(&*interval.reads) + size_of_val(&*interval.bases)).sum()
     }

@@ -58,7 +58,7 @@ pub struct Stamp {
     /// How many instructions before it the oldest store to global memory was that the wave had not waited for.
     pub unfenced: u8,
     /// Whether the wave had acquired anything.
-    pub has_heard: bool,
+    pub has_acquired: bool,
 }
 
 /// A wave, as far as barriers order it.

@@ -8,7 +8,7 @@ use super::rule::{Effect, Reach, Rule};
 use super::trial::Trials;
 use crate::model::lanes_in;
 use crate::sim::bus::AccessSummary;
-use crate::sim::check::question::{Answers, Purpose, Question, Rival};
+use crate::sim::check::question::{Answers, OtherAccess, Purpose, Question};
 use crate::sim::check::register_id::RegisterId;
 use crate::sim::check::runs::Runs;
 use crate::sim::check::site::Site;
@@ -230,9 +230,9 @@ impl Flow<'_> {
         junk.with_bits(junk.bits >> bit & 0xff)
     }
 
-    /// For a read of LDS: the lanes that find nothing written only because they came before this rival.
+    /// For a read of LDS: the lanes that find nothing written only because they came before this access.
     #[inline]
-    pub fn overtaken(&self, runs: Runs) -> Result<Option<(u64, Rival)>, Question> {
+    pub fn overtaken(&self, runs: Runs) -> Result<Option<(u64, OtherAccess)>, Question> {
         if self.is_defined(runs) {
             return Ok(None);
         }
@@ -248,7 +248,9 @@ impl Flow<'_> {
         // `load` needs that too.
         let place = (Segment::Lds, runs.address(runs.lanes.trailing_zeros() as u8));
         let is_data = bytes != 4 || self.answers.purpose(point.0, pc, place)? == Purpose::Data;
-        Ok(answer.filter(|&(asker, _)| asker == point && is_data).map(|(_, rival)| (lanes(), rival)))
+        Ok(answer
+            .filter(|&(asker, _)| asker == point && is_data)
+            .map(|(_, other_access)| (lanes(), other_access)))
     }
 
     #[inline]
