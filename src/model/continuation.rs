@@ -16,6 +16,22 @@ pub struct Continuation {
     /// Whether the GPU had no others.
     pub has_every_mapping: bool,
     pub printf_buffers: Vec<u64>,
+    /// By rising address.
+    #[serde(default)]
+    pub allocations: Vec<SavedAllocation>,
+}
+
+/// What the program has asked its runtime for, to the byte.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedAllocation {
+    pub start: u64,
+    pub end: u64,
+    pub padding: u64,
+    pub name: String,
+    pub freed_by: Option<String>,
+    pub unfilled: bool,
+    /// A VkBuffer, say. The rest of its mapping is then out of bounds, and `--save` can name it.
+    pub is_buffer: bool,
 }
 
 /// The scheduler's position.

@@ -41,6 +41,13 @@ pub fn open(
     for (given, number) in given.iter_mut().zip(parameter_types(&mut dump).unwrap_or_default()) {
         given.number = number;
     }
+    let buffers = dump.continuation().into_iter().flat_map(|saved| saved.allocations);
+    for buffer in buffers.filter(|one| one.is_buffer && one.freed_by.is_none()) {
+        given.push(Given {
+            name: Some(buffer.name),
+            ..Given::scratch(buffer.end.saturating_sub(buffer.start))
+        });
+    }
     let held = dump.held_ranges();
     let started = Runtime::resume(Box::new(dump), &held, config);
     Ok((started.map_err(|error| crate::model::Error::Input(format!("{}: {error}", path.display())))?, given))

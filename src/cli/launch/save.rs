@@ -1,6 +1,7 @@
 //! `--save N=PATH`.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -68,6 +69,18 @@ impl Save {
     }
 }
 
+/// Where the buffer of an argument is. A captured shader has no arguments, and its buffers are counted by address.
+pub fn ranges_of(memory: &Memory, index: u32) -> Vec<Range<u64>> {
+    let regions = memory.regions().filter(|region| region.kind == RegionKind::Argument(index));
+    let ranges = Vec::from_iter(regions.map(|region| region.range.clone()));
+    let live = memory.allocations().overlapping(0..u64::MAX).filter(|one| one.freed_by.is_none());
+    if ranges.is_empty() {
+        live.skip(index as usize).take(1).map(|one| one.range.clone()).collect()
+    } else {
+        ranges
+    }
+}
+
 /// Shows `each` the buffer of an argument, piece after piece.
 pub fn read_buffer(
     memory: &Memory,
@@ -75,9 +88,9 @@ pub fn read_buffer(
     mut each: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut chunk = vec![0; 1 << 18];
-    for region in memory.regions().filter(|region| region.kind == RegionKind::Argument(index)) {
-        for address in region.range.clone().step_by(chunk.len()) {
-            let length = chunk.len().min((region.range.end - address) as usize);
+    for range in ranges_of(memory, index) {
+        for address in range.clone().step_by(chunk.len()) {
+            let length = chunk.len().min((range.end - address) as usize);
             let read = memory.read(address, &mut chunk[..length]);
             if read < length {
                 return Err(memory

@@ -31,7 +31,7 @@ impl Device {
             turn,
             dispatches,
             mappings,
-            printf_buffers: Vec::new(),
+            ..Continuation::default()
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Driver {
     pub on_launch: Option<OnLaunch>,
     /// By pid.
     pub processes: BTreeMap<i32, Process>,
+    /// Whether a process has opened the driver, and no wave has run since.
+    pub awaits_first_launch: bool,
     loan: Option<Loan>,
     /// Made on first use, with the pid whose device it shows.
     debugfs: Option<(Debugfs, i32)>,
@@ -42,7 +44,15 @@ struct Loan {
 
 impl Driver {
     pub fn new(topology: Topology, config: Config) -> Self {
-        Self { topology, config, on_launch: None, processes: BTreeMap::new(), loan: None, debugfs: None }
+        Self {
+            topology,
+            config,
+            on_launch: None,
+            processes: BTreeMap::new(),
+            awaits_first_launch: false,
+            loan: None,
+            debugfs: None,
+        }
     }
 
     /// The process opens `/dev/kfd` or a render node. As in KFD, its state lasts as long as its address space.
@@ -58,6 +68,7 @@ impl Driver {
             if let Some(loan) = self.loan.as_mut().filter(|loan| loan.pid == pid) {
                 std::mem::swap(&mut process.device, &mut loan.device);
             }
+            self.awaits_first_launch |= self.processes.is_empty();
             self.processes.insert(pid, process);
         }
         Ok(&self.processes[&pid])
@@ -193,6 +204,7 @@ impl Driver {
         for (&pid, process) in self.processes.iter_mut().filter(|(_, process)| !process.is_doomed) {
             moved |= Some(pid) != absent && process.run_packets() | process.run_jobs();
             moved |= Some(pid) != lent && process.run_waves(budget);
+            self.awaits_first_launch &= process.device.last_submitted().is_none();
         }
         moved
     }

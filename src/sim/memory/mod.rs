@@ -9,7 +9,7 @@ mod page;
 mod shared;
 mod space;
 
-pub use allocation::{Allocation, Name};
+pub use allocation::{Allocation, Allocations, Name};
 pub use backing::Userptr;
 pub use backing::{Backing, Source};
 pub use mapping::Mapping;

@@ -10,12 +10,12 @@ use super::submit::Runtime;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::object::CodeObject;
 use crate::model::{
-    Address, Continuation, Error, HwReg, Location, Reason, Region, RegionKind, Result, SavedProgress, Scalar,
-    Space, Storage, Vector, WaveId, WaveInfo,
+    Address, Continuation, Error, HwReg, Location, Reason, Region, RegionKind, Result, SavedAllocation,
+    SavedProgress, Scalar, Space, Storage, Vector, WaveId, WaveInfo,
 };
 use crate::sim::device::{Config, Device};
 use crate::sim::exec::swizzle;
-use crate::sim::memory::{Backing, Mapping, PAGE, Source};
+use crate::sim::memory::{Allocation, Backing, Mapping, PAGE, Source};
 use crate::sim::wave::Wave;
 use crate::target::Inspect;
 
@@ -64,6 +64,7 @@ impl Runtime {
         let (regions, gpu) = (gpu.regions(), Arc::new(Mutex::new(gpu)));
         map_scratch(&mut device, &saved)?;
         map_memory(&mut device, &gpu, regions, held, &saved)?;
+        saved.allocations.iter().for_each(|allocation| add_allocation(&mut device, allocation));
 
         let hostcalls = Hostcalls::find(&device, &objects);
         let gpu = &mut **gpu.lock().expect("no read panics");
@@ -132,6 +133,23 @@ fn map_memory(
         }
     }
     Ok(())
+}
+
+fn add_allocation(device: &mut Device, saved: &SavedAllocation) {
+    let SavedAllocation { start, end, padding, name, freed_by, unfilled, is_buffer } = saved.clone();
+    if start < end && end.saturating_add(padding) >> 48 == 0 {
+        let freed_by = freed_by.map(|call| Arc::new(call) as _);
+        device.add_allocation(Allocation {
+            range: start..end,
+            padding,
+            name: Arc::new(name),
+            freed_by,
+            unfilled,
+        });
+        if is_buffer {
+            device.make_pool(start);
+        }
+    }
 }
 
 /// Gives a wave its saved registers, LDS and scratch, and marks what the file lacks of them. What a trap or a

@@ -116,7 +116,8 @@ fn a_damaged_or_newer_snapshot_is_refused_by_name() {
 
 #[test]
 fn two_snapshots_are_two_moments() {
-    let snapshot = fixture("version1.snapshot");
-    let screen = wavestub(["triage", &snapshot, &snapshot]).success();
+    let (snapshot, copy) = (fixture("version1.snapshot"), tempfile::NamedTempFile::new().unwrap());
+    std::fs::copy(&snapshot, &copy).unwrap();
+    let screen = wavestub(["triage", &snapshot, copy.path().to_str().unwrap()]).success();
     assert_in_order(&screen, &["(2 waves", "2 moments", "0 of 2 waves moved"]);
 }

@@ -116,3 +116,13 @@ fn version_2_opens_and_is_refused_after_any_damage() {
         }
     }
 }
+
+#[test]
+fn a_replay_knows_what_was_freed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, flag) =
+        (folder.path().join("launch"), format!("--capture=look_up={}/launch", folder.path().display()));
+    run_to_crash(exec(&["--gfx=gfx90a", "--check", &flag]).arg(&*SCENES).arg("use-after-free"));
+    let freed = format!("was freed by the hipFree at {}", line("FREE"));
+    assert_in_order(&replay(&file, &["--check"]).stdout, &["out-of-bounds", &freed]);
+}

@@ -1,6 +1,6 @@
 //! A launch of which no wave has run, and its snapshot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,10 +11,12 @@ use crate::amdgpu::object::{CodeObject, Descriptor, Kernel};
 use crate::backend::sim::host::Host;
 use crate::backend::sim::simulator::Simulator;
 use crate::file::Output;
-use crate::model::{Address, Error, LoadedCode, Region, RegionKind, Result, SavedMapping};
+use crate::model::{
+    Address, Continuation, Error, LoadedCode, Region, RegionKind, Result, SavedAllocation, SavedMapping,
+};
 use crate::sim::dispatch::aql::{Context, DispatchPacket};
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Queue, Scratch};
-use crate::sim::memory::{Backing, Mapping, Memory, PAGE};
+use crate::sim::memory::{Allocation, Allocations, Backing, Mapping, Memory, PAGE};
 use crate::sim::{Config, DEFAULT_WAVE_SLOTS, Device, DeviceEvent};
 use crate::target::snapshot::{Capture, Packer, Saved, format};
 
@@ -32,6 +34,7 @@ pub struct Launch {
     code: Option<LoadedCode>,
     /// All that the process's GPU can access, by address.
     blocks: Vec<Block>,
+    allocations: Allocations,
 }
 
 impl Launch {
@@ -44,6 +47,7 @@ impl Launch {
             wave_slots: dispatch.max_resident_groups.max(1) * dispatch.group_waves,
             code: LoadedCode::holding(&code, registers.program).cloned(),
             blocks: blocks(device.memory(), registers.packet.is_some()),
+            allocations: device.memory().allocations().clone(),
             registers,
         }
     }
@@ -77,7 +81,7 @@ impl Launch {
         let scratch = Scratch { base, wave_bytes, waves: wave_slots, lane_bytes };
         let registers = packet.registers(device.memory(), &Context { scratch, ..context })?;
         let code = LoadedCode::holding(code, registers.program).cloned();
-        Ok(Self { chip, registers, wave_slots, code, blocks })
+        Ok(Self { chip, registers, wave_slots, code, blocks, allocations: Allocations::default() })
     }
 
     pub fn save(&self, memory: &mut dyn ReadMemory, output: &Output) -> Result<Saved> {
@@ -91,13 +95,37 @@ impl Launch {
         Capture::take(&mut first_waves, Default::default())?.write_packed(output, |packer, snapshot| {
             let (regions, mappings) = self.pack(object.as_deref(), memory, packer)?;
             snapshot.spaces[0].regions = regions.into_iter().map(format::Region::from).collect();
-            snapshot.continuation = Some(crate::model::Continuation { mappings, ..whole.continuation() });
+            let allocations = self.allocations_in(&mappings);
+            snapshot.continuation = Some(Continuation { mappings, allocations, ..whole.continuation() });
             if listed / group_waves < groups {
                 let fact = format!("the launch has {groups} workgroups, and only the first waves are listed: `wavestub run` runs them all");
                 snapshot.evidence.facts.push(fact);
             }
             Ok(())
         })
+    }
+
+    /// With those just before them, which an end pointer may be meant for: `--check` must not call that an underrun.
+    fn allocations_in(&self, mappings: &[SavedMapping]) -> Vec<SavedAllocation> {
+        let near = mappings.iter().flat_map(|one| self.allocations.overlapping(one.start.saturating_sub(1)..one.end));
+        let save = |Allocation { range, padding, name, freed_by, unfilled }: &Allocation| SavedAllocation {
+            start: range.start,
+            end: range.end,
+            padding: *padding,
+            name: name.to_string(),
+            freed_by: freed_by.as_ref().map(ToString::to_string),
+            unfilled: *unfilled,
+            is_buffer: self.registers.packet.is_none(),
+        };
+        BTreeMap::from_iter(near.map(|one| (one.range.start, one))).into_values().map(save).collect()
+    }
+
+    /// What an argument may be meant for although it points outside, as an end pointer or one for 1-based indices does.
+    fn adjoining(&self, pointer: u64) -> impl Iterator<Item = u64> {
+        let is_inside = self.allocations.at(pointer).is_some_and(|one| one.range.contains(&pointer));
+        let near =
+            self.allocations.overlapping(pointer.saturating_sub(1)..pointer.saturating_add(PAGE as u64));
+        near.filter(move |_| !is_inside).map(|one| one.range.start)
     }
 
     /// A device that has only this launch, and no memory.
@@ -133,6 +161,7 @@ impl Launch {
         let segments = object.and_then(|object| object.segments(load_bias).ok()).unwrap_or_default();
         let words = kernarg.array_windows().step_by(4).map(|bytes| u64::from_le_bytes(*bytes));
         words
+            .flat_map(|word| self.adjoining(word).chain([word]))
             .chain(segments.iter().map(|segment| segment.address))
             .chain([packet.entry])
             .for_each(|root| reach.add(root));

@@ -189,8 +189,9 @@ impl Shader {
             return Err("its SPIR-V has no source lines; compile it with -g");
         }
         let rows = radv::find_table(client, self.in_driver, code_bytes);
-        rows.and_then(|rows| radv::lines(&rows, module, code_bytes))
-            .ok_or("this RADV's table of lines does not fit the SPIR-V; that of Mesa 26.1 does")
+        rows.and_then(|rows| radv::lines(&rows, module, code_bytes)).ok_or(
+            "this RADV's table of lines does not fit the SPIR-V; wavestub reads it as Mesa 26.1 lays it out",
+        )
     }
 
     /// The program's name for it, or else that of its entry point, or of its file. The last resort is a checksum,
