@@ -209,9 +209,14 @@ impl AccessSummary {
     }
 }
 
-/// The kernel's arguments as 64-bit words, as far as they can be read.
+/// The kernel's arguments as 64-bit words, as far as they can be read. A shader has its push constants in user SGPRs.
 fn arguments(dispatch: &Dispatch, memory: &Memory) -> Vec<u64> {
-    let Some(packet) = dispatch.registers.packet else { return Vec::new() };
+    let Some(packet) = dispatch.registers.packet else {
+        let pairs = dispatch.registers.user_data.array_windows();
+        return pairs
+            .map(|&[low, high]| crate::model::canonical(u64::from(low) | u64::from(high) << 32))
+            .collect();
+    };
     let mut words = vec![0; dispatch.argument_bytes.min(4096) as usize / 8];
     memory.read(packet.kernarg, bytemuck::cast_slice_mut(&mut words));
     words

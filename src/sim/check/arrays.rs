@@ -189,7 +189,12 @@ impl Walks {
             let stride = new.next_lane().map_or(access.bytes, |next| next - highest);
             let item = u32::from(site.index) * u32::from(site.dispatch.lanes()) + lanes.trailing_zeros();
             let origins = [new.origin, lowest.wrapping_sub(item.wrapping_mul(stride))];
-            let ends = [highest.wrapping_add(stride), origins[1].wrapping_add(items.wrapping_mul(stride))];
+            let own_end = highest.wrapping_add(stride);
+            let next_end = own_end.wrapping_add(strays.lanes.count_ones().wrapping_mul(stride));
+            let ends = [
+                if is_next_waves { next_end } else { own_end },
+                origins[1].wrapping_add(items.wrapping_mul(stride)),
+            ];
             // Code may clear a whole struct by dwords, or deal two whole arrays out to its lanes.
             let [by_loop, by_lanes] = origins.map(|origin| origin.wrapping_sub(home.variable.start));
             let fills_variable = home.variable.contains(&(strays.offset as u32))

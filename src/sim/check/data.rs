@@ -3,7 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::arrays::{Arrays, Overrun, Walks};
+use super::choice::has_chosen_address;
 use super::kind::{Checks, Kind};
 use super::layout::{Array, Layout};
 use super::question::{Answers, Question};
@@ -169,6 +172,8 @@ pub struct DispatchRecord {
     races: DispatchRaces,
     pub answers: Answers,
     layout: Arc<Layout>,
+    /// By PC, for the accesses that have crossed an array's edge.
+    has_chosen_address: FxHashMap<u64, bool>,
     load_bias: u64,
     author: Author,
 }
@@ -196,6 +201,7 @@ impl DispatchRecord {
             races: DispatchRaces::deferring(),
             answers: self.answers.clone(),
             layout: self.layout.clone(),
+            has_chosen_address: self.has_chosen_address.clone(),
             ..*self
         }
     }
@@ -363,7 +369,11 @@ impl Data<'_> {
             Segment::Private { .. } => &self.dispatch.layout.private,
         };
         let arrays = Some(self.dispatch.arrays(all, self.site, self.calls)).filter(|_| !all.is_empty())?;
-        self.group.walks.examine(self.site, arrays, runs)
+        let overrun = self.group.walks.examine(self.site, arrays, runs)?;
+        let (pc, dispatch, memory) = (self.site.pc, self.site.dispatch, self.bus.gpuvm.memory());
+        let find =
+            || has_chosen_address(self.wave.chip(), dispatch.lanes(), memory, dispatch.registers.program, pc);
+        (!*self.dispatch.has_chosen_address.entry(pc).or_insert_with(find)).then_some(overrun)
     }
 
     /// The instruction will run now. `meets` says that it signals the barrier.

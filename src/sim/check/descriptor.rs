@@ -17,7 +17,7 @@ pub struct BufferAccess {
     offset: Option<u8>,
     scalar_offset: Option<Place>,
     immediate: u32,
-    /// How far past its start the last dword begins.
+    /// How far past its start the last dword that must be in range begins.
     reach: u32,
     is_scalar: bool,
     verb: &'static str,
@@ -45,7 +45,8 @@ impl BufferAccess {
         } else {
             "read"
         };
-        // Compilers round scalar loads up, and an atomic's data may be two values.
+        // Compilers round scalar loads up, and other loads by one dword. An atomic's data may be two values.
+        let excused = if verb == "read" { 2 } else { 1 };
         let data =
             inst.operand(Role::Dst).or(inst.operand(Role::Data)).filter(|_| !is_scalar && verb != "update");
         Some(Self {
@@ -56,7 +57,7 @@ impl BufferAccess {
                 .map(|first| first.wrapping_add(has_index.into())),
             scalar_offset: inst.operand(Role::Offset).map(|operand| operand.place),
             immediate: inst.offset() as u32,
-            reach: data.map_or(0, |data| 4 * u32::from(data.dwords.saturating_sub(1))),
+            reach: data.map_or(0, |data| 4 * u32::from(data.dwords.saturating_sub(excused))),
             is_scalar,
             verb,
         })

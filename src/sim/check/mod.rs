@@ -3,6 +3,7 @@
 mod arrays;
 mod barrier;
 mod checker;
+mod choice;
 mod data;
 mod descriptor;
 mod flaws;

@@ -61,7 +61,7 @@ impl Device {
             Finding::BarrierDivergence(divergence) => divergence.word(&context),
             Finding::Nan(lanes) => {
                 let text = format!("{} a NaN from inputs that are not", who(lanes, "make"));
-                let fix = "keep the inputs from such as 0 / 0, 0 * inf, inf - inf and the root of a negative";
+                let fix = "avoid 0 / 0, 0 * inf, inf - inf and the root of a negative number";
                 Wording::new(Kind::Nan, text, fix).lanes(lanes)
             }
         }

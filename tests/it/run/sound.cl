@@ -163,3 +163,17 @@ kernel void whole_arrays(global int *out) {
   sync_group();
   out[GID] = table.values[LID] + first[LID] + second[LID] + low[LID % 16] + high[LID % 16];
 }
+
+kernel void chosen_array(global int *out) {
+  local int first[64], second[64];
+  int shift = 6 + out[2000], i = LID + shift;
+  if (LID < 64) first[LID] = LID, second[LID] = shift;
+  sync_group();
+  out[GID] = i < 64 ? first[i] : i < 128 ? second[i - 64] : 0;
+}
+
+kernel void long_padding(global void *out) {
+  struct Padded { char tag; float3 position; short count; } value;
+  value.tag = 1, value.position = LID, value.count = LID;
+  if (GID < 128) ((global struct Padded *)out)[GID] = value;
+}

@@ -64,5 +64,5 @@ fn may_be_padding(runs: Runs, address: u64, bytes: &[Junk], byte: usize) -> bool
     let distance = others.filter(|&distance| distance != 0).min();
     let is_in_struct = length < bytes.len() as u64
         || distance.is_some_and(|it| it > length && it % (length + 1).next_power_of_two() == 0);
-    length <= 8 && end.is_multiple_of((length + 1).next_power_of_two()) && is_in_struct
+    length < 16 && end.is_multiple_of((length + 1).next_power_of_two()) && is_in_struct
 }
