@@ -130,14 +130,15 @@ impl<'a> Comparison<'a> {
             1 if shape.len() == 1 => "elements".into(),
             1 => "columns".into(),
             2 => "rows".into(),
-            _ => format!("indices on axis {axis}"),
+            _ => format!("indices (axis {axis})"),
         };
         let axes =
             self.indices.iter().enumerate().map(|(at, indices)| pattern(&axis(at), indices, shape[at]));
         let kinds = self.kinds.iter().zip(["NaN", "infinite", "zero"]).filter(|(count, _)| **count > 0);
         let mut kinds = Vec::from_iter(kinds.map(|(&count, kind)| format!("{} {kind}", self.some(count))));
-        if let Some(ends) = self.ratios.filter(|ends| self.terms.elements[0].is_float() && !ends[0].is_nan())
-        {
+        // Only ratios that lie close together point to a cause.
+        let is_narrow = |[least, most]: &[f64; 2]| (0.5..=2.0).contains(&(most / least));
+        if let Some(ends) = self.ratios.filter(|ends| self.terms.elements[0].is_float() && is_narrow(ends)) {
             let mut ends = ends.map(|ratio| format!("{:?}", ratio as f32)).to_vec();
             ends.dedup();
             let others = self.some(self.wrong - self.kinds.iter().sum::<u64>());

@@ -9,6 +9,7 @@ use super::npy::Array;
 use super::size::parse_bytes;
 use crate::amdgpu::object::{self, NumberType};
 use crate::model::parse_number;
+use crate::model::printable;
 use crate::sim::Argument;
 
 pub struct Given {
@@ -18,6 +19,8 @@ pub struct Given {
     pub array: Option<Array>,
     /// What the kernel takes it for, or its elements.
     pub number: Option<NumberType>,
+    /// That of a captured shader's buffer, which is no argument.
+    pub name: Option<String>,
 }
 
 impl Given {
@@ -42,7 +45,7 @@ impl Given {
                 "write KIND:VALUE, where KIND is i32, u32, i64, u64, f16, f32, f64, hex, file, raw, zeros or local"
             ),
         };
-        Ok(Self { argument, path: None, array: None, number: None })
+        Ok(Self { argument, path: None, array: None, number: None, name: None })
     }
 
     /// A buffer of zeros, or a null pointer in place of an empty one.
@@ -51,13 +54,13 @@ impl Given {
             0 => Argument::Integer(vec![0; 8]),
             _ => Argument::Buffer(bytes, Vec::new().into()),
         };
-        Self { argument, path: None, array: None, number: None }
+        Self { argument, path: None, array: None, number: None, name: None }
     }
 
     fn of_file(path: &Path, buffer: Buffer) -> Self {
         let argument = Argument::Buffer(buffer.data().len(), buffer.data().clone());
         let array = if let Buffer::Array(array) = buffer { Some(array) } else { None };
-        Self { argument, path: Some(path.into()), array, number: None }
+        Self { argument, path: Some(path.into()), array, number: None, name: None }
     }
 
     /// Refuses what would reach the kernel as other numbers than the user gave.
@@ -78,7 +81,20 @@ impl Given {
 
 /// For `N=PATH`: the index of a buffer among the arguments, its size, and the path.
 pub fn numbered<'a>(spec: &'a str, given: &[Given]) -> anyhow::Result<(u32, u64, &'a str)> {
-    let parts = spec.split_once('=').and_then(|(index, path)| Some((index.parse::<u32>().ok()?, path)));
+    let named = |name: &str| {
+        given.iter().position(|one| one.name.as_ref().is_some_and(|own| own.contains(&format!("\"{name}\""))))
+    };
+    let parts = spec
+        .split_once('=')
+        .and_then(|(index, path)| Some((index.parse().ok().or_else(|| Some(named(index)? as u32))?, path)));
+    let buffers = (0..)
+        .zip(given)
+        .filter_map(|(index, one)| Some(format!("{index} for {}", printable(one.name.as_ref()?))));
+    let buffers = Vec::from_iter(buffers).join(", ");
+    ensure!(
+        buffers.is_empty() || parts.is_some_and(|(index, _)| (index as usize) < given.len()),
+        "write N=PATH, where N is a buffer's name, or {buffers}"
+    );
     let (index, path) = parts.context("write N=PATH, where N counts the --arg flags from 0")?;
     let Some(&Given { argument: Argument::Buffer(size, _), .. }) = given.get(index as usize) else {
         bail!("argument {index} is not a buffer: name a file: or zeros: argument, counting from 0");

@@ -6,11 +6,11 @@ use anyhow::{Context, bail, ensure};
 
 use super::argument::{Given, numbered, split_member};
 use super::buffer::{Buffer, has_extension};
-use super::save::read_buffer;
+use super::save::{ranges_of, read_buffer};
 use crate::amdgpu::object::NumberType;
 use crate::analysis::values::compare::{Comparison, Terms, Tolerance};
 use crate::file::{Contents, Output};
-use crate::model::{Address, Element, Error, Mismatch, RegionKind};
+use crate::model::{Address, Element, Error, Mismatch};
 use crate::sim::Device;
 
 #[derive(clap::Args)]
@@ -92,6 +92,11 @@ impl Expectation {
         let elements = match (own, theirs.as_ref().map(|theirs| theirs.0)) {
             // NumPy has no bfloat16, so such arrays are saved as integers.
             (Some(Element::Bf16), Some(Element::I16 | Element::U16)) => [Element::Bf16; 2],
+            (Some(own), Some(theirs))
+                if own.is_float() && own.bytes() == theirs.bytes() && !theirs.is_float() =>
+            {
+                [own, theirs]
+            }
             (_, Some(theirs)) if reference.len() == size => [theirs; 2],
             (Some(own), Some(theirs)) => [own, theirs],
             (Some(only), None) | (None, Some(only)) if size.is_multiple_of(only.bytes() as u64) => [only; 2],
@@ -131,7 +136,7 @@ impl Expectation {
             Error::System(format!("cannot compare with {}: {error}", self.path.display()))
         })?;
         self.picture.iter().try_for_each(|picture| picture.write(|out| comparison.draw(out)))?;
-        let buffer = memory.regions().find(|region| region.kind == RegionKind::Argument(self.index));
+        let buffer = ranges_of(memory, self.index).into_iter().next();
         Ok(comparison.first.zip(buffer).map(|(first, buffer)| Mismatch {
             summary: comparison.summary(&format!(
                 "argument {} differs from {}",
@@ -139,7 +144,7 @@ impl Expectation {
                 self.path.display()
             )),
             first: comparison.describe(first),
-            address: Address::global(buffer.range.start + first.0 * own as u64),
+            address: Address::global(buffer.start + first.0 * own as u64),
             bytes: own as u32,
         }))
     }

@@ -119,3 +119,11 @@ fn a_dash_is_standard_input_once_and_standard_output() {
     assert_eq!(shell(&format!("{save} --stdio")).status, 2);
     assert_eq!(shell("--kernel relay --batch --arg file:- --arg raw:- --arg i32:1 < true.npy").status, 2);
 }
+
+#[test]
+fn integers_are_compared_with_floats_by_value() {
+    let (program, squares) = (program("-O2"), Vec::from_iter((0..128i32).map(|number| number * number)));
+    std::fs::write(program.file("integers.npy"), npy("'<i4'", false, "(128,)", cast_slice(&squares)))
+        .unwrap();
+    program.fails("squares", &flags(&program, 128, "integers.npy"), &["15 of 128", "is 4901, not 4900"]);
+}
