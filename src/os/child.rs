@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 /// How long a child may take to clean up after SIGTERM.
@@ -21,6 +21,11 @@ pub fn spawn_tied(command: &mut Command) -> io::Result<Child> {
 /// The child must not have been waited for, or its id could be another process's.
 pub fn signal(child: &Child, signal: Signal) {
     let _ = kill(Pid::from_raw(child.id() as i32), signal);
+}
+
+/// For a child that leads a process group, and has not been waited for.
+pub fn kill_group(child: &Child) {
+    let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
 }
 
 /// Ends a child with SIGTERM, or with SIGKILL if that takes too long.

@@ -111,8 +111,13 @@ def tell_the_demo_s_story(page: Page) -> None:
     page.locator(".debug-toolbar [aria-label^='Reverse']").click()
     expect(stack).to_contain_text("(0,0,0)/1 lane 31")
     run_command(page, "View: Show Run and Debug")
-    variables.hover()
-    page.mouse.wheel(0, -2000)
+    # Only the rows in view exist, and `tile` is still open and pushes `i` out of it.
+    for _ in range(DEADLINE_SECONDS):
+        run_command(page, "Debug: Focus on Variables View")
+        page.keyboard.press("End")
+        page.wait_for_timeout(1000)
+        if variables.locator(row("i")).count():
+            break
     expect_i(63)
     expect(page.locator(".statusbar")).to_contain_text("Ln 20")
 

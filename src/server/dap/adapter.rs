@@ -31,6 +31,9 @@ impl Configuration {
     fn parse(arguments: &Value, attaches: bool) -> Result<Self> {
         let bad = |error| Error::Input(format!("bad launch configuration: {error}"));
         let origin = match (attaches, &arguments["target"]) {
+            (false, _) if !arguments["command"].is_array() => {
+                return Err(Error::Input(r#"give `command`, a list of words such as ["demo"]"#.into()));
+            }
             (false, _) => Origin::Launch(Deserialize::deserialize(arguments).map_err(bad)?),
             (true, Value::String(address)) => Origin::Attach(address.clone()),
             (true, _) => {
@@ -183,6 +186,7 @@ impl Adapter {
             session.report(|_| stop::because("exception", Some(verdict.trim().into())))
         } else if configuration.stops_on_entry {
             session.report(|fault| {
+                let fault = fault.filter(|why| !["breakpoint", "step"].contains(&why.as_str()));
                 fault.map_or(stop::because("entry", None), |fault| stop::because("exception", Some(fault)))
             })
         } else {
@@ -207,11 +211,24 @@ impl Adapter {
         self.editor.event(Event::Terminated(None));
     }
 
-    /// A line that is no command of gdb's is taken for an expression.
+    /// A line is an expression if it is no command of gdb's, or starts with a local variable, such as `i`, and has a value.
     fn console(&mut self, typed: EvaluateArguments) -> Result<Value> {
         let session = self.session()?;
         session.threads.stopped = Some(session.select_frame(typed.frame_id)?);
-        let outcome = session.gdb.console(&typed.expression);
+        let line = typed.expression.trim_start();
+        let first = line.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        let locals = session.gdb.command("-stack-list-variables --no-values").unwrap_or_default();
+        if locals.list("variables").iter().any(|local| local.text("name") == first)
+            && let Ok(value) = session.variables_of_frame(typed.frame_id)?.evaluate(line)
+        {
+            return Ok(requests::evaluated(value));
+        }
+        // A shell command would otherwise read what we send to gdb.
+        let shell = line
+            .strip_prefix('!')
+            .or(line.strip_prefix("shell "))
+            .map(|rest| format!("shell exec </dev/null; {rest}"));
+        let outcome = session.gdb.console(shell.as_deref().unwrap_or(line));
         session.threads.forget_selection();
         match outcome {
             Err(Error::Refused(why))

@@ -135,7 +135,10 @@ impl Entry {
         let hits = given(&self.wanted.hits).map(|text| Hits::parse(&text)).transpose()?;
         let condition = given(&self.wanted.condition);
         let place = match &self.wanted.location {
-            Location::Line { path, line } => format!("--source {} --line {line}", quote(path)),
+            Location::Line { path, line } => {
+                gdb.command(&format!("-wavestub-use-source {}", quote(path)))?;
+                format!("--source {} --line {line}", quote(lasting_part(path)))
+            }
             Location::Function(name) => format!("--function {}", quote(name)),
             Location::Instruction(address) => format!("*{address:#x}"),
             Location::Data(expression, _) => quote(expression),
@@ -196,16 +199,30 @@ impl Hits {
     }
 }
 
+/// An embedded source is saved as `OBJECT.src/N/NAME` in a folder that a restart replaces. gdb matches the end of a path.
+fn lasting_part(path: &str) -> &str {
+    let Some((at, _)) = path.rmatch_indices('/').nth(2) else { return path };
+    let is_embedded = path[..at].contains("/wavestub-") && path[at..].contains(".src/");
+    if is_embedded { &path[at + 1..] } else { path }
+}
+
 /// The format and the arguments that print a log point's message.
 fn printf_arguments(message: &str) -> String {
-    let (mut format, mut arguments, mut rest) = (String::new(), String::new(), message);
+    let (mut parts, mut rest) = (Vec::new(), message);
     while let Some((before, (expression, after))) =
         rest.split_once('{').and_then(|(before, inside)| Some((before, inside.split_once('}')?)))
     {
-        format += &(before.replace('%', "%%") + "%s");
-        // gdb 13 prints a string that is not in the target's memory only from a convenience variable.
-        arguments += &format!(" {}", quote(&format!("($_log{} = $_as_string({expression}))", rest.len())));
+        let value =
+            if expression.trim().is_empty() { quote("{}") } else { format!("$_as_string({expression})") };
+        parts.extend([quote(before), value]);
         rest = after;
     }
-    quote(&(format + &rest.replace('%', "%%") + "\n")) + &arguments
+    parts.push(quote(rest));
+    // gdb takes only ASCII in a format. Version 13 prints a string that is not in the target's memory only from a
+    // convenience variable.
+    let arguments = parts
+        .iter()
+        .enumerate()
+        .map(|(index, part)| format!(" {}", quote(&format!("($_log{index} = {part})"))));
+    quote(&("%s".repeat(parts.len()) + "\n")) + &String::from_iter(arguments)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
@@ -54,7 +55,11 @@ impl Gdb {
     pub fn start(editor: &Editor, script: &str) -> Result<Self> {
         let remedy = "install gdb 13 or later, built with XML and Python support, as Debian's is";
         let mut command = Command::new("gdb");
-        command.args(["--interpreter=mi3", "-nx", "-q"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .args(["--interpreter=mi3", "-nx", "-q"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0);
         let mut child = child::spawn_tied(&mut command)
             .map_err(|error| Error::System(format!("cannot start gdb: {error}; {remedy}")))?;
         let (sender, records) = mpsc::channel();
@@ -157,7 +162,7 @@ impl Gdb {
                     if ticks == 1 {
                         child::signal(&self.child, Signal::SIGINT);
                     } else if ticks > TICKS_BEFORE_KILL && self.editor.wants_end() {
-                        child::signal(&self.child, Signal::SIGKILL);
+                        return Err(gone());
                     }
                 }
                 Err(RecvTimeoutError::Timeout) => {}
@@ -235,8 +240,8 @@ impl Gdb {
 
 impl Drop for Gdb {
     fn drop(&mut self) {
-        // The stub takes a lost client for a detach, so gdb has nothing to clean up.
-        let _ = self.child.kill();
+        // The stub takes a lost client for a detach, so gdb has nothing to clean up. Its shell commands go with it.
+        child::kill_group(&self.child);
         let _ = self.child.wait();
     }
 }

@@ -49,11 +49,11 @@ fn a_hit_count_counts_waves() {
 fn a_log_point_prints_each_lane() {
     let project = Project::new();
     let point =
-        json!([{"line": 20, "logMessage": "100% \"of\" {i} is {pair.high}\\", "condition": "i >= 21"}]);
+        json!([{"line": 20, "logMessage": "100% \"größe\" {}{i} is {pair.high}\\", "condition": "i >= 21"}]);
     let mut editor = project.launch("fill", 1, point);
     editor.event("terminated");
     let lines = Vec::from_iter(editor.output.lines().filter(|line| line.starts_with("100%")));
-    assert_eq!((lines.len(), lines[1]), (3 + 24, "100% \"of\" 22 is 44\\"), "{}", editor.output);
+    assert_eq!((lines.len(), lines[1]), (3 + 24, "100% \"größe\" {}22 is 44\\"), "{}", editor.output);
 }
 
 #[test]
@@ -130,4 +130,33 @@ fn the_demo_s_fault_leads_back_to_the_writer() {
     let earlier = editor.go("stepBack", &stop["threadId"]);
     assert_eq!(earlier["threadId"], stop["threadId"]);
     assert_eq!(editor.go("reverseContinue", &stop["threadId"])["description"], "History ends here");
+}
+
+#[test]
+fn a_breakpoint_in_an_embedded_source_binds_in_either_file_and_outlives_a_restart() {
+    for in_own_file in [true, false] {
+        let (mut editor, own) =
+            (Editor::start(), json!(crate::common::repository("examples/demo/smooth.cl")));
+        editor.ask("launch", json!({"command": ["demo"], "stopOnEntry": true}));
+        editor.ask("configurationDone", Value::Null);
+        let thread = editor.event("stopped")["threadId"].clone();
+        let path = if in_own_file { own.clone() } else { editor.frame(&thread)["source"]["path"].clone() };
+        editor.ask("setBreakpoints", json!({"source": {"path": path}, "breakpoints": [{"line": 20}]}));
+        for _ in 0..2 {
+            let stop = editor.go("continue", &thread);
+            let frame = editor.frame(&stop["threadId"]);
+            assert_eq!((&frame["line"], frame["source"]["path"] == own), (&json!(20), in_own_file));
+            editor.ask("restart", json!({}));
+            editor.event("stopped");
+        }
+    }
+}
+
+#[test]
+fn the_console_prefers_a_local_variable_and_gives_a_shell_no_input() {
+    let project = Project::new();
+    let (mut editor, thread) = project.stopped();
+    assert_eq!(editor.evaluate(&thread, "repl", "i + 7")["result"], "7");
+    editor.evaluate(&thread, "repl", "!cat");
+    assert!(editor.evaluate(&thread, "repl", "info locals")["result"].as_str().unwrap().contains("i = 0"));
 }
