@@ -49,6 +49,8 @@ pub struct Breakpoints {
     removed: Vec<u64>,
     /// What it has had at the last continue, and at every resume since.
     standing: BTreeSet<u64>,
+    /// Those that could not be planted, of which the user has heard.
+    out_of_reach: BTreeSet<u64>,
     /// Addresses known to start an instruction. The check is slow, and gdb inserts anew at each resume.
     checked: HashSet<u64>,
     /// The traps that are in GPUVM now, each with the word that it replaced.
@@ -103,10 +105,11 @@ impl Breakpoints {
         for address in self.addresses().into_iter().filter(|address| Some(*address) != spared) {
             match self.plant_one(gpu, address) {
                 // Its code has gone, or cannot be reached for now. That is no reason to hold the waves.
-                Err(Error::Refused(why)) => {
+                Err(Error::Refused(why)) if self.out_of_reach.insert(address) => {
                     log::warn!("the breakpoint at {address:#x} is not in effect: {why}")
                 }
-                planted => planted?,
+                Err(Error::Refused(_)) => {}
+                planted => planted.map(|()| _ = self.out_of_reach.remove(&address))?,
             }
         }
         Ok(())

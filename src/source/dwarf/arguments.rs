@@ -12,6 +12,13 @@ use rustc_hash::FxHashMap;
 use super::assignments::{Parameter, SourceFile};
 use super::tree::{File, Id, Md5, Tree, Value};
 
+/// A source file, as the line table names it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceName {
+    pub path: PathBuf,
+    pub md5: Option<Md5>,
+}
+
 #[derive(Default)]
 pub struct Arguments {
     /// For each parameter, the last line at whose start it is known to be unchanged.
@@ -32,7 +39,9 @@ impl Arguments {
         let mut arguments = Self { unchanged_through, unread: parameters };
         let embedded = arguments.unread.iter().filter_map(|&id| file_of(tree, id)?.1.text.as_deref());
         for text in BTreeSet::from_iter(embedded) {
-            arguments.read(tree, text, |file| file.text.as_deref() == Some(text));
+            arguments.read(tree, text, |id| {
+                file_of(tree, id).is_some_and(|(_, file)| file.text.as_deref() == Some(text))
+            });
         }
         arguments
     }
@@ -41,20 +50,19 @@ impl Arguments {
         self.unchanged_through.get(&parameter).is_some_and(|&last| line <= last)
     }
 
-    /// The files that would tell more, each with the checksum that proves it to be the one that was compiled.
-    pub fn wanted_sources(&self, tree: &Tree) -> impl Iterator<Item = (PathBuf, Md5)> {
-        self.unread.iter().filter_map(|&id| {
-            let (root, file) = file_of(tree, id)?;
-            let folder =
-                Path::new(tree.text(root, DW_AT_comp_dir).unwrap_or_default()).join(&*file.directory);
-            Some((folder.join(&*file.name), file.md5?))
-        })
+    /// The files that would tell more. A line table has the checksums of all its files or of none, and clang has none
+    /// for some of libstdc++'s.
+    pub fn wanted_sources(&self, tree: &Tree) -> impl Iterator<Item = SourceName> {
+        self.unread.iter().filter_map(|&id| source_of(tree, id))
     }
 
-    /// Takes `text` for the contents of the files that it `is_of`.
-    pub fn read(&mut self, tree: &Tree, text: &str, is_of: impl Fn(&File) -> bool) {
-        let declared =
-            self.unread.extract_if(.., |&id| file_of(tree, id).is_some_and(|(_, file)| is_of(file)));
+    pub fn read_source(&mut self, tree: &Tree, source: &SourceName, text: &str) {
+        self.read(tree, text, |id| source_of(tree, id).as_ref() == Some(source));
+    }
+
+    /// Takes `text` for the source of the parameters that it `declares`.
+    fn read(&mut self, tree: &Tree, text: &str, declares: impl Fn(Id) -> bool) {
+        let declared = self.unread.extract_if(.., |&id| declares(id));
         let mut source = None;
         for id in declared {
             let parameter = Parameter {
@@ -66,6 +74,12 @@ impl Arguments {
             self.unchanged_through.extend(last.map(|last| (id, last)));
         }
     }
+}
+
+fn source_of(tree: &Tree, id: Id) -> Option<SourceName> {
+    let (root, file) = file_of(tree, id)?;
+    let folder = Path::new(tree.text(root, DW_AT_comp_dir).unwrap_or_default()).join(&*file.directory);
+    Some(SourceName { path: folder.join(&*file.name), md5: file.md5 })
 }
 
 /// The file that declares `id`, after the root of the unit that lists it.

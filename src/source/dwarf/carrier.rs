@@ -5,6 +5,7 @@ use gimli::write::{
 };
 use gimli::{Encoding, Register, X86_64};
 
+use super::builtins::Builtin;
 use super::location::Place;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,12 @@ pub(super) fn expression(place: &Place, client: Client, may_compile: bool) -> Ex
             expression.op_addr(Address::Constant(address));
         }
         Place::Lds(offset) => expression.op_breg(X86_64::R12, offset.into()),
+        Place::Slot(slot) if usize::from(slot) < Builtin::ALL.len() => {
+            // These are in scope in host threads too, where the register may point to real memory. No slot lacks this bit.
+            push_slot(&mut expression, slot);
+            expression.op_constu(1 << 63);
+            expression.op(gimli::DW_OP_or);
+        }
         Place::Slot(slot) => push_slot(&mut expression, slot),
         Place::Behind(slot) => {
             push_slot(&mut expression, slot);

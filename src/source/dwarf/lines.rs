@@ -248,6 +248,9 @@ struct Fragment {
     acts: bool,
     stores: bool,
     uses_lanes: bool,
+    writes_exec: bool,
+    /// It begins within one side of a branch, and then turns the other lanes on again.
+    joins: bool,
 }
 
 fn fragments(rows: &[Row], graph: &Graph) -> Vec<Fragment> {
@@ -256,6 +259,7 @@ fn fragments(rows: &[Row], graph: &Graph) -> Vec<Fragment> {
         let end = rows.get(index + 1).map_or(u64::MAX, |next| next.address);
         let first_block = blocks + usize::from(node < graph.nodes.len() && graph.starts_block(node));
         let (mut acts, mut stores, mut uses_lanes) = (row.prologue_end, false, false);
+        let mut exec_writes = Vec::new();
         while let Some(next) = graph.nodes.get(node).filter(|next| next.address < end) {
             let inst = next.inst.as_ref();
             let reaches_memory = inst.is_some_and(|inst| {
@@ -268,16 +272,21 @@ fn fragments(rows: &[Row], graph: &Graph) -> Vec<Fragment> {
             stores |= reaches_memory && inst.is_some_and(|inst| inst.operand(Role::Data).is_some());
             uses_lanes |=
                 inst.is_none_or(|inst| !inst.opcode.operation.starts_with("s_") || inst.writes_exec());
+            exec_writes.extend(inst.filter(|inst| inst.writes_exec()).map(|inst| inst.opcode.operation));
             (blocks, node) = (blocks + usize::from(graph.starts_block(node)), node + 1);
         }
+        let (writes_exec, joins) =
+            (!exec_writes.is_empty(), matches!(exec_writes[..], ["s_or_b32" | "s_or_b64"]));
         match fragments
             .last_mut()
-            .filter(|last| row.line == 0 || (last.file, last.line) == (row.file, row.line))
+            .filter(|last| row.line == 0 || (last.file, last.line) == (row.file, row.line) && !last.joins)
         {
             Some(last) => {
                 (last.rows.end, last.blocks[1]) = (index + 1, blocks);
                 (last.acts, last.stores) = (last.acts || acts, last.stores || stores);
                 last.uses_lanes |= uses_lanes;
+                last.joins |= joins && !last.writes_exec && !last.acts;
+                last.writes_exec |= writes_exec;
             }
             None => {
                 let (rows, blocks) = (index..index + 1, [first_block, blocks]);
@@ -289,6 +298,8 @@ fn fragments(rows: &[Row], graph: &Graph) -> Vec<Fragment> {
                     acts,
                     stores,
                     uses_lanes,
+                    writes_exec,
+                    joins: joins && !acts,
                 });
             }
         }
@@ -298,6 +309,7 @@ fn fragments(rows: &[Row], graph: &Graph) -> Vec<Fragment> {
 
 /// A fragment is hoisted if it only computes, and an earlier line runs between it and the next fragment of its own
 /// line. That must be in the same basic block, so that no stop is lost, unless the line's first store is still to come.
+/// So is one that the compiler has copied into the end of a branch, where only some of the line's lanes run it.
 fn postpone_hoisted(rows: &mut [Row], fragments: &[Fragment], client: Client) {
     let mut by_line = BTreeMap::<_, Vec<usize>>::new();
     for (index, fragment) in fragments.iter().enumerate() {
@@ -307,12 +319,14 @@ fn postpone_hoisted(rows: &mut [Row], fragments: &[Fragment], client: Client) {
         let first_act = own.iter().position(|&index| fragments[index].acts).unwrap_or(own.len() - 1);
         let (first, last) = (&fragments[own[0]], &fragments[own[first_act]]);
         let is_sure = |next: &Fragment| last.stores || first.blocks[0] == next.blocks[0];
-        let follows_earlier_line = |&position: &usize| {
-            let mut between = fragments[own[position - 1]..own[position]].iter();
-            is_sure(&fragments[own[position]])
-                && between.any(|it| it.file == first.file && it.line < first.line)
+        let follows_hoisted = |&position: &usize| {
+            let between = &fragments[own[position - 1]..own[position]];
+            let first_write = between.iter().find(|it| it.writes_exec);
+            first_write.is_some_and(|it| it.joins) && between.iter().all(|it| !it.acts)
+                || is_sure(&fragments[own[position]])
+                    && between.iter().any(|it| it.file == first.file && it.line < first.line)
         };
-        let Some(start) = (1..=first_act).rfind(follows_earlier_line).filter(|_| own[0] > 0) else {
+        let Some(start) = (1..=first_act).rfind(follows_hoisted).filter(|_| own[0] > 0) else {
             continue;
         };
         rows[fragments[own[start]].rows.start].is_statement = true;

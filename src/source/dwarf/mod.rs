@@ -31,6 +31,7 @@ mod types;
 mod upstream;
 mod wrapper;
 
+pub use arguments::SourceName;
 #[cfg(fuzzing)]
 pub use assignments::{Parameter, SourceFile};
 pub use builtins::Builtin;
@@ -43,5 +44,5 @@ pub use location::{Place, Pointee};
 pub use scope::Meaning;
 pub use slot::{Shown, Slot, Source};
 pub use translate::Translation;
-pub use tree::{Id, Md5, Tree};
+pub use tree::{Id, Tree};
 pub use types::Shape;

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::PathBuf;
 
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, SourceName};
 use super::audit::Lines;
 use super::builtins::Builtin;
 use super::carrier::{Caller, Client};
@@ -16,7 +15,7 @@ use super::locals::{Locals, Translated};
 use super::location::Place;
 use super::probe::Probe;
 use super::slot::{Slot, Source};
-use super::tree::{DW_AT_LLVM_lane_pc, Id, Md5, Places, Row, Tree, Unit, Value};
+use super::tree::{DW_AT_LLVM_lane_pc, Id, Places, Row, Tree, Unit, Value};
 use super::upstream::{is_unplaced_lds, without_address_spaces};
 use crate::amdgpu::object::CodeObject;
 use crate::source::expression::{Expression, space};
@@ -89,12 +88,12 @@ impl Translation {
     }
 
     /// The source files that would let more of the kernels' arguments be shown.
-    pub fn wanted_sources(&self) -> impl Iterator<Item = (PathBuf, Md5)> {
+    pub fn wanted_sources(&self) -> impl Iterator<Item = SourceName> {
         self.arguments.wanted_sources(&self.tree)
     }
 
-    pub fn read_source(&mut self, md5: Md5, text: &str) {
-        self.arguments.read(&self.tree, text, |file| file.md5 == Some(md5));
+    pub fn read_source(&mut self, source: &SourceName, text: &str) {
+        self.arguments.read_source(&self.tree, source, text);
     }
 
     /// Whether a slot has a kernel's argument as it was launched, which the kernel may have changed by `address`.

@@ -21,4 +21,4 @@ pub use thread::{KERNEL_END, NO_WAVES, Position, View, WAVE_ENDED};
 pub use window::WINDOWS;
 
 pub use crate::source::dwarf::carrier::Carrier;
-pub use crate::source::dwarf::{Client, Md5};
+pub use crate::source::dwarf::{Client, SourceName};

@@ -1,8 +1,9 @@
 //! The code that the client has symbols for, and the registers that make a wave look like a thread in it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::SystemTime;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,11 +12,12 @@ use super::pending::PendingCall;
 use super::window::{self, Window};
 use crate::amdgpu::isa::Inst;
 use crate::amdgpu::object::{CodeObject, SourceLine};
+use crate::amdgpu::process::CodeSource;
 use crate::model::{
     Address, Error, Focus, LoadedCode, RegionKind, Result, Scalar, Space, WaveId, canonical, printable,
 };
 use crate::source::dwarf::carrier::Carrier;
-use crate::source::dwarf::{Client, Md5, Translation};
+use crate::source::dwarf::{Client, SourceName, Translation};
 use crate::source::expression::{self, Context};
 use crate::source::unwind::{self, Loaded, Program, Stack, Wait};
 use crate::target::Inspect;
@@ -180,13 +182,29 @@ impl View {
         &self.libraries
     }
 
-    /// The source files that would let more of the kernels' arguments be shown, with their checksums.
-    pub fn wanted_sources(&self) -> BTreeSet<(PathBuf, Md5)> {
-        self.translations.iter().flat_map(Translation::wanted_sources).collect()
+    /// The source files that would let more of the kernels' arguments be shown, each with the time at which its
+    /// code's file was written.
+    pub fn wanted_sources(&self) -> BTreeMap<SourceName, Option<SystemTime>> {
+        let mut wanted = BTreeMap::new();
+        for (module, translation) in self.modules.iter().zip(&self.translations) {
+            let code = self.code_objects.iter().find(|code| code.load_bias == module.load_bias);
+            wanted.extend(translation.wanted_sources().map(|source| (source, code.and_then(built_at))));
+        }
+        wanted
     }
 
-    pub fn read_source(&mut self, md5: Md5, text: &str) {
-        self.translations.iter_mut().for_each(|translation| translation.read_source(md5, text));
+    pub fn read_source(&mut self, source: &SourceName, text: &str) {
+        self.translations.iter_mut().for_each(|translation| translation.read_source(source, text));
+    }
+
+    /// Where the instructions of the code objects are.
+    pub fn code_ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.modules.iter().flat_map(|loaded| {
+            loaded.program.object.code().map(|(address, bytes)| {
+                let start = address.wrapping_add(loaded.load_bias);
+                start..start.saturating_add(bytes.len() as u64)
+            })
+        })
     }
 
     /// The largest wave size of the loaded kernels.
@@ -331,4 +349,13 @@ fn first_statement(program: &Program, start: u64) -> Option<u64> {
 
 fn is_same(a: &LoadedCode, b: &LoadedCode) -> bool {
     a.load_bias == b.load_bias && (std::sync::Arc::ptr_eq(&a.elf, &b.elf) || a.elf == b.elf)
+}
+
+fn built_at(code: &LoadedCode) -> Option<SystemTime> {
+    let path = match CodeSource::parse(&code.name) {
+        Ok(CodeSource::File { path, .. }) => path,
+        Ok(CodeSource::Memory(_)) => return None,
+        Err(_) => code.name.clone(),
+    };
+    std::fs::metadata(path).and_then(|file| file.modified()).ok()
 }

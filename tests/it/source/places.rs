@@ -118,3 +118,12 @@ fn a_gdb_that_connects_again_gets_no_warning() {
     let text = first.gdb(&["kill", &format!("target remote {}", second.address), "p n"]);
     assert!(text.contains("$1 = 2") && !text.contains("failure") && !text.contains("No debugging"), "{text}");
 }
+
+#[test]
+fn a_line_that_begins_in_one_side_of_a_branch_stops_every_lane() {
+    for recipe in ["19 cl gfx1201 -O2 -g", "19 cl gfx90a -O3 -g"] {
+        let build = Build::new("joins.cl", recipe);
+        let stop = format!("break {}", build.line("call"));
+        assert_in_order(&build.serve("joins", "8").gdb(&[&stop, "continue", "p/x $exec"]), &["$1 = 0xff"]);
+    }
+}
