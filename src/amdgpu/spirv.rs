@@ -68,7 +68,7 @@ impl Module {
     /// Returns the line, if the instruction names one.
     fn read(&mut self, op: Op, operands: &[u32], ids: &mut Ids) -> Option<Line> {
         let string = |words: &[u32]| {
-            Some(CStr::from_bytes_until_nul(bytemuck::cast_slice(words)).ok()?.to_str().ok()?.to_owned())
+            Some(CStr::from_bytes_until_nul(bytemuck::cast_slice(words)).ok()?.to_string_lossy().into_owned())
         };
         match (op, operands) {
             (Op::String, [id, text @ ..]) => _ = ids.strings.insert(*id, string(text)?),

@@ -76,3 +76,18 @@ fn a_capture_passes_over_the_drivers_own_shaders_and_can_be_resumed() {
     let outcome = wavestub(["run", &fault, "--batch"]);
     assert_in_order(&(outcome.stdout + &outcome.stderr), &["lane 8 reads", "chase+0x"]);
 }
+
+#[test]
+fn a_replay_knows_the_buffers() {
+    let folder = tempfile::tempdir().unwrap();
+    for scene in ["stray", "overrun", "destroyed"] {
+        let file = folder.path().join(scene).display().to_string();
+        let live = run(&mut DEBIAN.play(&["--check", "--capture", &format!("*={file}")], scene)).stderr;
+        let finding = live.lines().find(|line| line.starts_with("check failed")).unwrap();
+        assert_in_order(&wavestub(["run", &file, "--batch", "--check"]).stdout, &[finding]);
+    }
+    let [file, saved] = ["overrun", "saved"].map(|name| folder.path().join(name).display().to_string());
+    wavestub(["run", &file, "--batch", "--save", &format!("in={saved}")]).success();
+    assert_eq!(std::fs::metadata(saved).unwrap().len(), 1024);
+    assert_in_order(&wavestub(["run", &file, "--batch", "--save=99=x"]).stderr, &["for VkBuffer \"in\""]);
+}

@@ -153,6 +153,7 @@ impl Pm4 {
     }
 
     fn event(&mut self, body: &[u32], engine: &mut Engine) -> Outcome<()> {
+        const ZPASS_DONE: u32 = 0x15;
         const PIPELINESTAT_START: u32 = 0x19;
         const PIPELINESTAT_STOP: u32 = 0x1a;
         const SAMPLE_PIPELINESTAT: u32 = 0x1e;
@@ -167,7 +168,8 @@ impl Pm4 {
                     [vec![0; if self.is_graphics { 10 } else { 0 }], vec![self.invocations]].concat();
                 engine.write(address(&body[1..]), bytemuck::cast_slice(&counters))?;
             }
-            (_, 1) | (Some(PIXEL_PIPE_STAT_CONTROL), _) => {}
+            // On gfx9, RADV dumps the occlusion counters before each timestamp, and never reads them.
+            (_, 1) | (Some(PIXEL_PIPE_STAT_CONTROL | ZPASS_DONE), _) => {}
             _ => return Err(refuse(EVENT_WRITE, body)),
         }
         Ok(())
