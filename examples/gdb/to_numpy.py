@@ -4,14 +4,14 @@ import gdb
 import numpy as np
 
 
-def register(name: str, dtype: str = "u4") -> np.ndarray:
+def register_array(name: str, dtype: str = "u4") -> np.ndarray:
     """A vector register, with one element for each lane."""
     value = gdb.parse_and_eval(f"${name}.u")
     count = int(gdb.parse_and_eval("$_lane_count"))
     return np.array([int(value[lane]) for lane in range(count)], "u4").view(dtype)
 
 
-def lanes(expression: str) -> np.ndarray:
+def lane_array(expression: str) -> np.ndarray:
     """The expression's value in each active lane, as a float."""
     focus, active = (int(gdb.parse_and_eval(name)) for name in ("$lane", "$exec"))
     values = []
@@ -24,7 +24,7 @@ def lanes(expression: str) -> np.ndarray:
     return np.array(values)
 
 
-def memory(pointer: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+def memory_array(pointer: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     """What a pointer or an array leads to, in global memory, LDS or scratch."""
     address = int(gdb.parse_and_eval(f"(unsigned long) &({pointer})[0]"))
     size = np.dtype(dtype).itemsize * int(np.prod(shape))

@@ -101,6 +101,26 @@ def pass_query(text: str) -> dict[str, object]:
     return {"json": json.dumps(query(fields.pop("query"), **fields))}
 
 
+editors_files: set[Path] = set()
+
+
+@mi_command("-wavestub-use-source")
+def use_source(path: str) -> dict[str, object]:
+    """Names a file that a front end has open. It stands in for any embedded source of the same name and text."""
+    editors_files.add(Path(path))
+    replace_embedded_sources(None)
+    return {}
+
+
+def replace_embedded_sources(_: object) -> None:
+    for objfile, own in itertools.product(gdb.objfiles(), editors_files):
+        for copy in Path(objfile.filename or ".").absolute().with_suffix(".src").glob("*/*"):
+            with contextlib.suppress(OSError):
+                if copy != own and copy.name == own.name and copy.read_bytes().split() == own.read_bytes().split():
+                    folders = (re.sub(r"(\W)", r"\\\1", str(file.parent)) for file in (copy, own))
+                    gdb.execute(f"set substitute-path {' '.join(folders)}")
+
+
 @mi_command("-wavestub-display")
 def display(expression: str) -> dict[str, object]:
     """As -data-evaluate-expression, which shows only the address in a reference."""
@@ -427,11 +447,13 @@ def send_sources(_: object) -> None:
             for path in (Path(file["path"]), Path(Path(file["path"]).name)):
                 with contextlib.suppress(OSError):
                     data = path.read_bytes() if 0 < path.stat().st_size <= wanted["max_bytes"] else b""
-                    if hashlib.md5(data, usedforsecurity=False).hexdigest() == file["md5"]:
+                    is_older = path.is_absolute() and path.stat().st_mtime < file["built"]
+                    if is_older or hashlib.md5(data, usedforsecurity=False).hexdigest() == file["md5"]:
                         text = data.decode("ascii", "ignore")
                         for at in range(0, len(text), PART):
                             query(
                                 "source",
+                                path=file["path"],
                                 md5=file["md5"],
                                 text=text[at : at + PART],
                                 is_last=at + PART >= len(text),
@@ -709,6 +731,7 @@ gdb.events.breakpoint_modified.connect(breakpoints.changed)
 gdb.events.new_objfile.connect(breakpoints.revive)
 gdb.events.stop.connect(breakpoints.revive)
 gdb.events.new_objfile.connect(send_sources)
+gdb.events.new_objfile.connect(replace_embedded_sources)
 gdb.events.stop.connect(follow_wave_size)
 gdb.events.cont.connect(breakpoints.share)
 gdb.events.stop.connect(breakpoints.finish_printing)

@@ -353,11 +353,13 @@ def send_sources(context: Context) -> None:
         for path in (Path(file["path"]), Path(Path(file["path"]).name)):
             with contextlib.suppress(OSError):
                 data = path.read_bytes() if 0 < path.stat().st_size <= wanted["max_bytes"] else b""
-                if hashlib.md5(data, usedforsecurity=False).hexdigest() == file["md5"]:
+                is_older = path.is_absolute() and path.stat().st_mtime < file["built"]
+                if is_older or hashlib.md5(data, usedforsecurity=False).hexdigest() == file["md5"]:
                     text = data.decode("ascii", "ignore")
                     for at in range(0, len(text), PART):
                         context.query(
                             "source",
+                            path=file["path"],
                             md5=file["md5"],
                             text=text[at : at + PART],
                             is_last=at + PART >= len(text),

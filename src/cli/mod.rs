@@ -65,7 +65,7 @@ enum Command {
     Demo(demo::Args),
     /// Launch a kernel on the simulator, stopped at its entry, and serve it
     Run(run::Args),
-    /// Run an unmodified HIP program on a simulated GPU
+    /// Run an unmodified HIP or Vulkan compute program on a simulated GPU
     Exec(exec::Args),
     /// Serve the waves of dumps, snapshots or cores
     Dump(dump::Args),

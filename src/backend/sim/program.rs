@@ -22,6 +22,8 @@ pub struct Program {
     previews: Previews,
     /// Whether it has become another program since the device last heard.
     is_replaced: bool,
+    /// Kept, since waves can go back from the program's end and come to it again.
+    status: Option<u8>,
 }
 
 impl Program {
@@ -55,19 +57,19 @@ impl Program {
         let mut previews = Previews::default();
         previews.show(pid, &mut device)?;
         tracer.keep_alive();
-        Ok((device, Self { tracer, supervisor, previews, is_replaced: false }))
+        Ok((device, Self { tracer, supervisor, previews, is_replaced: false, status: None }))
     }
 
-    /// Returns the exit status, once the program has ended.
-    fn follow_threads(&mut self) -> Result<Option<u8>> {
-        match self.tracer.poll()? {
-            Some(TraceEvent::Exited(_)) => Ok(Some(self.supervisor.borrow_mut().run_to_end())),
+    fn follow_threads(&mut self) -> Result<()> {
+        match if self.status.is_none() { self.tracer.poll()? } else { None } {
+            Some(TraceEvent::Exited(_)) => self.status = Some(self.supervisor.borrow_mut().run_to_end()),
             Some(event) => {
                 self.is_replaced |= event == TraceEvent::Exec;
-                self.tracer.release_held().map(|()| None)
+                self.tracer.release_held()?;
             }
-            None => Ok(None),
+            None => {}
         }
+        Ok(())
     }
 }
 
@@ -82,12 +84,12 @@ impl Host for Program {
         supervisor.driver.give_back(device);
         drop(supervisor);
         self.previews.withdraw_loaded(device);
-        let status = self.follow_threads()?;
+        self.follow_threads()?;
         if std::mem::take(&mut self.is_replaced) {
             self.supervisor.borrow_mut().driver.forget_lent(device);
             self.previews.show(self.tracer.pid, device)?;
         }
-        Ok(status)
+        Ok(self.status)
     }
 
     fn take_fault(&mut self, device: &mut Device, wave: WaveId, stop: &Stop) -> bool {
@@ -100,7 +102,8 @@ impl Host for Program {
 
     fn serve_in_the_past(&mut self) -> Result<Option<u8>> {
         self.supervisor.borrow_mut().turn(Duration::ZERO, None);
-        self.follow_threads()
+        let had_ended = self.status.is_some();
+        self.follow_threads().map(|()| self.status.filter(|_| !had_ended))
     }
 
     fn may_intervene(&mut self, polled: &[u64]) -> bool {

@@ -288,7 +288,9 @@ fn resumed(
     let mut saved = snapshot::decode(&Capture::take(simulator, Default::default())?.encode()?.into())?.0;
     change(&mut saved);
     let dump = Dump::parse(&snapshot::encode(&saved).unwrap())?;
-    let config = Config { checks: CheckKind::ALL.into_iter().collect(), ..Config::default() };
+    // The kernels race on purpose, to make their output depend on the schedule.
+    let checks = CheckKind::ALL.into_iter().filter(|&kind| kind != CheckKind::GlobalRace).collect();
+    let config = Config { checks, ..Config::default() };
     let held = dump.held_ranges();
     let (device, runtime) = Runtime::resume(Box::new(dump), &held, config)?;
     Simulator::new(device, runtime, 0)

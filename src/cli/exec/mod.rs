@@ -123,6 +123,12 @@ fn run_alone(mut supervisor: Supervisor) -> anyhow::Result<ExitCode> {
     loop {
         supervisor.turn(supervisor.pause(), Some(signals.as_fd()));
         if let Some(status) = supervisor.status() {
+            if status > 128 && supervisor.driver.awaits_first_launch {
+                let gpu = &supervisor.driver.topology.chip.name;
+                log::warn!(
+                    "the program died before it launched a kernel; if its code or its runtime is not for {gpu}, give --gfx"
+                );
+            }
             return Ok(status.into());
         }
         // What the terminal sends reaches the program by itself.
@@ -147,13 +153,15 @@ fn choose_chip(command: &[OsString], gfx: Option<&str>) -> anyhow::Result<&'stat
         }
         only => only.unwrap_or(wanted),
     };
-    if index > 0 {
-        return Ok(chip);
-    }
     // The features are named only when they are what differs.
     let objects =
         extract(&code, Some(&chip.name)).and_then(|_| extract(&code, Some(&Topology::target_id(chip))));
-    objects.map(|_| chip).with_context(|| program.to_string_lossy().into_owned())
+    match objects.with_context(|| program.to_string_lossy().into_owned()) {
+        // An argument may be a file that the program only reads.
+        Err(error) if index > 0 => log::warn!("{error:#}"),
+        objects => _ = objects?,
+    }
+    Ok(chip)
 }
 
 /// The file that `execvp` would run.

@@ -69,15 +69,11 @@ enum Query {
     AnnounceStep { unit: StepUnit },
     /// Whether the target description should be read again, since the loaded kernels have another wave size.
     HasNewDescription,
-    /// `{files: [{path, md5}], max_bytes}`: the source files that tell where optimized kernels change their arguments.
+    /// `{files: [{path, md5, built}], max_bytes}`: the source files that tell where optimized kernels change their
+    /// arguments. One is the file that was compiled if it has the `md5`, or without that is no newer than `built`.
     WantedSources,
-    /// A part of one of those, which the client has found to have this checksum.
-    Source {
-        #[serde(with = "hex")]
-        md5: view::Md5,
-        text: String,
-        is_last: bool,
-    },
+    /// A part of one of those.
+    Source { path: std::path::PathBuf, md5: Option<String>, text: String, is_last: bool },
 }
 
 #[derive(Deserialize)]
@@ -173,16 +169,20 @@ fn run(stub: &mut Stub, thread: ThreadId, query: Query) -> Result<Value> {
         }
         Query::WantedSources => {
             let files = stub.debugger.view.wanted_sources().into_iter();
-            let files =
-                files.map(|(path, md5)| json!({"path": path.to_string_lossy(), "md5": hex::encode(md5)}));
+            let files = files.map(|(view::SourceName { path, md5 }, built)| {
+                let built = built.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+                let built = built.filter(|_| md5.is_none()).unwrap_or_default().as_secs_f64();
+                json!({"path": path.to_string_lossy(), "md5": md5.map(hex::encode), "built": built})
+            });
             json!({"files": Vec::from_iter(files), "max_bytes": MAX_SOURCE_BYTES})
         }
-        Query::Source { md5, text, is_last } => {
+        Query::Source { path, md5, text, is_last } => {
             let whole = std::mem::take(&mut stub.client.source_text) + &text;
             if whole.len() > MAX_SOURCE_BYTES {
                 return Err(Error::Refused(format!("a source file may have {MAX_SOURCE_BYTES} bytes")));
             } else if is_last {
-                stub.debugger.view.read_source(md5, &whole);
+                let md5 = md5.and_then(|md5| hex::FromHex::from_hex(md5).ok());
+                stub.debugger.view.read_source(&view::SourceName { path, md5 }, &whole);
             } else {
                 stub.client.source_text = whole;
             }

@@ -158,7 +158,10 @@ async fn wait_for_shutdown([interrupt, terminate, hangup]: &mut [Signal; 3], cli
     let alone = client.is_none();
     let exit = async {
         match client {
-            Some(client) => drop(client.wait().await),
+            Some(client) => {
+                let crash = client.wait().await.ok().filter(|status| status.code().is_none());
+                crash.inspect(|status| log::warn!("the debugger has died ({status})"));
+            }
             None => std::future::pending().await,
         }
     };

@@ -130,7 +130,10 @@ pub fn names_a_bad_address(route: Route, client: Client) {
     assert_eq!(session.register("lane").unwrap(), [3]);
     session.monitor("disasm pc 1").has(&["global_store"]);
     // lldb hands no signal back, so its `continue` tries the instruction again.
-    if client == Client::Gdb {
+    if client == Client::Gdb && route.via == Route::EXEC.via {
+        // The runtime hears of the fault, and aborts.
+        session.continue_to_signal("SIGABRT").has(&["launcher"]);
+    } else if client == Client::Gdb {
         session.both("continue").has(&["terminated with signal SIGSEGV"]);
         assert_eq!(stub.finish().0, 1);
     }

@@ -220,7 +220,11 @@ impl Session {
 
     #[track_caller]
     pub fn kill(mut self) {
-        self.run("kill", "kill\nprocess status").has(&[self.pick("killed", "exited with status = 9")]);
+        let (said, end) = (self.both("kill").0, self.pick("killed", "exited with status = 9"));
+        // lldb learns of the end on another thread of its own.
+        let has_ended =
+            || (said.contains(end) || self.run("", "process status").0.contains(end)).then_some(());
+        poll(has_ended).unwrap_or_else(|| panic!("`{end}` does not follow:\n{said}"));
     }
 }
 

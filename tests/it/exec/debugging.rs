@@ -179,3 +179,31 @@ fn origin_and_line_look_back_within_a_programs_dispatch() {
     ];
     assert_in_order(&gdb("gfx1030", "launches", &commands), &parts);
 }
+
+#[test]
+fn lldb_can_return_to_a_kernel() {
+    let (_script, client) = lldb_flags(&[&format!("b {}", line("CALL")), "continue", "next", "kill"]);
+    let output = transcript(exec(&flags("gfx90a", &client)).arg(&*UNOPTIMIZED_SCENES).arg("far-overrun"));
+    // The step goes on through the callee, as far as its fault.
+    assert_in_order(&output, &[&line("CALL"), "memory violation", &line("FETCH")]);
+}
+
+#[test]
+fn the_end_comes_again_after_a_step_back_from_it() {
+    let output =
+        gdb("gfx90a", "launches", &["break kernel_end", "continue", "reverse-stepi", "delete", "continue"]);
+    assert_in_order(&output, &["Breakpoint 1, ", "exited normally"]);
+}
+
+#[test]
+fn a_host_thread_has_no_position() {
+    let output = gdb(
+        "gfx90a",
+        "launches",
+        &[&format!("break {}", line("LAUNCH")), "continue", "p threadIdx.x", "kill"],
+    );
+    assert!(
+        output.contains("Breakpoint 1, ") && !output.contains("$1 = 0") && output.contains("Cannot access"),
+        "{output}"
+    );
+}

@@ -89,6 +89,9 @@ fn code_for_other_gpus_is_refused() {
         assert_eq!(outcome.status, 2);
         assert_in_order(&outcome.stderr, &["no code for gfx", "only for gfx1030, gfx90a"]);
     }
+    let wrapped =
+        crate::common::run_to_crash(exec(&["--gfx", "gfx900"]).arg("env").arg(&*SCENES).arg("launches"));
+    assert_in_order(&wrapped.stderr, &["no code for gfx900", "died before it launched a kernel"]);
 }
 
 #[test]

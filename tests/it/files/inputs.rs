@@ -75,7 +75,7 @@ fn a_small_snapshot_cannot_ask_for_much_memory() {
 
 #[test]
 fn running_out_of_memory_is_an_error() {
-    let huge = "printf '\\x89wavestub' > huge; truncate -s 8G huge; ulimit -v 1000000; $W triage huge";
+    let huge = "printf '\\x89wavestub snap\\r\\n\\x01' > huge; truncate -s 1900M huge; ulimit -v 1000000; $W triage huge";
     Shell::new().fails(huge, 2, "out of memory");
 }
 

@@ -274,7 +274,14 @@ pub fn memory_region(stub: &mut Stub, address: u64) -> String {
         return format!("error:{};", hex::encode("nothing is mapped at 0"));
     }
     let ours = [(KERNEL_END.start & !0xfff..KERNEL_END.end | 0xfff, "rx"), (WINDOWS, "rw")];
-    let mut all = Vec::from_iter(stub.debugger.gpu().regions().into_iter().map(|region| {
+    // A driver sees a runtime's code as data, and lldb plants no return breakpoint there.
+    let code = stub.debugger.view.code_ranges();
+    let mut all = Vec::from_iter(code.map(|range| HostMapping {
+        range,
+        permissions: "rx".into(),
+        name: "code".into(),
+    }));
+    all.extend(stub.debugger.gpu().regions().into_iter().map(|region| {
         let permissions = if region.kind == RegionKind::Code { "rx" } else { "rw" };
         HostMapping { range: region.range, permissions: permissions.into(), name: region.name }
     }));

@@ -60,7 +60,10 @@ fn fault(flow: &Flow, before: &Wave, untouched: &Striped, copies: &mut u64) -> O
         let is_sampled = |lane: u8| lane % 13 == 5 || output.is_scalar || output.location(0).is_memory();
         for lane in lanes_in(output.lanes) {
             let place = output.location(lane);
-            if place.storage == Storage::Lds && place.offset + u64::from(place.bytes) > 1 << 32 {
+            // A flow does not know where LDS ends, so it has lanes exchange values out there too.
+            let end =
+                if flow.inst.opcode.operation.contains("xchg") { memory.lds.len() as u64 } else { 1 << 32 };
+            if place.storage == Storage::Lds && place.offset + u64::from(place.bytes) > end {
                 return None;
             }
             written.extend(

@@ -61,8 +61,16 @@ fn same_vectors(inst: &Inst, a: &Wave, b: &Wave) -> bool {
 
 /// The halves of a dual instruction must have different destinations, so nothing says which of two stands.
 pub fn writes_twice(inst: &Inst) -> bool {
+    fn destinations(half: &str) -> impl Iterator<Item = &str> {
+        half.split(' ')
+            .nth(1)
+            .unwrap()
+            .split(|c: char| !c.is_ascii_digit())
+            .filter(|number| !number.is_empty())
+    }
     let text = inst.to_string();
-    text.split_once(" :: ").is_some_and(|(x, y)| x.split(' ').nth(1) == y.split(' ').nth(1))
+    text.split_once(" :: ")
+        .is_some_and(|(x, y)| destinations(x).any(|one| destinations(y).any(|other| one == other)))
 }
 
 /// What is wrong with running one instruction.
