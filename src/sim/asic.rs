@@ -16,6 +16,9 @@ pub const ENGINES: u32 = 2;
 #[serde(deny_unknown_fields)]
 pub struct Asic {
     families: Vec<String>,
+    /// Without a graphics ring, which is how Mesa tells that work-item ids come packed.
+    #[serde(default)]
+    pub compute_only: bool,
     /// `AMDGPU_FAMILY_*`, and the revision by which Mesa knows a chip within it.
     pub drm_family: u32,
     pub external_revision: u32,

@@ -107,7 +107,9 @@ impl Launch {
 
     /// With those just before them, which an end pointer may be meant for: `--check` must not call that an underrun.
     fn allocations_in(&self, mappings: &[SavedMapping]) -> Vec<SavedAllocation> {
-        let near = mappings.iter().flat_map(|one| self.allocations.overlapping(one.start.saturating_sub(1)..one.end));
+        let near = mappings
+            .iter()
+            .flat_map(|one| self.allocations.overlapping(one.start.saturating_sub(1)..one.end));
         let save = |Allocation { range, padding, name, freed_by, unfilled }: &Allocation| SavedAllocation {
             start: range.start,
             end: range.end,

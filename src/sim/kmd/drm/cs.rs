@@ -13,6 +13,7 @@ use super::info::{MAX_IBS, rings};
 use super::syncobj::{Syncobjs, has_passed};
 use super::uapi::{self, Chunk, Cs, Ctx, Ib, SyncPoint, UserFence, WaitCs};
 use crate::os::{Errno, SysResult};
+use crate::sim::asic::Asic;
 use crate::sim::device::Device;
 use crate::sim::dispatch::{Queue, QueueId};
 use crate::sim::kmd::client::{Client, read_array};
@@ -158,7 +159,7 @@ impl Scheduler {
     pub fn submit(
         &mut self,
         call: &Cs,
-        (gem, syncobjs): (&Gem, &Syncobjs),
+        (asic, gem, syncobjs): (&Asic, &Gem, &Syncobjs),
         client: &dyn Client,
         device: &mut Device,
     ) -> SysResult<Poll<u64>> {
@@ -192,7 +193,7 @@ impl Scheduler {
             }
         }
         let ring = job.buffers.back().map(|last| [last.ip_type, last.ring]).ok_or(Errno::EINVAL)?;
-        if ring[1] >= rings(ring[0])
+        if ring[1] >= rings(asic, ring[0])
             || job.buffers.len() > MAX_IBS as usize
             || job.buffers.iter().any(|buffer| buffer.ib_bytes >= MAX_IB_BYTES)
         {

@@ -5,7 +5,7 @@ use bytemuck::{bytes_of, cast_slice};
 use super::gem::{Gem, Heap};
 use super::uapi::{self, DeviceInfo, GpuvmFault, Info, IpInfo, Version};
 use crate::os::{Errno, SysResult};
-use crate::sim::asic::{COMPUTE_UNITS, ENGINES};
+use crate::sim::asic::{Asic, COMPUTE_UNITS, ENGINES};
 use crate::sim::kmd::client::Client;
 use crate::sim::kmd::topology::{DEVICE_ID, ENGINE_CLOCK_MHZ, FIRMWARE_VERSION, Topology};
 use crate::sim::kmd::vm::GPUVM;
@@ -32,9 +32,9 @@ pub fn version(call: &mut Version, client: &dyn Client) -> SysResult<()> {
 }
 
 /// How many rings an IP block has. There are no copy or video rings.
-pub fn rings(ip_type: u32) -> u32 {
+pub fn rings(asic: &Asic, ip_type: u32) -> u32 {
     match ip_type {
-        uapi::HW_IP_GFX => 1,
+        uapi::HW_IP_GFX if !asic.compute_only => 1,
         uapi::HW_IP_COMPUTE => 4,
         _ => 0,
     }
@@ -57,7 +57,7 @@ pub fn answer(
         uapi::INFO_READ_MMR_REG | uapi::INFO_VIDEO_CAPS => return Err(Errno::EINVAL),
         uapi::INFO_DEV_INFO => bytes_of(&device_info(topology, gpu)).into(),
         uapi::INFO_HW_IP_INFO => bytes_of(&ip_info(topology, subject)).into(),
-        uapi::INFO_HW_IP_COUNT => bytes_of(&rings(subject).min(1)).into(),
+        uapi::INFO_HW_IP_COUNT => bytes_of(&rings(topology.asic, subject).min(1)).into(),
         uapi::INFO_MAX_IBS => cast_slice(&[MAX_IBS; 16]).into(),
         uapi::INFO_FW_VERSION => cast_slice(&[FIRMWARE_VERSION; 2]).into(),
         uapi::INFO_TIMESTAMP => bytes_of(&gpu_counter()).into(),
@@ -77,14 +77,15 @@ pub fn answer(
 }
 
 fn ip_info(topology: &Topology, ip_type: u32) -> IpInfo {
-    let [major, minor, revision] = if rings(ip_type) == 0 { [0; 3] } else { topology.asic.gc };
+    let rings = rings(topology.asic, ip_type);
+    let [major, minor, revision] = if rings == 0 { [0; 3] } else { topology.asic.gc };
     IpInfo {
         hw_ip_version_major: major,
         hw_ip_version_minor: minor,
         capabilities_flags: 0,
         ib_start_alignment: 32,
         ib_size_alignment: 32,
-        available_rings: (1 << rings(ip_type)) - 1,
+        available_rings: (1 << rings) - 1,
         ip_discovery_version: major << 16 | minor << 8 | revision,
     }
 }

@@ -80,7 +80,12 @@ impl Drm {
             }
             CS => {
                 let cs: Cs = with_argument(argument, |cs| *cs);
-                let job = self.scheduler.submit(&cs, (&self.gem, &self.syncobjs), &**client, device)?;
+                let job = self.scheduler.submit(
+                    &cs,
+                    (topology.asic, &self.gem, &self.syncobjs),
+                    &**client,
+                    device,
+                )?;
                 job.map(|number| answer(argument, number))
             }
             WAIT_CS => {
