@@ -10,7 +10,7 @@ use super::host::{self, Host};
 use super::open_hits::Offers;
 use super::request::Report;
 use super::threads::Threads;
-use crate::model::{Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
+use crate::model::{Exit, Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
 use crate::source::view::{Client, KERNEL_END, View};
 use crate::target::{HostPlan, HostThreads, Inspect};
 
@@ -35,7 +35,7 @@ pub struct Debugger {
     pub(super) also_stepped: Vec<WaveId>,
     pub(super) code_changed: bool,
     /// Set once the program has ended, which a breakpoint on `kernel_end` keeps from the client for one stop.
-    pub(super) exit_status: Option<u8>,
+    pub(super) exit_status: Option<Exit>,
     /// Whether a `--check` finding has been reported. The run may go on, and has failed all the same.
     pub failed_check: bool,
     /// `Some` if a client's `run` can start the program again.
@@ -152,7 +152,7 @@ impl Debugger {
         Ok(report)
     }
 
-    pub(super) fn end_report(&self, status: u8) -> Report {
+    pub(super) fn end_report(&self, status: Exit) -> Report {
         match self.breakpoints.within(KERNEL_END) {
             Some(pc) => Report::AtEnd(pc),
             None => Report::Exited(status),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::model::{Stop, WaveId};
+use crate::model::{Exit, Stop, WaveId};
 use crate::target::{HostPlan, HostStop, Run};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +69,7 @@ pub enum Report {
     HistoryStart(Option<WaveId>),
     /// The program has ended, and the client has a breakpoint at this address in `kernel_end`.
     AtEnd(u64),
-    Exited(u8),
+    Exited(Exit),
 }
 
 impl Report {

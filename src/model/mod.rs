@@ -27,7 +27,7 @@ pub use log::{EventKind, EventRole, Incident, LogEvent, PageFault, Process, Witn
 pub use past::*;
 pub use program::{Dispatch, LoadedCode, Queue, Region, RegionKind};
 pub use register::{HwReg, Lanes, Scalar, Vector};
-pub use stop::{Event, Reason, Stop};
+pub use stop::{Event, Exit, Reason, Stop};
 pub use text::{fits_glob, fold_lanes, lane_ranges, lanes_in, lanes_named, parse_number, printable};
 pub use value::*;
 pub use wave::{Slot, Vm, WaveInfo};

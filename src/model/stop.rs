@@ -1,6 +1,8 @@
 //! Why waves stop, and what else a running target reports.
 
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use super::{Address, WaveId};
 
@@ -94,6 +96,32 @@ pub enum Event {
     Stalled,
     /// `Inspect::code_objects` has changed, and none of the new code has run yet.
     CodeChanged,
-    /// The kernel or the process has ended, with this status.
-    Exited(u8),
+    /// The kernel or the process has ended.
+    Exited(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Code(u8),
+    /// The signal that ended the process, by Linux's number.
+    Signal(u8),
+}
+
+impl Exit {
+    /// As a shell gives it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Self {
+        match status.signal() {
+            Some(number) => Self::Signal(number as u8),
+            None => Self::Code(status.code().unwrap_or(1) as u8),
+        }
+    }
 }

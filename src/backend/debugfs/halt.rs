@@ -244,7 +244,7 @@ impl Debugfs {
             && let Some((_, status)) =
                 self.nodes.card.sys.wait(launched.pid, false).map_err(failed("wait"))?
         {
-            self.running.events.push(Event::Exited(status.code().unwrap_or(1) as u8));
+            self.running.events.push(Event::Exited(status.into()));
         }
         self.sleep(IDLE_POLL_TIME)
     }

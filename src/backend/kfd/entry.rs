@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::process::Kfd;
 use super::wave::Wave;
 use crate::amdgpu::object::CodeObject;
-use crate::model::{Address, Error, Event, Result};
+use crate::model::{Exit, Address, Error, Event, Result};
 use crate::os::failed;
 use crate::target::{Execute, Inspect, Plan, Run};
 
@@ -85,7 +85,7 @@ impl Kfd {
             };
             for event in events {
                 match event {
-                    Event::Exited(status) => return Ok(SearchEnd::Exited(status)),
+                    Event::Exited(exit) => return Ok(SearchEnd::Exited(exit.status())),
                     Event::CodeChanged => kernels = self.kernels(filter),
                     _ => {}
                 }
@@ -183,7 +183,7 @@ impl Kfd {
             return Ok(None);
         }
         let ended = self.sys.wait(pid, true).map_err(failed("wait for the program"))?;
-        Ok(ended.map(|(_, status)| crate::os::tracer::shell_status(status)))
+        Ok(ended.map(|(_, status)| Exit::from(status).status()))
     }
 }
 

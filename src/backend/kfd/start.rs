@@ -73,7 +73,8 @@ impl Kfd {
         while self.link.trap.queues().map_err(failed("list the queues"))?.is_empty() {
             self.link.tracer.release_held()?;
             self.sys.sleep(QUEUE_POLL_TIME).map_err(failed("sleep"))?;
-            if let Some(Event::Exited(status)) = self.report(Self::listen)?.pop() {
+            if let Some(Event::Exited(exit)) = self.report(Self::listen)?.pop() {
+                let status = exit.status();
                 return Err(Error::Gone(format!("the program exited with {status} before it used a GPU")));
             }
         }

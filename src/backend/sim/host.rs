@@ -1,6 +1,6 @@
 //! Whatever feeds the device: `run`'s runtime, or the driver under a whole program.
 
-use crate::model::{Mismatch, Region, Result, Stop, WaveId};
+use crate::model::{Exit, Mismatch, Region, Result, Stop, WaveId};
 use crate::sim::{Device, DeviceEvent, Runtime};
 use crate::target::{HostThreads, Wake};
 
@@ -10,10 +10,10 @@ pub trait Host {
 
     /// Maps, submits and answers events. It is called at each poll and after each event, but never in the past.
     /// Returns the exit status once the program has ended.
-    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>>;
+    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<Exit>>;
 
     /// What `serve` can do without the device, which is in the past.
-    fn serve_in_the_past(&mut self) -> Result<Option<u8>> {
+    fn serve_in_the_past(&mut self) -> Result<Option<Exit>> {
         Ok(None)
     }
 
@@ -67,10 +67,10 @@ pub trait Host {
 }
 
 impl Host for Runtime {
-    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>> {
+    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<Exit>> {
         self.hostcalls.serve(device)?;
         self.observe(device, events)?;
-        Ok(device.is_idle().then_some((!self.mismatches.is_empty()).into()))
+        Ok(device.is_idle().then_some(Exit::Code((!self.mismatches.is_empty()).into())))
     }
 
     fn take_mismatches(&mut self) -> Vec<Mismatch> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::host::Host;
 use super::preview::Previews;
 use crate::file::termination::{self, Policy};
-use crate::model::{Result, Stop, WaveId};
+use crate::model::{Exit, Result, Stop, WaveId};
 use crate::os::tracer::{TraceEvent, Tracer};
 use crate::os::{Call, ProcessCall, Ptrace, Reply, Sys};
 use crate::sim::supervisor::Supervisor;
@@ -23,7 +23,7 @@ pub struct Program {
     /// Whether it has become another program since the device last heard.
     is_replaced: bool,
     /// Kept, since waves can go back from the program's end and come to it again.
-    status: Option<u8>,
+    status: Option<Exit>,
 }
 
 impl Program {
@@ -62,7 +62,10 @@ impl Program {
 
     fn follow_threads(&mut self) -> Result<()> {
         match if self.status.is_none() { self.tracer.poll()? } else { None } {
-            Some(TraceEvent::Exited(_)) => self.status = Some(self.supervisor.borrow_mut().run_to_end()),
+            Some(TraceEvent::Exited(exit)) => {
+                let status = self.supervisor.borrow_mut().run_to_end();
+                self.status = Some(if let Exit::Signal(_) = exit { exit } else { Exit::Code(status) });
+            }
             Some(event) => {
                 self.is_replaced |= event == TraceEvent::Exec;
                 self.tracer.release_held()?;
@@ -76,7 +79,7 @@ impl Program {
 impl Host for Program {
     const IS_A_PROGRAM: bool = true;
 
-    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<u8>> {
+    fn serve(&mut self, device: &mut Device, events: &[DeviceEvent]) -> Result<Option<Exit>> {
         let mut supervisor = self.supervisor.borrow_mut();
         let pause = if device.is_idle() && events.is_empty() { supervisor.pause() } else { Duration::ZERO };
         supervisor.driver.borrow(device, events);
@@ -100,7 +103,7 @@ impl Host for Program {
         taken.is_some()
     }
 
-    fn serve_in_the_past(&mut self) -> Result<Option<u8>> {
+    fn serve_in_the_past(&mut self) -> Result<Option<Exit>> {
         self.supervisor.borrow_mut().turn(Duration::ZERO, None);
         let had_ended = self.status.is_some();
         self.follow_threads().map(|()| self.status.filter(|_| !had_ended))

@@ -8,7 +8,7 @@ use super::marks::TrapMarks;
 use super::plan::ActivePlan;
 use super::replay::Replay;
 use crate::amdgpu::chip::Flag;
-use crate::model::{Address, Error, HwReg, Lanes, Location, Result, Scalar, Stop, Vector, WaveId};
+use crate::model::{Exit, Address, Error, HwReg, Lanes, Location, Result, Scalar, Stop, Vector, WaveId};
 use crate::sim::memory::HostAccess;
 use crate::sim::{Change, Device, DeviceEvent, Point};
 
@@ -74,7 +74,7 @@ impl<H: Host> Simulator<H> {
     }
 
     /// Lets the host do its work. Returns the program's exit status, if it has one.
-    pub fn serve(&mut self) -> Result<Option<u8>> {
+    pub fn serve(&mut self) -> Result<Option<Exit>> {
         if self.is_in_the_past() {
             return self.host.serve_in_the_past();
         }

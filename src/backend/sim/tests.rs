@@ -12,7 +12,7 @@ use super::*;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::object::CodeObject;
 use crate::backend::dump::Dump;
-use crate::model::{
+use crate::model::{Exit, 
     Address, Event, Focus, HwReg, Location, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind,
     WaveId, Writer,
 };
@@ -160,7 +160,7 @@ proptest! {
             }
             seen.insert(simulator.now(), everything(simulator));
         }
-        prop_assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+        prop_assert_eq!(go(simulator, &ALL), [Event::Exited(Exit::Code(0))]);
         seen.insert(simulator.now(), everything(simulator));
         for (tick, state) in seen.iter().rev().chain(&seen) {
             simulator.seek(*tick).unwrap();
@@ -225,7 +225,7 @@ fn neighbours(build: usize, [period, reach, rounds]: [u32; 3], jobs: usize, hist
 
 /// How long the run took, and the words that it left.
 fn finish(simulator: &mut Simulator) -> (u64, Vec<u8>) {
-    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    assert_eq!(go(simulator, &ALL), [Event::Exited(Exit::Code(0))]);
     let start = Address::global(buffer(simulator, 0).start);
     (simulator.now(), (simulator as &mut dyn Inspect).read_up_to(start, 400 * NEIGHBOURS as usize).unwrap())
 }
@@ -475,7 +475,7 @@ fn history_replays_the_hosts_writes_and_leaves_its_memory_alone() {
     };
     (0..100).for_each(|_| _ = step(simulator, WaveId(1)));
     file.write_all_at(&[1], 4).unwrap();
-    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    assert_eq!(go(simulator, &ALL), [Event::Exited(Exit::Code(0))]);
     let (end, result) = (simulator.now(), hosts());
     assert!(result[..4] != [0; 4] && shown(simulator) == result);
 
@@ -527,7 +527,7 @@ fn a_wave_that_spins_for_a_held_one_stalls() {
     let launch = launch(0, "relay", [2, 64], vec![zeros(8), number(2)]);
     let simulator = &mut start(launch, 0);
     assert_eq!(go(simulator, &Plan { step: None, run: Run::Only(vec![WaveId(1)]) }), [Event::Stalled]);
-    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    assert_eq!(go(simulator, &ALL), [Event::Exited(Exit::Code(0))]);
 }
 
 #[test]
@@ -571,7 +571,7 @@ fn a_write_in_the_past_discards_the_future_and_an_idle_one_does_not() {
     assert_eq!(simulator.history.as_ref().unwrap().end(), end);
     simulator.write(Address::global(tickets), &[9]).unwrap();
     assert_eq!(simulator.history.as_ref().unwrap().end(), 5);
-    assert_eq!(go(simulator, &ALL), [Event::Exited(0)]);
+    assert_eq!(go(simulator, &ALL), [Event::Exited(Exit::Code(0))]);
     assert_ne!(everything(simulator), result);
 }
 

@@ -18,7 +18,7 @@ use nix::libc;
 use super::memory::Memory;
 use super::{Errno, ProcessCall, Ptrace, Sys, SysResult, failed, twice};
 use crate::amdgpu::process::ProcessMemory;
-use crate::model::{Error, Result, printable};
+use crate::model::{Exit, Error, Result, printable};
 use control::{Control, Running};
 pub use modules::mappings;
 use registers::RIP;
@@ -37,7 +37,7 @@ pub enum TraceEvent {
     Loader(i32),
     /// The process has become another program, and is held.
     Exec,
-    Exited(u8),
+    Exited(Exit),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -178,7 +178,7 @@ impl Tracer {
         match (event(status), status.stopped_signal()) {
             (_, None) if tid == self.pid => {
                 self.threads.clear();
-                return Ok(Some(TraceEvent::Exited(shell_status(status))));
+                return Ok(Some(TraceEvent::Exited(status.into())));
             }
             (libc::PTRACE_EVENT_EXEC, _) => return Ok(Some(TraceEvent::Exec)),
             (0, Some(libc::SIGTRAP)) if self.is_in_hook(tid)? => {
@@ -379,11 +379,6 @@ impl Drop for Tracer {
             log::warn!("{error}");
         }
     }
-}
-
-/// Its code, or 128 plus its signal.
-pub fn shell_status(status: ExitStatus) -> u8 {
-    status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8
 }
 
 /// The `PTRACE_EVENT_` of a stop, or 0 for a signal.

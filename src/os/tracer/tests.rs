@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{TraceEvent, Tracer};
 use crate::amdgpu::process::ProcessMemory;
+use crate::model::Exit;
 use crate::os::Sys;
 use crate::os::memory::Memory;
 
@@ -77,7 +78,7 @@ fn a_launched_program_keeps_its_signals_threads_and_children_and_stops_in_the_lo
         tracer.release_held().unwrap();
     };
     assert_eq!(callers, [true, false]);
-    assert_eq!(status, TraceEvent::Exited(42));
+    assert_eq!(status, TraceEvent::Exited(Exit::Code(42)));
     assert!(memory.is_gone());
 }
 

@@ -11,9 +11,9 @@ use super::documents::Transfer;
 use super::framing::{self, Input, MAX_PACKET};
 use super::packet::{Action, Packet};
 use super::stub::{Origin, Stub};
-use super::{query, resume};
+use super::{query, resume, signal};
 use crate::control::{Debugger, Motion, Report, Task};
-use crate::model::{Error, Focus, Reason, Result};
+use crate::model::{Exit, Error, Focus, Reason, Result};
 use crate::server::monitor::Monitor;
 use crate::source::view::{Client, View};
 use crate::target::Wake;
@@ -370,7 +370,7 @@ impl<'a> Session<'a> {
     /// Answers the resume packet.
     fn conclude(&mut self, outcome: Result<Report>) {
         match outcome {
-            Ok(Report::Exited(status)) => self.finish(&format!("W{status:02x}"), Ending::Exited(status)),
+            Ok(Report::Exited(exit)) => self.finish(&signal::exit_reply(exit), Ending::Exited(exit.status())),
             Ok(report) => self.stop(report),
             Err(error @ Error::Gone(_)) => {
                 self.print(&format!("{error}\n"));
@@ -406,7 +406,7 @@ impl<'a> Session<'a> {
         }
         // A signal or the client's exit may end the server before it hears of the outcome.
         self.stub.debugger.failed_check |= matches!(ending, Ending::Faulted | Ending::Exited(1..));
-        (self.stub.report, self.outcome) = (Report::Exited(0), Some(ending));
+        (self.stub.report, self.outcome) = (Report::Exited(Exit::Code(0)), Some(ending));
     }
 
     /// Returns the new launch's first stop reply.

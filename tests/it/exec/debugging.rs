@@ -109,7 +109,8 @@ fn the_runtime_hears_of_a_fault_that_is_let_go() {
     ] {
         let client = gdb_flags(&["continue", "backtrace", "continue", "continue"]);
         let outcome = run_to_crash(exec(&flags("gfx90a", &client)).arg(&*SCENES).arg(scene));
-        assert_in_order(&outcome.stdout, &[stop, &line(mark), "received signal SIGABRT"]);
+        let death = ["received signal SIGABRT", "terminated with signal SIGABRT"];
+        assert_in_order(&outcome.stdout, &[stop, &line(mark), death[0], death[1]]);
         assert!(outcome.stderr.contains(failure) && outcome.status == 128 + 6, "{outcome:?}");
     }
 }

@@ -49,10 +49,10 @@ fn an_aperture_violation_is_not_passed_on_as_a_page_fault() {
 fn resuming_never_swallows_a_fault() {
     let machine = Machine::new("gfx1030", "stray", STRAY).with(json!({"late_faults": true}));
     let text = machine.gdb(&["attach", PID], &["continue", "stepi", "signal 0"]);
-    assert_in_order(&text, &["SIGSEGV", "this wave has faulted", "exited with code 0206"]);
+    assert_in_order(&text, &["SIGSEGV", "this wave has faulted", "terminated with signal SIGABRT"]);
 
     let machine = Machine::new("gfx1100", "give_up", "--block 1");
     let (_script, flags) = lldb_flags(&["continue", "continue"]);
     let text = transcript(machine.wavestub().args(["attach", PID]).args(flags));
-    assert_in_order(&text, &["assert trap", "exited with status = 134"]);
+    assert_in_order(&text, &["assert trap", "exited with status = 6 "]);
 }

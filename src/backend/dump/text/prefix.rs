@@ -38,7 +38,7 @@ impl<'a> Prefix<'a> {
                     prefix.device = Some(&rest[..PCI_ADDRESS.len()]);
                     None
                 }
-                _ => wall_clock(before, rest),
+                _ => wall_clock(before, rest).or_else(|| unix_time(rest)).or_else(|| kmsg(rest)),
             };
             if time.is_some() {
                 prefix = Self { time, ..Self::default() };
@@ -77,6 +77,22 @@ fn uptime(text: &[u8]) -> Option<Time> {
     let (micros, after) = fraction(rest);
     let micros = i64::from(decimal::<u32>(seconds)?) * 1_000_000 + micros;
     (rest.starts_with(b".") && after.starts_with(b"]")).then_some(Time::new(Clock::Uptime, micros))
+}
+
+/// `1741123802.000007 `, as `journalctl -o short-unix` prints.
+fn unix_time(text: &[u8]) -> Option<Time> {
+    let seconds = decimal::<i64>(text.get(..10).filter(|_| has_shape(text, "dddddddddd.dddddd "))?)?;
+    let mut time = Time::on(Some(1970), Some(1), 1, seconds * 1_000_000 + fraction(&text[10..]).0)?;
+    time.utc_offset = Some(0);
+    Some(time)
+}
+
+/// `3,1234,812000007,-;`: the level, number, uptime and flag of a record of `/dev/kmsg`.
+fn kmsg(text: &[u8]) -> Option<Time> {
+    let mut fields = text.splitn(4, |&byte| byte == b',');
+    let mut number = || fields.next().and_then(decimal::<i64>).filter(|number| number >> 52 == 0);
+    let (_level, _sequence, micros) = (number()?, number()?, number()?);
+    matches!(fields.next()?, [b'-' | b'c' | b'+', b';' | b',', ..]).then_some(Time::new(Clock::Uptime, micros))
 }
 
 /// `Mar 4 21:30]`, which `dmesg -H` prints on the first line of each minute.
@@ -136,6 +152,9 @@ mod tests {
             ("2025-12-31T21:30:02,000007+01:00 ", "2025-12-31 21:30:02.000007"),
             ("Mar  9 21:30:01 box kernel: [  510.1] ", "Mar 09 21:30:01"),
             ("kern.log.1:Mar  9 21:30:01 box kernel: ", "Mar 09 21:30:01"),
+            ("1741123802.000007 box kernel: ", "2025-03-04 21:30:02.000007"),
+            ("3,1234,812000007,-;", "812.000007"),
+            ("3,1234,812000007,-,caller=T77;", "812.000007"),
             ("[Mar 4 21:30] ", "Mar 04 21:30"),
             ("[1.0] amdgpu 0000:01:00.0: lost its break [2.0] ", "2.000000"),
         ] {

@@ -11,7 +11,7 @@ use crate::amdgpu::object::{CodeObject, Descriptor, Kernel};
 use crate::backend::sim::host::Host;
 use crate::backend::sim::simulator::Simulator;
 use crate::file::Output;
-use crate::model::{
+use crate::model::{Exit, 
     Address, Continuation, Error, LoadedCode, Region, RegionKind, Result, SavedAllocation, SavedMapping,
 };
 use crate::sim::dispatch::aql::{Context, DispatchPacket};
@@ -194,7 +194,7 @@ impl Launch {
 struct Nobody;
 
 impl Host for Nobody {
-    fn serve(&mut self, _: &mut Device, _: &[DeviceEvent]) -> Result<Option<u8>> {
+    fn serve(&mut self, _: &mut Device, _: &[DeviceEvent]) -> Result<Option<Exit>> {
         Ok(None)
     }
 }
