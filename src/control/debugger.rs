@@ -10,7 +10,7 @@ use super::host::{self, Host};
 use super::open_hits::Offers;
 use super::request::Report;
 use super::threads::Threads;
-use crate::model::{Exit, Error, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
+use crate::model::{Error, Exit, Focus, Reason, Result, Scalar, Stop, Watch, WaveId, lanes_in};
 use crate::source::view::{Client, KERNEL_END, View};
 use crate::target::{HostPlan, HostThreads, Inspect};
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::process::Kfd;
 use super::wave::Wave;
 use crate::amdgpu::object::CodeObject;
-use crate::model::{Exit, Address, Error, Event, Result};
+use crate::model::{Address, Error, Event, Exit, Result};
 use crate::os::failed;
 use crate::target::{Execute, Inspect, Plan, Run};
 

@@ -8,7 +8,7 @@ use super::marks::TrapMarks;
 use super::plan::ActivePlan;
 use super::replay::Replay;
 use crate::amdgpu::chip::Flag;
-use crate::model::{Exit, Address, Error, HwReg, Lanes, Location, Result, Scalar, Stop, Vector, WaveId};
+use crate::model::{Address, Error, Exit, HwReg, Lanes, Location, Result, Scalar, Stop, Vector, WaveId};
 use crate::sim::memory::HostAccess;
 use crate::sim::{Change, Device, DeviceEvent, Point};
 

@@ -12,9 +12,9 @@ use super::*;
 use crate::amdgpu::chip::Flag;
 use crate::amdgpu::object::CodeObject;
 use crate::backend::dump::Dump;
-use crate::model::{Exit, 
-    Address, Event, Focus, HwReg, Location, Reason, RegionKind, Scalar, Space, Vector, Watch, WatchKind,
-    WaveId, Writer,
+use crate::model::{
+    Address, Event, Exit, Focus, HwReg, Location, Reason, RegionKind, Scalar, Space, Vector, Watch,
+    WatchKind, WaveId, Writer,
 };
 use crate::sim::memory::{Backing, Mapping};
 use crate::sim::{Argument, CheckKind, Config, Launch, Runtime, StopPolicy, memory};

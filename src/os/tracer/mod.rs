@@ -18,7 +18,7 @@ use nix::libc;
 use super::memory::Memory;
 use super::{Errno, ProcessCall, Ptrace, Sys, SysResult, failed, twice};
 use crate::amdgpu::process::ProcessMemory;
-use crate::model::{Exit, Error, Result, printable};
+use crate::model::{Error, Exit, Result, printable};
 use control::{Control, Running};
 pub use modules::mappings;
 use registers::RIP;

@@ -13,7 +13,7 @@ use super::packet::{Action, Packet};
 use super::stub::{Origin, Stub};
 use super::{query, resume, signal};
 use crate::control::{Debugger, Motion, Report, Task};
-use crate::model::{Exit, Error, Focus, Reason, Result};
+use crate::model::{Error, Exit, Focus, Reason, Result};
 use crate::server::monitor::Monitor;
 use crate::source::view::{Client, View};
 use crate::target::Wake;

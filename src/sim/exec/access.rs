@@ -50,6 +50,31 @@ pub trait Memory {
     fn clock(&self) -> u64;
 }
 
+/// For trying an instruction that uses only registers.
+pub struct NoMemory;
+
+impl Memory for NoMemory {
+    fn readable(&self, _: u64, _: usize) -> Option<&[u8]> {
+        None
+    }
+
+    fn writable(&mut self, _: u64, _: usize) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn lds(&self) -> &[u8] {
+        &[]
+    }
+
+    fn lds_mut(&mut self) -> &mut [u8] {
+        &mut []
+    }
+
+    fn clock(&self) -> u64 {
+        0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Segment {
     Global,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::access::Direction;
+use super::access::{Direction, NoMemory};
 use super::effect::{Dataflow, Output};
 use super::matrix::Product;
 use super::op::Op;
@@ -118,7 +118,7 @@ impl Flow {
         let after = |before| {
             let mut wave = Wave::new(chip, lanes, 0, 0);
             wave.set_word(slot::SCC, before);
-            self.op.execute(&mut wave, &mut lane_flow::NoMemory);
+            self.op.execute(&mut wave, &mut NoMemory);
             wave.word(slot::SCC)
         };
         self.inst.opcode.mnemonic.starts_with("s_") && after(0) == after(1)

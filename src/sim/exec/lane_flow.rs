@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::access::Memory;
+use super::access::NoMemory;
 use super::effect::{Dataflow, Output, constant, copy};
 use super::op::Op;
 use super::operand::{Context, Source};
@@ -129,29 +129,5 @@ impl Dataflow for LaneFlow {
         let source = self.operand(wave, found as usize >> 6 & 1);
         let value = source.value(wave, found as u8 & 63, start + part.start..start + part.end, Meaning::Bits);
         value.location.map_or(Cause::Computed(vec![value]), copy)
-    }
-}
-
-pub struct NoMemory;
-
-impl Memory for NoMemory {
-    fn readable(&self, _: u64, _: usize) -> Option<&[u8]> {
-        None
-    }
-
-    fn writable(&mut self, _: u64, _: usize) -> Option<&mut [u8]> {
-        None
-    }
-
-    fn lds(&self) -> &[u8] {
-        &[]
-    }
-
-    fn lds_mut(&mut self) -> &mut [u8] {
-        &mut []
-    }
-
-    fn clock(&self) -> u64 {
-        0
     }
 }

@@ -27,7 +27,7 @@ mod scaled;
 #[cfg(test)]
 mod tests;
 
-pub use access::{Access, Direction, Fault, Memory, Segment, swizzle};
+pub use access::{Access, Direction, Fault, Memory, NoMemory, Segment, swizzle};
 pub use action::Outcome;
 pub use block::Block;
 pub use effect::Output;

@@ -92,7 +92,8 @@ fn kmsg(text: &[u8]) -> Option<Time> {
     let mut fields = text.splitn(4, |&byte| byte == b',');
     let mut number = || fields.next().and_then(decimal::<i64>).filter(|number| number >> 52 == 0);
     let (_level, _sequence, micros) = (number()?, number()?, number()?);
-    matches!(fields.next()?, [b'-' | b'c' | b'+', b';' | b',', ..]).then_some(Time::new(Clock::Uptime, micros))
+    matches!(fields.next()?, [b'-' | b'c' | b'+', b';' | b',', ..])
+        .then_some(Time::new(Clock::Uptime, micros))
 }
 
 /// `Mar 4 21:30]`, which `dmesg -H` prints on the first line of each minute.

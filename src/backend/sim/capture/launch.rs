@@ -11,8 +11,8 @@ use crate::amdgpu::object::{CodeObject, Descriptor, Kernel};
 use crate::backend::sim::host::Host;
 use crate::backend::sim::simulator::Simulator;
 use crate::file::Output;
-use crate::model::{Exit, 
-    Address, Continuation, Error, LoadedCode, Region, RegionKind, Result, SavedAllocation, SavedMapping,
+use crate::model::{
+    Address, Continuation, Error, Exit, LoadedCode, Region, RegionKind, Result, SavedAllocation, SavedMapping,
 };
 use crate::sim::dispatch::aql::{Context, DispatchPacket};
 use crate::sim::dispatch::{ComputeRegisters, Dispatch, Queue, Scratch};

@@ -5,7 +5,7 @@ use super::registers::Registers;
 use super::rule::{Rule, value};
 use crate::model::lanes_in;
 use crate::sim::check::register_id::RegisterId;
-use crate::sim::exec::{Memory, Op};
+use crate::sim::exec::{NoMemory, Op};
 use crate::sim::wave::Wave;
 
 /// Each is also tried inverted. The second and third are huge in every float format. The last is mixed with the
@@ -81,29 +81,5 @@ fn equalise(rule: &Rule, wave: &mut Wave, registers: &Registers) {
                 *place = *place & !unknown | wanted & unknown;
             }
         }
-    }
-}
-
-struct NoMemory;
-
-impl Memory for NoMemory {
-    fn readable(&self, _: u64, _: usize) -> Option<&[u8]> {
-        None
-    }
-
-    fn writable(&mut self, _: u64, _: usize) -> Option<&mut [u8]> {
-        None
-    }
-
-    fn lds(&self) -> &[u8] {
-        &[]
-    }
-
-    fn lds_mut(&mut self) -> &mut [u8] {
-        &mut []
-    }
-
-    fn clock(&self) -> u64 {
-        0
     }
 }
