@@ -116,7 +116,11 @@ def replace_embedded_sources(_: object) -> None:
     for objfile, own in itertools.product(gdb.objfiles(), editors_files):
         for copy in Path(objfile.filename or ".").absolute().with_suffix(".src").glob("*/*"):
             with contextlib.suppress(OSError):
-                if copy != own and copy.name == own.name and copy.read_bytes().split() == own.read_bytes().split():
+                if (
+                    copy != own
+                    and copy.name == own.name
+                    and copy.read_bytes().split() == own.read_bytes().split()
+                ):
                     folders = (re.sub(r"(\W)", r"\\\1", str(file.parent)) for file in (copy, own))
                     gdb.execute(f"set substitute-path {' '.join(folders)}")
 

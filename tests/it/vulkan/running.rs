@@ -34,6 +34,13 @@ fn a_program_runs_without_the_layer_and_with_two_gpus() {
 }
 
 #[test]
+fn a_gpu_without_graphics_refuses_work_for_the_graphics_ring() {
+    let outcome = run(&mut DEBIAN.play(&["--gfx", "gfx90a"], "sums"));
+    assert_in_order(&outcome.stderr, &["no graphics ring"]);
+    assert!(outcome.status != 0 && !outcome.stdout.contains("ok"), "{outcome:?}");
+}
+
+#[test]
 fn what_cannot_run_is_named_and_loses_the_device() {
     for (scene, status, cause) in [
         ("draw", 3, "the simulator lacks the PM4 packet 0x2d (DRAW_INDEX_AUTO, a draw)"),

@@ -193,6 +193,11 @@ impl Scheduler {
             }
         }
         let ring = job.buffers.back().map(|last| [last.ip_type, last.ring]).ok_or(Errno::EINVAL)?;
+        if asic.compute_only && ring[0] == uapi::HW_IP_GFX {
+            log::warn!(
+                "this GPU has no graphics ring for the program's work: give --gfx one that has, such as gfx1100"
+            );
+        }
         if ring[1] >= rings(asic, ring[0])
             || job.buffers.len() > MAX_IBS as usize
             || job.buffers.iter().any(|buffer| buffer.ib_bytes >= MAX_IB_BYTES)
