@@ -52,8 +52,8 @@ fn a_missing_gdb_and_one_without_xml() {
 fn a_bad_launch_names_the_cause() {
     let mut editor = Editor::start();
     for (request, arguments, cause) in [
-        ("launch", json!({}), "missing field `command`"),
-        ("launch", json!({"command": "run k.hsaco"}), "expected a sequence"),
+        ("launch", json!({}), "give `command`, a list of words"),
+        ("launch", json!({"command": "run k.hsaco"}), "a list of words"),
         ("launch", json!({"command": []}), "is empty"),
         ("launch", json!({"command": ["triage", "log"]}), "must be a serving command"),
         ("launch", json!({"command": ["demo", "--gdb"]}), "remove --gdb"),
