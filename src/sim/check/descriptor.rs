@@ -1,13 +1,17 @@
 //! `out-of-bounds` beyond the range of a buffer descriptor, where the API forbids what hardware would drop.
 
 use super::kind::Kind;
+use super::registers::{Way, uses};
 use super::report::Wording;
 use crate::amdgpu::buffer::Layout;
-use crate::amdgpu::isa::{Encoding, Field, Inst, Place, Role};
+use crate::amdgpu::isa::{Encoding, Field, Inst, Place, Role, decode};
 use crate::model::{Vector, lanes_in};
 use crate::sim::bus::who;
 use crate::sim::memory::Memory;
 use crate::sim::wave::Wave;
+
+/// How far the first use of a loaded register is looked for.
+const LOOK_AHEAD_BYTES: usize = 8192;
 
 /// The operands of an instruction that goes through a descriptor.
 pub struct BufferAccess {
@@ -17,7 +21,7 @@ pub struct BufferAccess {
     offset: Option<u8>,
     scalar_offset: Option<Place>,
     immediate: u32,
-    /// How far past its start the last dword that must be in range begins.
+    /// How far past its start the last dword begins.
     reach: u32,
     is_scalar: bool,
     verb: &'static str,
@@ -45,8 +49,7 @@ impl BufferAccess {
         } else {
             "read"
         };
-        // Compilers round scalar loads up, and other loads by one dword. An atomic's data may be two values.
-        let excused = if verb == "read" { 2 } else { 1 };
+        // Compilers round scalar loads up, and an atomic's data may be two values.
         let data =
             inst.operand(Role::Dst).or(inst.operand(Role::Data)).filter(|_| !is_scalar && verb != "update");
         Some(Self {
@@ -57,7 +60,7 @@ impl BufferAccess {
                 .map(|first| first.wrapping_add(has_index.into())),
             scalar_offset: inst.operand(Role::Offset).map(|operand| operand.place),
             immediate: inst.offset() as u32,
-            reach: data.map_or(0, |data| 4 * u32::from(data.dwords.saturating_sub(excused))),
+            reach: data.map_or(0, |data| 4 * u32::from(data.dwords.saturating_sub(1))),
             is_scalar,
             verb,
         })
@@ -83,9 +86,15 @@ impl BufferAccess {
             None => u64::from(value(self.offset, lane).wrapping_add(self.immediate)) + u64::from(uniform),
         };
         let records = u64::from(descriptor.records);
-        let strays = lanes_in(if self.is_scalar { 1 } else { wave.exec() })
-            .filter(|&lane| position(lane) + u64::from(reach) >= records);
-        let strays = strays.fold(0, |lanes, lane| lanes | 1 << lane);
+        let beyond = |reach: u32| {
+            lanes_in(if self.is_scalar { 1 } else { wave.exec() })
+                .filter(|&lane| position(lane) + u64::from(reach) >= records)
+                .fold(0, |lanes, lane| lanes | 1 << lane)
+        };
+        let mut strays = beyond(reach);
+        if strays != 0 && reach != 0 && self.verb == "read" && is_widened(wave, memory) == Some(true) {
+            strays = beyond(reach - 4);
+        }
         let first = position(lanes_in(strays).next()?).max(records);
         let buffer = memory.allocations().at(descriptor.base)?;
         let lanes = if self.is_scalar { 0 } else { strays };
@@ -97,6 +106,26 @@ impl BufferAccess {
         let text =
             format!("{subject} {unit} {first} of a descriptor that has {records} {unit}s of {name}{from}");
         Some(Overrun { lanes, text })
+    }
+}
+
+/// Whether the last dword of the load at the PC is spare. ACO fetches unaligned bytes as whole dwords and one more, and
+/// shifts them into place with `v_alignbyte_b32`.
+fn is_widened(wave: &Wave, memory: &Memory) -> Option<bool> {
+    let mut code = [0; LOOK_AHEAD_BYTES];
+    memory.read(wave.pc, &mut code);
+    let load = decode(wave.chip(), wave.lanes(), &code)?;
+    let last = uses(&load, wave.lanes()).into_iter().find(|used| used.way == Way::Written)?.registers.end - 1;
+    let mut offset = load.size;
+    loop {
+        let inst = decode(wave.chip(), wave.lanes(), code.get(offset..)?)?;
+        let mut all = uses(&inst, wave.lanes());
+        all.retain(|used| (used.registers.start..used.registers.end).contains(&last));
+        if !all.is_empty() {
+            let is_unused = all.iter().all(|used| used.way == Way::Written);
+            return Some(is_unused || inst.opcode.operation == "v_alignbyte_b32");
+        }
+        offset += inst.size;
     }
 }
 

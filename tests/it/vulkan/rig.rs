@@ -29,7 +29,9 @@ impl Driver {
         cc.args(["-g", "-o", "scenes", "-I"])
             .args([repository("examples"), repository("tests/it/vulkan/scenes.c")]);
         run(cc.arg("-lvulkan")).success();
-        for source in ["add.comp", "chase.comp", "mix.comp", "sort.comp", "texels.comp", "point.vert"] {
+        for source in
+            ["add.comp", "bytes.comp", "chase.comp", "mix.comp", "sort.comp", "texels.comp", "point.vert"]
+        {
             driver.compile(source, &["-g", "-DLENGTH=300"], &Path::new(source).with_extension("spv"));
         }
         driver.compile("sort.comp", &["-g", "-DLENGTH=900"], Path::new("long_sort.spv"));

@@ -4,7 +4,7 @@ use super::rig::{CURRENT, DEBIAN, Driver, line};
 use crate::common::{assert_in_order, run};
 
 const SOUND: &str = "sums grids secondary transfers mix scratch texels queries events conditions semaphores sync_file \
-                     host_memory";
+                     host_memory bytes";
 
 fn gives_right_results_and_no_findings(driver: &Driver, gpus: &[&str]) {
     for gfx in gpus {

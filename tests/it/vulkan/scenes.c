@@ -91,6 +91,13 @@ static void mix(void) {
     EACH(i, ITEMS) EXPECT(out.words[i] == 7 * (i ^ 127) + primes[7 * (i ^ 127) % 8] + GROUPS);
 }
 
+static void bytes(void) {
+    const uint8_t *all = (const uint8_t *)in.words + 256;
+    dispatch("bytes.spv", 0, GROUPS);
+    finish();
+    EACH(i, ITEMS) EXPECT(out.words[i] == all[3 * i] + all[3 * i + 1] + all[3 * i + 2]);
+}
+
 static void expect_sorted(void) {
     EACH(i, ITEMS) {
         uint32_t smaller = 0, equal = 0;
@@ -358,7 +365,7 @@ static const struct { const char *name; void (*play)(void); } SCENES[] = {
     SCENE(sums), SCENE(grids), SCENE(secondary), SCENE(transfers), SCENE(mix), SCENE(scratch), SCENE(texels),
     SCENE(queries), SCENE(events), SCENE(conditions), SCENE(semaphores), SCENE(sync_file), SCENE(host_memory),
     SCENE(draw), SCENE(image), SCENE(wild), SCENE(endless), SCENE(stray), SCENE(overrun), SCENE(destroyed),
-    SCENE(lost_query), SCENE(names),
+    SCENE(lost_query), SCENE(names), SCENE(bytes),
 };
 
 int main(int count, char **arguments) {
