@@ -1,7 +1,7 @@
 //! Source-level debugging: call stacks, symbol files, and a wave shown as an x86-64 thread.
 
 pub mod dwarf;
-mod expression;
+pub mod expression;
 mod unwind;
 pub mod view;
 mod work_item;

@@ -57,7 +57,11 @@ fn triage_reads_a_current_drivers_too() {
 #[test]
 fn attach_steps_the_wave_that_hangs() {
     let folder = tempfile::tempdir().unwrap();
-    let flags = gdb_flags(&["set $before = $pc", "stepi", "print $pc != $before", "print/x $exec", "detach"]);
+    // EXEC is empty at some instructions of the loop.
+    let find_lane = r#"python while not gdb.parse_and_eval("$exec"): gdb.execute("stepi")"#;
+    let commands =
+        ["set $before = $pc", "stepi", "print $pc != $before", find_lane, "print/x $exec", "detach"];
+    let flags = gdb_flags(&commands);
     let arguments =
         Vec::from_iter(["attach", "--gpu", "0"].into_iter().chain(flags.iter().map(String::as_str)));
     assert_in_order(&hang(&DEBIAN, "gfx1100", "endless", folder.path(), &arguments), &["$1 = 1", "$2 = 0x4"]);
