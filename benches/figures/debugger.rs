@@ -59,14 +59,14 @@ pub fn figures(report: &mut Report) {
     );
 
     let search = |place: &str| {
-        let condition = format!("break {STORE_LINE} if i == {}", 32 * (FULL - 1));
+        let condition = format!("break {STORE_LINE} if i == {}", 32 * 1023);
         let place = format!("set breakpoint condition-evaluation {place}");
-        let text = serve("fill", FULL).gdb(&[&place, &condition, &stopwatch("gdb.execute('continue')")]);
-        assert!(text.contains("(10239,0,0)/0\" hit Breakpoint 1"), "{text}");
+        let text = serve("fill", 1024).gdb(&[&place, &condition, &stopwatch("gdb.execute('continue')")]);
+        assert!(text.contains("(1023,0,0)/0\" hit Breakpoint 1"), "{text}");
         timed(&text)
     };
     report.ratio(
-        "A condition that one of 10,240 waves meets, against gdb's evaluation",
+        "A condition that one of 1,024 waves meets, against gdb's evaluation",
         "s",
         least(|| search("target")),
         search("host"),

@@ -62,8 +62,8 @@ pub fn figures(report: &mut Report) {
 
     let histogram = "--grid=4096 --block=256 --arg=zeros:1K".into();
     for (figure, kernel, flags, goal) in [
-        ("FMA loop", "fma_loop", &cases[0].3, 1.0 / 1.7),
-        ("tiled LDS matmul", "matmul", &cases[1].3, 1.0 / 1.7),
+        ("FMA loop", "fma_loop", &cases[0].3, 0.588),
+        ("tiled LDS matmul", "matmul", &cases[1].3, 0.588),
         ("workgroups that conflict", "histogram", &histogram, 1.1),
     ] {
         let code = code("gfx1100");
