@@ -8,6 +8,14 @@ use crate::analysis::triage::triage;
 use crate::model::EventKind::{self, *};
 
 #[test]
+fn a_carriage_return_ends_a_line() {
+    let log = "started.\nFeb 09 23:39:51 box kernel: amdgpu: GPU reset begin!\n";
+    let report = |text: &str| triage(&mut parse(text)).unwrap().json();
+    assert!(report(log).contains("Feb 09 23:39:51"));
+    assert_eq!(report(&log.replace('\n', "\r")), report(log));
+}
+
+#[test]
 fn each_kind_of_line() {
     for (line, kind, text) in [
         (

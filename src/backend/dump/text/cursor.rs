@@ -123,13 +123,13 @@ impl<'a> Cursor<'a> {
     pub fn line_so_far(&self, floor: u64) -> &'a [u8] {
         let floor = floor.saturating_sub(self.origin) as usize;
         let before = &self.text[self.at.saturating_sub(Self::LOOKBEHIND).max(floor).min(self.at)..self.at];
-        &before[memchr::memrchr(b'\n', before).map_or(0, |end| end + 1)..]
+        &before[memchr::memrchr2(b'\n', b'\r', before).map_or(0, |end| end + 1)..]
     }
 
     /// Up to `limit` bytes of what follows. With `one_line`, it ends at the line's end.
     pub fn peek(&self, limit: usize, one_line: bool) -> &'a [u8] {
         let text = &self.rest()[..limit.min(self.rest().len())];
-        &text[..memchr::memchr(b'\n', text).filter(|_| one_line).unwrap_or(text.len())]
+        &text[..memchr::memchr2(b'\n', b'\r', text).filter(|_| one_line).unwrap_or(text.len())]
     }
 
     /// Passes over bytes that `peek` or a clone has seen.
