@@ -56,7 +56,7 @@ impl Driver {
     }
 
     pub fn guards(self) -> bool {
-        self.0.wishes.load(Relaxed) & log::GUARDS != 0
+        self.0.options.load(Relaxed) & log::GUARDS != 0
     }
 
     /// No bytes mean that `address` is being freed.
@@ -72,7 +72,7 @@ impl Driver {
         places.zip(values).for_each(|(place, value)| place.store(value, Relaxed));
         log.written.store(number + 1, Release);
         let is_full = number + 1 - log.read.load(Acquire) >= RECORDS as u64;
-        if is_full || bytes > 0 && log.wishes.load(Relaxed) & log::MARKS != 0 {
+        if is_full || bytes > 0 && log.options.load(Relaxed) & log::MARKS != 0 {
             call(log::READ_LOG, 0);
         }
         pthread_mutex_unlock(&WRITER);

@@ -4,6 +4,10 @@ use crate::amdgpu::chip::Chip;
 use crate::amdgpu::regdb::Field;
 use crate::model::canonical;
 
+/// In words 1 and 3 on gfx9 and gfx10, where scratch is reached through a descriptor.
+pub const SWIZZLE_ENABLE: u32 = 1 << 31;
+pub const ADD_TID_ENABLE: u32 = 1 << 23;
+
 /// Where a chip keeps a descriptor's fields.
 #[derive(Clone, Copy)]
 pub struct Layout {

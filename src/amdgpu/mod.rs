@@ -1,5 +1,6 @@
 //! What AMD's hardware, drivers and compilers fix: chips, instructions, code objects and memory layouts.
 
+pub mod aql;
 pub mod buffer;
 pub mod chip;
 pub mod cwsr;

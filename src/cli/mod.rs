@@ -21,6 +21,7 @@ mod run;
 mod sarif;
 mod serve;
 mod simulator;
+mod size;
 mod stdout;
 mod trace;
 mod triage;

@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 use super::batch;
 use super::findings::Stream;
-use super::launch::{LaunchArgs, parse_bytes};
+use super::launch::LaunchArgs;
 use super::serve;
 use crate::backend::sim::Simulator;
 
@@ -17,9 +17,6 @@ pub struct Args {
     /// Run to the end with no debugger
     #[arg(long, conflicts_with_all = ["listen", "stdio", "gdb", "lldb", "client_arg"])]
     batch: bool,
-    /// The most memory that reverse execution may keep; 0 turns it off
-    #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
-    history: u64,
     #[command(flatten)]
     serve: serve::Args,
     #[cfg(feature = "fake-driver")]
@@ -35,7 +32,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn launch(args: Args) -> anyhow::Result<ExitCode> {
     if args.batch {
         // Only the search for the store behind a wrong element needs history.
-        let history = if args.launch.expect.is_empty() { 0 } else { args.history };
+        let history = if args.launch.expect.is_empty() { 0 } else { args.launch.simulator.history };
         return batch::run(args.launch.start(|_, _| Ok(()))?, history);
     }
     ensure!(
@@ -55,6 +52,6 @@ fn launch(args: Args) -> anyhow::Result<ExitCode> {
         })?;
         let waves = device.last_submitted().map_or(0, |last| last.end_wave().0 - 1);
         ensure!(waves < 1 << 24, "a debugger can follow fewer than 2^24 waves: lower --grid, or use --batch");
-        Ok(Box::new(Simulator::new(device, runtime, args.history)?))
+        Ok(Box::new(Simulator::new(device, runtime, args.launch.simulator.history)?))
     })
 }

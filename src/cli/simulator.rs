@@ -5,6 +5,7 @@ use std::num::NonZero;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::findings::{self, FindingArgs};
+use super::size::parse_bytes;
 use crate::sim::{CheckKind, Config, DEFAULT_WAVE_SLOTS};
 
 #[derive(clap::Args)]
@@ -21,6 +22,9 @@ pub struct SimulatorArgs {
     /// Host threads that run workgroups. It changes no result [default: one for each core]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZero<u8>>,
+    /// The most memory that reverse execution may keep; 0 turns it off
+    #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
+    pub history: u64,
 }
 
 impl SimulatorArgs {

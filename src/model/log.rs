@@ -37,7 +37,7 @@ macro_rules! named_enum {
                 }
             }
 
-            #[allow(dead_code, reason = "roles are never read back")]
+            #[allow(dead_code, reason = "not every enum is parsed from its name")]
             pub fn named(name: &str) -> Option<Self> {
                 [$(Self::$variant),*].into_iter().find(|it| it.name() == name)
             }

@@ -37,4 +37,4 @@ pub use check::{Array, Diagnosis, Kind as CheckKind, Layout, Layouts, Point, Poi
 pub use device::{Change, Config, DEFAULT_WAVE_SLOTS, Device, ProofSchedule, State};
 pub use exec::{Minifloat, Quirks};
 pub use runtime::{Argument, Launch, Runtime};
-pub use workgroup::{DeviceEvent, Sieve, StopPolicy, Trapped, Turn};
+pub use workgroup::{DeviceEvent, StopPolicy, Trapped, Turn, WriteFilter};

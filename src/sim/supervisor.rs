@@ -392,7 +392,7 @@ impl Client for Program {
         std::fs::read_link(format!("/proc/{}/cwd", self.pid)).unwrap_or_default()
     }
 
-    fn has_company(&self) -> bool {
+    fn has_other_processes(&self) -> bool {
         let own = Pid::from_raw(self.pid);
         children_of(self.keeper).chain(children_of(own)).any(|other| other != own)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Layout, SavedWave};
+use crate::amdgpu::aql::PACKET_BYTES;
 use crate::amdgpu::process::{ProcessMemory, decode};
 use crate::model::{Error, Result};
 
@@ -12,7 +13,6 @@ use crate::model::{Error, Result};
 const STACK_LIMIT: u32 = 128 << 10;
 /// The runtime sets this much aside for each wave.
 const DEBUGGER_BYTES: u32 = 32;
-const PACKET_BYTES: u64 = 64;
 
 /// The start of `kfd_context_save_area_header`. Offsets count from the header.
 #[derive(Clone, Copy, Pod, Zeroable)]

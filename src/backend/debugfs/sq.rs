@@ -9,7 +9,7 @@ use crate::model::{Error, HwReg, Result, Scalar, Slot};
 use crate::target::Bank;
 
 /// What an empty slot reads as, and the rest of a record whose wave ended while it was read.
-const NOBODY: u32 = 0xBEBE_BEEF;
+const EMPTY_SLOT: u32 = 0xBEBE_BEEF;
 const SIMDS: u8 = 4;
 /// SQIND_WAVE_SGPRS_OFFSET and SQIND_WAVE_VGPRS_OFFSET in the driver.
 pub const SGPR_INDEX: u32 = 0x200;
@@ -106,7 +106,7 @@ impl Nodes {
     pub fn busy_places(&mut self, instance: Instance) -> Result<Vec<Place>> {
         let first = Place { instance, simd: 0, wave: 0 };
         let status = self.read_indirect(first, self.index_of("SQ_DEBUG_STS_LOCAL")?)?;
-        if status == NOBODY || self.register("SQ_DEBUG_STS_LOCAL")?.get(status, "BUSY") == Some(0) {
+        if status == EMPTY_SLOT || self.register("SQ_DEBUG_STS_LOCAL")?.get(status, "BUSY") == Some(0) {
             return Ok(Vec::new());
         }
         let (simds, slots) = (if self.identity.chip.wave32 { 1 } else { SIMDS }, self.identity.layout.slots);
@@ -135,7 +135,7 @@ impl Nodes {
         let record = Record { chip, layout, dwords };
         let torn = [HwReg::GprAlloc, HwReg::IbSts, HwReg::Mode]
             .iter()
-            .any(|held| record.named(held.name()) == Some(NOBODY));
+            .any(|held| record.named(held.name()) == Some(EMPTY_SLOT));
         // A slot that the chip lacks may answer for another.
         let here = record.view().slot().is_some_and(|slot| slot.wave == place.wave);
         Ok((record.is(Flag::Valid) && here && !torn).then_some(record))
@@ -145,7 +145,7 @@ impl Nodes {
     pub fn seems_halted(&mut self, place: Place) -> Result<bool> {
         let Some((register, halt)) = self.identity.chip.flag(Flag::Halt) else { return Ok(true) };
         let value = self.read_indirect(place, self.index_of(&format!("SQ_WAVE_{}", register.name()))?)?;
-        Ok(value != NOBODY && halt.get(value) != 0)
+        Ok(value != EMPTY_SLOT && halt.get(value) != 0)
     }
 
     pub fn index_of(&self, name: &str) -> Result<u32> {

@@ -18,8 +18,8 @@ use crate::model::{
 use crate::target::snapshot::Capture;
 use crate::target::{Bank, ChipRegisters, Execute, Inspect, Mapping, Plan, Wake};
 
-/// Waves stay halted for this part of the job timeout, and saving them may take as long again.
-const SHARE: u32 = 4;
+/// Waves stay halted for the job timeout divided by this, and saving them may take as long again.
+const TIMEOUT_DIVISOR: u32 = 4;
 
 /// How to take a snapshot and to open it, which is the work of other modules.
 #[derive(Clone, Copy)]
@@ -81,7 +81,9 @@ impl Watched {
             };
             (self.halted, self.since) = (halted, time);
         }
-        halted.then(|| (timeout / SHARE).saturating_sub(self.delay + self.now().saturating_sub(self.since)))
+        halted.then(|| {
+            (timeout / TIMEOUT_DIVISOR).saturating_sub(self.delay + self.now().saturating_sub(self.since))
+        })
     }
 
     fn serve(&mut self, jobs: &Receiver<Job>, snapshots: Snapshots) {
@@ -112,7 +114,7 @@ impl Watched {
         let vm = live.vm;
         let mut take = || {
             live.saving = true;
-            live.deadline = Some(live.nodes.card.now()? + timeout / SHARE);
+            live.deadline = Some(live.nodes.card.now()? + timeout / TIMEOUT_DIVISOR);
             live.halt()?;
             live.lift_all_but(None)?;
             (snapshots.take)(live)

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use super::process::Kfd;
 use super::wave::Wave;
+use crate::amdgpu::aql::PACKET_BYTES;
+use crate::amdgpu::aql::queue::READ_DISPATCH_ID;
 use crate::amdgpu::object::CodeObject;
 use crate::model::{Address, Error, Event, Exit, Result};
 use crate::os::failed;
@@ -17,9 +19,6 @@ use crate::target::{Execute, Inspect, Plan, Run};
 const NAP: Duration = Duration::from_micros(500);
 /// After so many naps, the waves that have launched halted are looked for even if no other has ended.
 const NAPS_BETWEEN_LOOKS: u32 = 40;
-const PACKET_BYTES: u64 = 64;
-/// The offset of `read_dispatch_id` in `amd_queue_t`.
-const READ_DISPATCH_ID: u64 = 0x80;
 
 /// What the search for a launch asks and tells.
 pub trait LaunchFilter {

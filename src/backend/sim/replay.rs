@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::history::History;
 use crate::model::{Error, Focus, Result, Storage, WaveId, Writer};
-use crate::sim::{Device, Sieve, State, StopPolicy};
+use crate::sim::{Device, State, StopPolicy, WriteFilter};
 use crate::target::{Sought, Tick};
 
 const PIECES: Tick = 16;
@@ -26,13 +26,13 @@ pub struct Replay {
 }
 
 /// The bytes that are sought, and the waves that can reach them.
-struct Quarry {
+struct Search {
     sought: Sought,
-    sieve: Sieve,
+    filter: WriteFilter,
     waves: Range<WaveId>,
 }
 
-impl Quarry {
+impl Search {
     fn bits(&self, device: &Device) -> Option<u64> {
         device.bits_at(self.sought.focus.wave, self.sought.location)
     }
@@ -64,15 +64,15 @@ impl Replay {
         Ok(history.slice_at(tick).0)
     }
 
-    /// Returns whether it has stopped early, before an instruction that writes the quarry.
-    fn run(&mut self, history: &History, until: Tick, mut quarry: Option<&mut Quarry>) -> Result<bool> {
+    /// Returns whether it has stopped early, before an instruction that writes the bytes that are sought.
+    fn run(&mut self, history: &History, until: Tick, mut search: Option<&mut Search>) -> Result<bool> {
         while self.device.now() < until {
             let start = self.device.now();
             let (wave, end) = history.slice_at(start);
             let budget = end.min(until) - start;
-            match quarry.as_mut().filter(|quarry| quarry.waves.contains(&wave)) {
-                Some(quarry) => {
-                    if self.device.sift(wave, budget, &mut quarry.sieve) {
+            match search.as_mut().filter(|search| search.waves.contains(&wave)) {
+                Some(search) => {
+                    if self.device.run_to_write(wave, budget, &mut search.filter) {
                         return Ok(true);
                     }
                 }
@@ -110,17 +110,18 @@ impl Replay {
             return Ok(None);
         }
 
-        let quarry = &mut Quarry { sought: *sought, sieve: Sieve::new(location, passes_carriers), waves };
-        let (first, stop, first_bits) = (start.tick, stop.unwrap_or(start.tick), quarry.bits(&self.device));
+        let search =
+            &mut Search { sought: *sought, filter: WriteFilter::new(location, passes_carriers), waves };
+        let (first, stop, first_bits) = (start.tick, stop.unwrap_or(start.tick), search.bits(&self.device));
         let (mut write, mut piece) = (None, None);
         if stop - first > SHORTEST_PIECE {
-            piece = self.cut(history, stop, quarry)?;
+            piece = self.cut(history, stop, search)?;
         } else if !passes_carriers {
-            write = self.last_write(history, stop, quarry)?;
-        } else if quarry.is_yet_to_arise(&self.device) || self.run(history, stop, Some(quarry))? {
+            write = self.last_write(history, stop, search)?;
+        } else if search.is_yet_to_arise(&self.device) || self.run(history, stop, Some(search))? {
             self.restart(first, checkpoint);
-            quarry.sieve = Sieve::new(location, false);
-            write = self.last_write(history, stop, quarry)?;
+            search.filter = WriteFilter::new(location, false);
+            write = self.last_write(history, stop, search)?;
         }
         if is_edited {
             self.run(history, end, None)?;
@@ -148,9 +149,9 @@ impl Replay {
     }
 
     /// The moment of the last write before `stop`.
-    fn last_write(&mut self, history: &History, stop: Tick, quarry: &mut Quarry) -> Result<Option<Tick>> {
+    fn last_write(&mut self, history: &History, stop: Tick, search: &mut Search) -> Result<Option<Tick>> {
         let mut last = None;
-        while self.run(history, stop, Some(quarry))? {
+        while self.run(history, stop, Some(search))? {
             last = Some(self.device.now());
             self.run(history, self.device.now() + 1, None)?;
         }
@@ -163,20 +164,20 @@ impl Replay {
         &mut self,
         history: &History,
         stop: Tick,
-        quarry: &mut Quarry,
+        search: &mut Search,
     ) -> Result<Option<(Tick, Option<u64>)>> {
         let length = |from: Tick, least: Tick| (stop - from).div_ceil(PIECES).max(least);
         let (mut piece, mut last) = (length(self.device.now(), IDLE_PIECE), None);
         while self.device.now() < stop {
             let mut end = stop.min(self.device.now() + piece);
-            if quarry.is_yet_to_arise(&self.device) || self.run(history, end, Some(quarry))? {
+            if search.is_yet_to_arise(&self.device) || self.run(history, end, Some(search))? {
                 if last.is_none() {
                     self.kept.push(self.device.checkpoint());
                     piece = length(self.device.now(), SHORTEST_PIECE);
                     end = stop.min(self.device.now() + piece);
                 }
                 self.run(history, end, None)?;
-                last = Some((end, quarry.bits(&self.device)));
+                last = Some((end, search.bits(&self.device)));
             }
             self.kept.extend((end < stop).then(|| self.device.checkpoint()));
         }

@@ -27,9 +27,9 @@ pub struct Captures {
 
 impl Captures {
     /// Refuses now a file that could not be written.
-    pub fn plan(wishes: Vec<(Wanted, PathBuf)>) -> Result<Self> {
+    pub fn plan(requests: Vec<(Wanted, PathBuf)>) -> Result<Self> {
         let mut captures = Self::default();
-        for (wanted, path) in wishes {
+        for (wanted, path) in requests {
             if captures.plans.iter().any(|(.., output)| output.overwrites(&path)) {
                 return Err(Error::Input(format!(
                     "{} is named twice: give each capture a file",

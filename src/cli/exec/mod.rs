@@ -20,7 +20,6 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::findings::Stream;
-use super::launch::parse_bytes;
 use super::serve::{self, Source};
 use super::simulator::SimulatorArgs;
 use super::wanted::Wanted;
@@ -44,9 +43,6 @@ pub struct Args {
     gpus: u32,
     #[command(flatten)]
     simulator: SimulatorArgs,
-    /// The most memory that reverse execution may keep; 0 turns it off
-    #[arg(long, value_name = "BYTES", default_value = "1G", value_parser = parse_bytes)]
-    history: u64,
     /// Save the Nth launch of a kernel at its entry, as a new file for `wavestub run`, and go on
     #[arg(long, value_name = "KERNEL[:N]=FILE", value_parser = captures::parse)]
     capture: Vec<(Wanted, PathBuf)>,
@@ -99,7 +95,7 @@ fn supervise(args: Args, driver: Driver) -> anyhow::Result<ExitCode> {
     let supervisor = Rc::new(RefCell::new(Supervisor::new(driver, command)?));
     let served = serve::serve(serving, Source::Simulator, || {
         let (device, program) = Program::start(supervisor.clone())?;
-        Ok(Box::new(Simulator::new(device, program, args.history)?))
+        Ok(Box::new(Simulator::new(device, program, args.simulator.history)?))
     })?;
     Ok(supervisor.borrow().status().filter(|&status| status != 0).map_or(served, ExitCode::from))
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 
 use super::buffer::{Buffer, has_extension};
 use super::npy::Array;
-use super::size::parse_bytes;
 use crate::amdgpu::object::{self, NumberType};
+use crate::cli::size::parse_bytes;
 use crate::model::parse_number;
 use crate::model::printable;
 use crate::sim::Argument;

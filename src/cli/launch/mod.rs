@@ -6,7 +6,6 @@ mod expect;
 pub mod npy;
 mod resume;
 mod save;
-mod size;
 mod triton;
 
 use std::path::{Path, PathBuf};
@@ -14,13 +13,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::simulator::SimulatorArgs;
+use super::size::{parse_bytes, parse_shape};
 use crate::amdgpu::object::{self, CodeObject, Kernel};
 use crate::sim::{Device, Launch, Runtime};
 use argument::Given;
 use expect::{ExpectArgs, Expectation};
 use save::Save;
-pub use size::parse_bytes;
-use size::parse_shape;
 use triton::Triton;
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use crate::model::{Error, Result};
 
 const MAX_INSTRUCTIONS: i64 = 10_000;
 /// No instruction of either architecture is longer.
-const LONGEST: u64 = 20;
+const LONGEST: u64 = crate::amdgpu::isa::MAX_BYTES as u64;
 /// `-data-disassemble`'s mode for instructions in order, with their bytes and source lines.
 const MODE: u8 = 5;
 

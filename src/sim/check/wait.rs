@@ -333,16 +333,16 @@ impl Outstanding {
     }
 
     fn add_transfer(&mut self, traits: &Traits, issue: Issue, access: &Access, site: &Site) {
-        let has_company = site.dispatch.group_waves > 1;
+        let has_other_waves = site.dispatch.group_waves > 1;
         let matters = match access.segment {
             // In RDNA's CU mode, waves reach LDS in order through one queue. Mesa's compiler relies on that.
             Segment::Lds => {
-                has_company && (site.dispatch.spans_compute_units || !site.dispatch.chip.wave32)
+                has_other_waves && (site.dispatch.spans_compute_units || !site.dispatch.chip.wave32)
                     || traits.moves_lds
             }
             // Waves of one CU reach memory in order through one cache, so compilers do not wait there.
             Segment::Global => {
-                has_company && site.dispatch.spans_compute_units && access.direction != Direction::Read
+                has_other_waves && site.dispatch.spans_compute_units && access.direction != Direction::Read
             }
             Segment::Private { .. } => false,
         };

@@ -10,7 +10,7 @@ use crate::model::{
     bits_of, lanes_in,
 };
 use crate::sim::exec::{Flow, Output};
-use crate::sim::workgroup::{Sieve, StopPolicy};
+use crate::sim::workgroup::{StopPolicy, WriteFilter};
 
 impl State {
     /// The ids in a wave's workgroup. Empty if its dispatch has yet to be submitted, or has completed.
@@ -53,14 +53,14 @@ impl Device {
         self.wave(wave).zip(self.dispatch_of(wave)).is_none_or(|(wave, of)| wave.pc == of.registers.program)
     }
 
-    /// As `run_wave` in a replay. Returns whether the wave has stopped before an instruction that the sieve catches.
-    pub fn sift(&mut self, wave: WaveId, budget: u64, sieve: &mut Sieve) -> bool {
+    /// As `run_wave` in a replay. Returns whether the wave has stopped before an instruction that the filter catches.
+    pub fn run_to_write(&mut self, wave: WaveId, budget: u64, filter: &mut WriteFilter) -> bool {
         let Some((place, index)) = self.state.locate(wave) else { return false };
         let end = self.now() + budget;
         self.with_runner(place, StopPolicy::Replay, |runner| {
-            runner.sift_slice(index, end, Some(&mut *sieve))
+            runner.run_filtered_slice(index, end, Some(&mut *filter))
         });
-        sieve.has_caught
+        filter.has_caught
     }
 
     /// A wave's next instruction.

@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::amdgpu::buffer::{ADD_TID_ENABLE, SWIZZLE_ENABLE};
 use crate::amdgpu::object::{Descriptor, PRELOAD_HEADER_BYTES, Property};
 use crate::model::{ComputeRegisters, Error, Packet, Result, Scratch, canonical};
 use crate::sim::memory::Memory;
@@ -122,9 +123,7 @@ fn read<T: Pod>(memory: &Memory, address: u64, what: &str) -> Result<T> {
 
 /// The buffer descriptor of a wave's scratch, less its base address. It is the same for gfx9 and gfx10.
 fn scratch_descriptor(lanes: u8) -> [u32; 4] {
-    const SWIZZLE_ENABLE: u32 = 1 << 31;
     const DST_SEL_XYZW: u32 = 0xfac;
-    const ADD_TID_ENABLE: u32 = 1 << 23;
     let index_stride = (lanes / 8).ilog2() << 21;
     [0, SWIZZLE_ENABLE, u32::MAX, DST_SEL_XYZW | index_stride | ADD_TID_ENABLE]
 }

@@ -34,7 +34,7 @@ pub trait Client: Send + Sync {
     }
 
     /// Whether the program has other processes, any of which could be a debugger.
-    fn has_company(&self) -> bool {
+    fn has_other_processes(&self) -> bool {
         false
     }
 

@@ -94,7 +94,8 @@ impl Process {
         let Some(entity) = self.drm.scheduler.entity(queue).filter(|entity| entity.hang.is_none()) else {
             return;
         };
-        entity.hang = Some(Hang { since: Instant::now(), has_onlookers: self.client.has_company() });
+        entity.hang =
+            Some(Hang { since: Instant::now(), has_other_processes: self.client.has_other_processes() });
         self.report(wave, stop);
         self.is_doomed |= stop.reason == Reason::Check;
         if let (Reason::MemoryViolation, Some(Address { space: Space::Global, offset: address })) =

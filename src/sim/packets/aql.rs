@@ -7,10 +7,9 @@ use std::mem::offset_of;
 
 use super::engine::{Engine, Failure, Outcome, Ring, gpu_counter, wide};
 use super::pm4::Pm4;
+use crate::amdgpu::aql::{PACKET_BYTES, queue};
 use crate::sim::dispatch::Scratch;
 use crate::sim::dispatch::aql::{Context, DispatchPacket};
-
-const PACKET_BYTES: u64 = 64;
 
 const VENDOR_SPECIFIC: u8 = 0;
 const INVALID: u8 = 1;
@@ -21,16 +20,7 @@ const BARRIER_OR: u8 = 5;
 const PM4_INDIRECT_BUFFER: u8 = 1;
 const BARRIER_VALUE: u8 = 2;
 
-/// Offsets in `amd_queue_t`.
-mod queue {
-    pub const READ_DISPATCH_ID: u64 = 0x80;
-    pub const COMPUTE_TMPRING_SIZE: u64 = 0x8c;
-    pub const SCRATCH_RESOURCE_DESCRIPTOR: u64 = 0x90;
-    pub const PROPERTIES: u64 = 0xb4;
-    pub const INACTIVE_SIGNAL: u64 = 0xc0;
-}
-
-/// Bits of its properties.
+/// Bits of a queue's properties.
 const ENABLE_PROFILING: u32 = 1 << 3;
 const USE_SCRATCH_ONCE: u32 = 1 << 4;
 

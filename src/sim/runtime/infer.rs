@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::amdgpu::buffer::{ADD_TID_ENABLE, SWIZZLE_ENABLE};
 use crate::amdgpu::object::CodeObject;
 use crate::model::{
     ComputeRegisters, Continuation, Dispatch, Error, Packet, Result, SavedDispatch, SavedGroup,
@@ -107,13 +108,11 @@ fn infer_dispatch(
 /// From FLAT_SCRATCH where the hardware sets that, and otherwise from a buffer descriptor for scratch in the SGPRs.
 /// Zero if there is neither.
 fn scratch_base(gpu: &mut dyn Inspect, wave: &WaveInfo) -> Result<u64> {
-    const SWIZZLE_ENABLE: u64 = 1 << 31;
-    const ADD_TID_ENABLE: u64 = 1 << 23;
     if !Spec::of(gpu.chip())?.architected_scratch {
         for first in (0..Scalar::SGPRS - 3).step_by(4) {
             let [low, high, _, flags] = [0, 1, 2, 3]
                 .map(|word| gpu.scalar(wave.id, Scalar::Sgpr(first + word)).ok().flatten().unwrap_or(0));
-            if high >> 16 << 16 == SWIZZLE_ENABLE && flags & ADD_TID_ENABLE != 0 {
+            if high >> 16 << 16 == u64::from(SWIZZLE_ENABLE) && flags & u64::from(ADD_TID_ENABLE) != 0 {
                 return Ok(canonical(high << 32 | low));
             }
         }

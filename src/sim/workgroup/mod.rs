@@ -7,13 +7,13 @@ mod inquiry;
 mod lookahead;
 mod observe;
 mod runner;
-mod sieve;
 mod turn;
+mod write_filter;
 
 pub use event::{DeviceEvent, Trapped, page_fault_address};
 pub use group::{Resident, Workgroup};
 pub use lookahead::Lookahead;
 pub use observe::{Observers, StopPolicy};
 pub use runner::Runner;
-pub use sieve::Sieve;
 pub use turn::Turn;
+pub use write_filter::WriteFilter;

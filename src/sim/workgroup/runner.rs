@@ -6,8 +6,8 @@ use super::gaps;
 use super::group::{Resident, Workgroup};
 use super::inquiry::Inquiry;
 use super::observe::{Observers, StopPolicy};
-use super::sieve::Sieve;
 use super::turn::Turn;
+use super::write_filter::WriteFilter;
 use crate::amdgpu::chip::Flag;
 use crate::model::{Address, Reason, Scalar, Stop, WaveId, canonical, lanes_in};
 use crate::sim::bus::{AccessSummary, Gpuvm, who};
@@ -76,7 +76,7 @@ impl<'a> Runner<'a> {
         if let Some((checker, _)) = &self.observers.checker {
             self.group.begin_checks(checker);
         }
-        let mut cost = self.sift_slice(index, end, None);
+        let mut cost = self.run_filtered_slice(index, end, None);
         while self.observers.question.is_some()
             && let Some((_, record)) = self.observers.checker.as_mut().filter(|(_, record)| !record.is_fork())
             && let Some(question) = self.observers.question.take()
@@ -85,24 +85,24 @@ impl<'a> Runner<'a> {
                 Inquiry { group: self.group, memory: self.gpuvm.memory(), code: self.code, now: self.tick };
             inquiry.answer(question, &mut record.answers);
             self.code.arm_breakpoints(self.observers.policy == StopPolicy::Live);
-            cost = cost.saturating_add(self.sift_slice(index, end, None));
+            cost = cost.saturating_add(self.run_filtered_slice(index, end, None));
         }
         cost
     }
 
-    /// With a sieve, which stands in for the observers, it also ends before an instruction that the sieve catches.
+    /// With a filter, which stands in for the observers, it also ends before an instruction that the filter catches.
     #[inline]
-    pub fn sift_slice(&mut self, index: u32, end: Tick, sieve: Option<&mut Sieve>) -> u64 {
+    pub fn run_filtered_slice(&mut self, index: u32, end: Tick, filter: Option<&mut WriteFilter>) -> u64 {
         if self.group.gaps.is_empty() {
-            self.slice(index, end, sieve)
+            self.slice(index, end, filter)
         } else {
-            self.step_among_gaps(index, sieve)
+            self.step_among_gaps(index, filter)
         }
     }
 
     /// Runs one instruction, unless it would use what the snapshot lacks.
     #[cold]
-    fn step_among_gaps(&mut self, index: u32, sieve: Option<&mut Sieve>) -> u64 {
+    fn step_among_gaps(&mut self, index: u32, filter: Option<&mut WriteFilter>) -> u64 {
         let (id, start) = (self.group.wave_id(index), self.tick);
         let wave = &self.group.resident(index).expect("only resident waves run").wave;
         let flow =
@@ -117,7 +117,7 @@ impl<'a> Runner<'a> {
             return 0;
         }
         let written = flow.map(|flow| gaps::writes(&flow, wave)).unwrap_or_default();
-        let cost = self.slice(index, start + 1, sieve);
+        let cost = self.slice(index, start + 1, filter);
         written
             .into_iter()
             .filter(|_| self.tick > start)
@@ -129,14 +129,14 @@ impl<'a> Runner<'a> {
     }
 
     #[inline(always)]
-    fn slice(&mut self, index: u32, end: Tick, sieve: Option<&mut Sieve>) -> u64 {
+    fn slice(&mut self, index: u32, end: Tick, filter: Option<&mut WriteFilter>) -> u64 {
         let (start, wave) = (self.tick, &self.resident(index).wave);
         let (pc, stepping) = (wave.pc, wave.flag(Flag::DebugEn) && !wave.flag(Flag::Priv));
         let end = if stepping || self.observers.trace.is_some() { start + 1 } else { end };
         let mut running = self.group.running(index, self.gpuvm.reborrow(), start);
         running.bus.doorbell = self.queue.doorbell;
-        let outcome = if let Some(sieve) = sieve {
-            sieve.run(&mut running, self.code, end)
+        let outcome = if let Some(filter) = filter {
+            filter.run(&mut running, self.code, end)
         } else if self.observers.look_first() {
             self.observers.run(&mut running, self.code, end, &mut self.events)
         } else {

@@ -97,7 +97,7 @@ fn a_running_program_is_captured() {
     run(exec(&["--gfx", "gfx90a"]).args(["sh", "-c", script, WAVESTUB]).arg(&*SCENES).arg(&snapshot))
         .success();
     let text = scripted_gdb(&["dump", snapshot.to_str().unwrap()], &["backtrace"]);
-    assert_in_order(&text, &["await", &line("SPIN")]);
+    assert_in_order(&text, &["await_for_ever", &line("STUCK")]);
 }
 
 #[test]

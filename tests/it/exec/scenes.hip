@@ -87,16 +87,20 @@ static void streams() {
   EXPECT(milliseconds > 0);
 }
 
+__global__ void await_for_ever(volatile unsigned *flags) {
+  while (!flags[0]) flags[1] = 1;  // STUCK
+}
+
 // Says when its kernel is running, and never lets it end.
 static void stuck() {
   unsigned *flag;
-  OK(hipHostMalloc(&flag, 4));
-  *flag = 0;
+  OK(hipHostMalloc(&flag, 8));
+  flag[0] = flag[1] = 0;
   unsigned *values = upload(Words(4, 3));
   increase<<<1, 4>>>(values, 1);
   OK(hipDeviceSynchronize());
-  await<<<1, 4>>>(flag, values);
-  usleep(500000);
+  await_for_ever<<<1, 1>>>(flag);
+  while (!__atomic_load_n(&flag[1], __ATOMIC_ACQUIRE)) usleep(1000);
   dprintf(1, "running\n");
 }
 

@@ -45,7 +45,8 @@ fn lldb_breaks_by_address_and_steps() {
 #[test]
 fn an_idle_gpu_is_not_an_exit() {
     // The kernel ends at once, and the simulated clock then passes many seconds while gdb waits for two.
-    let interrupt = "python import os, threading; threading.Timer(2, os.kill, (os.getpid(), 2)).start()";
+    let interrupt = "python import os, threading; \
+        gdb.events.cont.connect(lambda _: threading.Timer(2, os.kill, (os.getpid(), 2)).start())";
     let shown =
         Rig::new("debugfs", "gfx1030", "scale --arg zeros:512 --arg i32:3").attach(&[interrupt, "continue"]);
     assert!(shown.contains("SIGINT") && !shown.contains("exited"), "{shown}");

@@ -1,11 +1,17 @@
 //! `origin` and `line`, through real debuggers.
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
 use super::Program;
 use crate::common::remote::Remote;
-use crate::common::{Stub, WAVESTUB, assert_in_order, gdb_flags, scripted_gdb, scripted_lldb, transcript};
+use crate::common::{
+    Capture, Stub, WAVESTUB, assert_in_order, assert_no_crash, gdb_flags, poll, scripted_gdb, scripted_lldb,
+    spawn, wait,
+};
 
 const RELAY: &str = "--block 128 --arg zeros:512 --arg zeros:512 --arg i32:7";
 const SQUARES: &str = "--grid 2 --block 64 --arg zeros:512 --arg i32:128";
@@ -234,23 +240,23 @@ fn an_interrupt_ends_the_search_and_nothing_else() {
 #[test]
 fn ctrl_c_ends_the_search_and_the_session_goes_on() {
     let program = program("gfx1030", "-O0");
-    // A terminal signals the whole group.
-    let later =
-        "import os, subprocess; subprocess.Popen(['bash', '-c', f'sleep 1; kill -INT -- -{os.getpgrp()}'])";
-    let session = |flags| {
-        let text = transcript(Command::new(WAVESTUB).args(long_run(&program)).args(flags).process_group(0));
-        assert!(!text.contains("arises here"), "{text}");
-        text
-    };
     let [monitor, scripted] =
         ["monitor origin", "origin"].map(|command| format!("{command} {:#x}", OUT + 20));
-    let ctrl_c = format!("python {later}");
     // With no prompt between them, gdb may give up the command after `monitor` too.
     let spare = "info functions none";
-    let commands =
-        ["break kernel_end", "continue", &ctrl_c, &scripted, &ctrl_c, &monitor, spare, "monitor agents"];
-    let ends = ["Interrupted.", "Interrupted in the search", "architecture"];
-    assert_in_order(&session(gdb_flags(&commands)), &ends);
+    let flags = gdb_flags(&["break kernel_end", "continue", &scripted, &monitor, spare, "monitor agents"]);
+    let (output, mut command) = (Capture::new(), Command::new(WAVESTUB));
+    command.args(long_run(&program)).args(flags).env("WAVESTUB_LOG", "wavestub::rsp=trace").process_group(0);
+    let mut stub = spawn(command.stdin(Stdio::null()).stdout(output.stream()).stderr(output.stream()));
+    for packet in [hex::encode("monitor_more"), format!("qRcmd,{}", hex::encode("origin"))] {
+        poll(|| output.text().contains(&packet).then_some(())).expect("the search starts");
+        // A terminal signals the whole group.
+        killpg(Pid::from_raw(stub.id() as i32), Signal::SIGINT).unwrap();
+    }
+    let (status, text) = (wait(&mut stub), output.text());
+    assert_no_crash(status, &text);
+    assert!(!text.contains("arises here"), "{text}");
+    assert_in_order(&text, &["Interrupted.", "Interrupted in the search", "architecture"]);
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn fault(flow: &Flow, before: &Wave, untouched: &Striped, copies: &mut u64) -> O
     }
     let first = changed.first().map(|&(storage, offset)| Location { storage, offset, bytes: 1 });
     if first.is_some_and(|it| !(flow.may_write(it) || before.mode.gpr_index) || !flow.writes(before, it)) {
-        return Some(format!("writes {first:?} past the sieve"));
+        return Some(format!("writes {first:?} past the filter"));
     }
     written.into_iter().find_map(|((storage, offset), copied)| {
         let (copied, found) = (copied?, byte(&after, &memory, storage, offset)?);

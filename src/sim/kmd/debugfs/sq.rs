@@ -8,7 +8,7 @@ use crate::model::{HwReg, Scalar, Vector, WaveId};
 use crate::sim::device::Device;
 use crate::sim::workgroup::StopPolicy;
 
-const NOBODY: u32 = 0xBEBE_BEEF;
+const EMPTY_SLOT: u32 = 0xBEBE_BEEF;
 const DEBUG_STS_LOCAL: u32 = 8;
 /// KFD's first, and one for the workgroups that a scenario gives to another process.
 pub const VMIDS: [u32; 2] = [8, 9];
@@ -89,7 +89,7 @@ impl Sq {
         if index == DEBUG_STS_LOCAL {
             return self.slots.range((slot.0, 0, 0)..(slot.0, 4, 0)).next().is_some().into();
         }
-        self.try_read(device, slot, lane, index).unwrap_or(NOBODY)
+        self.try_read(device, slot, lane, index).unwrap_or(EMPTY_SLOT)
     }
 
     fn try_read(&self, device: &Device, slot: Slot, lane: u32, index: u32) -> Option<u32> {

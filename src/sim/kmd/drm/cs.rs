@@ -51,7 +51,7 @@ pub struct Entity {
 pub struct Hang {
     pub since: Instant,
     /// Whether another process may want to look at them. If not, the reset comes when the program asks for it.
-    pub has_onlookers: bool,
+    pub has_other_processes: bool,
 }
 
 #[derive(Default)]
@@ -240,7 +240,8 @@ impl Scheduler {
     /// Resets the rings whose hang has lasted for the job timeout, or that nobody watches if the program `is_asking`
     /// for their work. Returns whether there were any.
     pub fn recover(&mut self, is_asking: bool, device: &mut Device) -> bool {
-        let is_due = |hang: Hang| is_asking && !hang.has_onlookers || hang.since.elapsed() > JOB_TIMEOUT;
+        let is_due =
+            |hang: Hang| is_asking && !hang.has_other_processes || hang.since.elapsed() > JOB_TIMEOUT;
         let due = self.entities.iter().filter(|entity| entity.hang.is_some_and(is_due));
         let queues: Vec<_> = due.map(|entity| entity.queue).collect();
         queues.iter().for_each(|&queue| self.reset(queue, device));

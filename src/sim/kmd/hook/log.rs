@@ -7,14 +7,14 @@ pub const OFFSET: u64 = 1 << 31;
 pub const RECORDS: usize = 256;
 pub const FRAMES: usize = 32;
 
-/// Bits of `Log::wishes`: allocations are padded and freed late, and they are marked before the program has them.
+/// Bits of `Log::options`: allocations are padded and freed late, and they are marked before the program has them.
 pub const GUARDS: u64 = 1;
 pub const MARKS: u64 = 2;
 
-/// A ring. The driver reads it before each launch, so with no wishes the hook calls only when it is full.
+/// A ring. The driver reads it before each launch, so with no options the hook calls only when it is full.
 #[repr(C)]
 pub struct Log {
-    pub wishes: AtomicU64,
+    pub options: AtomicU64,
     /// How many records, ever.
     pub written: AtomicU64,
     pub read: AtomicU64,
@@ -40,6 +40,7 @@ pub const REQUEST: u32 = 3 << 30 | 16 << 16 | (b'K' as u32) << 8 | NUMBER as u32
 pub const READ_LOG: u64 = 0;
 /// Gives the address back if it is in quarantine, and else 0.
 pub const FIND: u64 = 1;
-/// Give an allocation that leaves the quarantine, or 0: one that is too many there, and any at all.
+/// Takes an allocation out of the quarantine if that is over its limit. Gives its address, or 0.
 pub const TRIM: u64 = 2;
+/// As `TRIM`, whatever the limit.
 pub const EMPTY: u64 = 3;

@@ -40,7 +40,7 @@ pub fn offer(command: &mut Command) -> io::Result<File> {
 pub struct Hook {
     log: MmapRaw,
     read: u64,
-    wishes: u64,
+    options: u64,
     is_loaded: bool,
     /// By their frames.
     calls: HashMap<Vec<u64>, Name>,
@@ -53,17 +53,17 @@ impl Hook {
     /// `file` is the driver's, for one process.
     pub fn new(file: &File, checks: Checks) -> io::Result<Self> {
         let log = MmapOptions::new().offset(log::OFFSET).len(size_of::<Log>()).map_raw(file)?;
-        let wish = |kind, wish| if checks.has(kind) { wish } else { 0 };
-        let wishes = wish(Kind::OutOfBounds, log::GUARDS) | wish(Kind::Uninitialised, log::MARKS);
+        let option = |kind, bit| if checks.has(kind) { bit } else { 0 };
+        let options = option(Kind::OutOfBounds, log::GUARDS) | option(Kind::Uninitialised, log::MARKS);
         let (calls, quarantine) = Default::default();
-        let hook = Self { log, read: 0, wishes, is_loaded: false, calls, quarantine, quarantined_bytes: 0 };
-        hook.log().wishes.store(wishes, Relaxed);
+        let hook = Self { log, read: 0, options, is_loaded: false, calls, quarantine, quarantined_bytes: 0 };
+        hook.log().options.store(options, Relaxed);
         Ok(hook)
     }
 
     /// True once, if a check depends on the hook and the runtime has not loaded it.
     pub fn is_missed(&mut self) -> bool {
-        self.wishes != 0 && !std::mem::replace(&mut self.is_loaded, true)
+        self.options != 0 && !std::mem::replace(&mut self.is_loaded, true)
     }
 
     #[allow(unsafe_code)]
@@ -89,7 +89,7 @@ impl Hook {
             if bytes == 0 {
                 self.free(address, name, device);
             } else if address.saturating_add(bytes).saturating_add(padding) <= GPUVM.end {
-                let (range, unfilled) = (address..address + bytes, self.wishes & log::MARKS != 0);
+                let (range, unfilled) = (address..address + bytes, self.options & log::MARKS != 0);
                 if unfilled {
                     vm.mark_if_unmapped(&range);
                 }
@@ -106,7 +106,7 @@ impl Hook {
             return;
         };
         device.free_allocation(address, by);
-        if self.wishes & log::GUARDS != 0 {
+        if self.options & log::GUARDS != 0 {
             self.quarantined_bytes += extent.end - extent.start;
             self.quarantine.push_back(extent);
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
 use super::memory::AddressSpace;
+use crate::amdgpu::aql::queue;
 use crate::model::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::os::SysResult;
 use crate::sim::asic::ENGINES;
@@ -22,12 +23,9 @@ const PAGE: u64 = 4096;
 const RING: u64 = PAGE;
 const SAVE_AREA: u64 = 2 * PAGE;
 const STACK_BYTES: u32 = 0x1_0000;
-/// Offsets in `amd_queue_t`, and then a word for the queue's exceptions.
-const WRITE_INDEX: u64 = 0x38;
+/// The offsets in `amd_queue_t` that only the runtime uses, and then a word for the queue's exceptions.
+const WRITE_DISPATCH_ID: u64 = 0x38;
 const APERTURES: u64 = 0x40;
-const READ_INDEX: u64 = 0x80;
-const TMPRING_SIZE: u64 = 0x8c;
-const SCRATCH_DESCRIPTOR: u64 = 0x90;
 const SCRATCH_LOCATION: u64 = 0xa0;
 const PAYLOAD: u64 = 0x100;
 /// The ring has gone round a few times.
@@ -109,7 +107,7 @@ impl Rocr {
             address + APERTURES,
             bytes_of(&[SHARED_APERTURE, PRIVATE_APERTURE].map(|at| (at >> 32) as u32)),
         );
-        [READ_INDEX, WRITE_INDEX]
+        [queue::READ_DISPATCH_ID, WRITE_DISPATCH_ID]
             .into_iter()
             .for_each(|at| self.memory.put(address + at, bytes_of(&FIRST_INDEX)));
         let header = uapi::SaveAreaHeader {
@@ -123,8 +121,8 @@ impl Rocr {
         let idle = uapi::CreateQueue {
             ring_base_address: address + RING,
             ring_size: PAGE as u32,
-            write_pointer_address: address + WRITE_INDEX,
-            read_pointer_address: address + READ_INDEX,
+            write_pointer_address: address + WRITE_DISPATCH_ID,
+            read_pointer_address: address + queue::READ_DISPATCH_ID,
             gpu_id,
             queue_type: uapi::QUEUE_SDMA,
             ..Default::default()
@@ -161,7 +159,7 @@ impl Rocr {
             let (put, index) =
                 (|at, bytes: &[u8]| self.memory.put(queue.address + at, bytes), queue.submitted);
             let next = FIRST_INDEX + index as u64;
-            let is_idle = self.memory.at(queue.address + READ_INDEX, 8) == next.to_le_bytes();
+            let is_idle = self.memory.at(queue.address + queue::READ_DISPATCH_ID, 8) == next.to_le_bytes();
             done &= is_idle && index == self.dispatches.len();
             let Some(dispatch) = self.dispatches.get(index).filter(|_| is_idle) else { continue };
             let (scratch, mut packet) = (dispatch.registers.scratch, [0; 64]);
@@ -173,12 +171,12 @@ impl Rocr {
                 true => (scratch.wave_bytes as u32 / 256) << 12 | per_engine.min(0xfff),
                 false => (scratch.wave_bytes as u32 / 1024) << 12 | (per_engine * ENGINES).min(0xffe),
             };
-            put(TMPRING_SIZE, bytes_of(&tmpring));
-            [SCRATCH_DESCRIPTOR, SCRATCH_LOCATION]
+            put(queue::COMPUTE_TMPRING_SIZE, bytes_of(&tmpring));
+            [queue::SCRATCH_RESOURCE_DESCRIPTOR, SCRATCH_LOCATION]
                 .into_iter()
                 .for_each(|at| put(at, bytes_of(&scratch.base)));
             put(RING + next * 64 % PAGE, &packet);
-            put(WRITE_INDEX, bytes_of(&(next + 1)));
+            put(WRITE_DISPATCH_ID, bytes_of(&(next + 1)));
             queue.submitted += 1;
         }
         done

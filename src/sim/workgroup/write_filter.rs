@@ -12,7 +12,7 @@ use crate::sim::memory::Memory;
 use crate::sim::wave::Wave;
 use crate::target::Tick;
 
-pub struct Sieve {
+pub struct WriteFilter {
     target: Target,
     /// Whether the last run has ended before an instruction that writes the target.
     pub has_caught: bool,
@@ -39,7 +39,7 @@ struct Entry {
     block: Option<Block>,
 }
 
-impl Sieve {
+impl WriteFilter {
     /// With `passes_carriers`, it lets those instructions through for which `Flow::carries` holds.
     pub fn new(location: Location, passes_carriers: bool) -> Self {
         Self {
