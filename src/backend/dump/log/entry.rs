@@ -127,7 +127,7 @@ impl Entries {
             let Some(before) = last.insert(entry.stream, entry) else { continue };
             votes += match before.time.zip(entry.time) {
                 Some((earlier, later)) if earlier.clock != later.clock => 0,
-                Some((earlier, later)) if earlier != later => 2 * (later.micros - earlier.micros).signum(),
+                Some((earlier, later)) if earlier != later => 2 * earlier.direction_to(later),
                 times => {
                     let precedes = |one: &Entry, other: &Entry| {
                         i64::from(is_printed_before(one.phrase.role, other.phrase.role, times.is_some()))

@@ -32,6 +32,22 @@ pub enum Clock {
 }
 
 impl Clock {
+    fn lacks_year(self) -> bool {
+        matches!(self, Self::Minutes | Self::Yearless)
+    }
+
+    /// From one reading to another, with `restarts` between them. A date without a year starts again at New Year, and
+    /// is taken to have no 29 February unless it shows that day.
+    pub fn between(self, earlier: i64, later: i64, restarts: i64) -> Option<i64> {
+        const LEAP_DAY: i64 = (31 + 28) * DAY;
+        if !self.lacks_year() {
+            return (restarts == 0).then_some(later - earlier);
+        }
+        let skips_leap_day = |from: i64, to: i64| i64::from(from < LEAP_DAY && to >= LEAP_DAY + DAY);
+        let days = 366 * restarts - skips_leap_day(earlier, later) + skips_leap_day(later, earlier);
+        Some(later - earlier + days * DAY)
+    }
+
     /// A step back by more than this means that the clock started again, and not that lines are out of order.
     pub fn restart(self) -> i64 {
         match self {
@@ -66,6 +82,16 @@ impl Time {
         };
         let date = Date::new(year, month.unwrap_or(1), day).ok()?;
         Some(Self::new(clock, date.duration_since(ORIGIN.date()).as_secs() * SECOND + micros))
+    }
+
+    /// 1 if `other` is later and -1 if it is earlier. Dates without a year go the shorter way round.
+    pub fn direction_to(self, other: Self) -> i64 {
+        let step = other.micros - self.micros;
+        if self.clock.lacks_year() && step.abs() > self.clock.restart() {
+            -step.signum()
+        } else {
+            step.signum()
+        }
     }
 
     /// Makes it comparable with times at another offset from UTC. It is still shown as the line has it.

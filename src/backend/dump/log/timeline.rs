@@ -36,9 +36,10 @@ pub struct Episode {
     pub crowded: bool,
 }
 
-/// How long after `earlier` `later` is. `None` for different clocks or epochs.
+/// How long after `earlier` `later` is. `None` for different clocks, or for one that has started again.
 pub fn elapsed(earlier: Instant, later: Instant) -> Option<i64> {
-    ((earlier.0, earlier.1) == (later.0, later.1)).then(|| later.2 - earlier.2)
+    let restarts = i64::from(later.1) - i64::from(earlier.1);
+    earlier.0.between(earlier.2, later.2, restarts).filter(|_| earlier.0 == later.0)
 }
 
 /// An event whose later lines may still come.
@@ -225,7 +226,10 @@ impl Draft {
 impl Episode {
     fn continues_with(&self, event: &LogEvent, at: Option<Instant>) -> bool {
         let since = |earlier: Option<Instant>| Some(elapsed(earlier?, at?).unwrap_or(i64::MAX));
-        if since(self.end).is_some_and(|gap| gap > INCIDENT_GAP) {
+        // A process hears of a reset only when it next submits work.
+        let tells_of_reset = (event.kind, event.witness) == (EventKind::ContextLost, Witness::Kernel)
+            && (self.reset.is_some() || self.closed);
+        if since(self.end).is_some_and(|gap| gap > INCIDENT_GAP && !(tells_of_reset && gap < i64::MAX)) {
             return false;
         }
         let is_trouble = event.kind.cause_class().is_some();

@@ -16,6 +16,37 @@ fn a_carriage_return_ends_a_line() {
 }
 
 #[test]
+fn an_incident_holds_together_over_midnight_and_until_a_process_hears_of_it() {
+    let fault = "amdgpu: [gfxhub] page fault (src_id:0 ring:24 vmid:3 pasid:1)";
+    let incidents = |lines: &[(&str, &str)]| {
+        let log = String::from_iter(lines.iter().map(|(time, line)| format!("{time} box kernel: {line}\n")));
+        let report: serde_json::Value =
+            serde_json::from_str(&triage(&mut parse(&log)).unwrap().json()).unwrap();
+        report["events"].as_array().unwrap().last().unwrap()["incident"].clone()
+    };
+    for (eve, day, count) in [
+        ("Feb 28", "Mar 01", 1),
+        ("Feb 28", "Feb 29", 1),
+        ("Feb 29", "Mar 01", 1),
+        ("Dec 31", "Jan 01", 1),
+        ("Dec 30", "Jan 01", 2),
+    ] {
+        let times = [format!("{eve} 23:59:55"), format!("{day} 00:00:05")];
+        assert_eq!(
+            incidents(&[(&times[0], fault), (&times[1], "amdgpu: ring gfx timeout, signaled seq=1")]),
+            count,
+            "{eve}"
+        );
+    }
+    let late = ("May 04 11:00:00", "*ERROR* Failed to initialize parser -125!");
+    assert_eq!(
+        incidents(&[("May 04 10:00:00", fault), ("May 04 10:00:10", "amdgpu: GPU reset begin!"), late]),
+        1
+    );
+    assert_eq!(incidents(&[("May 04 10:00:00", fault), late]), 2);
+}
+
+#[test]
 fn each_kind_of_line() {
     for (line, kind, text) in [
         (
