@@ -98,7 +98,8 @@ impl<'a> Comparison<'a> {
         let is_right = if elements.iter().any(|element| element.is_float()) {
             let allowed = tolerance.absolute + tolerance.relative * expected.abs();
             let is_close = expected.is_finite() && (found - expected).abs() <= allowed;
-            is_close || found == expected || found.is_nan() && expected.is_nan()
+            let is_nearest = found.is_finite() && found == rounded(expected, elements[0]);
+            is_close || is_nearest || found == expected || found.is_nan() && expected.is_nan()
         } else {
             integer(elements[0], bits[0]) == integer(elements[1], bits[1])
         };
@@ -162,7 +163,14 @@ impl<'a> Comparison<'a> {
         let Terms { shape, elements, .. } = self.terms;
         let index =
             |axis: usize| (number / shape[axis + 1..].iter().product::<u64>() % shape[axis]).to_string();
-        let [found, expected] = [0, 1].map(|side| text(elements[side], bits[side], self.chip));
+        let mut texts = [0, 1].map(|side| text(elements[side], bits[side], self.chip));
+        // Floats of two widths may have the same shortest form.
+        if texts[0] == texts[1] {
+            texts = [0, 1].map(|side| {
+                format!("{:?}", decode(elements[side], bits[side], self.chip).unwrap_or(f64::NAN))
+            });
+        }
+        let [found, expected] = texts;
         format!(
             "element [{}] is {found}, not {expected}",
             Vec::from_iter((0..shape.len()).map(index)).join(", ")
@@ -172,6 +180,16 @@ impl<'a> Comparison<'a> {
     /// Right elements are navy, wrong ones yellow, and wrong NaNs magenta.
     pub fn draw(&self, out: &mut dyn Write) -> io::Result<()> {
         heat_map::draw(&self.picture.cells, self.picture.columns, [0.0, 1.0], out)
+    }
+}
+
+/// The nearest value that a buffer of this type can hold.
+fn rounded(value: f64, element: Element) -> f64 {
+    match element {
+        Element::F32 => (value as f32).into(),
+        Element::F16 => half::f16::from_f64(value).into(),
+        Element::Bf16 => half::bf16::from_f64(value).into(),
+        _ => value,
     }
 }
 

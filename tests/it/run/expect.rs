@@ -68,6 +68,15 @@ fn a_reference_may_be_another_runs_save_or_of_a_wider_type() {
 }
 
 #[test]
+fn the_nearest_value_to_a_wider_reference_is_right() {
+    let program = program("-O2");
+    let doubles =
+        Vec::from_iter((0..128).map(|at| if at < 60 { f64::from(at * at) * (1.0 + 1e-9) } else { 0.0 }));
+    std::fs::write(program.file("near.npy"), npy("'<f8'", false, "(128,)", cast_slice(&doubles))).unwrap();
+    program.batch("squares", &flags(&program, 60, "near.npy")).success();
+}
+
+#[test]
 fn what_cannot_be_compared_is_refused_before_the_run() {
     let program = program("-O2");
     std::fs::write(program.file("short"), [0; 8]).unwrap();
