@@ -19,6 +19,9 @@ const ASSIGNMENTS: &str = "= += -= *= /= %= &= |= ^= <<= >>=";
 const OPERATORS: &str = "+ - * / % & | ^ ! ~ < > <= >= == != << >> && ||";
 /// What a `(` follows without making a call.
 const KEYWORDS: &str = "if while for switch else do return sizeof decltype";
+/// What can be a whole statement, has no debug information, and is no macro that assigns.
+const BUILT_IN: &str = "break continue asm static_assert barrier mem_fence read_mem_fence write_mem_fence prefetch \
+    work_group_barrier sub_group_barrier wait_group_events";
 /// Casts and library functions that take values, and have no debug information to say so.
 const BY_VALUE: &str = "static_cast reinterpret_cast const_cast int unsigned long float double size_t \
     printf assert min max clamp mad fma fmin fmax fabs sqrt rsqrt exp log pow sin cos";
@@ -96,8 +99,24 @@ impl<'a> SourceFile<'a> {
     fn may_assign(&self, tokens: &[Token], parameter: Parameter, assigning_macros: &[&str]) -> bool {
         tokens.iter().enumerate().any(|(at, token)| {
             assigning_macros.contains(&token.text)
+                || self.may_be_unseen_macro(Tokens(tokens), at)
                 || token.text == parameter.name && self.only_reads(Tokens(tokens), at, parameter.ty).is_none()
         })
+    }
+
+    /// A header's macro may assign to anything. It shows as an unknown name that is a statement, or is called in capitals.
+    fn may_be_unseen_macro(&self, tokens: Tokens, at: usize) -> bool {
+        let name = tokens.at(at);
+        if !name.starts_with(is_letter) || name.starts_with("__") {
+            return false;
+        }
+        let past_call = tokens.past(["(", ")"], at + 1);
+        let is_in_capitals = name.len() > 1 && !name.contains(char::is_lowercase);
+        let is_statement = || tokens.at(past_call.unwrap_or(at + 1)) == ";" && tokens.starts_statement(at);
+        (past_call.is_some() && is_in_capitals || is_statement())
+            && !self.takes_values.contains_key(name)
+            && !self.is_by_value(name)
+            && ![KEYWORDS, BUILT_IN].iter().any(|words| is_among(words, name))
     }
 
     /// `Some` if the variable at token `at` is only read there.
@@ -106,13 +125,13 @@ impl<'a> SourceFile<'a> {
         if matches!(tokens.before(at), "." | "->" | "::") {
             return Some(());
         }
-        // Widens the mention by members, elements and parentheses.
+        // Widens the mention by members, elements, parentheses and the conditionals of which it is an arm.
         let (mut start, mut end) = (at, at + 1);
         let shape = loop {
             match (tokens.at(end), ty.and_then(|ty| self.tree.shape(ty))) {
                 ("[" | "->", Some(Shape::Pointer { is_reference: false, .. })) => return Some(()),
                 ("[", Some(Shape::Array { element, counts, .. })) => {
-                    end = counts.iter().try_fold(end, |end, _| tokens.past_index(end))?;
+                    end = counts.iter().try_fold(end, |end, _| tokens.past(["[", "]"], end))?;
                     ty = Some(element).filter(|_| !counts.is_empty());
                 }
                 (".", Some(Shape::Array { element, .. })) => (ty, end) = (Some(element), end + 2),
@@ -123,17 +142,28 @@ impl<'a> SourceFile<'a> {
                 (")", _) if tokens.before(start) == "(" && tokens.callee(start - 1).is_none() => {
                     (start, end) = (start - 1, end + 1)
                 }
+                (":" | ")" | ";" | "," | "}", shape) if matches!(tokens.before(start), "?" | ":") => {
+                    match tokens.conditional(start..end) {
+                        Some(whole) => (start, end) = (whole.start, whole.end),
+                        // As the range of a `for`.
+                        None if matches!(shape, Some(Shape::Record { .. })) => return None,
+                        None => break shape,
+                    }
+                }
                 (_, shape) => break shape,
             }
         };
         let (before, after) = (tokens.before(start), tokens.at(end));
         let earlier = |distance: usize| tokens.before(start.saturating_sub(distance));
-        match (before, shape) {
+        match (before, &shape) {
             ("*", Some(Shape::Pointer { .. })) => Some(()),
             ("++" | "--", _) | (_, Some(Shape::Array { is_vector: false, .. })) => None,
             _ if is_among(ASSIGNMENTS, after) => None,
             ("&", _) => reads(tokens.ends_operand(start.wrapping_sub(2))),
-            _ if is_among(OPERATORS, before) || is_among(OPERATORS, after) => Some(()),
+            _ if is_among(OPERATORS, before) || is_among(OPERATORS, after) => {
+                // A class's operator may change it.
+                reads(!matches!(shape, Some(Shape::Record { .. })))
+            }
             // A reference, or a structured binding.
             ("=", _) if matches!(earlier(2), "&" | "&&") => None,
             ("=", Some(Shape::Record { .. })) if earlier(1) == "]" => None,
@@ -218,11 +248,37 @@ impl<'t> Tokens<'t> {
         }
     }
 
-    /// The token after the `[…]` that starts at `open`.
-    fn past_index(self, open: usize) -> Option<usize> {
+    fn starts_statement(self, index: usize) -> bool {
+        let opens_head = |open| matches!(self.before(open), "if" | "for" | "while");
+        match self.before(index) {
+            ")" => self.opener(index - 1).flatten().is_some_and(opens_head),
+            before => matches!(before, "" | ";" | "{" | "}" | "else" | "do"),
+        }
+    }
+
+    /// The whole `… ? … : …` around an arm.
+    fn conditional(self, arm: Range<usize>) -> Option<Range<usize>> {
+        // The first token outside brackets that ends an expression.
+        let limit = |mut indices: &mut dyn Iterator<Item = usize>, [enter, leave]: [&str; 2]| {
+            let mut depth = 0;
+            (&mut indices).take(REACH).find(|&at| {
+                let text = self.at(at);
+                depth += i32::from(is_among(enter, text)) - i32::from(is_among(leave, text));
+                depth < 0
+                    || depth == 0
+                        && (matches!(text, "" | ";" | "," | "return") || is_among(ASSIGNMENTS, text))
+            })
+        };
+        let start = limit(&mut (0..arm.start).rev(), [") ] }", "( [ {"]).map_or(0, |before| before + 1);
+        let end = limit(&mut (arm.end..), ["( [ {", ") ] }"])?;
+        (start..arm.start).any(|at| self.at(at) == "?").then_some(start..end)
+    }
+
+    /// The token after the pair of brackets that starts at `open`.
+    fn past(self, [left, right]: [&str; 2], open: usize) -> Option<usize> {
         let mut depth = 0;
         let closes = |&index: &usize| {
-            depth += i32::from(self.at(index) == "[") - i32::from(self.at(index) == "]");
+            depth += i32::from(self.at(index) == left) - i32::from(self.at(index) == right);
             depth == 0
         };
         (open..open + REACH).find(closes).filter(|&close| close > open).map(|close| close + 1)
@@ -277,12 +333,38 @@ mod tests {
         SourceFile::new(&Tree::default(), text).unchanged_through(Parameter { name: "n", line: 1, ty: None })
     }
 
+    #[test]
+    fn hidden_assignments_are_seen() {
+        let through =
+            |statement| unchanged_through(&format!("void k(int n) {{\nint x = 1;\n{statement}\n}}"));
+        for statement in [
+            "next_row();",
+            "if (x) NEXT;",
+            "x = 1 + NEXT(2);",
+            "(x > 1 ? n : x) = 0;",
+            "(x > 1 ? x : n)++;",
+            "int &most = x > 1 ? n : x;",
+            "int &most = x > 1 ? x : x > 2 ? x : n;",
+        ] {
+            assert_eq!(through(statement), Some(2), "{statement}");
+        }
+        for statement in [
+            "x = x > n ? n : x;",
+            "x = (x > 1 ? x : n) + BLOCK;",
+            "x = (int) get_local_id(0);",
+            "barrier(CLK_LOCAL_MEM_FENCE);",
+            "while (x) if (x > n) break; else return;",
+        ] {
+            assert_eq!(through(statement), Some(u32::MAX), "{statement}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn nothing_that_follows_an_assignment_hides_it(noise in NOISE) {
-            let found = unchanged_through(&format!("void k(int n) {{\nf(n + 1);\nn += 2;\n{noise}\n}}"));
+            let found = unchanged_through(&format!("void k(int n) {{\nx = n + 1;\nn += 2;\n{noise}\n}}"));
             prop_assert!(found.is_none_or(|line| line <= 3));
         }
     }
