@@ -40,7 +40,7 @@ pub struct Breakpoints {
     /// A breakpoint stops if any of its conditions holds, or if it has none.
     wanted: BTreeMap<u64, Vec<Rc<dyn Condition>>>,
     /// Conditions set by a monitor command. They outlast the client's removing a breakpoint to step over it.
-    attached: BTreeMap<u64, Rc<dyn Condition>>,
+    pub(super) attached: BTreeMap<u64, Rc<dyn Condition>>,
     /// They only choose lanes, and never pass a hit: the client may have breakpoints of its own at the same address.
     of_client: BTreeMap<u64, Vec<ClientBreakpoint>>,
     /// What the client has inserted since waves last moved or a condition was attached.

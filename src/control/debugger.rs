@@ -275,7 +275,17 @@ impl Debugger {
         let relaunch = self.relaunch.as_ref();
         let mut gpu =
             relaunch.ok_or_else(|| Error::Refused("this program cannot be started again".into()))?()?;
+        let conditions = std::mem::take(&mut self.breakpoints.attached);
+        let code = |gpu: &mut dyn Inspect| {
+            Vec::from_iter(gpu.code_objects().iter().map(|it| (it.load_bias, it.elf.clone())))
+        };
+        let is_same_code = code(&mut *gpu) == code(&mut *self.gpu);
         self.release(true)?;
+        if is_same_code {
+            self.breakpoints.attached = conditions;
+        } else if !conditions.is_empty() {
+            log::warn!("the code has changed: give each `monitor condition` again");
+        }
         self.threads = Threads::new(&mut *gpu, self.threads.given_limit)?;
         (self.gpu, self.exit_status, self.failed_check) = (gpu, None, false);
         self.queued.clear();

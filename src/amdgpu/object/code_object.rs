@@ -109,6 +109,14 @@ impl CodeObject {
         Ok(Self { elf, target, functions, labels, variables, kernels, printf, code, lines })
     }
 
+    /// Each `__managed__` variable is a pointer that the runtime fills in. Gives its address, and that of the first value.
+    pub fn managed_variables(&self) -> Vec<[u64; 2]> {
+        let values = self.variables.iter().filter_map(|it| Some((it.name.strip_suffix(".managed")?, it)));
+        let values = HashMap::<_, _>::from_iter(values);
+        let pair = |pointer: &Symbol| Some([pointer, values.get(&*pointer.name)?].map(|it| it.range.start));
+        self.variables.iter().filter_map(pair).collect()
+    }
+
     pub(super) fn file(&self) -> Elf<'_> {
         Elf::parse(&*self.elf).expect("`parse` accepted these bytes")
     }

@@ -83,6 +83,9 @@ impl Loader {
                 writable = writable.start.min(segment.address)..segment.address + segment.size;
             }
         }
+        for [pointer, value] in object.managed_variables() {
+            self.write(load_bias.wrapping_add(pointer), &load_bias.wrapping_add(value).to_le_bytes())?;
+        }
         self.device.protect(load_bias, writable);
         self.device.load_code(name.into(), load_bias, object.clone());
         Ok(load_bias)

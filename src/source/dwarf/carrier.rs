@@ -66,13 +66,19 @@ pub(super) fn expression(place: &Place, client: Client, may_compile: bool) -> Ex
         expression.op_breg(FRAME_SLOTS, offset as i64);
     };
     match *place {
-        Place::Global(address) => {
+        Place::Global(address) | Place::Managed(address) => {
             // Once the program has ended, lldb would show zeros for a variable that needs no register.
             if client == Client::Lldb {
                 expression.op_breg(X86_64::RSP, 0);
                 expression.op(gimli::DW_OP_drop);
+            } else {
+                // gdb 13 indexes a bare address as the unit's code, and then warns of an internal error in printing it.
+                expression.op(gimli::DW_OP_nop);
             }
             expression.op_addr(Address::Constant(address));
+            if let Place::Managed(_) = place {
+                expression.op_deref();
+            }
         }
         Place::Lds(offset) => expression.op_breg(X86_64::R12, offset.into()),
         Place::Slot(slot) if usize::from(slot) < Builtin::ALL.len() => {

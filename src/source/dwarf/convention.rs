@@ -32,6 +32,12 @@ pub struct Part {
     is_float: bool,
 }
 
+struct Parts {
+    list: Vec<Part>,
+    /// It has no bit-field, empty member or padding that LLVM would pass too, each version in its own way.
+    is_exact: bool,
+}
+
 impl Tree {
     /// `None` if the function's result is not in registers after it returns. `Some(None)` if it has none.
     pub fn result(&self, function: Id) -> Option<Option<Passed>> {
@@ -62,20 +68,24 @@ impl Tree {
 
     fn passed(&self, ty: Id, vgprs_left: usize) -> Option<Passed> {
         let (shape, bytes) = (self.shape(ty)?, self.bytes(ty).filter(|bytes| *bytes <= 4096)? as usize);
-        let parts = self.parts(ty);
+        let parts = self.parts(ty).filter(|parts| parts.is_exact || bytes <= 8);
         let vgprs = match shape {
             Shape::Record { id, .. }
                 if self.number(id, DW_AT_calling_convention) == Some(DW_CC_pass_by_reference.0.into()) =>
             {
                 return None;
             }
-            Shape::Record { .. } if parts.as_ref().is_some_and(Vec::is_empty) => Some(Vec::new()),
+            Shape::Record { .. }
+                if parts.as_ref().is_some_and(|parts| parts.is_exact && parts.list.is_empty()) =>
+            {
+                Some(Vec::new())
+            }
             Shape::Record { .. } if bytes <= 8 => Some(dwords(0, bytes, false).collect()),
             Shape::Record { .. } if self.counted_vgprs(ty, 0)? > vgprs_left as u64 => None,
-            _ => Some(parts.clone()?),
+            _ => Some(parts.as_ref()?.list.clone()),
         };
         let is_float = |eightbyte: usize| {
-            Some(parts.as_deref()?.iter().filter(|it| it.offset / 8 == eightbyte).all(|it| it.is_float))
+            Some(parts.as_ref()?.list.iter().filter(|it| it.offset / 8 == eightbyte).all(|it| it.is_float))
         };
         let is_sse = if bytes <= 16 {
             Some((0..bytes.div_ceil(8)).map(is_float).collect::<Option<_>>()?)
@@ -87,28 +97,29 @@ impl Tree {
     }
 
     /// Each scalar takes registers of its own, but for the 16-bit elements of a vector. A union counts as its
-    /// largest member. `None` with bit-fields or padding that LLVM would pass too.
-    fn parts(&self, ty: Id) -> Option<Vec<Part>> {
-        let (mut parts, mut pending) = (Vec::new(), vec![(0, ty)]);
+    /// largest member.
+    fn parts(&self, ty: Id) -> Option<Parts> {
+        let (mut parts, mut pending, mut is_exact) = (Vec::new(), vec![(0, ty)], true);
         for _ in 0..MAX_PARTS {
-            let Some((offset, ty)) = pending.pop() else { return Some(parts) };
+            let Some((offset, ty)) = pending.pop() else { return Some(Parts { list: parts, is_exact }) };
             let bytes = self.bytes(ty).filter(|bytes| *bytes <= 4096)? as usize;
             let is_float = |ty| matches!(self.shape(ty), Some(Shape::Float { .. } | Shape::Bf16));
             match self.shape(ty)? {
                 Shape::Record { id, .. } => {
                     let fields = self.fields(id).map(|(start, ty)| {
-                        Some((offset + start.filter(|it| *it < bytes as u64)? as usize, ty))
+                        let start = start.filter(|it| *it < bytes as u64);
+                        is_exact &= start.is_some();
+                        (offset + start.unwrap_or(0) as usize, ty)
                     });
-                    let mut fields = fields.collect::<Option<Vec<(usize, Id)>>>()?;
+                    let mut fields = Vec::from_iter(fields);
                     fields.reverse();
                     if self[id].tag == DW_TAG_union_type {
                         fields = Vec::from_iter(fields.into_iter().max_by_key(|(_, ty)| self.bytes(*ty)));
                     }
                     let filled =
                         fields.iter().filter_map(|(_, ty)| self.bytes(*ty)).fold(0, u64::saturating_add);
-                    if self[id].get(DW_AT_alignment).is_some() && filled < bytes as u64 {
-                        return None;
-                    }
+                    let is_padded = self[id].get(DW_AT_alignment).is_some() && filled < bytes as u64;
+                    is_exact &= !is_padded && !self.members(id).any(|member| self.is_empty(member));
                     pending.extend(fields);
                 }
                 Shape::Array { element, counts, is_vector } => {
@@ -133,19 +144,31 @@ impl Tree {
         None
     }
 
+    /// Without base classes and static members.
+    fn members(&self, record: Id) -> impl Iterator<Item = Id> {
+        let is_member = |&id: &Id| self[id].tag == DW_TAG_member && self[id].get(DW_AT_declaration).is_none();
+        self[record].children.iter().copied().filter(is_member)
+    }
+
+    /// Whether a member is of a class without data, or is an array of those.
+    fn is_empty(&self, member: Id) -> bool {
+        let shape = match self.type_of(member).and_then(|ty| self.shape(ty)) {
+            Some(Shape::Array { element, .. }) => self.shape(element),
+            shape => shape,
+        };
+        matches!(shape, Some(Shape::Record { id, bytes: ..=1, .. }) if self.members(id).next().is_none())
+    }
+
     /// Clang's estimate of the VGPRs that a type takes, by which it decides whether to use any.
     fn counted_vgprs(&self, ty: Id, depth: usize) -> Option<u64> {
         match self.shape(ty).filter(|_| depth < 8)? {
             Shape::Record { id, .. } => {
-                let mut members = self[id].children.iter().filter(|&&it| {
-                    self[it].tag == DW_TAG_member && self[it].get(DW_AT_declaration).is_none()
-                });
-                members.try_fold(0u64, |sum, &member| match sum > AGGREGATE_VGPRS as u64 {
+                self.members(id).try_fold(0u64, |sum, member| match sum > AGGREGATE_VGPRS as u64 {
                     true => Some(sum),
                     false => sum.checked_add(self.counted_vgprs(self.type_of(member)?, depth + 1)?),
                 })
             }
-            Shape::Array { is_vector: true, .. } => Some(self.parts(ty)?.len() as u64),
+            Shape::Array { is_vector: true, .. } => Some(self.parts(ty)?.list.len() as u64),
             _ => Some(self.bytes(ty)?.div_ceil(4)),
         }
     }

@@ -134,7 +134,7 @@ impl Emitter<'_> {
             (_, Value::File(index)) => AttributeValue::FileIndex(Some(self.files[tree[id].unit][*index])),
             (_, Value::Reference(target)) => {
                 let is_static = matches!(tree[id].get(DW_AT_location), Some(Value::Places(places))
-                    if matches!(places[0].1, Place::Global(_) | Place::Lds(_)));
+                    if matches!(places[0].1, Place::Global(_) | Place::Managed(_) | Place::Lds(_)));
                 let has_slot = name == DW_AT_type && tree[id].is_variable() && !is_static;
                 let wide =
                     tree.unqualified(*target).filter(|_| has_slot).and_then(|ty| self.widened.get(&ty));

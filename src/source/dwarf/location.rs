@@ -4,6 +4,8 @@
 pub enum Place {
     /// At this ELF address.
     Global(u64),
+    /// Where the pointer at this ELF address points.
+    Managed(u64),
     Lds(u32),
     /// In one of its frame's slots.
     Slot(u16),

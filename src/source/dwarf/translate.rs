@@ -53,7 +53,11 @@ impl Translation {
         });
         tree.adopt_orphaned_statics();
         let mut places = tree.lds_places(program);
-        places.extend(tree.ids().filter_map(|id| Some((id, vec![(None, static_place(&tree, id)?)]))));
+        let managed = program.object.managed_variables();
+        let managed = FxHashMap::from_iter(managed.iter().flat_map(|&both| both.map(|at| (at, both[0]))));
+        let statics =
+            tree.ids().filter_map(|id| Some((id, vec![(None, static_place(&tree, id, &managed)?)])));
+        places.extend(statics);
         set_places(&mut tree, places);
         tree.merge_kernel_wrappers(program, image);
         tree.add_missing_functions(program);
@@ -163,15 +167,18 @@ fn parameter_of(slot: &Slot) -> Option<Id> {
     if let Source::Kernarg { parameter, .. } = slot.source { parameter } else { None }
 }
 
-/// Of a variable that is at one address in GPUVM or LDS throughout.
-fn static_place(tree: &Tree, id: Id) -> Option<Place> {
+/// Of a variable that is at one address in GPUVM or LDS throughout. `managed` leads from either symbol of a
+/// `__managed__` variable to its pointer.
+fn static_place(tree: &Tree, id: Id, managed: &FxHashMap<u64, u64>) -> Option<Place> {
     let Value::Locations(claims) = tree[id].get(DW_AT_location)? else { return None };
     let [(None, ops)] = &claims[..] else { return None };
     let probe =
         Probe::of(&without_address_spaces(ops)).filter(|probe| probe.is_static && !is_unplaced_lds(ops))?;
     match probe.location.address()? {
         // The linker points what it has discarded at address 0.
-        (space::GLOBAL | space::GENERIC, address @ 1..) => Some(Place::Global(address)),
+        (space::GLOBAL | space::GENERIC, address @ 1..) => {
+            Some(managed.get(&address).map_or(Place::Global(address), |&pointer| Place::Managed(pointer)))
+        }
         (space::LDS, offset) => offset.try_into().ok().map(Place::Lds),
         _ => None,
     }

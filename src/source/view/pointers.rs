@@ -84,7 +84,7 @@ fn objects(gpu: &mut dyn Inspect, translation: &Translation, scope: Scope) -> Ve
                 found.push((Address { space: Space::Lds(scope.focus.wave), offset: offset.into() }, ty));
                 None
             }
-            Place::Global(_) => None,
+            Place::Global(_) | Place::Managed(_) => None,
         };
         let Some(slot) = slot else { continue };
         found.extend(scope.address(gpu, slot).map(|address| (address, ty)));

@@ -6,6 +6,7 @@ mod calls;
 mod conditions;
 mod containers;
 mod foreign;
+mod oddities;
 mod optimized;
 mod places;
 mod pointers;

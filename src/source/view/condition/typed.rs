@@ -63,6 +63,9 @@ impl Scope<'_> {
             Meaning::Variable { ty, place: Place::Global(at) } => {
                 (ty, Node::Constant(at.wrapping_add(self.load_bias)))
             }
+            Meaning::Variable { ty, place: Place::Managed(at) } => {
+                (ty, Node::Load(ADDRESS, Node::Constant(at.wrapping_add(self.load_bias)).into()))
+            }
             Meaning::Variable { ty, place: Place::Lds(at) } => {
                 (ty, plus(Node::Carrier(Carrier::R12), at.into()))
             }
