@@ -44,7 +44,10 @@ impl Clock {
             return (restarts == 0).then_some(later - earlier);
         }
         let skips_leap_day = |from: i64, to: i64| i64::from(from < LEAP_DAY && to >= LEAP_DAY + DAY);
-        let days = 366 * restarts - skips_leap_day(earlier, later) + skips_leap_day(later, earlier);
+        let days = match restarts {
+            0 => skips_leap_day(later, earlier) - skips_leap_day(earlier, later),
+            years => 366 * years,
+        };
         Some(later - earlier + days * DAY)
     }
 
