@@ -4,10 +4,12 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use super::launch::{Launch, Route};
-use crate::common::{Stub, assert_in_order, repository, wait};
+use crate::common::{Stub, assert_in_order, poll, repository, wait};
 
 const DEFAULT_PORT: &str = "2345";
 /// lldb-dap 19 accepts a step that comes right on the heels of a stop, and then sometimes never resumes.
@@ -81,11 +83,15 @@ impl Piped {
         }
     }
 
-    /// Sends a DAP request, and returns its response's body.
-    fn dap(&mut self, command: &str, arguments: Value) -> Value {
+    fn dap_send(&mut self, command: &str, arguments: Value) {
         let request =
             json!({"seq": 1, "type": "request", "command": command, "arguments": arguments}).to_string();
         self.send(&format!("Content-Length: {}\r\n\r\n{request}", request.len()));
+    }
+
+    /// Sends a DAP request, and returns its response's body.
+    fn dap(&mut self, command: &str, arguments: Value) -> Value {
+        self.dap_send(command, arguments);
         let response = self.dap_await(|message| message["command"] == command);
         assert_eq!(response["success"], true, "{response}");
         response["body"].clone()
@@ -158,7 +164,10 @@ fn lldb_dap() {
     assert_eq!(child(&scopes[0], "product")["value"], "18");
     let wave = child(&scopes[2], "wave");
     assert_eq!(child(&wave, "exec")["value"], "0x00000000ffffffff");
-    lldb.dap("disconnect", json!({"terminateDebuggee": false}));
+    // lldb-dap 19 sometimes hangs after it has detached, and gives no response.
+    lldb.dap_send("disconnect", json!({"terminateDebuggee": false}));
+    poll(|| stub.log().contains("the client has left").then_some(())).expect("lldb detaches");
+    kill(Pid::from_raw(lldb.child.id() as i32), Signal::SIGTERM).unwrap();
     wait(&mut lldb.child);
     assert!(stub.gdb(&["p product"]).contains("$1 = 18"));
 }
