@@ -276,10 +276,8 @@ impl Debugger {
         let mut gpu =
             relaunch.ok_or_else(|| Error::Refused("this program cannot be started again".into()))?()?;
         let conditions = std::mem::take(&mut self.breakpoints.attached);
-        let code = |gpu: &mut dyn Inspect| {
-            Vec::from_iter(gpu.code_objects().iter().map(|it| (it.load_bias, it.elf.clone())))
-        };
-        let is_same_code = code(&mut *gpu) == code(&mut *self.gpu);
+        let (new, old) = (gpu.code_objects(), self.gpu.code_objects());
+        let is_same_code = new.len() == old.len() && new.iter().zip(&old).all(|(new, old)| new.is_same(old));
         self.release(true)?;
         if is_same_code {
             self.breakpoints.attached = conditions;

@@ -14,6 +14,11 @@ pub struct LoadedCode {
 }
 
 impl LoadedCode {
+    /// The same bytes at the same address, whatever the name.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.load_bias == other.load_bias && (Arc::ptr_eq(&self.elf, &other.elf) || self.elf == other.elf)
+    }
+
     /// The only one of `all` that may hold `address`.
     pub fn holding(all: &[Self], address: u64) -> Option<&Self> {
         all.iter().filter(|code| code.load_bias <= address).max_by_key(|code| code.load_bias)

@@ -101,7 +101,7 @@ impl View {
     pub fn sync(&mut self, gpu: &mut dyn Inspect) -> Result<bool> {
         let code_objects = gpu.code_objects();
         let objects_changed = code_objects.len() != self.code_objects.len()
-            || code_objects.iter().zip(&self.code_objects).any(|(new, old)| !is_same(new, old));
+            || code_objects.iter().zip(&self.code_objects).any(|(new, old)| !LoadedCode::is_same(new, old));
         if objects_changed {
             self.load(code_objects)?;
         }
@@ -131,7 +131,10 @@ impl View {
                 self.libraries.remove(index);
             }
         }
-        for code in code_objects.iter().filter(|new| !self.code_objects.iter().any(|old| is_same(new, old))) {
+        for code in code_objects
+            .iter()
+            .filter(|new| !self.code_objects.iter().any(|old| LoadedCode::is_same(new, old)))
+        {
             let written = CodeObject::parse(code.elf.clone()).and_then(|object| {
                 let loaded = Loaded { program: Program::new(object), load_bias: code.load_bias };
                 Ok((self.files.code_object(&code.name, &loaded)?, loaded))
@@ -345,10 +348,6 @@ fn first_statement(program: &Program, start: u64) -> Option<u64> {
     let is_own =
         |address| object.line_at(address).is_some_and(|line| line.line > 0 && Some(line) != of_branch);
     nodes.find(|node| is_own(node.address)).map(|node| node.address)
-}
-
-fn is_same(a: &LoadedCode, b: &LoadedCode) -> bool {
-    a.load_bias == b.load_bias && (std::sync::Arc::ptr_eq(&a.elf, &b.elf) || a.elf == b.elf)
 }
 
 fn built_at(code: &LoadedCode) -> Option<SystemTime> {
